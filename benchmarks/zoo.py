@@ -1,0 +1,171 @@
+"""The models that the benchmark measures and the model tests check.
+
+Each comes at full size, pretrained where weights are published, and in a small
+configuration with random weights.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+Inputs = dict[str, torch.Tensor]
+Size = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A module and the way to feed it. A size is (batch,) or (batch, length)."""
+
+    module: nn.Module
+    make_inputs: Callable[[Size], Inputs]
+    example_size: Size
+    other_sizes: list[Size]
+    bench_size: Size
+    max_size: Size
+
+    def export(self) -> torch.export.ExportedProgram:
+        """Exports with every dimension of a size left dynamic, and no decomposition."""
+        inputs = self.make_inputs(self.example_size)
+        dims = {i: torch.export.Dim(f"d{i}", max=most) for i, most in enumerate(self.max_size)}
+        shapes = dict.fromkeys(inputs, dims)
+        return torch.export.export(self.module, (), inputs, dynamic_shapes=shapes)
+
+
+def _with_statistics(module: nn.Module, resolution: int) -> nn.Module:
+    """Gives random batch norms real statistics, so that activations neither vanish nor explode."""
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = None
+            nn.init.uniform_(layer.weight, 0.5, 1.5)
+            nn.init.uniform_(layer.bias, -0.3, 0.3)
+    with torch.no_grad():
+        module.train()(torch.randn(8, 3, resolution, resolution))
+    return module
+
+
+def _image_model(module: nn.Module, argument: str, resolution: int) -> Model:
+    def make_inputs(size: Size) -> Inputs:
+        return {argument: torch.randn(size[0], 3, resolution, resolution)}
+
+    return Model(module.eval(), make_inputs, (2,), [(1,), (3,), (5,)], (1,), (256,))
+
+
+def _text_model(module: Any, bench_length: int) -> Model:
+    def make_inputs(size: Size) -> Inputs:
+        batch, length = size
+        mask = torch.ones(size, dtype=torch.int64)
+        for row in range(1, batch):
+            mask[row, max(1, length - 3 * row) :] = 0
+        ids = torch.randint(0, module.config.vocab_size, size)
+        return {"input_ids": ids, "attention_mask": mask}
+
+    module.config.use_cache = False
+    sizes: list[Size] = [(1, 7), (3, 33), (4, 130)]
+    return Model(module.eval(), make_inputs, (2, 16), sizes, (1, bench_length), (256, 512))
+
+
+def _mlp(small: bool) -> Model:
+    module = nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, 4)).eval()
+
+    def make_inputs(size: Size) -> Inputs:
+        return {"input": torch.randn(size[0], 16)}
+
+    return Model(module, make_inputs, (2,), [(1,), (7,), (100,)], (1,), (4096,))
+
+
+def _resnet50(small: bool) -> Model:
+    import timm
+
+    if small:
+        module = timm.models.ResNet(timm.models.resnet.Bottleneck, (1, 1, 1, 1), num_classes=10)
+        return _image_model(_with_statistics(module, 64), "x", 64)
+    return _image_model(timm.create_model("resnet50.a1_in1k", pretrained=True), "x", 224)
+
+
+def _mobilenet_v3(small: bool) -> Model:
+    import torchvision
+
+    resolution = 64 if small else 224
+    module = torchvision.models.mobilenet_v3_large(width_mult=0.5 if small else 1.0)
+    return _image_model(_with_statistics(module, resolution), "x", resolution)
+
+
+_SMALL_ENCODER: dict[str, Any] = {
+    "hidden_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 100,
+}
+
+
+def _vit(small: bool) -> Model:
+    from transformers import ViTConfig, ViTForImageClassification
+
+    if small:
+        config = ViTConfig(image_size=32, patch_size=8, **_SMALL_ENCODER)
+        return _image_model(ViTForImageClassification(config), "pixel_values", 32)
+    module = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    return _image_model(module, "pixel_values", 224)
+
+
+def _bert_like(name: str, heads: int, bench_length: int) -> Callable[[bool], Model]:
+    def make(small: bool) -> Model:
+        from transformers import BertConfig, BertModel
+
+        if small:
+            options = _SMALL_ENCODER | {"vocab_size": 300, "num_attention_heads": heads}
+            return _text_model(BertModel(BertConfig(**options)), bench_length)
+        return _text_model(BertModel.from_pretrained(name), bench_length)
+
+    return make
+
+
+def _distilgpt2(small: bool) -> Model:
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    if small:
+        config = GPT2Config(
+            vocab_size=301, n_embd=64, n_layer=2, n_head=4, bos_token_id=0, eos_token_id=0
+        )
+        return _text_model(GPT2LMHeadModel(config), 128)
+    return _text_model(GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2"), 128)
+
+
+def _llama(small: bool) -> Model:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    options: dict[str, Any] = _SMALL_ENCODER | {"vocab_size": 300, "num_key_value_heads": 2}
+    if not small:  # The shape of a 135M model.
+        options = {
+            "vocab_size": 49152,
+            "hidden_size": 576,
+            "intermediate_size": 1536,
+            "num_hidden_layers": 30,
+            "num_attention_heads": 9,
+            "num_key_value_heads": 3,
+            "tie_word_embeddings": True,
+        }
+    return _text_model(LlamaForCausalLM(LlamaConfig(**options)), 128)
+
+
+_MAKERS: dict[str, Callable[[bool], Model]] = {
+    "mlp": _mlp,
+    "resnet50": _resnet50,
+    "mobilenet_v3": _mobilenet_v3,
+    "vit": _vit,
+    "minilm": _bert_like("sentence-transformers/all-MiniLM-L6-v2", 6, 32),
+    "bert": _bert_like("google-bert/bert-base-uncased", 4, 128),
+    "distilgpt2": _distilgpt2,
+    "llama": _llama,
+}
+
+NAMES = list(_MAKERS)
+
+
+def load(name: str, small: bool = False) -> Model:
+    """Builds the named model; random weights are the same on every call."""
+    torch.manual_seed(0)
+    return _MAKERS[name](small)

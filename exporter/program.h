@@ -1,0 +1,55 @@
+// What an exporter gives to the rest of the compiler.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace aotc::exporter {
+
+/// A weight where it lies in the archive. Its dtype, shape and strides are those of its graph
+/// input, whose traced layout is the true one; every element is known to lie inside the storage.
+struct Weight {
+  /// The start of its storage, which tied and overlapping weights share. The traced offset has not
+  /// been added. Aligned to the element.
+  const std::byte* storage = nullptr;
+};
+
+/// A leaf of the arguments' or the result's pytree.
+struct Leaf {
+  /// The path joined by dots, or output_N for an output with no key.
+  std::string name;
+  /// The value that export baked in, as JSON. The other leaves are, in order, the graph's inputs
+  /// of role Argument, or its results.
+  std::optional<std::string> constant;
+  /// A Python int, float or bool, which the graph holds as a tensor of rank 0.
+  bool isScalar = false;
+};
+
+struct Signature {
+  std::string inputTree;  ///< As torch serializes a tree spec.
+  std::string outputTree;
+  std::vector<Leaf> inputs;
+  std::vector<Leaf> outputs;
+  std::vector<std::string> argumentNames;
+  std::map<std::string, std::vector<std::string>> namedTupleFields;
+};
+
+struct Program {
+  /// ATen operators, after one `prim.assert(condition, message)` for each guard.
+  ir::Graph graph;
+  Signature signature;
+  /// For each graph input that is not an argument.
+  std::map<ir::Value, Weight> weights;
+  std::string torchVersion;
+  /// Keeps the weights' memory mapped.
+  std::shared_ptr<const void> storage;
+};
+
+}  // namespace aotc::exporter

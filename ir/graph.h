@@ -1,0 +1,149 @@
+// A graph of tensors. It holds ATen operators on the way in, and primitives after decomposition.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ir/dtype.h"
+#include "ir/expr.h"
+#include "ir/sym.h"
+
+namespace aotc::ir {
+
+/// Where a node came from. Any part may be empty.
+struct Location {
+  std::string node;  ///< Its name in the exported graph.
+  std::string stackTrace;
+  std::string modulePath;  ///< Such as "encoder.layer.0.output".
+
+  /// The innermost frame outside torch itself, as "model.py:41: y = table[ids]"; failing that the
+  /// innermost frame, the module or the node.
+  std::string summary() const;
+};
+
+/// Strides and an offset into storage, in elements.
+struct Strided {
+  std::vector<Sym> strides;
+  Sym offset;
+};
+
+struct Tensor {
+  std::string name;  ///< Need not be unique, and may be empty.
+  DType dtype;
+  Shape shape;
+  /// The layout that eager PyTorch gave it during export.
+  std::optional<Strided> traced;
+  /// The layout that we chose: its dimensions, outermost first. Empty until one is chosen.
+  std::vector<int> order;
+};
+
+struct Block;
+
+/// An argument of a node. Integers, fixed or not, are `Sym`. Devices, layouts, memory formats and
+/// operators are strings: "cpu", "strided", "channels_last", "aten.add.Tensor".
+struct Arg {
+  using None = std::monostate;
+  using List = std::vector<Arg>;
+  std::variant<None, bool, Sym, double, SymBool, SymFloat, std::string, DType, Value, Expr, List,
+               std::shared_ptr<const Block>>
+      content;
+
+  template <typename T>
+  const T* getIf() const {
+    return std::get_if<T>(&content);
+  }
+  template <typename T>
+  const T& get() const {
+    return std::get<T>(content);
+  }
+  bool isNone() const { return getIf<None>() != nullptr; }
+};
+
+struct NamedArg {
+  std::string name;  ///< Empty for the positional arguments of a higher-order operator.
+  Arg value;
+};
+
+struct Node {
+  /// Such as "aten.add.Tensor", "higher_order.cond" or "prim.compute".
+  std::string op;
+  /// An ATen node leaves out the arguments that have their defaults.
+  std::vector<NamedArg> args;
+  /// Tuples and lists are flattened, and None is left out.
+  std::vector<Value> results;
+  /// Symbols that get their values from this node's data: the result of `item`, or the length of
+  /// `nonzero`. Arithmetic on sizes needs no nodes, since arguments hold the expressions.
+  std::vector<Sym> binds;
+  /// A position in `Graph::locations`, or -1.
+  int location = -1;
+
+  const Arg* find(std::string_view name) const;
+  /// Throws InternalError if there is no such argument.
+  const Arg& arg(std::string_view name) const;
+  void set(std::string_view name, Arg value);
+};
+
+/// Nodes in the order in which they run. A nested block sees only its parameters.
+struct Block {
+  std::vector<Value> parameters;
+  std::vector<Node> nodes;
+  std::vector<Value> results;
+};
+
+enum class Role : uint8_t {
+  Argument,   ///< Passed by the caller.
+  Parameter,  ///< This role and the next are in the module's state dict.
+  Buffer,
+  Constant,  ///< A non-persistent buffer, a tensor attribute or a literal.
+};
+
+struct Input {
+  Role role = Role::Argument;
+  /// An argument's pytree path, or a weight's qualified name.
+  std::string name;
+  /// For a Python int, float or bool, which arrives as an i64, f64 or bool of rank 0: the symbol
+  /// that stands for it.
+  std::optional<Sym> scalar;
+};
+
+/// An input's contents after the call.
+struct Update {
+  Value input;
+  Value contents;
+};
+
+struct Graph {
+  std::vector<Tensor> tensors;  ///< By value id. Passes add to it, and never renumber.
+  std::vector<Location> locations;
+  Block body;
+  std::vector<Input> inputs;  ///< One for each of `body.parameters`.
+  std::vector<Update> updates;
+
+  Value add(Tensor tensor);
+  Tensor& operator[](Value value) { return tensors.at(value.id); }
+  const Tensor& operator[](Value value) const { return tensors.at(value.id); }
+  /// The summary of a location; empty for -1.
+  std::string source(int location) const;
+};
+
+/// Visits the tensors that the node's arguments name or load, some perhaps more than once.
+void forEachOperand(const Node& node, const std::function<void(Value)>& visitor);
+/// The same tensors, each once.
+std::vector<Value> operandsOf(const Node& node);
+/// Calls `change` on every argument that is not a list, those within lists included.
+void forEachLeaf(Node& node, const std::function<void(Arg&)>& change);
+void forEachLeaf(const Node& node, const std::function<void(const Arg&)>& visitor);
+/// Makes the node read `replacement(v)` wherever it read `v`.
+void replaceOperands(Node& node, const std::function<Value(Value)>& replacement);
+/// Covers the operator and the arguments, but not the results or the location.
+Hash hashOf(const Node& node);
+
+Arg listOf(const std::vector<Sym>& numbers);
+std::vector<Sym> symsOf(const Arg& list);
+
+}  // namespace aotc::ir

@@ -1,0 +1,16 @@
+ir_lib = static_library(
+  'aotc_ir',
+  'dtype.cpp',
+  'expr.cpp',
+  'graph.cpp',
+  'hash.cpp',
+  'sym.cpp',
+  'sym_atoms.cpp',
+  include_directories: root_include,
+  dependencies: fmt_dep,
+)
+ir_dep = declare_dependency(
+  link_with: ir_lib,
+  include_directories: root_include,
+  dependencies: fmt_dep,
+)

@@ -1,0 +1,77 @@
+// The contract between a compiled model's code and the loader that runs it.
+//
+// Treat this file as a schema: fields are only ever appended, and generated code reaches them by
+// the offsets that this header gives. The code has no writable globals and no undefined symbols;
+// everything that it needs arrives in an `aotc_abi_call`.
+#pragma once
+
+#include <stdint.h>  // NOLINT(modernize-deprecated-headers): also a C header.
+
+#define AOTC_ABI_VERSION 1
+#define AOTC_ABI_QUERY_SYMBOL "aotc_query_v1"
+
+/// Every pointer from `arena`, `output` and `allocate`, and `weights`, is aligned to this.
+#define AOTC_ABI_ALIGNMENT 64
+
+// NOLINTBEGIN(modernize-use-using)
+typedef struct aotc_abi_call aotc_abi_call;
+
+/// Does the items [begin, end) of a parallel loop.
+typedef void (*aotc_abi_task)(const void* closure, int64_t begin, int64_t end);
+
+/// Services that the loader gives to the code. Those that return memory return NULL when there is
+/// none, having recorded the error; the code then returns at once.
+typedef struct aotc_abi_host {
+  uint64_t struct_bytes;
+  /// Covers [0, count) with calls to `task`, each item once, and returns when all are done.
+  /// Neighbouring items share data, so a thread does best with a contiguous run. A task uses up
+  /// to 256 KiB of stack, and never starts a loop of its own.
+  void (*parallel_for)(aotc_abi_call* call, aotc_abi_task task, const void* closure, int64_t count);
+  /// The call's scratch memory, uninitialised. Asked for at most once.
+  void* (*arena)(aotc_abi_call* call, int64_t bytes);
+  /// Memory for an output, asked for once for each. Its rank, dtype and order of dimensions are
+  /// in the metadata. An empty tensor gets a pointer too.
+  void* (*output)(aotc_abi_call* call, int64_t index, const int64_t* shape);
+  /// Scratch memory whose size depends on data. What is not released is freed after the call.
+  void* (*allocate)(aotc_abi_call* call, int64_t bytes);
+  void (*release)(aotc_abi_call* call, void* memory);
+  /// Reports that the entry's check number `site` failed, with the two numbers that its message
+  /// quotes, and sets `failed`. Any thread may call it; the first report is kept.
+  void (*fail)(aotc_abi_call* call, int64_t site, int64_t first, int64_t second);
+} aotc_abi_host;
+
+/// A dense tensor, aligned to its element, whose dimensions lie in the order that the metadata
+/// gives. An integer, float or bool argument is a tensor of rank 0.
+typedef struct aotc_abi_tensor {
+  void* data;
+  const int64_t* shape;
+} aotc_abi_tensor;
+
+struct aotc_abi_call {
+  const aotc_abi_host* host;
+  const aotc_abi_tensor* inputs;
+  /// The prepared weights, as one block.
+  const void* weights;
+  /// One pointer for each state tensor of the metadata.
+  void* const* state;
+  /// Zero at the start. The code reads it between kernels, and stops when it is set.
+  int64_t failed;
+  /// Keys the call's random numbers.
+  uint64_t seed;
+};
+
+/// Returns 0, or 1 after a failure that a host service has recorded.
+typedef int32_t (*aotc_abi_run)(aotc_abi_call* call);
+
+typedef struct aotc_abi_model {
+  uint32_t abi_version;
+  uint32_t struct_bytes;
+  uint64_t function_count;
+  /// The variants of all entry points. The metadata refers to them by position.
+  const aotc_abi_run* functions;
+} aotc_abi_model;
+
+/// The type of the one exported symbol, which runs on any CPU of the family. It returns NULL if the
+/// model needs an ABI above `loader_abi`.
+typedef const aotc_abi_model* (*aotc_abi_query)(uint32_t loader_abi);
+// NOLINTEND(modernize-use-using)

@@ -1,0 +1,24 @@
+project(
+  'aotc', 'cpp', 'c',
+  version: '0.1.0',
+  meson_version: '>= 1.3',
+  default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false'],
+)
+
+add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
+
+root_include = include_directories('.')
+threads_dep = dependency('threads')
+fmt_dep = dependency('fmt')
+spdlog_dep = dependency('spdlog')
+
+subdir('loader')
+subdir('ir')
+subdir('exporter')
+subdir('lowering')
+subdir('kernels')
+subdir('packager')
+subdir('cli')
+subdir('python')
+subdir('samples')
+subdir('tests')

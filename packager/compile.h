@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace aotc::packager {
+
+struct CompileOptions {
+  std::string device = "cpu";
+  /// Instruction sets to generate code for. Empty means the device's default.
+  std::vector<std::string> targets;
+  std::map<std::string, std::string> labels;
+  /// Writes a directory instead of one file.
+  bool unpacked = false;
+  /// If not empty, every stage is written here.
+  std::filesystem::path dumpDirectory;
+  /// Told when a stage starts, and how far it has come. Calls do not overlap.
+  std::function<void(std::string_view stage, size_t done, size_t total)> progress;
+};
+
+/// Compiles a .pt2 archive to an artifact. Throws UserError or InternalError, and then leaves any
+/// earlier file at `output` as it was.
+void compile(const std::filesystem::path& archive, const std::filesystem::path& output,
+             const CompileOptions& options);
+
+}  // namespace aotc::packager
