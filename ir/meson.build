@@ -4,8 +4,10 @@ ir_lib = static_library(
   'expr.cpp',
   'graph.cpp',
   'hash.cpp',
+  'printer.cpp',
   'sym.cpp',
   'sym_atoms.cpp',
+  'verify.cpp',
   include_directories: root_include,
   dependencies: fmt_dep,
 )

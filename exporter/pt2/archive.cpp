@@ -1,0 +1,144 @@
+#include "exporter/pt2/archive.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "exporter/pt2/identify.h"
+#include "ir/error.h"
+
+namespace aotc::exporter {
+namespace {
+
+constexpr int64_t kSchemaMajor = 8;
+constexpr std::string_view kFlatProgram = "serialized_exported_program.json";
+
+Json parseEntry(const Zip& zip, const std::string& name) {
+  const Bytes bytes = zip.read(name);
+  try {
+    return Json::parse(bytes.text());
+  } catch (const UserError& error) {
+    throw UserError("{}: {}", name, error.what());
+  }
+}
+
+void checkSchema(const Json& version) {
+  const int64_t major = version["major"].integer();
+  if (major == kSchemaMajor) return;
+  throw UserError("its schema version is {}.{}, and this aotc reads version {}\n  help: {}", major,
+                  version["minor"].integer(), kSchemaMajor,
+                  major > kSchemaMajor ? "upgrade aotc, or export with an older torch"
+                                       : "export again with torch 2.9 or newer");
+}
+
+std::vector<int64_t> fixedIntegers(const Json& list) {
+  std::vector<int64_t> numbers;
+  for (const Json& item : list.array()) numbers.push_back(item["as_int"].integer());
+  return numbers;
+}
+
+[[noreturn]] void refuseObject(std::string_view description) {
+  throw UserError(
+      "it is {}; only plain tensors are supported\n  help: replace it with a dense torch.Tensor, "
+      "then export again",
+      description);
+}
+
+}  // namespace
+
+Archive::Archive(const std::filesystem::path& path) : zip_(openZip(path)) {
+  program_ = parseEntry(zip_, locateProgram());
+  checkSchema(program_["schema_version"]);
+  const std::string byteOrder = root_ + "byteorder";
+  if (zip_.contains(byteOrder) && zip_.read(byteOrder).text() != "little") {
+    throw UserError(
+        "its tensors are big-endian, which is not supported\n  help: export on a little-endian "
+        "machine");
+  }
+}
+
+std::string Archive::locateProgram() {
+  if (zip_.contains(kFlatProgram)) return std::string(kFlatProgram);
+  const auto marker = std::ranges::find_if(zip_.names(), [](const std::string& name) {
+    return ("/" + name).ends_with("/archive_format");
+  });
+  if (marker == zip_.names().end()) refuseZip(zip_);
+  root_ = marker->substr(0, marker->rfind('/') + 1);
+
+  const std::string folder = root_ + "models/";
+  std::vector<std::string> models;
+  for (const std::filesystem::path name : zip_.names()) {
+    if (name.string().starts_with(folder) && name.extension() == ".json") {
+      models.push_back(name.stem());
+    }
+  }
+  if (models.empty()) refuseZip(zip_);
+  if (models.size() > 1) {
+    throw UserError(
+        "it holds several programs ({})\n  help: save the one to compile with torch.export.save",
+        fmt::join(models, ", "));
+  }
+  model_ = models[0];
+  return folder + model_ + ".json";
+}
+
+const Archive::Payloads& Archive::payloads(Section section) {
+  if (const auto found = payloads_.find(section); found != payloads_.end()) return found->second;
+  const bool isWeights = section == Section::Weights;
+  const std::string_view kind = isWeights ? "weights" : "constants";
+  Payloads result{.folder = fmt::format("{}data/{}/", root_, kind)};
+  const std::string config = fmt::format("{}{}_{}_config.json", result.folder, model_, kind);
+  const std::string pickle =
+      model_.empty() ? fmt::format("serialized_{}.pt", isWeights ? "state_dict" : "constants")
+                     : result.folder + model_ + ".pt";
+  if (zip_.contains(pickle) && !zip_.contains(config)) {
+    for (SavedLeaf& leaf : readSaved(zip_.read(pickle))) result.pickled[leaf.path] = leaf;
+  } else {
+    result.config = parseEntry(zip_, config);
+  }
+  return payloads_.emplace(section, std::move(result)).first->second;
+}
+
+StoredTensor Archive::rawTensor(const std::string& folder, const Json& record) {
+  const std::string entry = folder + record["path_name"].string();
+  if (record["use_pickle"].boolean()) {
+    const std::vector<SavedLeaf> leaves = readSaved(zip_.read(entry));
+    if (leaves.size() != 1) refuseObject("a pickled container");
+    if (!leaves[0].tensor) refuseObject(leaves[0].description);
+    return *leaves[0].tensor;
+  }
+  const Json& meta = record["tensor_meta"];
+  checkStrided(meta);
+  auto storage = storages_.find(entry);
+  if (storage == storages_.end())
+    storage = storages_.emplace(entry, aligned(zip_.read(entry))).first;
+  StoredTensor tensor{.dtype = dtypeOf(meta["dtype"]),
+                      .shape = fixedIntegers(meta["sizes"]),
+                      .strides = fixedIntegers(meta["strides"]),
+                      .offset = meta["storage_offset"]["as_int"].integer(),
+                      .storage = storage->second};
+  checkBounds(tensor);
+  return tensor;
+}
+
+StoredTensor Archive::tensor(Section section, const std::string& name) {
+  const Payloads& from = payloads(section);
+  if (from.config) {
+    if (const Json* record = (*from.config)["config"].find(name)) {
+      return rawTensor(from.folder, *record);
+    }
+  } else if (const auto found = from.pickled.find(name); found != from.pickled.end()) {
+    if (!found->second.tensor) refuseObject(found->second.description);
+    return *found->second.tensor;
+  }
+  throw UserError("the archive does not hold it");
+}
+
+std::vector<SavedLeaf> Archive::sampleInputs() const {
+  const std::string entry = model_.empty() ? "serialized_example_inputs.pt"
+                                           : root_ + "data/sample_inputs/" + model_ + ".pt";
+  const Bytes file = zip_.contains(entry) ? zip_.read(entry) : Bytes{};
+  return file.data.empty() ? std::vector<SavedLeaf>{} : readSaved(file);
+}
+
+}  // namespace aotc::exporter

@@ -1,0 +1,374 @@
+#include "exporter/pt2/reader.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+#include <tuple>
+
+#include "exporter/pt2/archive.h"
+#include "exporter/pt2/block_reader.h"
+#include "exporter/pt2/guards.h"
+#include "exporter/pt2/pytree.h"
+#include "exporter/pt2/symbols.h"
+#include "ir/error.h"
+
+namespace aotc::exporter {
+namespace {
+
+using ir::Role;
+using ir::Sym;
+using ir::Value;
+
+/// Runs `work`, and puts `context` before the message of a UserError.
+template <typename F>
+auto within(std::string_view context, const F& work) -> decltype(work()) {
+  try {
+    return work();
+  } catch (const UserError& error) {
+    throw UserError("{}: {}", context, error.what());
+  }
+}
+
+/// A literal argument as Python's json module would write it.
+std::string constantJson(const Json& argument) {
+  const auto& [tag, content] = argument.variant();
+  if (tag == "as_none") return "null";
+  if (tag == "as_bool") return content.boolean() ? "true" : "false";
+  if (tag == "as_int") return std::to_string(content.integer());
+  if (tag == "as_string") return Json::quote(content.string());
+  if (tag.starts_with("as_sym_")) return constantJson(content);
+  if (tag != "as_float") throw UserError("a value of kind {} is not supported", tag);
+  if (!std::isfinite(content.real())) return content.string();
+  const std::string text = fmt::format("{}", content.real());
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
+}
+
+class ProgramReader {
+ public:
+  explicit ProgramReader(Archive& archive)
+      : archive_(archive),
+        module_(archive.program()["graph_module"]),
+        source_(module_["graph"]),
+        symbols_(archive.program()["range_constraints"]),
+        body_(source_, symbols_, program_.graph, program_.graph.body) {}
+
+  Program read() {
+    if (const Json* version = archive_.program().find("torch_version")) {
+      program_.torchVersion = version->string();
+    }
+    readCallingConvention();
+    declareInputSymbols();
+    readInputs();
+    readGuards();
+    std::ranges::move(tokens_, std::back_inserter(graph().body.nodes));
+    body_.readNodes();
+    readOutputs();
+    program_.storage = std::make_shared<decltype(storages_)>(std::move(storages_));
+    return std::move(program_);
+  }
+
+ private:
+  ir::Graph& graph() { return program_.graph; }
+
+  /// The signature's specs, which match the graph's inputs or outputs by position.
+  const Json::Array& specs(std::string_view side) const {
+    const Json::Array& all = module_["signature"][fmt::format("{}_specs", side)].array();
+    if (all.size() != source_[fmt::format("{}s", side)].array().size()) {
+      throw UserError("its signature does not match its graph's {}s", side);
+    }
+    return all;
+  }
+
+  void readCallingConvention() {
+    const Json::Array& modules = module_["module_call_graph"].array();
+    if (modules.empty()) throw UserError("it does not say how the model is called");
+    const Json& call = modules[0]["signature"];
+    Signature& signature = program_.signature;
+    signature.inputTree = call["in_spec"].string();
+    signature.outputTree = call["out_spec"].string();
+    if (const Json* names = call.find("forward_arg_names")) {
+      for (const Json& name : names->array()) signature.argumentNames.push_back(name.string());
+    }
+    if (const Json* tuples = module_.find("treespec_namedtuple_fields")) {
+      for (const auto& [type, definition] : tuples->object()) {
+        std::vector<std::string>& fields = signature.namedTupleFields[type];
+        for (const Json& field : definition["field_names"].array())
+          fields.push_back(field.string());
+      }
+    }
+    arguments_ = bindArguments(parseTree(signature.inputTree, signature.namedTupleFields),
+                               signature.argumentNames);
+    signature.argumentNames.clear();
+    for (const Tree& argument : arguments_.children) {
+      signature.argumentNames.push_back(argument.label);
+    }
+  }
+
+  void declareInputSymbols() {
+    std::vector<const Json*> sizes;
+    for (const Json& input : source_["inputs"].array()) {
+      const Json* tensor = input.find("as_tensor");
+      if (tensor == nullptr) continue;
+      const Json* meta = source_["tensor_values"].find((*tensor)["name"].string());
+      if (meta == nullptr) continue;
+      for (const Json& size : (*meta)["sizes"].array()) sizes.push_back(&size);
+    }
+    // First the sizes that are just a symbol, which give its example directly.
+    for (const Json* size : sizes) {
+      if (symbols_.isSymbol(*size)) symbols_.declareInput(*size, Scalar::Kind::Int, true);
+    }
+    for (const Json* size : sizes) symbols_.declareInput(*size, Scalar::Kind::Int, true);
+    for (const Json& input : source_["inputs"].array()) {
+      if (const auto scalar = body_.namedScalar(input)) {
+        symbols_.declareInput(scalar->record, scalar->kind, false);
+      }
+    }
+  }
+
+  /// An example that was a slice has strides and an offset that no size determines. Callers'
+  /// layouts are their own affair, so these become those of a dense tensor in the same order.
+  void settleLayout(const Json& meta) {
+    checkStrided(meta);
+    const Json::Array& strides = meta["strides"].array();
+    std::vector<size_t> order(strides.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](size_t d) {
+      return std::pair(hintOf(strides[d]).value_or(0), strides.size() - d);
+    });
+    Sym dense = 1;
+    for (const size_t d : order) {
+      symbols_.solve(strides[d], dense);
+      dense = symbols_.readInteger(strides[d]) * symbols_.readInteger(meta["sizes"].array()[d]);
+      if (dense == 0) dense = 1;
+    }
+    symbols_.solve(meta["storage_offset"], hintOf(meta["storage_offset"]).value_or(0));
+  }
+
+  void addInput(Value value, ir::Input input) {
+    graph().body.parameters.push_back(value);
+    graph().inputs.push_back(std::move(input));
+  }
+
+  void readArgument(const Json& argument, const std::string& name) {
+    Leaf& leaf = program_.signature.inputs.emplace_back(Leaf{.name = name});
+    GuardInput& known = guardInputs_.emplace_back(GuardInput{.name = name});
+    if (const Json* tensor = argument.find("as_tensor")) {
+      const std::string& placeholder = (*tensor)["name"].string();
+      settleLayout(body_.metaOf(placeholder));
+      const Value value = body_.defineTensor(placeholder);
+      addInput(value, {.name = name});
+      known.tensor = graph()[value];
+      writable_[{Role::Argument, placeholder}] = value;
+    } else if (const auto scalar = body_.namedScalar(argument)) {
+      known.scalar = body_.defineScalar(*scalar);
+      leaf.isScalar = true;
+      addInput(graph().add({scalar->name, known.scalar->dtype(), {}, ir::Strided{}}),
+               {.name = name, .scalar = known.scalar->value});
+    } else {
+      leaf.constant = constantJson(argument);
+      known.scalar = body_.scalarOf(argument);
+    }
+  }
+
+  void readWeight(const Json& spec, Role role, const std::string& name) {
+    within(fmt::format("weight '{}'", name), [&] {
+      const std::string& placeholder = spec["arg"]["name"].string();
+      const Value value = body_.defineTensor(placeholder);
+      const StoredTensor stored = archive_.tensor(
+          role == Role::Constant ? Archive::Section::Constants : Archive::Section::Weights, name);
+      ir::Tensor& tensor = graph()[value];
+      if (tensor.dtype != stored.dtype ||
+          tensor.shape != ir::Shape(stored.shape.begin(), stored.shape.end())) {
+        throw UserError("its stored dtype or shape is not the one that the graph was traced with");
+      }
+      tensor.traced = ir::Strided{{stored.strides.begin(), stored.strides.end()}, stored.offset};
+      addInput(value, {.role = role, .name = name});
+      const std::byte* start = stored.storage.data.data();
+      program_.weights[value] = {start};
+      storages_.insert(stored.storage.owner);
+
+      const View view{start, stored.dtype, stored.shape, stored.strides, stored.offset};
+      const Value first =
+          stored.storage.data.empty() ? value : firstOfView_.emplace(view, value).first->second;
+      body_.bindTensor(placeholder, first);
+      writable_[{Role::Buffer, name}] = first;
+    });
+  }
+
+  /// An effect token only orders nodes, and ours run in order: it becomes an empty tensor.
+  void readToken(const Json& spec) {
+    const std::string& name = spec["arg"]["name"].string();
+    const Value value = graph().add({name, ir::DType::F32, {0}, ir::Strided{{1}, 0}});
+    body_.bindTensor(name, value);
+    tokens_.push_back({.op = "aten.empty.memory_format",
+                       .args = {{"size", ir::listOf({0})}},
+                       .results = {value}});
+  }
+
+  void readInputs() {
+    const std::vector<std::string> names = leafPaths(arguments_);
+    const Json::Array& all = specs("input");
+    for (size_t i = 0; i < all.size(); ++i) {
+      const std::string& tag = all[i].variant().first;
+      const Json& spec = all[i].variant().second;
+      if (tag == "parameter") {
+        readWeight(spec, Role::Parameter, spec["parameter_name"].string());
+      } else if (tag == "buffer") {
+        readWeight(spec, spec["persistent"].boolean() ? Role::Buffer : Role::Constant,
+                   spec["buffer_name"].string());
+      } else if (tag == "tensor_constant") {
+        readWeight(spec, Role::Constant, spec["tensor_constant_name"].string());
+      } else if (tag == "token") {
+        readToken(spec);
+      } else if (tag == "custom_obj") {
+        throw UserError("'{}' is an object of the TorchBind class {}, which is not supported",
+                        spec["custom_obj_name"].string(), spec["arg"]["class_fqn"].string());
+      } else if (tag != "user_input" && tag != "constant_input") {
+        throw UserError("an input of kind {} is not supported", tag);
+      } else if (guardInputs_.size() < names.size()) {
+        const std::string& name = names[guardInputs_.size()];
+        within(fmt::format("input '{}'", name),
+               [&] { readArgument(spec[tag == "user_input" ? "arg" : "value"], name); });
+      } else {
+        throw UserError("its graph has more inputs than its tree spec");
+      }
+    }
+    if (guardInputs_.size() < names.size()) {
+      throw UserError("its graph has fewer inputs than its tree spec");
+    }
+  }
+
+  void readGuards() {
+    std::set<ir::Hash> seen = {Sym(1).hash()};
+    const auto add = [&](const Guard& guard) {
+      if (!seen.insert(guard.condition.hash()).second) return;
+      graph().body.nodes.push_back(assertion(guard.condition, guard.message, -1));
+    };
+    for (const auto& [size, range] : symbols_.derivedRanges()) {
+      add(rangeGuard(size, range, guardInputs_));
+    }
+    if (const Json* guards = archive_.program().find("guards_code")) {
+      for (const Json& code : guards->array()) {
+        add(readGuard(code.string(), arguments_, guardInputs_));
+      }
+    }
+  }
+
+  void readUpdate(Role role, const std::string& name, const Json& output) {
+    const auto found = writable_.find({role, name});
+    if (found == writable_.end()) throw UserError("it writes to '{}', which is not an input", name);
+    const ir::Update update{found->second, body_.resultOf(output)};
+    const ir::Tensor& input = graph()[update.input];
+    const ir::Tensor& contents = graph()[update.contents];
+    if (input.dtype != contents.dtype || input.shape.size() != contents.shape.size()) {
+      throw UserError("it changes the dtype or the rank of '{}'", name);
+    }
+    std::erase_if(graph().updates, [&](const ir::Update& x) { return x.input == update.input; });
+    graph().updates.push_back(update);
+  }
+
+  void readResult(const Json& output, std::string name) {
+    Leaf& leaf = program_.signature.outputs.emplace_back(Leaf{.name = std::move(name)});
+    leaf.isScalar = body_.namedScalar(output).has_value();
+    if (!leaf.isScalar && output.find("as_tensor") == nullptr) {
+      leaf.constant = constantJson(output);
+      return;
+    }
+    if (leaf.name.empty()) leaf.name = fmt::format("output_{}", graph().body.results.size());
+    graph().body.results.push_back(body_.resultOf(output));
+  }
+
+  void readOutputs() {
+    Signature& signature = program_.signature;
+    const std::vector<std::string> names =
+        leafPaths(parseTree(signature.outputTree, signature.namedTupleFields));
+    const Json::Array& all = specs("output");
+    bool hasGradients = false;
+    for (size_t i = 0; i < all.size(); ++i) {
+      const auto& [tag, spec] = all[i].variant();
+      const Json& output = source_["outputs"].array()[i];
+      const size_t position = signature.outputs.size();
+      if (tag == "user_output" || tag == "loss_output") {
+        readResult(output, position < names.size() ? names[position] : "");
+      } else if (tag == "gradient_to_parameter" || tag == "gradient_to_user_input") {
+        const Json& of =
+            spec[tag == "gradient_to_parameter" ? "parameter_name" : "user_input_name"];
+        readResult(output, "grad." + of.string());
+        hasGradients = true;
+      } else if (tag == "buffer_mutation" || tag == "parameter_mutation") {
+        const Json& name = spec[tag == "buffer_mutation" ? "buffer_name" : "parameter_name"];
+        readUpdate(Role::Buffer, name.string(), output);
+      } else if (tag == "user_input_mutation") {
+        readUpdate(Role::Argument, spec["user_input_name"].string(), output);
+      } else if (tag != "token") {
+        throw UserError("an output of kind {} is not supported", tag);
+      }
+    }
+    // The tree spec of a joint graph is that of its forward half.
+    if (hasGradients) {
+      signature.outputTree = flatTupleSpec(signature.outputs.size());
+    } else if (signature.outputs.size() != names.size()) {
+      throw UserError("its graph has {} outputs, but its tree spec has {}",
+                      signature.outputs.size(), names.size());
+    }
+  }
+
+  using View =
+      std::tuple<const std::byte*, ir::DType, std::vector<int64_t>, std::vector<int64_t>, int64_t>;
+
+  Archive& archive_;
+  const Json& module_;
+  const Json& source_;
+  Program program_;
+  Symbols symbols_;
+  BlockReader body_;
+  Tree arguments_;
+  std::vector<GuardInput> guardInputs_;
+  std::vector<ir::Node> tokens_;
+  std::map<View, Value> firstOfView_;
+  /// Arguments by placeholder, and weights of every role, under Buffer, by qualified name.
+  std::map<std::pair<Role, std::string>, Value> writable_;
+  std::set<std::shared_ptr<const void>> storages_;
+};
+
+}  // namespace
+
+Program readArchive(const std::filesystem::path& path) {
+  return within(path.string(), [&] {
+    Archive archive(path);
+    Program program = ProgramReader(archive).read();
+    const Json& json = archive.program();
+    if (json.find("guards_code") == nullptr && !json["range_constraints"].object().empty()) {
+      spdlog::warn(
+          "{}: torch {} stores no guards, so conditions between the inputs' sizes will not be "
+          "checked; export with torch 2.9 or newer to keep them",
+          path.string(), program.torchVersion);
+    }
+    return program;
+  });
+}
+
+std::vector<StoredTensor> readSampleInputs(const std::filesystem::path& path) {
+  return within(path.string(), [&] {
+    Archive archive(path);
+    const std::vector<Leaf> leaves = ProgramReader(archive).read().signature.inputs;
+    const std::vector<SavedLeaf> saved = archive.sampleInputs();
+    std::vector<StoredTensor> tensors;
+    if (saved.empty()) return tensors;
+    for (size_t i = 0; i < std::min(leaves.size(), saved.size()); ++i) {
+      if (leaves[i].constant) continue;
+      if (!saved[i].tensor) {
+        throw UserError("the sample input '{}' is {}, which only Python can load", leaves[i].name,
+                        saved[i].description);
+      }
+      tensors.push_back(*saved[i].tensor);
+    }
+    if (saved.size() != leaves.size()) throw UserError("its sample inputs do not match its inputs");
+    return tensors;
+  });
+}
+
+}  // namespace aotc::exporter

@@ -1,0 +1,56 @@
+// Mapped files, and the zip archives in them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace aotc::exporter {
+
+/// Read-only memory, valid for as long as any copy of `owner` lives.
+struct Bytes {
+  std::span<const std::byte> data;
+  std::shared_ptr<const void> owner;
+
+  std::string_view text() const {
+    return {reinterpret_cast<const char*>(data.data()), data.size()};
+  }
+};
+
+/// Maps a regular file. Throws UserError, which does not repeat the path, if that fails.
+Bytes mapFile(const std::filesystem::path& path);
+
+/// A zip archive, zip64 included. Every function throws UserError if the archive is damaged. None
+/// may be called while another runs.
+class Zip {
+ public:
+  explicit Zip(Bytes archive);
+
+  /// The entries that are not directories, in the archive's order.
+  const std::vector<std::string>& names() const { return names_; }
+  bool contains(std::string_view name) const { return entries_.contains(name); }
+
+  /// A stored entry is a view of the archive, at any alignment, and its pages are not touched. A
+  /// deflated one is expanded into memory of its own, and its checksum is verified.
+  Bytes read(std::string_view name) const;
+
+ private:
+  struct Entry {
+    uint64_t directoryOffset;
+    uint64_t number;
+  };
+  struct Reader;
+
+  std::shared_ptr<Reader> reader_;
+  std::vector<std::string> names_;
+  std::map<std::string, Entry, std::less<>> entries_;
+};
+
+}  // namespace aotc::exporter
