@@ -1,0 +1,60 @@
+# The compiler writes the schema through C++ classes, and the loader reads it through C.
+schema_cpp = custom_target(
+  input: 'artifact.proto',
+  output: ['artifact.pb.cc', 'artifact.pb.h'],
+  command: [find_program('protoc'), '-I@SOURCE_ROOT@', '--cpp_out=@BUILD_ROOT@', '@INPUT@'],
+)
+schema_c = custom_target(
+  input: 'artifact.proto',
+  output: ['artifact.pb-c.c', 'artifact.pb-c.h'],
+  command: [find_program('protoc-c'), '-I@SOURCE_ROOT@', '--c_out=@BUILD_ROOT@', '@INPUT@'],
+)
+
+# Linked statically and hidden, so that they cannot clash with a service's own copies.
+runtime_deps = [
+  dependency('libprotobuf-c', static: true),
+  dependency('libzstd', static: true),
+  dependency('libxxhash').partial_dependency(compile_args: true, includes: true),
+  dependency('dl'),
+  threads_dep,
+]
+
+runtime_lib = static_library(
+  'aotc_runtime',
+  'block_cache.cpp',
+  'call.cpp',
+  'container.cpp',
+  'container_binary.cpp',
+  'container_unpacked.cpp',
+  'cpu.cpp',
+  'digest.cpp',
+  'file.cpp',
+  'library.cpp',
+  'memory.cpp',
+  'metadata.cpp',
+  'thread_pool.cpp',
+  schema_c,
+  include_directories: root_include,
+  dependencies: runtime_deps,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+runtime_dep = declare_dependency(
+  sources: schema_c[1],
+  link_with: runtime_lib,
+  include_directories: root_include,
+  dependencies: runtime_deps,
+)
+
+# What the compiler needs: the schema, the container's writer, and a way to run its own code.
+protobuf_dep = dependency('protobuf-lite')
+writer_lib = static_library(
+  'aotc_writer',
+  'container_writer.cpp',
+  schema_cpp,
+  dependencies: [runtime_dep, protobuf_dep],
+)
+loader_core_dep = declare_dependency(
+  sources: schema_cpp[1],
+  link_with: writer_lib,
+  dependencies: [runtime_dep, protobuf_dep],
+)

@@ -1,0 +1,90 @@
+#include "loader/call.h"
+
+#include <atomic>
+
+#include "loader/error.h"
+
+namespace aotc::loader {
+
+static_assert(kCacheLine % AOTC_ABI_ALIGNMENT == 0);
+
+std::byte* ReusedBlock::reserve(size_t size, BlockCache& cache) {
+  constexpr size_t kNegligible = size_t{1} << 20;
+  constexpr int kPatience = 256;
+  const bool oversized = block_.size() > kNegligible && size < block_.size() / 4;
+  oversizedUses_ = oversized ? oversizedUses_ + 1 : 0;
+  if (block_.data() == nullptr || size > block_.size() || oversizedUses_ > kPatience) {
+    block_ = Block();
+    block_ = cache.take(size);
+    oversizedUses_ = 0;
+  }
+  return block_.data();
+}
+
+bool Call::markFailed() { return std::atomic_ref(failed).exchange(1) == 0; }
+
+template <typename Service>
+void* Call::guarded(const Service& service) noexcept {
+  try {
+    return service();
+  } catch (...) {
+    if (markFailed()) exception_ = std::current_exception();
+    return nullptr;
+  }
+}
+
+const aotc_abi_host Call::kServices = {
+    .struct_bytes = sizeof(aotc_abi_host),
+    .parallel_for =
+        [](aotc_abi_call* base, aotc_abi_task task, const void* closure, int64_t count) {
+          Call& call = *static_cast<Call*>(base);
+          if (call.executor_.parallelFor != nullptr && count > 1) {
+            call.executor_.parallelFor(call.executor_.context, task, closure, count);
+          } else {
+            call.lease_.parallelFor(task, closure, count);
+          }
+        },
+    .arena =
+        [](aotc_abi_call* base, int64_t bytes) {
+          Call& call = *static_cast<Call*>(base);
+          Scratch& scratch = *call.scratch_;
+          return call.guarded([&] { return scratch.arena.reserve(bytes, *scratch.cache); });
+        },
+    .output =
+        [](aotc_abi_call* base, int64_t index, const int64_t* shape) {
+          Call& call = *static_cast<Call*>(base);
+          return call.guarded([&] {
+            if (call.outputs_ == nullptr) throw Error(Code::Internal, "unexpected output ", index);
+            return call.outputs_->output(index, shape);
+          });
+        },
+    .allocate =
+        [](aotc_abi_call* base, int64_t bytes) {
+          Call& call = *static_cast<Call*>(base);
+          Scratch& scratch = *call.scratch_;
+          return call.guarded(
+              [&] { return scratch.allocations.emplace_back(scratch.cache->take(bytes)).data(); });
+        },
+    .release =
+        [](aotc_abi_call* base, void* memory) {
+          std::erase_if(static_cast<Call*>(base)->scratch_->allocations,
+                        [memory](const Block& block) { return block.data() == memory; });
+        },
+    .fail =
+        [](aotc_abi_call* base, int64_t site, int64_t first, int64_t second) {
+          Call& call = *static_cast<Call*>(base);
+          if (call.markFailed()) call.failure_ = {site, first, second};
+        },
+};
+
+std::optional<Failure> Call::run(aotc_abi_run function, const aotc_abi_call& arguments) {
+  static_cast<aotc_abi_call&>(*this) = arguments;
+  host = &kServices;
+  const int32_t status = function(this);
+  scratch_->allocations.clear();
+  if (exception_) std::rethrow_exception(exception_);
+  if (status != 0 && !failure_) throw Error(Code::Internal, "the model's code failed silently");
+  return failure_;
+}
+
+}  // namespace aotc::loader

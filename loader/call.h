@@ -1,0 +1,92 @@
+// The host's side of abi.h: the services that a model's code gets during one call.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "loader/abi.h"
+#include "loader/block_cache.h"
+#include "loader/thread_pool.h"
+
+namespace aotc::loader {
+
+/// A failed check: its position among the entry's sites, and the numbers that its message quotes.
+struct Failure {
+  int64_t site = 0;
+  int64_t first = 0;
+  int64_t second = 0;
+};
+
+/// Where loops run: on the embedding program's threads if it gave `parallelFor`, or else on `pool`.
+struct Executor {
+  ThreadPool* pool = nullptr;
+  void (*parallelFor)(void* context, aotc_abi_task task, const void* closure,
+                      int64_t count) = nullptr;
+  void* context = nullptr;
+};
+
+/// Memory that serves one call after another, and settles at about the size that they need.
+class ReusedBlock {
+ public:
+  /// The contents are not kept. Throws Error if there is no memory.
+  std::byte* reserve(size_t size, BlockCache& cache);
+  size_t size() const { return block_.size(); }
+
+ private:
+  Block block_;
+  int oversizedUses_ = 0;
+};
+
+/// The temporary memory of one call at a time.
+struct Scratch {
+  explicit Scratch(std::shared_ptr<BlockCache> cache) : cache(std::move(cache)) {}
+
+  std::shared_ptr<BlockCache> cache;
+  ReusedBlock arena;
+  /// Those whose sizes depend on data.
+  std::vector<Block> allocations;
+};
+
+class OutputSink {
+ public:
+  /// As `aotc_abi_host::output`, but throws.
+  virtual void* output(int64_t index, const int64_t* shape) = 0;
+
+ protected:
+  ~OutputSink() = default;
+};
+
+class Call : aotc_abi_call {
+ public:
+  /// `outputs` is null for code that has none.
+  Call(const Executor& executor, Scratch& scratch, OutputSink* outputs)
+      : aotc_abi_call{},
+        executor_(executor),
+        lease_(*executor.pool),
+        scratch_(&scratch),
+        outputs_(outputs) {}
+
+  /// `arguments` needs no `host`. Returns the check that failed, if one did, and throws what a
+  /// service threw. An object runs once.
+  std::optional<Failure> run(aotc_abi_run function, const aotc_abi_call& arguments);
+
+ private:
+  static const aotc_abi_host kServices;
+
+  /// Whether the caller is the first to fail, and so may record why.
+  bool markFailed();
+  /// Keeps an exception from unwinding through generated code.
+  template <typename Service>
+  void* guarded(const Service& service) noexcept;
+
+  Executor executor_;
+  ThreadPool::Lease lease_;
+  Scratch* scratch_;
+  OutputSink* outputs_;
+  std::optional<Failure> failure_;
+  std::exception_ptr exception_;
+};
+
+}  // namespace aotc::loader

@@ -1,0 +1,102 @@
+#include "loader/container.h"
+
+#include <algorithm>
+#include <set>
+
+#include "loader/container_forms.h"
+#include "loader/error.h"
+
+namespace aotc::container {
+namespace {
+
+namespace fs = std::filesystem;
+using loader::Code;
+using loader::Error;
+
+Container verified(Container container, const ReadOptions& options, loader::ThreadPool& pool) {
+  std::set<std::string_view> names;
+  for (const Part& part : container.parts) {
+    if (!names.insert(part.name).second) throwDamaged("it has two parts named " + part.name);
+    if (part.name == kWeightsPart && !options.verifyWeights) continue;
+    if (digestOf(part.pieces, pool) != part.digest) {
+      throwDamaged("the checksum of " + part.name + " does not match");
+    }
+  }
+  return container;
+}
+
+void checkReplaceable(const fs::path& path) {
+  std::error_code ignored;  // Writing reports any trouble with the path.
+  const fs::file_status status = fs::symlink_status(path, ignored);
+  if (fs::is_directory(status)) {
+    if (fs::is_empty(path, ignored) || holdsOnlyAnArtifact(path)) return;
+    throw Error(Code::Io, "will not replace a directory that holds anything but an artifact");
+  }
+  if (fs::is_other(status)) throw Error(Code::Io, "will not replace a device, pipe or socket");
+}
+
+}  // namespace
+
+const Part& Container::part(std::string_view name) const {
+  const auto found = std::ranges::find(parts, name, &Part::name);
+  if (found == parts.end()) throwDamaged(loader::concat("it has no ", name));
+  return *found;
+}
+
+std::string Container::contentId() const {
+  std::string lines;
+  for (const Part& part : parts) lines += manifestLine(part);
+  return loader::toHex(serialDigest({loader::bytesOf(lines)}));
+}
+
+Container read(const fs::path& path, const ReadOptions& options, loader::ThreadPool& pool) {
+  const loader::Descriptor file = loader::openToRead(path);
+  return verified(isDirectory(file) ? readUnpacked(file, options.copy)
+                                    : readBinary(contentsOf(file, options.copy)),
+                  options, pool);
+}
+
+Container read(loader::Bytes image, const ReadOptions& options, loader::ThreadPool& pool) {
+  return verified(readBinary(loader::Mapping::copyOf(image)), options, pool);
+}
+
+void save(const Container& container, const fs::path& path, Format format) {
+  const fs::path target = path.has_filename() ? path : path.parent_path();
+  try {
+    checkReplaceable(target);
+    if (format == Format::Binary) {
+      saveBinary(container, target);
+    } else {
+      saveUnpacked(container, target);
+    }
+  } catch (const Error& error) {
+    throw Error(error.code(), path.string(), ": ", error.what());
+  }
+}
+
+bool isPartName(std::string_view name) {
+  return !name.empty() && name.size() <= kMaxPartNameBytes && name.front() != '.' &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") == std::string::npos;
+}
+
+std::string manifestLine(const Part& part) {
+  return loader::concat(part.name, " ", loader::sizeOf(part.pieces), " ",
+                        loader::toHex(part.digest), "\n");
+}
+
+loader::Digest serialDigest(const loader::Pieces& pieces) {
+  loader::ThreadPool alone(1);
+  return digestOf(pieces, alone);
+}
+
+void checkFormatVersion(uint32_t version) {
+  if (version == kFormatVersion) return;
+  throw Error(Code::Incompatible, "the artifact has format version ", version,
+              ", and this loader reads version ", kFormatVersion, "; upgrade aotc");
+}
+
+void throwDamaged(std::string_view what) {
+  throw Error(Code::Corrupt, "the artifact is damaged: ", what, "; copy or export it again");
+}
+
+}  // namespace aotc::container

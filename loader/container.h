@@ -1,0 +1,61 @@
+// An artifact as a list of named, checksummed parts, in either of its forms. docs/format.md
+// specifies the bytes. Nothing here runs an artifact's code, and everything throws loader::Error.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "loader/digest.h"
+#include "loader/file.h"
+
+namespace aotc::container {
+
+enum class Format : uint8_t { Binary, Unpacked };
+
+constexpr uint32_t kFormatVersion = 1;
+
+constexpr std::string_view kCodePart = "code.so";
+constexpr std::string_view kMetadataPart = "metadata.pb.zst";
+constexpr std::string_view kWeightsPart = "weights.bin";
+
+struct Part {
+  std::string name;
+  /// A part that was read from a file is in one piece, except for the code.
+  loader::Pieces pieces;
+  loader::Digest digest{};
+};
+
+struct Container {
+  Format format = Format::Binary;
+  /// The code comes first. Parts that this release does not know are verified and kept.
+  std::vector<Part> parts;
+  /// What the parts point into, if they were read.
+  std::vector<loader::Mapping> storage;
+
+  const Part& part(std::string_view name) const;
+  /// The bytes of any part but the code, in a container that was read.
+  loader::Bytes bytes(std::string_view name) const { return part(name).pieces.at(0); }
+  /// Names the contents, whatever the form, as 32 hexadecimal digits.
+  std::string contentId() const;
+};
+
+struct ReadOptions {
+  bool verifyWeights = true;
+  /// Keeps nothing mapped from the file.
+  bool copy = false;
+};
+
+/// Detects the form, and verifies the checksums. Messages do not name the path.
+Container read(const std::filesystem::path& path, const ReadOptions& options,
+               loader::ThreadPool& pool);
+
+/// Likewise for a copy of `image`, which is in the binary form.
+Container read(loader::Bytes image, const ReadOptions& options, loader::ThreadPool& pool);
+
+/// Atomic. Replaces a file, an empty directory or an unpacked artifact, and nothing else.
+void save(const Container& container, const std::filesystem::path& path, Format format);
+
+}  // namespace aotc::container

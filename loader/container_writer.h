@@ -1,0 +1,26 @@
+// How the compiler makes an artifact. docs/format.md specifies the bytes.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "loader/artifact.pb.h"
+#include "loader/container.h"
+
+namespace aotc::container {
+
+struct Contents {
+  /// The shared library as LLD linked it.
+  std::span<const std::byte> code;
+  const format::Metadata* metadata = nullptr;
+  /// Pieces, concatenated into one block.
+  std::vector<std::span<const std::byte>> weights;
+};
+
+/// Equal contents give equal bytes. Throws loader::Error, and then leaves whatever was at `path`
+/// as it was.
+void write(const std::filesystem::path& path, const Contents& contents, Format format);
+
+}  // namespace aotc::container

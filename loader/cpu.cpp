@@ -1,0 +1,138 @@
+#include "loader/cpu.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <fstream>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include "loader/error.h"
+
+namespace aotc::loader {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Two threads on one core share its multiply-add units, so the second gains nothing.
+int affinityCores() {
+  std::vector<cpu_set_t> mask(8);  // 8,192 processors, the kernel's limit.
+  const size_t maskBytes = mask.size() * sizeof(cpu_set_t);
+  if (sched_getaffinity(0, maskBytes, mask.data()) != 0) return 1;
+  std::set<std::string> cores;
+  for (size_t cpu = 0; cpu < maskBytes * 8; ++cpu) {
+    if (!CPU_ISSET_S(cpu, maskBytes, mask.data())) continue;
+    std::string siblings = std::to_string(cpu);
+    std::ifstream(concat("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list")) >>
+        siblings;
+    cores.insert(siblings);
+  }
+  return static_cast<int>(cores.size());
+}
+
+/// "max" in version 2 and -1 in version 1 mean that there is no quota.
+std::optional<int> quotaOf(const fs::path& group, bool unified) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (unified) {
+    std::ifstream(group / "cpu.max") >> quota >> period;
+  } else {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(std::min<int64_t>((quota - 1) / period + 1, INT32_MAX));
+}
+
+#ifdef __x86_64__
+
+constexpr std::array<std::string_view, 4> kLevels = {"x86-64", "x86-64-v2", "x86-64-v3",
+                                                     "x86-64-v4"};
+
+struct Registers {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+};
+
+Registers cpuid(unsigned leaf) {
+  Registers result;
+  __get_cpuid_count(leaf, 0, &result.eax, &result.ebx, &result.ecx, &result.edx);
+  return result;
+}
+
+/// How many of the psABI's levels the processor and the operating system support.
+size_t countLevels() {
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  const unsigned basic = cpuid(1).ecx;
+  const unsigned structured = cpuid(7).ebx;
+  const unsigned extended = cpuid(0x80000001).ecx;
+  if (!has(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B) ||
+      !has(extended, bit_LAHF_LM)) {
+    return 1;
+  }
+  if (!has(basic, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_MOVBE) ||
+      !has(structured, bit_AVX2 | bit_BMI | bit_BMI2) || !has(extended, bit_LZCNT)) {
+    return 2;
+  }
+  constexpr unsigned kYmmState = 0x06;
+  constexpr unsigned kZmmState = 0xe0;
+  unsigned savedState = 0;
+  asm volatile("xgetbv" : "=a"(savedState) : "c"(0) : "edx");
+  if (!has(savedState, kYmmState)) return 2;
+  constexpr unsigned kAvx512 =
+      bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL;
+  return has(savedState, kZmmState) && has(structured, kAvx512) ? 4 : 3;
+}
+
+#elif defined(__aarch64__)
+
+constexpr std::array<std::string_view, 1> kLevels = {"aarch64"};
+size_t countLevels() { return 1; }
+
+#else
+#error "aotc runs on x86-64 and aarch64"
+#endif
+
+std::span<const std::string_view> hostTargets() {
+  static const size_t count = countLevels();
+  return std::span(kLevels).first(count);
+}
+
+}  // namespace
+
+std::optional<int> cgroupCoreLimit(const fs::path& root) {
+  std::optional<int> limit;
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string id, controllers, path; std::getline(groups, id, ':') &&
+                                          std::getline(groups, controllers, ':') &&
+                                          std::getline(groups, path);) {
+    const bool unified = controllers.empty();
+    if (!unified && concat(",", controllers, ",").find(",cpu,") == std::string::npos) continue;
+    const fs::path mount = root / "sys/fs/cgroup" / controllers;
+    // A container may see only the end of the path, mounted as the root.
+    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
+      const std::optional<int> quota = quotaOf(mount / group, unified);
+      if (quota && (!limit || *quota < *limit)) limit = quota;
+      if (group.empty()) break;
+    }
+  }
+  return limit;
+}
+
+int usableCores() {
+  const int cores = affinityCores();
+  return std::min(cores, cgroupCoreLimit().value_or(cores));
+}
+
+bool canRun(std::string_view target) { return std::ranges::count(hostTargets(), target) != 0; }
+
+std::string_view hostTarget() { return hostTargets().back(); }
+
+}  // namespace aotc::loader

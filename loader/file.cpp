@@ -1,0 +1,173 @@
+#include "loader/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <random>
+#include <system_error>
+
+#include "loader/error.h"
+
+namespace aotc::loader {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A fresh name beside `target`. Whatever has that name in the end is removed.
+class Staging {
+ public:
+  explicit Staging(const fs::path& target) : target_(target) {
+    std::random_device random;
+    path_ = directory() / concat(".aotc-", random(), random(), ".tmp");
+  }
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  const fs::path& path() const { return path_; }
+  fs::path directory() const { return target_.has_parent_path() ? target_.parent_path() : "."; }
+
+  void commit() const {
+    if (rename(path_.c_str(), target_.c_str()) == 0) return;
+    if (errno != ENOTEMPTY && errno != EEXIST && errno != EISDIR && errno != ENOTDIR) {
+      throwErrno("replace it");
+    }
+    if (renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
+    if (errno != EINVAL && errno != ENOSYS) throwErrno("replace it");
+    throw Error(Code::Io, "this file system cannot replace a directory atomically; ",
+                "remove the old artifact first, or choose a new name");
+  }
+
+ private:
+  fs::path target_;
+  fs::path path_;
+};
+
+Descriptor createNamed(const fs::path& path, mode_t mode) {
+  Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (!file.valid()) throwErrno("create it");
+  return file;
+}
+
+void fillFile(const Descriptor& file, const Pieces& pieces) {
+  // Finds a full disk early, and spares ext4 the flush that it forces when a file with unallocated
+  // blocks is renamed. Not every file system can do it.
+  const auto size = static_cast<off_t>(sizeOf(pieces));
+  if (size != 0 && fallocate(file.get(), 0, 0, size) != 0 && errno == ENOSPC) {
+    throwErrno("write it");
+  }
+  writeAll(file, pieces);
+  // Network file systems report failed writes when a descriptor is closed.
+  if (close(fcntl(file.get(), F_DUPFD_CLOEXEC, 0)) != 0) throwErrno("write it");
+}
+
+struct stat statusOf(const Descriptor& file) {
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) throwErrno("read it");
+  return status;
+}
+
+}  // namespace
+
+size_t sizeOf(const Pieces& pieces) {
+  size_t size = 0;
+  for (const Bytes piece : pieces) size += piece.size();
+  return size;
+}
+
+Descriptor::~Descriptor() {
+  if (valid()) close(number_);
+}
+
+void throwErrno(std::string_view action) {
+  const int cause = errno;
+  throw Error(Code::Io, "cannot ", action, ": ", std::generic_category().message(cause));
+}
+
+Descriptor openToRead(const fs::path& path, const Descriptor* directory) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  Descriptor file(openat(directory != nullptr ? directory->get() : AT_FDCWD, path.c_str(),
+                         O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.valid()) throwErrno(directory != nullptr ? "open " + path.string() : "open it");
+  return file;
+}
+
+bool isDirectory(const Descriptor& file) { return S_ISDIR(statusOf(file).st_mode); }
+
+Mapping contentsOf(const Descriptor& file, bool copy) {
+  const struct stat status = statusOf(file);
+  if (!S_ISREG(status.st_mode)) throw Error(Code::Io, "not a regular file");
+  const auto size = static_cast<size_t>(status.st_size);
+  if (!copy) return Mapping::ofFile(file.get(), size);
+
+  Mapping contents = Mapping::anonymous(size);
+  for (size_t done = 0; done < size;) {
+    const ssize_t count =
+        pread(file.get(), contents.data() + done, size - done, static_cast<off_t>(done));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throwErrno("read it");
+    if (count == 0) throw Error(Code::Io, "the file shrank while it was being read");
+    done += static_cast<size_t>(count);
+  }
+  return contents;
+}
+
+void writeAll(const Descriptor& file, const Pieces& pieces) {
+  std::vector<iovec> vectors;
+  for (const Bytes piece : pieces) {
+    if (!piece.empty()) vectors.push_back({const_cast<std::byte*>(piece.data()), piece.size()});
+  }
+  for (std::span<iovec> rest = vectors; !rest.empty();) {
+    const auto batch = static_cast<int>(std::min<size_t>(rest.size(), IOV_MAX));
+    const ssize_t count = writev(file.get(), rest.data(), batch);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throwErrno("write it");
+    auto written = static_cast<size_t>(count);
+    for (; !rest.empty() && written >= rest.front().iov_len; rest = rest.subspan(1)) {
+      written -= rest.front().iov_len;
+    }
+    if (written != 0) {
+      rest.front().iov_base = static_cast<std::byte*>(rest.front().iov_base) + written;
+      rest.front().iov_len -= written;
+    }
+  }
+}
+
+void createFile(const fs::path& path, const Pieces& pieces) {
+  fillFile(createNamed(path, 0666), pieces);
+}
+
+void replaceWithFile(const fs::path& path, const Pieces& pieces, bool executable) {
+  const Staging staging(path);
+  const mode_t mode = executable ? 0777 : 0666;
+  // A file with no name leaves nothing behind if this process is killed.
+  const Descriptor unnamed(
+      open(staging.directory().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
+  const std::string link = concat("/proc/self/fd/", unnamed.get());
+  if (unnamed.valid() && access(link.c_str(), F_OK) == 0) {
+    fillFile(unnamed, pieces);
+    if (linkat(AT_FDCWD, link.c_str(), AT_FDCWD, staging.path().c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      throwErrno("create it");
+    }
+  } else {
+    fillFile(createNamed(staging.path(), mode), pieces);
+  }
+  staging.commit();
+}
+
+void replaceWithDirectory(const fs::path& path, const std::function<void(const fs::path&)>& fill) {
+  const Staging staging(path);
+  if (mkdir(staging.path().c_str(), 0777) != 0) throwErrno("create it");
+  fill(staging.path());
+  staging.commit();
+}
+
+}  // namespace aotc::loader

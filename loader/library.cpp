@@ -1,0 +1,78 @@
+#include "loader/library.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+
+#include "loader/error.h"
+
+namespace aotc::loader {
+namespace {
+
+Descriptor sealedCopyOf(const Pieces& code) {
+  constexpr unsigned kFlags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
+  constexpr unsigned kExecutable = 0x10;  // MFD_EXEC, which kernels before 6.3 reject.
+  Descriptor file(memfd_create("aotc-model", kFlags | kExecutable));
+  if (!file.valid()) file = Descriptor(memfd_create("aotc-model", kFlags));
+  if (!file.valid()) throwErrno("create a memory file for the model's code");
+  writeAll(file, code);
+  if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) <
+      0) {
+    throwErrno("seal the model's code");
+  }
+  return file;
+}
+
+/// `dlopen` matches libraries by name, and one that was loaded through a descriptor keeps that name
+/// after the descriptor's number has been reused.
+std::string unusedNameFor(const Descriptor& file) {
+  // A debugger would take "self" to mean itself.
+  std::error_code error;
+  const std::string process = std::filesystem::read_symlink("/proc/self", error);
+  if (error) throw Error(Code::Io, "loading a model needs /proc, which is not mounted");
+  for (std::string directory = concat("/proc/", process, "/fd/");; directory += "./") {
+    std::string name = concat(directory, file.get());
+    void* other = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (other == nullptr) return name;
+    dlclose(other);
+  }
+}
+
+}  // namespace
+
+Library::Library(const Pieces& code)
+    : file_(sealedCopyOf(code)),
+      handle_(dlopen(unusedNameFor(file_).c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  if (!handle_) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the message belongs to this thread.
+    throw Error(Code::Incompatible, "cannot load the model's code: ", dlerror());
+  }
+  const auto query = reinterpret_cast<aotc_abi_query>(dlsym(handle_.get(), AOTC_ABI_QUERY_SYMBOL));
+  const aotc_abi_model* model = query != nullptr ? query(AOTC_ABI_VERSION) : nullptr;
+  if (model == nullptr) {
+    throw Error(Code::Incompatible, "the model's code does not support ABI version ",
+                AOTC_ABI_VERSION, "; upgrade aotc");
+  }
+  functions_ = {model->functions, model->function_count};
+}
+
+aotc_abi_run Library::function(size_t index) const {
+  if (index >= functions_.size()) {
+    throw Error(Code::Corrupt, "the model's code has no function ", index);
+  }
+  return functions_[index];
+}
+
+void Library::Close::operator()(void* handle) const { dlclose(handle); }
+
+std::optional<Failure> runBare(aotc_abi_run function, std::span<const aotc_abi_tensor> inputs,
+                               std::span<void* const> state) {
+  const auto pool = ThreadPool::shared();
+  Scratch scratch(std::make_shared<BlockCache>(0));
+  return Call({.pool = pool.get()}, scratch, nullptr)
+      .run(function, {.inputs = inputs.data(), .state = state.data()});
+}
+
+}  // namespace aotc::loader

@@ -1,0 +1,40 @@
+// A model's code, loaded from memory.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "loader/abi.h"
+#include "loader/call.h"
+#include "loader/file.h"
+
+namespace aotc::loader {
+
+/// Loads a private copy of a linked library, whatever else the process has loaded, and unloads it
+/// when destroyed. Throws Error.
+class Library {
+ public:
+  explicit Library(std::span<const std::byte> code) : Library(Pieces{code}) {}
+  explicit Library(const Pieces& code);
+
+  /// Valid as long as this object is.
+  aotc_abi_run function(size_t index) const;
+
+ private:
+  struct Close {
+    void operator()(void* handle) const;
+  };
+
+  /// Stays open, so that debuggers and profilers can read the library by its name.
+  Descriptor file_;
+  std::unique_ptr<void, Close> handle_;
+  std::span<const aotc_abi_run> functions_;
+};
+
+/// Runs a function that has no weights and no outputs on the default thread pool, without checking
+/// its inputs. Returns the check that failed, if one did. Throws Error if memory runs out.
+std::optional<Failure> runBare(aotc_abi_run function, std::span<const aotc_abi_tensor> inputs,
+                               std::span<void* const> state);
+
+}  // namespace aotc::loader

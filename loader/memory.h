@@ -1,0 +1,57 @@
+// Memory that comes straight from the kernel.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <utility>
+
+namespace aotc::loader {
+
+using Bytes = std::span<const std::byte>;
+
+inline Bytes bytesOf(std::string_view text) { return std::as_bytes(std::span(text)); }
+inline std::string_view textOf(Bytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+constexpr size_t kCacheLine = 64;
+
+constexpr size_t roundUp(size_t size, size_t multiple) {
+  return (size + multiple - 1) / multiple * multiple;
+}
+
+/// Owns whole pages. Moving it does not move them.
+class Mapping {
+ public:
+  Mapping() = default;
+  /// Writable zeros, on transparent huge pages if large. Throws Error if there is no memory.
+  static Mapping anonymous(size_t size);
+  /// The start of a file, read-only and shared with other processes. It outlives the descriptor.
+  static Mapping ofFile(int descriptor, size_t size);
+  static Mapping copyOf(Bytes bytes);
+
+  Mapping(Mapping&& other) noexcept { swap(other); }
+  Mapping& operator=(Mapping other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~Mapping();
+
+  /// Null if the size is 0.
+  std::byte* data() const { return data_; }
+  size_t size() const { return size_; }
+  Bytes bytes() const { return {data_, size_}; }
+
+ private:
+  Mapping(void* data, size_t size) : data_(static_cast<std::byte*>(data)), size_(size) {}
+  void swap(Mapping& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+  }
+
+  std::byte* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+}  // namespace aotc::loader

@@ -1,0 +1,45 @@
+// Reads what an artifact says about itself.
+//
+// The compiler writes artifact.proto through protobuf's C++ classes. The loader reads it through
+// protobuf-c, which is small, has no global state, and links statically into a shared library:
+// Debian's libprotobuf-lite.a cannot, since it is not position-independent.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "loader/artifact.pb-c.h"
+#include "loader/memory.h"
+
+namespace aotc::loader {
+
+namespace schema {
+using Entry = Aotc__Format__Entry;
+using Metadata = Aotc__Format__Metadata;
+using Port = Aotc__Format__Port;
+using Site = Aotc__Format__Site;
+using State = Aotc__Format__State;
+using DType = Aotc__Format__DType;
+}  // namespace schema
+
+class Metadata {
+ public:
+  static constexpr size_t kMaxBytes = size_t{256} << 20;
+
+  /// Parses a zstd-compressed message. Throws Error. What it says may still be inconsistent.
+  explicit Metadata(Bytes compressed);
+
+  const schema::Metadata* operator->() const { return message_.get(); }
+
+  /// Every field that this release knows, under its name in the schema, with enums by name.
+  std::string toJson() const;
+
+ private:
+  struct Free {
+    void operator()(schema::Metadata* message) const;
+  };
+  std::unique_ptr<schema::Metadata, Free> message_;
+};
+
+}  // namespace aotc::loader
