@@ -58,3 +58,45 @@ loader_core_dep = declare_dependency(
   link_with: writer_lib,
   dependencies: [runtime_dep, protobuf_dep],
 )
+
+api_lib = static_library(
+  'aotc_api',
+  'c_api.cpp',
+  'frame.cpp',
+  'model.cpp',
+  'session.cpp',
+  'signature.cpp',
+  'tensor.cpp',
+  cpp_args: '-DAOTC_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: runtime_dep,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+api_include = include_directories('include')
+
+# The public API, linked in. The command line and the Python package carry their own copies.
+loader_static_dep = declare_dependency(
+  link_with: api_lib,
+  include_directories: api_include,
+  dependencies: runtime_dep,
+)
+
+libaotc = shared_library(
+  'aotc',
+  link_whole: api_lib,
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    '-Wl,--gc-sections',
+  ],
+  link_depends: 'exports.map',
+  dependencies: runtime_dep,
+  version: '1.0.0',
+  install: true,
+)
+libaotc_dep = declare_dependency(link_with: libaotc, include_directories: api_include)
+
+install_headers(
+  'include/aotc/aotc.h',
+  'include/aotc/artifact.h',
+  'include/aotc/tensor.h',
+  subdir: 'aotc',
+)

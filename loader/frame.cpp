@@ -1,0 +1,154 @@
+#include "loader/frame.h"
+
+#include <algorithm>
+
+#include "loader/error.h"
+
+namespace aotc::loader {
+namespace {
+
+using std::memory_order_relaxed;
+
+bool isUsableAsItIs(const aotc_tensor& tensor, const Port& port, size_t alignment) {
+  return tensor.data != nullptr && isDense(tensor, port.dimensionOrder()) &&
+         (reinterpret_cast<uintptr_t>(firstElement(tensor)) & (alignment - 1)) == 0;
+}
+
+}  // namespace
+
+const aotc_abi_tensor* Frame::begin(const Signature& signature,
+                                    std::span<const aotc_argument> inputs,
+                                    std::span<const aotc_argument> outputs) {
+  signature_ = &signature;
+  signature.bind(inputs, outputs, inputs_, outputs_);
+  buffers_.resize(outputs_.size());
+  denseInputs_.resize(inputs_.size());
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Port& port = signature.inputPorts()[i];
+    const aotc_tensor& tensor = inputs_[i]->tensor;
+    if (isUsableAsItIs(tensor, port, port.dtype.bits / 8)) {
+      denseInputs_[i] = {firstElement(tensor), tensor.shape};
+      continue;
+    }
+    StandIn& standIn = standInFor(tensor, port);
+    copyTensor(standIn.tensor, tensor, *pool_);
+    if (port.written != 0) standIn.destination = &tensor;
+    denseInputs_[i] = {standIn.tensor.data, tensor.shape};
+  }
+  return denseInputs_.data();
+}
+
+void* Frame::output(int64_t index, const int64_t* shape) {
+  if (static_cast<uint64_t>(index) >= outputs_.size()) {
+    throw Error(Code::Internal, "the model's code asked for an unknown output ", index);
+  }
+  ++outputsMade_;
+  const Port& port = signature_->outputPorts()[index];
+  const aotc_tensor wanted{.data = this,
+                           .device = {AOTC_CPU, 0},
+                           .ndim = port.ndim,
+                           .dtype = port.dtype,
+                           .shape = shape};
+  if (const char* fault = faultOf(wanted)) {
+    throw Error(Code::BadInput, "output '", port.name, "' would be ", describe(wanted), ": ",
+                fault);
+  }
+  if (outputs_[index] == nullptr) {
+    buffers_[index] =
+        std::make_unique<aotc_buffer>(port.dtype, shape, port.dimensionOrder(), *scratch_.cache);
+    return buffers_[index]->tensor.data;
+  }
+
+  const aotc_tensor& given = outputs_[index]->tensor;
+  if (!std::ranges::equal(shapeOf(given), shapeOf(wanted))) {
+    throw Error(Code::BadInput, "output '", port.name, "': expected ", describe(wanted), ", got ",
+                describe(given));
+  }
+  if (isUsableAsItIs(given, port, AOTC_ABI_ALIGNMENT)) return firstElement(given);
+  StandIn& standIn = standInFor(given, port);
+  standIn.destination = &given;
+  return standIn.tensor.data;
+}
+
+void Frame::finish(std::span<aotc_buffer*> outputs) {
+  if (outputsMade_ != outputs.size()) {
+    throw Error(Code::Internal, "the model's code made ", outputsMade_, " outputs instead of ",
+                outputs.size());
+  }
+  for (const auto& standIn : std::span(standIns_).first(standInsUsed_)) {
+    if (standIn->destination != nullptr) copyTensor(*standIn->destination, standIn->tensor, *pool_);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = buffers_[i].release();
+}
+
+void Frame::clear() noexcept {
+  buffers_.clear();
+  outputsMade_ = 0;
+  standInsUsed_ = 0;
+}
+
+size_t Frame::bytes() const {
+  size_t total = scratch_.arena.size();
+  for (const auto& standIn : standIns_) total += standIn->block.size();
+  return total;
+}
+
+Frame::StandIn& Frame::standInFor(const aotc_tensor& tensor, const Port& port) {
+  if (standInsUsed_ == standIns_.size()) standIns_.push_back(std::make_unique<StandIn>());
+  StandIn& standIn = *standIns_[standInsUsed_++];
+  denseStrides(tensor.shape, port.dimensionOrder(), standIn.strides.data());
+  standIn.tensor = tensor;
+  standIn.tensor.data = standIn.block.reserve(denseBytes(tensor), *scratch_.cache);
+  standIn.tensor.strides = standIn.strides.data();
+  standIn.tensor.byte_offset = 0;
+  standIn.destination = nullptr;
+  return standIn;
+}
+
+FramePool::~FramePool() {
+  for (Slot& slot : slots_) delete slot.frame.load();
+}
+
+std::unique_ptr<Frame> FramePool::take() {
+  for (Slot& slot : slots_) {
+    if (slot.frame.load(memory_order_relaxed) == nullptr) continue;
+    if (Frame* frame = slot.frame.exchange(nullptr, std::memory_order_acquire)) {
+      return std::unique_ptr<Frame>(frame);
+    }
+  }
+  return nullptr;
+}
+
+void FramePool::put(std::unique_ptr<Frame> frame) {
+  const size_t bytes = frame->bytes();
+  Frame* const idle = frame.release();
+  for (Slot& slot : slots_) {
+    Frame* empty = nullptr;
+    if (slot.frame.load(memory_order_relaxed) == nullptr &&
+        slot.frame.compare_exchange_strong(empty, idle, std::memory_order_release)) {
+      slot.bytes.store(bytes, memory_order_relaxed);
+      slot.used.store(true, memory_order_relaxed);
+      return;
+    }
+  }
+  delete idle;
+}
+
+void FramePool::trim() {
+  for (Slot& slot : slots_) {
+    if (slot.frame.load(memory_order_relaxed) != nullptr &&
+        !slot.used.exchange(false, memory_order_relaxed)) {
+      delete slot.frame.exchange(nullptr, std::memory_order_acquire);
+    }
+  }
+}
+
+size_t FramePool::bytes() const {
+  size_t total = 0;
+  for (const Slot& slot : slots_) {
+    if (slot.frame.load(memory_order_relaxed) != nullptr) total += slot.bytes;
+  }
+  return total;
+}
+
+}  // namespace aotc::loader

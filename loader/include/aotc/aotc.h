@@ -1,0 +1,219 @@
+/* The C API of aotc's loader. docs/api.md is its manual.
+ *
+ * A function that can fail returns an error, which the caller frees, or NULL on success. Any
+ * function may be called from any thread, and from several at once, unless it frees what the
+ * others use. Pointers that the library returns stay valid while the handle they came from lives.
+ *
+ * Structs with a `struct_bytes` field grow at the end, and zero is the default of every field.
+ * Structs that the library owns grow at the end too, so never make arrays of them.
+ */
+#ifndef AOTC_AOTC_H
+#define AOTC_AOTC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define AOTC_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Such as "0.1.0". */
+AOTC_API const char* aotc_version(void);
+
+/* ---- Errors ---- */
+
+typedef struct aotc_error aotc_error;
+
+typedef enum aotc_code {
+  AOTC_BAD_INPUT = 1,    /* An argument is wrong, or one of the model's own checks failed. */
+  AOTC_INCOMPATIBLE = 2, /* Not an artifact, or not one for this loader or this machine. */
+  AOTC_CORRUPT = 3,
+  AOTC_OUT_OF_MEMORY = 4,
+  AOTC_DEVICE = 5,
+  AOTC_INTERNAL = 6, /* A bug in aotc. */
+  AOTC_IO = 7        /* A file cannot be read or written. */
+} aotc_code;
+
+AOTC_API aotc_code aotc_error_code(const aotc_error* error);
+AOTC_API const char* aotc_error_message(const aotc_error* error);
+/* This and the other functions that free accept NULL. */
+AOTC_API void aotc_error_free(aotc_error* error);
+
+/* ---- Tensors ----
+ *
+ * These have the layout and the constants of DLPack's DLDataType, DLDevice and DLTensor, under
+ * names of their own, so that they neither need dlpack.h nor clash with any version of it. */
+
+enum { AOTC_INT = 0, AOTC_UINT = 1, AOTC_FLOAT = 2, AOTC_BFLOAT = 4, AOTC_BOOL = 6 };
+
+typedef struct aotc_dtype {
+  uint8_t code;
+  uint8_t bits;   /* 8 for a bool. */
+  uint16_t lanes; /* Always 1. */
+} aotc_dtype;
+
+enum { AOTC_CPU = 1 };
+
+typedef struct aotc_device {
+  int32_t type;
+  int32_t id;
+} aotc_device;
+
+typedef struct aotc_tensor {
+  void* data;
+  aotc_device device;
+  int32_t ndim;
+  aotc_dtype dtype;
+  const int64_t* shape;
+  const int64_t* strides; /* In elements, of any sign. NULL means row-major. */
+  uint64_t byte_offset;
+} aotc_tensor;
+
+/* Such as "float32", or NULL for a dtype that no model can have. */
+AOTC_API const char* aotc_dtype_name(aotc_dtype dtype);
+
+/* A tensor that the library allocated and the caller owns. It may outlive its model. */
+typedef struct aotc_buffer aotc_buffer;
+
+/* Dense and aligned to 64 bytes, with strides given and no byte offset. */
+AOTC_API const aotc_tensor* aotc_buffer_tensor(const aotc_buffer* buffer);
+AOTC_API void aotc_buffer_free(aotc_buffer* buffer);
+
+/* ---- Models ---- */
+
+typedef struct aotc_model aotc_model;
+
+typedef void (*aotc_task)(const void* closure, int64_t begin, int64_t end);
+
+typedef struct aotc_load_options {
+  size_t struct_bytes;
+  /* Threads for a call, the caller's included. 0 means AOTC_NUM_THREADS, or the usable cores. */
+  int32_t threads;
+  /* Skips the checksum of the weights, and no other. */
+  int32_t skip_weight_checksum;
+  /* Reads the file instead of mapping it, so that it may then be overwritten in place. */
+  int32_t copy_weights;
+  /* How many MiB of freed outputs and temporaries to keep for reuse. 0 means 256; -1 none. */
+  int32_t cache_mib;
+  /* Replaces the library's threads. It must cover [0, count) with calls to `task`, each item once,
+   * on threads with 256 KiB of stack to spare, and return when all are done. */
+  void (*parallel_for)(void* context, aotc_task task, const void* closure, int64_t count);
+  void* parallel_context;
+} aotc_load_options;
+
+/* Loads either form of artifact. `options` may be NULL. An artifact is code: load only what you
+ * would trust as a library. */
+AOTC_API aotc_error* aotc_model_load(const char* path, const aotc_load_options* options,
+                                     aotc_model** model);
+/* Loads a copy of an artifact in the binary form. */
+AOTC_API aotc_error* aotc_model_load_memory(const void* data, size_t size,
+                                            const aotc_load_options* options, aotc_model** model);
+/* The model is unloaded once its sessions have been freed too. */
+AOTC_API void aotc_model_free(aotc_model* model);
+
+typedef enum aotc_format { AOTC_FORMAT_BINARY = 0, AOTC_FORMAT_UNPACKED = 1 } aotc_format;
+
+/* Writes the artifact as it was loaded, atomically. */
+AOTC_API aotc_error* aotc_model_save(const aotc_model* model, const char* path, aotc_format format);
+
+typedef struct aotc_model_info {
+  size_t struct_bytes; /* Set by the caller. */
+  const char* content_id;
+  const char* target; /* The code chosen for this machine, such as "x86-64-v4". */
+  int32_t format;     /* The aotc_format that it was loaded from. */
+  int32_t threads;    /* 0 if `parallel_for` was given. */
+  uint64_t calls;     /* Finished calls, in all sessions. */
+  uint64_t errors;    /* Those of them that failed. */
+  uint64_t weight_bytes;
+  uint64_t scratch_bytes; /* Arenas and copies of inputs, kept for later calls. */
+  uint64_t cached_bytes;  /* Freed memory, kept within `cache_mib`. */
+} aotc_model_info;
+
+AOTC_API void aotc_model_get_info(const aotc_model* model, aotc_model_info* info);
+
+/* The artifact's metadata as JSON, in the schema of docs/format.md. */
+AOTC_API aotc_error* aotc_model_metadata(const aotc_model* model, const char** json);
+
+/* ---- Signatures ---- */
+
+/* An input, an output or a state tensor. Its arrays have `ndim` items. */
+typedef struct aotc_port {
+  const char* name;
+  aotc_dtype dtype;
+  int32_t ndim;
+  const int64_t* min_shape;
+  const int64_t* max_shape; /* Inclusive; INT64_MAX where there is no limit. */
+  const int64_t* example_shape;
+  /* The dimensions from outermost to innermost in memory. An input in another layout is copied. */
+  const int32_t* order;
+  int32_t scalar;  /* A Python int, float or bool, passed as a tensor of rank 0. */
+  int32_t written; /* The model writes to this input. */
+} aotc_port;
+
+typedef struct aotc_entry {
+  const char* name;
+  size_t input_count;
+  const aotc_port* const* inputs;
+  size_t output_count;
+  const aotc_port* const* outputs;
+} aotc_entry;
+
+/* These return NULL past the end. There is always an entry 0, which is the default. */
+AOTC_API const aotc_entry* aotc_model_entry(const aotc_model* model, size_t index);
+AOTC_API const aotc_port* aotc_model_state(const aotc_model* model, size_t index);
+
+/* ---- Running ---- */
+
+/* The library may write to the tensor. */
+enum { AOTC_WRITABLE = 1 };
+
+typedef struct aotc_argument {
+  /* NULL stands for the port at this argument's own position. */
+  const char* name;
+  aotc_tensor tensor;
+  uint64_t flags;
+} aotc_argument;
+
+typedef struct aotc_run_options {
+  size_t struct_bytes;
+  const char* entry;
+  /* Memory for some or all outputs, each of exactly the output's shape, and writable. */
+  const aotc_argument* outputs;
+  size_t output_count;
+  /* Keys the call's random numbers. NULL means a fresh seed. */
+  const uint64_t* seed;
+} aotc_run_options;
+
+/* The state of a model, which lasts from call to call. It takes one call at a time, if the model
+ * has any state. After a call that fails midway, it refuses calls until it is reset. */
+typedef struct aotc_session aotc_session;
+
+AOTC_API aotc_error* aotc_session_create(const aotc_model* model, aotc_session** session);
+AOTC_API void aotc_session_free(aotc_session* session);
+/* The session that `aotc_model_run` uses. It belongs to the model. */
+AOTC_API aotc_session* aotc_model_default_session(aotc_model* model);
+
+/* `output_count` must be the entry's. Each of `outputs` gets a buffer, or NULL if the call fails
+ * or `options` gave memory for it. The inputs are used only until the function returns. */
+AOTC_API aotc_error* aotc_session_run(aotc_session* session, const aotc_argument* inputs,
+                                      size_t input_count, const aotc_run_options* options,
+                                      aotc_buffer** outputs, size_t output_count);
+AOTC_API aotc_error* aotc_model_run(aotc_model* model, const aotc_argument* inputs,
+                                    size_t input_count, const aotc_run_options* options,
+                                    aotc_buffer** outputs, size_t output_count);
+
+/* Gives every state tensor the value that it had at export. */
+AOTC_API aotc_error* aotc_session_reset(aotc_session* session);
+/* These copy one state tensor out and in. */
+AOTC_API aotc_error* aotc_session_read(aotc_session* session, const char* name,
+                                       aotc_buffer** value);
+AOTC_API aotc_error* aotc_session_write(aotc_session* session, const char* name,
+                                        const aotc_tensor* value);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,357 @@
+// Loads and runs compiled models. Header-only C++17 over <aotc/aotc.h>, so that no C++ ABI crosses
+// the library's edge. Failures throw aotc::Error. docs/api.md is the manual.
+#ifndef AOTC_ARTIFACT_H
+#define AOTC_ARTIFACT_H
+
+#include <algorithm>
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "aotc.h"
+#include "tensor.h"
+
+namespace aotc {
+
+enum class Format { Binary = AOTC_FORMAT_BINARY, Unpacked = AOTC_FORMAT_UNPACKED };
+
+/// See `aotc_load_options`.
+struct LoadOptions {
+  int threads = 0;
+  bool verifyWeights = true;
+  bool copyWeights = false;
+  int cacheMib = 256;
+  void (*parallelFor)(void* context, aotc_task task, const void* closure, int64_t count) = nullptr;
+  void* parallelContext = nullptr;
+};
+
+/// A tensor for the port of that name, or without a name for the port at its own position.
+struct Argument {
+  Argument(Tensor value) : tensor(std::move(value)) {}
+  Argument(std::string port, Tensor value) : name(std::move(port)), tensor(std::move(value)) {}
+
+  std::string name;
+  Tensor tensor;
+};
+
+struct RunOptions {
+  /// Empty means the first.
+  std::string entry;
+  /// Memory for some or all outputs, each of exactly the output's shape.
+  std::vector<Argument> outputs;
+  /// Keys the call's random numbers. Without one, every call draws afresh.
+  std::optional<uint64_t> seed;
+};
+
+/// An input, an output or a state tensor. See `aotc_port`.
+struct Port {
+  std::string name;
+  DType dtype;
+  Shape minShape;
+  Shape maxShape;
+  Shape exampleShape;
+  std::vector<int32_t> order;
+  bool scalar;
+  bool written;
+};
+
+struct Entry {
+  std::string name;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+};
+
+/// See `aotc_model_info`.
+struct Info {
+  std::string contentId;
+  std::string target;
+  Format format;
+  int threads;
+  uint64_t calls;
+  uint64_t errors;
+  uint64_t weightBytes;
+  uint64_t scratchBytes;
+  uint64_t cachedBytes;
+};
+
+namespace detail {
+
+inline Port portOf(const aotc_port& port) {
+  const auto shape = [&port](const int64_t* sizes) { return Shape(sizes, sizes + port.ndim); };
+  return {port.name,
+          fromC(port.dtype),
+          shape(port.min_shape),
+          shape(port.max_shape),
+          shape(port.example_shape),
+          {port.order, port.order + port.ndim},
+          port.scalar != 0,
+          port.written != 0};
+}
+
+inline Entry entryOf(const aotc_entry& raw) {
+  Entry entry{raw.name, {}, {}};
+  for (size_t i = 0; i < raw.input_count; ++i) entry.inputs.push_back(portOf(*raw.inputs[i]));
+  for (size_t i = 0; i < raw.output_count; ++i) entry.outputs.push_back(portOf(*raw.outputs[i]));
+  return entry;
+}
+
+template <typename Named>
+size_t positionOf(const std::vector<Named>& items, std::string_view name) {
+  size_t position = 0;
+  while (position < items.size() && items[position].name != name) ++position;
+  return position;
+}
+
+template <typename Named>
+[[noreturn]] void throwUnknown(const std::string& kind, std::string_view name,
+                               const std::vector<Named>& items) {
+  std::string message =
+      "there is no " + kind + " '" + std::string(name) + "'; the " + kind + "s are";
+  for (const Named& item : items)
+    message += (&item == items.data() ? " '" : ", '") + item.name + "'";
+  throw Error(AOTC_BAD_INPUT, message);
+}
+
+inline size_t outputPosition(const Entry& entry, std::string_view name) {
+  if (const size_t position = positionOf(entry.outputs, name); position < entry.outputs.size()) {
+    return position;
+  }
+  for (size_t position = 0; position < entry.outputs.size(); ++position) {
+    if (name == "output_" + std::to_string(position)) return position;
+  }
+  throwUnknown("output", name, entry.outputs);
+}
+
+inline aotc_argument toC(const Tensor& tensor, const char* name = nullptr) {
+  return {name, tensor.raw(), tensor.writable() ? uint64_t{AOTC_WRITABLE} : 0};
+}
+
+inline aotc_argument toC(const Argument& argument) {
+  return toC(argument.tensor, argument.name.empty() ? nullptr : argument.name.c_str());
+}
+
+/// An array that is on the stack if it is short.
+template <typename T>
+class SmallArray {
+ public:
+  explicit SmallArray(size_t size) : heap_(size > kInline ? size : 0) {}
+  T* data() { return heap_.empty() ? inline_ : heap_.data(); }
+
+ private:
+  static constexpr size_t kInline = 8;
+  T inline_[kInline];
+  std::vector<T> heap_;
+};
+
+}  // namespace detail
+
+/// The results of a call. They outlive later calls, and the model.
+class Outputs {
+ public:
+  const Tensor& operator[](size_t position) const {
+    if (position >= size()) {
+      throw Error(AOTC_BAD_INPUT, "there is no output " + std::to_string(position));
+    }
+    return tensors_[position];
+  }
+  /// `output_0`, `output_1` and so on name every output.
+  const Tensor& operator[](std::string_view name) const {
+    return tensors_[detail::outputPosition(*entry_, name)];
+  }
+
+  size_t size() const { return tensors_.size(); }
+  auto begin() const { return tensors_.begin(); }
+  auto end() const { return tensors_.end(); }
+
+ private:
+  friend class Session;
+  explicit Outputs(std::shared_ptr<const Entry> entry) : entry_(std::move(entry)) {}
+
+  std::shared_ptr<const Entry> entry_;
+  std::vector<Tensor> tensors_;
+};
+
+/// A model with a state of its own. Copies refer to the same session, and keep the model loaded.
+/// Any thread may use it; if the model has state, calls take turns.
+class Session {
+ public:
+  Outputs run(std::initializer_list<Argument> inputs, const RunOptions& options = {}) const {
+    return call(options.entry, inputs, options);
+  }
+  /// `inputs` is a container of Tensor or of Argument.
+  template <typename Inputs, typename = decltype(detail::toC(*std::declval<Inputs>().begin()))>
+  Outputs run(const Inputs& inputs, const RunOptions& options = {}) const {
+    return call(options.entry, inputs, options);
+  }
+  Outputs run(const std::string& entry, std::initializer_list<Argument> inputs) const {
+    return call(entry, inputs, {});
+  }
+
+  /// Gives the state the values that it had at export.
+  void reset() const { detail::check(aotc_session_reset(session_.get())); }
+
+  /// A copy of one state tensor.
+  Tensor read(const std::string& name) const {
+    aotc_buffer* value = nullptr;
+    detail::check(aotc_session_read(session_.get(), name.c_str(), &value));
+    return Tensor::adopt(value);
+  }
+
+  void write(const std::string& name, const Tensor& value) const {
+    const aotc_tensor raw = value.raw();
+    detail::check(aotc_session_write(session_.get(), name.c_str(), &raw));
+  }
+
+  const std::vector<Entry>& entries() const { return *entries_; }
+
+ private:
+  friend class CompiledArtifact;
+  Session(std::shared_ptr<aotc_session> session, std::shared_ptr<const std::vector<Entry>> entries)
+      : session_(std::move(session)), entries_(std::move(entries)) {}
+
+  template <typename Inputs>
+  Outputs call(const std::string& name, const Inputs& inputs, const RunOptions& options) const {
+    const size_t position = name.empty() ? 0 : detail::positionOf(entries(), name);
+    if (position == entries().size()) detail::throwUnknown("entry point", name, entries());
+    const Entry& entry = entries()[position];
+
+    detail::SmallArray<aotc_argument> arguments(inputs.size() + options.outputs.size());
+    const auto convert = [](const auto& argument) { return detail::toC(argument); };
+    aotc_argument* given = std::transform(inputs.begin(), inputs.end(), arguments.data(), convert);
+    std::transform(options.outputs.begin(), options.outputs.end(), given, convert);
+    aotc_run_options raw{};
+    raw.struct_bytes = sizeof(raw);
+    raw.entry = position == 0 ? nullptr : name.c_str();
+    raw.outputs = given;
+    raw.output_count = options.outputs.size();
+    raw.seed = options.seed ? &*options.seed : nullptr;
+
+    const size_t count = entry.outputs.size();
+    Outputs outputs({entries_, &entry});
+    outputs.tensors_.reserve(count);
+    detail::SmallArray<aotc_buffer*> storage(count);
+    aotc_buffer** buffers = storage.data();
+    detail::check(
+        aotc_session_run(session_.get(), arguments.data(), inputs.size(), &raw, buffers, count));
+    try {
+      for (size_t i = 0; i < count; ++i) {
+        aotc_buffer* buffer = std::exchange(buffers[i], nullptr);
+        outputs.tensors_.push_back(buffer != nullptr ? Tensor::adopt(buffer)
+                                                     : givenOutput(entry, options, i));
+      }
+    } catch (...) {
+      std::for_each(buffers, buffers + count, aotc_buffer_free);
+      throw;
+    }
+    return outputs;
+  }
+
+  static Tensor givenOutput(const Entry& entry, const RunOptions& options, size_t position) {
+    for (const Argument& given : options.outputs) {
+      if (!given.name.empty() && detail::outputPosition(entry, given.name) == position) {
+        return given.tensor;
+      }
+    }
+    return options.outputs[position].tensor;
+  }
+
+  std::shared_ptr<aotc_session> session_;
+  std::shared_ptr<const std::vector<Entry>> entries_;
+};
+
+/// A loaded model, which is also its own default session. It is unloaded when the last copy of it,
+/// and the last session made from it, are gone.
+class CompiledArtifact : public Session {
+ public:
+  /// An artifact is code: load only what you would trust as a library.
+  static CompiledArtifact load(const std::filesystem::path& path, const LoadOptions& options = {}) {
+    const aotc_load_options raw = toC(options);
+    aotc_model* model = nullptr;
+    detail::check(aotc_model_load(path.c_str(), &raw, &model));
+    return CompiledArtifact({model, aotc_model_free});
+  }
+
+  /// Loads a copy of an artifact in the binary form.
+  static CompiledArtifact load(const void* data, size_t size, const LoadOptions& options = {}) {
+    const aotc_load_options raw = toC(options);
+    aotc_model* model = nullptr;
+    detail::check(aotc_model_load_memory(data, size, &raw, &model));
+    return CompiledArtifact({model, aotc_model_free});
+  }
+
+  void save(const std::filesystem::path& path, Format format = Format::Binary) const {
+    detail::check(aotc_model_save(model_, path.c_str(), static_cast<aotc_format>(format)));
+  }
+
+  /// Shares the weights, and starts from the state that the model had at export.
+  Session session() const {
+    aotc_session* session = nullptr;
+    detail::check(aotc_session_create(model_, &session));
+    return {{session, aotc_session_free}, entries_};
+  }
+
+  /// Those of the first entry point.
+  const std::vector<Port>& inputs() const { return entries().front().inputs; }
+  const std::vector<Port>& outputs() const { return entries().front().outputs; }
+
+  std::vector<Port> state() const {
+    std::vector<Port> ports;
+    while (const aotc_port* port = aotc_model_state(model_, ports.size())) {
+      ports.push_back(detail::portOf(*port));
+    }
+    return ports;
+  }
+
+  Info info() const {
+    aotc_model_info raw{};
+    raw.struct_bytes = sizeof(raw);
+    aotc_model_get_info(model_, &raw);
+    return {raw.content_id,   raw.target,        static_cast<Format>(raw.format),
+            raw.threads,      raw.calls,         raw.errors,
+            raw.weight_bytes, raw.scratch_bytes, raw.cached_bytes};
+  }
+
+  /// As JSON.
+  std::string metadata() const {
+    const char* json = nullptr;
+    detail::check(aotc_model_metadata(model_, &json));
+    return json;
+  }
+
+ private:
+  explicit CompiledArtifact(const std::shared_ptr<aotc_model>& model)
+      : Session({model, aotc_model_default_session(model.get())}, entriesOf(model.get())),
+        model_(model.get()) {}
+
+  static std::shared_ptr<const std::vector<Entry>> entriesOf(const aotc_model* model) {
+    auto entries = std::make_shared<std::vector<Entry>>();
+    while (const aotc_entry* entry = aotc_model_entry(model, entries->size())) {
+      entries->push_back(detail::entryOf(*entry));
+    }
+    return entries;
+  }
+
+  static aotc_load_options toC(const LoadOptions& options) {
+    aotc_load_options raw{};
+    raw.struct_bytes = sizeof(raw);
+    raw.threads = options.threads;
+    raw.skip_weight_checksum = options.verifyWeights ? 0 : 1;
+    raw.copy_weights = options.copyWeights ? 1 : 0;
+    raw.cache_mib = options.cacheMib == 0 ? -1 : options.cacheMib;
+    raw.parallel_for = options.parallelFor;
+    raw.parallel_context = options.parallelContext;
+    return raw;
+  }
+
+  /// Owned through the default session's pointer.
+  aotc_model* model_;
+};
+
+}  // namespace aotc
+
+#endif

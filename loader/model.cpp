@@ -1,0 +1,192 @@
+#include "loader/model.h"
+
+#include <chrono>
+#include <random>
+
+#include "loader/cpu.h"
+#include "loader/error.h"
+
+namespace aotc::loader {
+namespace {
+
+constexpr int kDefaultCacheMib = 256;
+constexpr uint64_t kCallsBetweenTrims = 1024;
+
+std::shared_ptr<ThreadPool> poolFor(const aotc_load_options& options) {
+  // A host that brings its own threads wants none of ours.
+  return ThreadPool::shared(options.parallel_for != nullptr ? 1 : options.threads);
+}
+
+container::ReadOptions readOptionsFor(const aotc_load_options& options) {
+  return {.verifyWeights = options.skip_weight_checksum == 0, .copy = options.copy_weights != 0};
+}
+
+void checkSupported(const Metadata& metadata) {
+  if (metadata->abi_version > AOTC_ABI_VERSION) {
+    throw Error(Code::Incompatible, "the artifact needs ABI version ", metadata->abi_version,
+                ", and this loader has version ", AOTC_ABI_VERSION, "; upgrade aotc");
+  }
+  std::string missing;  // All of them: the first release is the baseline.
+  for (const char* feature :
+       std::span(metadata->required_features, metadata->n_required_features)) {
+    missing += concat(missing.empty() ? "" : ", ", feature);
+  }
+  if (!missing.empty()) {
+    throw Error(Code::Incompatible, "the artifact needs features that this loader lacks: ", missing,
+                "; upgrade aotc to ", metadata->compiler_version, " or later");
+  }
+  if (std::string_view(metadata->device) != "cpu") {
+    throw Error(Code::Incompatible, "the artifact is for the device '", metadata->device,
+                "', and this loader supports only 'cpu'");
+  }
+  if (metadata->n_entries == 0) throw Error(Code::Corrupt, "the artifact has no entry point");
+}
+
+const Aotc__Format__Variant* chooseVariant(const schema::Entry& entry) {
+  std::string targets;
+  for (const auto* variant : std::span(entry.variants, entry.n_variants)) {
+    if (canRun(variant->target)) return variant;
+    targets += concat(targets.empty() ? "" : ", ", variant->target);
+  }
+  throw Error(Code::Incompatible, "the artifact has code for ", targets, ", and this CPU is ",
+              hostTarget(), "; export it again with a --target that this CPU has");
+}
+
+Bytes initialValueOf(const schema::State& state, const Port& port, Bytes weights) {
+  uint64_t size = port.dtype.bits / 8;
+  bool overflows = false;
+  for (const int64_t extent : std::span(state.shape, state.n_shape)) {
+    overflows |= __builtin_mul_overflow(size, extent, &size);
+  }
+  if (overflows || state.weights_offset > weights.size() ||
+      size > weights.size() - state.weights_offset) {
+    throw Error(Code::Corrupt, "the state '", state.name, "' lies outside the artifact's weights");
+  }
+  return weights.subspan(state.weights_offset, size);
+}
+
+}  // namespace
+
+Model::Model(const std::filesystem::path& path, const aotc_load_options& options)
+    : pool_(poolFor(options)),
+      container_(container::read(path, readOptionsFor(options), *pool_)),
+      metadata_(container_.bytes(container::kMetadataPart)) {
+  prepare(options);
+}
+
+Model::Model(Bytes image, const aotc_load_options& options)
+    : pool_(poolFor(options)),
+      container_(container::read(image, readOptionsFor(options), *pool_)),
+      metadata_(container_.bytes(container::kMetadataPart)) {
+  prepare(options);
+}
+
+// Outputs keep the cache alive, but must not keep idle memory with it.
+Model::~Model() { cache_->close(); }
+
+void Model::prepare(const aotc_load_options& options) {
+  checkSupported(metadata_);
+  contentId_ = container_.contentId();
+  weights_ = container_.bytes(container::kWeightsPart);
+  for (const auto* entry : std::span(metadata_->entries, metadata_->n_entries)) {
+    entries_.emplace_back(*entry).variant = chooseVariant(*entry);
+  }
+  for (const auto* state : std::span(metadata_->state, metadata_->n_state)) {
+    StateTensor& tensor = state_.emplace_back(*state);
+    tensor.initialValue = initialValueOf(*state, tensor, weights_);
+  }
+
+  // Only now may any of the artifact's code run.
+  library_.emplace(container_.part(container::kCodePart).pieces);
+  for (Entry& entry : entries_) entry.function = library_->function(entry.variant->function);
+
+  executor_ = {pool_.get(), options.parallel_for, options.parallel_context};
+  const size_t cacheMib =
+      options.cache_mib == 0 ? kDefaultCacheMib : std::max(options.cache_mib, 0);
+  cache_ = std::make_shared<BlockCache>(cacheMib << 20);
+  std::random_device random;
+  seeds_ = std::uniform_int_distribution<uint64_t>()(random);
+}
+
+const std::string& Model::metadataJson() {
+  std::call_once(jsonMade_, [this] { json_ = metadata_.toJson(); });
+  return json_;
+}
+
+aotc_model_info Model::info() const {
+  const bool binary = container_.format == container::Format::Binary;
+  return {.struct_bytes = sizeof(aotc_model_info),
+          .content_id = contentId_.c_str(),
+          .target = entries_.front().variant->target,
+          .format = binary ? AOTC_FORMAT_BINARY : AOTC_FORMAT_UNPACKED,
+          .threads = executor_.parallelFor != nullptr ? 0 : pool_->threads(),
+          .calls = calls_,
+          .errors = errors_,
+          .weight_bytes = weights_.size(),
+          .scratch_bytes = frames_.bytes(),
+          .cached_bytes = cache_->idleBytes()};
+}
+
+const Entry& Model::findEntry(const char* name) const {
+  if (name == nullptr) return entries_.front();
+  for (const Entry& entry : entries_) {
+    if (std::string_view(entry.name) == name) return entry;
+  }
+  throw Error(Code::BadInput, "there is no entry point '", name, "'; the entry points are ",
+              listNames(entries_));
+}
+
+void Model::run(const Request& request, StateView& state) {
+  std::unique_ptr<Frame> frame = frames_.take();
+  if (!frame) frame = std::make_unique<Frame>(cache_, *pool_);
+  const auto end = [&] {
+    frame->clear();
+    frames_.put(std::move(frame));
+    if (++calls_ % kCallsBetweenTrims == 0) frames_.trim();
+  };
+  try {
+    runIn(*frame, request, state);
+  } catch (...) {
+    end();
+    ++errors_;
+    throw;
+  }
+  end();
+}
+
+void Model::runIn(Frame& frame, const Request& request, StateView& state) {
+  if (state.torn) {
+    throw Error(Code::BadInput, "an earlier call failed midway, and may have left the session's ",
+                "state half written; reset the session");
+  }
+  const aotc_run_options& options = request.options;
+  const Entry& entry = findEntry(options.entry);
+  if (request.outputs.size() != entry.output_count) {
+    throw Error(Code::BadInput, "there is room for ", request.outputs.size(),
+                " outputs, but the entry point has ", entry.output_count);
+  }
+  const aotc_abi_call arguments{
+      .inputs = frame.begin(entry, request.inputs, {options.outputs, options.output_count}),
+      .weights = weights_.data(),
+      .state = state.tensors.data(),
+      .seed = options.seed != nullptr ? *options.seed : freshSeed()};
+
+  const auto setTorn = [&](bool torn) {
+    if (!state_.empty()) state.torn = torn;
+  };
+  setTorn(true);
+  const std::optional<Failure> failure =
+      Call(executor_, frame.scratch(), &frame).run(entry.function, arguments);
+  setTorn(failure && !entry.isGuard(*failure));
+  if (failure) throw Error(Code::BadInput, entry.explain(*failure, frame.inputs()));
+  frame.finish(request.outputs);
+}
+
+uint64_t Model::freshSeed() {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  // The clock tells apart the children of a fork, whose counters are equal.
+  const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
+  return seeds_.fetch_add(kGoldenRatio, std::memory_order_relaxed) ^ static_cast<uint64_t>(now);
+}
+
+}  // namespace aotc::loader

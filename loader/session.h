@@ -1,0 +1,38 @@
+// A model with a state of its own.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+#include "loader/model.h"
+
+namespace aotc::loader {
+
+/// Any thread may use it; where there is state, they take turns. The state gets memory when it is
+/// first used. Functions throw Error.
+class Session {
+ public:
+  explicit Session(std::shared_ptr<Model> model) : model_(std::move(model)) {}
+
+  const std::shared_ptr<Model>& model() const { return model_; }
+
+  void run(const Request& request);
+  void reset();
+  std::unique_ptr<aotc_buffer> read(std::string_view name);
+  void write(std::string_view name, const aotc_tensor& value);
+
+ private:
+  std::unique_lock<std::mutex> lockState();
+  void restoreInitialValues();
+  size_t find(std::string_view name) const;
+  aotc_tensor tensorAt(size_t index) const;
+
+  std::shared_ptr<Model> model_;
+  std::mutex mutex_;
+  Mapping memory_;
+  StateView state_;
+};
+
+}  // namespace aotc::loader

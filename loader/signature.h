@@ -1,0 +1,96 @@
+// What a model takes and gives, and the checks of a caller's tensors against it.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "loader/call.h"
+#include "loader/include/aotc/aotc.h"
+#include "loader/metadata.h"
+
+namespace aotc::loader {
+
+/// Points into the metadata that it was made from. Constructors throw Error if that is malformed.
+class Port : public aotc_port {
+ public:
+  explicit Port(const schema::Port& port);
+  explicit Port(const schema::State& state);
+  Port(Port&&) = default;
+
+  std::span<const int32_t> dimensionOrder() const { return order_; }
+  std::string_view expression(int dimension) const { return expressions_[dimension]; }
+
+  /// Such as "float32[s0, 3]".
+  std::string describe() const;
+
+  /// Throws Error unless `tensor` is usable, and has this dtype and rank. `role` is what messages
+  /// call the port, such as "input".
+  void checkType(const aotc_tensor& tensor, std::string_view role) const;
+  /// Checks the sizes too.
+  void check(const aotc_tensor& tensor, std::string_view role) const;
+  [[noreturn]] void reject(const aotc_tensor& tensor, std::string_view role,
+                           std::string_view why = {}) const;
+
+ private:
+  void publish(const char* portName, schema::DType type);
+
+  std::vector<int64_t> min_, max_, example_;
+  std::vector<int32_t> order_;
+  std::vector<std::string_view> expressions_;
+};
+
+/// For each port, the argument that the caller gave for it, or null.
+using Binding = std::vector<const aotc_argument*>;
+
+class Signature : public aotc_entry {
+ public:
+  explicit Signature(const schema::Entry& entry);
+  Signature(Signature&&) = default;
+
+  std::span<const Port> inputPorts() const { return inputs_; }
+  std::span<const Port> outputPorts() const { return outputs_; }
+
+  /// Matches arguments to ports, and makes every check that does not need the model's code.
+  /// Throws Error. Allocates nothing once the bindings have grown.
+  void bind(std::span<const aotc_argument> givenInputs, std::span<const aotc_argument> givenOutputs,
+            Binding& boundInputs, Binding& boundOutputs) const;
+
+  /// Whether the check is made before the code writes anything.
+  bool isGuard(const Failure& failure) const;
+  std::string explain(const Failure& failure, const Binding& boundInputs) const;
+
+ private:
+  struct Dimension {
+    size_t input;
+    int dimension;
+  };
+  struct Equality {
+    Dimension first;
+    Dimension second;
+  };
+
+  size_t findInput(std::string_view wanted) const;
+  size_t findOutput(std::string_view wanted) const;
+  void bindInputs(std::span<const aotc_argument> given, Binding& bound) const;
+  void bindOutputs(std::span<const aotc_argument> given, Binding& bound) const;
+  void checkWrites(const Binding& boundInputs, const Binding& boundOutputs) const;
+  const schema::Site& siteOf(const Failure& failure) const;
+
+  const schema::Entry* entry_;
+  std::vector<Port> inputs_, outputs_;
+  std::vector<const aotc_port*> inputPointers_, outputPointers_;
+  std::vector<Equality> equalities_;
+};
+
+/// Such as "'x', 'mask'", or "none", for things that have a `name`.
+template <typename Range>
+std::string listNames(const Range& items) {
+  std::string text;
+  for (const auto& item : items) text.append(text.empty() ? "'" : ", '").append(item.name) += '\'';
+  return text.empty() ? "none" : text;
+}
+
+}  // namespace aotc::loader
