@@ -247,6 +247,9 @@ Index indexOver(const Shape& shape) {
 Expr constant(DType dtype, double value) {
   if (isHalf(dtype)) return cast(constant(DType::F32, value), dtype);
   if (dtype == DType::Bool) return integerConstant(dtype, value != 0 ? 1 : 0);
+  if (dtype == DType::U64 && value >= 0x1p63 && value < 0x1p64) {
+    return integerConstant(dtype, static_cast<int64_t>(static_cast<uint64_t>(value)));
+  }
   if (isInteger(dtype)) {
     const bool fits = std::abs(value) < 0x1p63;
     return integerConstant(dtype, fits ? static_cast<int64_t>(value) : Interval::kLowest);

@@ -68,8 +68,8 @@ std::string Location::summary() const {
     const size_t middle = frame.find(kMiddle);
     if (!frame.starts_with(kStart) || middle == std::string_view::npos) continue;
     const std::string_view path = frame.substr(kStart.size(), middle - kStart.size());
-    const bool isUsers =
-        !path.starts_with("torch/") && path.find("-packages/torch/") == std::string_view::npos;
+    const bool isUsers = !path.starts_with("torch/") && !path.starts_with("<eval_with_key>") &&
+                         path.find("-packages/torch/") == std::string_view::npos;
     if (bestIsUsers && !isUsers) continue;
     const std::string_view line = frame.substr(middle + kMiddle.size());
     best = fmt::format("{}:{}", path.substr(path.rfind('/') + 1), line.substr(0, line.find(',')));

@@ -4,6 +4,8 @@ ir_lib = static_library(
   'expr.cpp',
   'graph.cpp',
   'hash.cpp',
+  'lexer.cpp',
+  'parser.cpp',
   'printer.cpp',
   'sym.cpp',
   'sym_atoms.cpp',
