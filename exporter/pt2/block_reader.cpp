@@ -176,7 +176,11 @@ ir::Value BlockReader::resultOf(const Json& argument) {
 }
 
 Arg BlockReader::readArg(std::string_view tag, const Json& content) {
-  if (tag == "as_tensor") return {tensorNamed(content)};
+  if (tag == "as_tensor") {
+    // The operands of a higher-order operator are all listed as tensors, sizes too.
+    const auto scalar = scalars_.find(content["name"].string());
+    return scalar != scalars_.end() ? scalar->second.asArg() : Arg{tensorNamed(content)};
+  }
   if (const std::optional<Scalar> scalar = scalarOf(tag, content)) return scalar->asArg();
   if (const std::optional<std::string_view> item = itemTag(tag)) {
     Arg::List list;

@@ -34,6 +34,7 @@ class GuardReader {
       : arguments_(arguments), inputs_(inputs) {}
 
   Guard read(const Syntax& syntax) const {
+    if (onlyDescribesView(syntax)) return {1, ""};
     const Scalar value = evaluate(syntax, [&](const Syntax& x) -> std::optional<Scalar> {
       const std::optional<Property> known = property(x);
       return known ? std::optional(known->value) : std::nullopt;
@@ -83,6 +84,24 @@ class GuardReader {
   const GuardInput* input(const Syntax& path) const {
     const Tree* tree = resolve(path);
     return tree != nullptr && tree->leaf >= 0 ? &inputs_.at(tree->leaf) : nullptr;
+  }
+
+  /// `x._base.size()[1] != x.size()[1]` records that the example was cut from a larger tensor.
+  /// It says nothing about what the model computes, and our callers' tensors have no base.
+  bool onlyDescribesView(const Syntax& x) const {
+    if (x.kind != Kind::Operator || x.text != "ne") return false;
+    const auto owner = [](const Syntax& side) -> const Syntax* {
+      const Syntax* query = side.kind == Kind::Subscript ? method(side.operands[0]) : nullptr;
+      return query != nullptr ? query->operands.data() : nullptr;
+    };
+    const auto isBaseOf = [&](const Syntax* base, const Syntax* view) {
+      return base != nullptr && view != nullptr && base->kind == Kind::Attribute &&
+             base->text == "_base" && input(*view) != nullptr &&
+             input(*view) == input(base->operands[0]);
+    };
+    const Syntax* left = owner(x.operands[0]);
+    const Syntax* right = owner(x.operands[1]);
+    return isBaseOf(left, right) || isBaseOf(right, left);
   }
 
   /// A scalar input, or a size, a stride or the offset of a tensor input.

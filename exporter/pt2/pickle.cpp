@@ -28,7 +28,7 @@ struct Object {
     Sequence,
     Dictionary,  ///< Its items are keys and values in turn.
     Storage,     ///< Its one item is the persistent id.
-    Instance,    ///< Of `text`, with the arguments and state that it would have been built from.
+    Instance,    ///< What the function `text` would have made of the arguments that are its item.
   };
   Kind kind = Kind::None;
   int64_t bits = 0;
@@ -89,9 +89,9 @@ class Unpickler {
       case 'h': return recall(number(1));
       case 'j': return recall(number(4));
       case 'Q': return push({.kind = Kind::Storage, .items = pop(1)});
-      case 'R':
-      case '\x81': return instantiate();
-      case 'b': return setState();
+      case 'R': return instantiate(false);
+      case '\x81': return instantiate(true);
+      case 'b': pop(); return;  // BUILD: attributes are of no use to us.
       default:
         throw UserError("a pickle in the archive uses opcode 0x{:02x}, which is not supported",
                         static_cast<unsigned char>(opcode));
@@ -176,15 +176,12 @@ class Unpickler {
     pushGlobal(parts[0]->text, parts[1]->text);
   }
 
-  void instantiate() {
+  void instantiate(bool isNew) {
     const std::vector<Object*> parts = pop(2);
+    // A named tuple passes its fields to `__new__`.
+    if (isNew && !parts[1]->items.empty()) return stack_.push_back(parts[1]);
     if (parts[0]->text == "collections.OrderedDict") return push({Kind::Dictionary});
     push({Kind::Instance, 0, parts[0]->text, {parts[1]}});
-  }
-
-  void setState() {
-    Object* state = pop();
-    if (top().kind == Kind::Instance) top().items.push_back(state);
   }
 
   std::string_view rest_;

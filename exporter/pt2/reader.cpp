@@ -128,8 +128,8 @@ class ProgramReader {
     }
   }
 
-  /// An example that was a slice has strides and an offset that no size determines. Callers'
-  /// layouts are their own affair, so these become those of a dense tensor in the same order.
+  /// An example that was a slice has strides and an offset that no size determines. Callers may
+  /// use any layout, so we pick one: the example's order of dimensions, and its gaps between them.
   void settleLayout(const Json& meta) {
     checkStrided(meta);
     const Json::Array& strides = meta["strides"].array();
@@ -140,7 +140,8 @@ class ProgramReader {
     });
     Sym dense = 1;
     for (const size_t d : order) {
-      symbols_.solve(strides[d], dense);
+      const int64_t example = std::max<int64_t>(hintOf(strides[d]).value_or(0), 0);
+      symbols_.solve(strides[d], dense + ir::max(Sym(example) - dense.hint(), 0));
       dense = symbols_.readInteger(strides[d]) * symbols_.readInteger(meta["sizes"].array()[d]);
       if (dense == 0) dense = 1;
     }
@@ -334,6 +335,20 @@ class ProgramReader {
   std::set<std::shared_ptr<const void>> storages_;
 };
 
+bool suitArguments(const std::vector<StoredTensor>& tensors, const ir::Graph& graph) {
+  auto next = tensors.begin();
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    if (graph.inputs[i].role != Role::Argument) continue;
+    const ir::Tensor& input = graph[graph.body.parameters[i]];
+    if (next == tensors.end() || next->dtype != input.dtype ||
+        next->shape.size() != input.shape.size()) {
+      return false;
+    }
+    ++next;
+  }
+  return true;
+}
+
 }  // namespace
 
 Program readArchive(const std::filesystem::path& path) {
@@ -354,7 +369,8 @@ Program readArchive(const std::filesystem::path& path) {
 std::vector<StoredTensor> readSampleInputs(const std::filesystem::path& path) {
   return within(path.string(), [&] {
     Archive archive(path);
-    const std::vector<Leaf> leaves = ProgramReader(archive).read().signature.inputs;
+    const Program program = ProgramReader(archive).read();
+    const std::vector<Leaf>& leaves = program.signature.inputs;
     const std::vector<SavedLeaf> saved = archive.sampleInputs();
     std::vector<StoredTensor> tensors;
     if (saved.empty()) return tensors;
@@ -366,7 +382,9 @@ std::vector<StoredTensor> readSampleInputs(const std::filesystem::path& path) {
       }
       tensors.push_back(*saved[i].tensor);
     }
-    if (saved.size() != leaves.size()) throw UserError("its sample inputs do not match its inputs");
+    if (saved.size() != leaves.size() || !suitArguments(tensors, program.graph)) {
+      throw UserError("its sample inputs do not match its inputs");
+    }
     return tensors;
   });
 }
