@@ -316,7 +316,7 @@ Expr apply(Op op, std::vector<Expr> operands) {
 Expr reduce(Op combine, const Shape& extents, const std::function<Expr(const Index&)>& body) {
   Index variables;
   for (const Sym& extent : extents) variables.push_back(placeholder(extent));
-  const Expr element = body(variables);
+  Expr element = body(variables);
   if (!accepts(combine, element.dtype())) {
     throw InternalError("cannot reduce {} with {}", name(element.dtype()), name(combine));
   }

@@ -79,6 +79,10 @@ void refuseZip(const Zip& zip) {
            fmt::format("go back to the Python module, and {}", kExport));
   }
   if (has("/data.pkl")) refuseWeightsOnly("a torch.save checkpoint");
+  if (has("/archive_format")) {
+    refuse("this .pt2 archive holds no program, as when torch.export.save fails midway",
+           "save it again, and check that no exception is raised");
+  }
   refuse("this is a zip archive, but it holds no exported program", kExport);
 }
 

@@ -211,10 +211,9 @@ class ProgramReader {
 
   void readInputs() {
     const std::vector<std::string> names = leafPaths(arguments_);
-    const Json::Array& all = specs("input");
-    for (size_t i = 0; i < all.size(); ++i) {
-      const std::string& tag = all[i].variant().first;
-      const Json& spec = all[i].variant().second;
+    for (const Json& input : specs("input")) {
+      const std::string& tag = input.variant().first;
+      const Json& spec = input.variant().second;
       if (tag == "parameter") {
         readWeight(spec, Role::Parameter, spec["parameter_name"].string());
       } else if (tag == "buffer") {

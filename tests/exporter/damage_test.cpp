@@ -62,6 +62,7 @@ TEST(Damage, SaysWhatOtherZipsAre) {
   EXPECT_THAT(refusalOf(Entries{{"m/data.pkl", ""}, {"m/constants.pkl", ""}}),
               HasSubstr("TorchScript"));
   EXPECT_THAT(refusalOf(Entries{{"m/data.pkl", ""}}), HasSubstr("torch.save checkpoint"));
+  EXPECT_THAT(refusalOf(Entries{{"m/archive_format", "pt2"}}), HasSubstr("fails midway"));
   EXPECT_THAT(refusalOf(Entries{{"x.npy", ""}}), HasSubstr("holds no exported program"));
 }
 
