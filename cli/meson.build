@@ -1,0 +1,46 @@
+fs = import('fs')
+prefix = get_option('prefix')
+bindir = prefix / get_option('bindir')
+
+cli_lib = static_library(
+  'aotc_cli',
+  'config.cpp',
+  'export.cpp',
+  'inspect.cpp',
+  'main.cpp',
+  'run.cpp',
+  'tensor_file.cpp',
+  cpp_args: [
+    '-DAOTC_BINDIR_TO_INCLUDEDIR="@0@"'.format(
+      fs.relative_to(prefix / get_option('includedir'), bindir),
+    ),
+    '-DAOTC_BINDIR_TO_LIBDIR="@0@"'.format(fs.relative_to(prefix / get_option('libdir'), bindir)),
+  ],
+  dependencies: [
+    exporter_dep,
+    loader_static_dep,
+    spdlog_dep,
+    dependency('CLI11'),
+    dependency('minizip'),
+    dependency('nlohmann_json'),
+  ],
+)
+
+if is_variable('packager_dep')
+  aotc_exe = executable(
+    'aotc',
+    link_whole: cli_lib,
+    dependencies: [packager_dep, lowering_dep, spdlog_dep],
+    install: true,
+  )
+endif
+
+# Where `aotc config` finds the headers and the library while it runs from the build directory.
+configure_file(
+  input: 'uninstalled-paths.txt.in',
+  output: 'uninstalled-paths.txt',
+  configuration: {
+    'include': meson.project_source_root() / 'loader/include',
+    'library': meson.project_build_root() / 'loader',
+  },
+)

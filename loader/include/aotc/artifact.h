@@ -209,6 +209,13 @@ class Session {
 
   const std::vector<Entry>& entries() const { return *entries_; }
 
+  /// An empty name means the first.
+  const Entry& entry(std::string_view name = {}) const {
+    const size_t position = name.empty() ? 0 : detail::positionOf(entries(), name);
+    if (position == entries().size()) detail::throwUnknown("entry point", name, entries());
+    return entries()[position];
+  }
+
  private:
   friend class CompiledArtifact;
   Session(std::shared_ptr<aotc_session> session, std::shared_ptr<const std::vector<Entry>> entries)
@@ -216,17 +223,14 @@ class Session {
 
   template <typename Inputs>
   Outputs call(const std::string& name, const Inputs& inputs, const RunOptions& options) const {
-    const size_t position = name.empty() ? 0 : detail::positionOf(entries(), name);
-    if (position == entries().size()) detail::throwUnknown("entry point", name, entries());
-    const Entry& entry = entries()[position];
-
+    const Entry& entry = this->entry(name);
     detail::SmallArray<aotc_argument> arguments(inputs.size() + options.outputs.size());
     const auto convert = [](const auto& argument) { return detail::toC(argument); };
     aotc_argument* given = std::transform(inputs.begin(), inputs.end(), arguments.data(), convert);
     std::transform(options.outputs.begin(), options.outputs.end(), given, convert);
     aotc_run_options raw{};
     raw.struct_bytes = sizeof(raw);
-    raw.entry = position == 0 ? nullptr : name.c_str();
+    raw.entry = name.empty() ? nullptr : name.c_str();
     raw.outputs = given;
     raw.output_count = options.outputs.size();
     raw.seed = options.seed ? &*options.seed : nullptr;
@@ -296,8 +300,8 @@ class CompiledArtifact : public Session {
   }
 
   /// Those of the first entry point.
-  const std::vector<Port>& inputs() const { return entries().front().inputs; }
-  const std::vector<Port>& outputs() const { return entries().front().outputs; }
+  const std::vector<Port>& inputs() const { return entry().inputs; }
+  const std::vector<Port>& outputs() const { return entry().outputs; }
 
   std::vector<Port> state() const {
     std::vector<Port> ports;

@@ -1,0 +1,157 @@
+// Parses the command line, and turns failures into messages and exit statuses.
+#include <aotc/tensor.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+
+#include "cli/commands.h"
+#include "ir/error.h"
+#include "loader/error.h"
+
+namespace aotc::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+/// The result lives as long as `command`, and is executed if that is chosen.
+template <typename Command>
+Command& bind(CLI::App& command) {
+  auto arguments = std::make_shared<Command>();
+  command.callback([arguments] { execute(*arguments); });
+  return *arguments;
+}
+
+void addExport(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("export", "Compile a .pt2 archive to an artifact");
+  auto& arguments = bind<ExportCommand>(command);
+  packager::CompileOptions& options = arguments.options;
+  command.add_option("archive", arguments.archive, "Written by torch.export.save")
+      ->type_name("MODEL.pt2")
+      ->required();
+  command
+      .add_option("-o,--output", arguments.output, "By default MODEL.so, or MODEL.aotc unpacked")
+      ->type_name("PATH");
+  command.add_option("--device", options.device, "Where the model will run")
+      ->type_name("DEVICE")
+      ->capture_default_str();
+  command.add_option("--target", options.targets, "Instruction sets, separated by commas")
+      ->type_name("LIST")
+      ->allow_extra_args(false)
+      ->delimiter(',');
+  const auto setFormat = [&options](const std::string& format) {
+    options.unpacked = format == "unpacked";
+  };
+  command.add_option_function<std::string>("--format", setFormat, "One file, or a directory")
+      ->type_name("FORMAT")
+      ->check(CLI::IsMember({"binary", "unpacked"}));
+  const auto addLabel = [&options](const std::string& label) {
+    const size_t equals = label.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      throw CLI::ValidationError("--label", "expected KEY=VALUE, got '" + label + "'");
+    }
+    options.labels[label.substr(0, equals)] = label.substr(equals + 1);
+  };
+  command.add_option("--label", "Record a label in the metadata; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->take_all()
+      ->each(addLabel);
+  command.add_option("--dump", options.dumpDirectory, "Write every stage of the compiler here")
+      ->type_name("DIR");
+}
+
+void addRun(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("run", "Run an artifact on tensors from files");
+  auto& arguments = bind<RunCommand>(command);
+  command.add_option("artifact", arguments.artifact)->type_name("PATH")->required();
+  command.add_option("--inputs", arguments.inputs, ".npz, .npy or .safetensors; may be repeated")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  command.add_option("--outputs", arguments.outputs, "Likewise; without it a summary is printed")
+      ->type_name("FILE");
+  command.add_option("--entry", arguments.entry, "By default the first")->type_name("NAME");
+  command.add_option("--threads", arguments.threads, "By default the usable cores")
+      ->check(CLI::Range(1, 1024));
+  command.add_option("--seed", arguments.seed, "Keys the random numbers; by default fresh");
+}
+
+void addInspect(CLI::App& app) {
+  CLI::App& command =
+      *app.add_subcommand("inspect", "Describe an artifact or a .pt2, running none of its code");
+  auto& arguments = bind<InspectCommand>(command);
+  command.add_option("path", arguments.path)->type_name("PATH")->required();
+  command.add_flag("--json", arguments.json, "Print everything, as JSON");
+}
+
+void addConfig(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("config", "Print flags to build against the loader");
+  auto& arguments = bind<ConfigCommand>(command);
+  command.add_flag("--cflags", arguments.cflags, "For compiling");
+  command.add_flag("--libs", arguments.libs, "For linking, rpath included");
+  command.require_option(1, 0);
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Compiles PyTorch models ahead of time, to run without Python or libtorch.", "aotc");
+  app.set_version_flag("--version", fmt::format("aotc {}", aotc_version()));
+  app.require_subcommand(0, 1);
+  addExport(app);
+  addRun(app);
+  addInspect(app);
+  addConfig(app);
+  bind<OpsCommand>(*app.add_subcommand("ops", "List the operators that are compiled natively"));
+  for (CLI::App* command : {app.get_subcommand("export"), app.get_subcommand("run")}) {
+    const auto level = [](auto value) { return [value] { spdlog::set_level(value); }; };
+    command->add_flag_callback("-q,--quiet", level(spdlog::level::warn), "Log only problems");
+    command->add_flag_callback("-v,--verbose", level(spdlog::level::debug), "Log details");
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    spdlog::error("{}\n  help: run with --help", error.what());
+    return kWrongUsage;
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return kWrongUsage;
+  }
+  if (std::fflush(stdout) != 0) throw UserError("cannot write to standard output");
+  return 0;
+}
+
+int fail(const char* message, bool isOurs) {
+  const char* note = "\n  this is a bug in aotc, not in your model; please report it";
+  spdlog::error("{}{}", message, isOurs ? note : "");
+  return kFailed;
+}
+
+}  // namespace
+}  // namespace aotc::cli
+
+int main(int argc, char** argv) {
+  using aotc::cli::fail;
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then gives an error that can be reported.
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("aotc"));
+  spdlog::set_pattern("%l: %v");
+  try {
+    return aotc::cli::run(argc, argv);
+  } catch (const aotc::UserError& error) {
+    return fail(error.what(), false);
+  } catch (const aotc::Error& error) {
+    return fail(error.what(), error.code() == AOTC_INTERNAL);
+  } catch (const aotc::loader::Error& error) {
+    return fail(error.what(), error.code() == aotc::loader::Code::Internal);
+  } catch (const std::system_error& error) {
+    return fail(error.what(), false);
+  } catch (const std::bad_alloc&) {
+    return fail("out of memory", false);
+  } catch (const std::exception& error) {
+    return fail(error.what(), true);
+  }
+}

@@ -1,0 +1,107 @@
+#include <aotc/artifact.h>
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+#include <spdlog/stopwatch.h>
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "cli/commands.h"
+#include "cli/tensor_file.h"
+
+namespace aotc::cli {
+namespace {
+
+template <typename T>
+T elementAt(const std::vector<std::byte>& bytes, size_t index) {
+  T value;
+  std::memcpy(&value, &bytes[index * sizeof(T)], sizeof(T));
+  return value;
+}
+
+float fromFloat16(uint16_t bits) {
+  const uint32_t sign = (bits & 0x8000U) << 16;
+  const uint32_t rest = (bits & 0x7fffU) << 13;
+  if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | 0x7f800000U | rest);
+  return std::ldexp(std::bit_cast<float>(sign | rest), 127 - 15);
+}
+
+std::string formatElement(DType dtype, const std::vector<std::byte>& bytes, size_t index) {
+  const auto real = [](double value) { return fmt::format("{:.6g}", value); };
+  switch (dtype) {
+    case DType::Bool: return elementAt<uint8_t>(bytes, index) != 0 ? "true" : "false";
+    case DType::UInt8: return std::to_string(elementAt<uint8_t>(bytes, index));
+    case DType::UInt16: return std::to_string(elementAt<uint16_t>(bytes, index));
+    case DType::UInt32: return std::to_string(elementAt<uint32_t>(bytes, index));
+    case DType::UInt64: return std::to_string(elementAt<uint64_t>(bytes, index));
+    case DType::Int8: return std::to_string(elementAt<int8_t>(bytes, index));
+    case DType::Int16: return std::to_string(elementAt<int16_t>(bytes, index));
+    case DType::Int32: return std::to_string(elementAt<int32_t>(bytes, index));
+    case DType::Int64: return std::to_string(elementAt<int64_t>(bytes, index));
+    case DType::BFloat16:
+      return real(std::bit_cast<float>(uint32_t{elementAt<uint16_t>(bytes, index)} << 16));
+    case DType::Float16: return real(fromFloat16(elementAt<uint16_t>(bytes, index)));
+    case DType::Float32: return real(elementAt<float>(bytes, index));
+    case DType::Float64: return real(elementAt<double>(bytes, index));
+  }
+  return "?";
+}
+
+void printSummary(const Argument& output) {
+  constexpr int64_t kShown = 8;
+  const Tensor& tensor = output.tensor;
+  const std::vector<std::byte> bytes = rowMajorCopy(tensor);
+  fmt::print("{}: {}[{}]", output.name, name(tensor.dtype()), fmt::join(tensor.shape(), ", "));
+  for (int64_t i = 0; i < std::min(kShown, tensor.numel()); ++i) {
+    fmt::print("{}{}", i == 0 ? " = " : " ", formatElement(tensor.dtype(), bytes, i));
+  }
+  fmt::print("{}\n", tensor.numel() > kShown ? " ..." : "");
+}
+
+/// Joins the files. The model gets copies of the tensors that it writes to.
+TensorFile readInputs(const std::vector<std::filesystem::path>& paths, const Entry& entry) {
+  TensorFile all;
+  for (const std::filesystem::path& path : paths) {
+    const TensorFile file = readTensors(path);
+    all.tensors.insert(all.tensors.end(), file.tensors.begin(), file.tensors.end());
+    all.storage.insert(all.storage.end(), file.storage.begin(), file.storage.end());
+  }
+  for (size_t i = 0; i < all.tensors.size(); ++i) {
+    auto& [name, tensor] = all.tensors[i];
+    const size_t position = name.empty() ? i : detail::positionOf(entry.inputs, name);
+    if (position >= entry.inputs.size() || !entry.inputs[position].written) continue;
+    const auto copy = std::make_shared<std::vector<std::byte>>(rowMajorCopy(tensor));
+    tensor = Tensor::view(copy->data(), tensor.dtype(), tensor.shape());
+    all.storage.push_back(copy);
+  }
+  return all;
+}
+
+}  // namespace
+
+void execute(const RunCommand& command) {
+  spdlog::stopwatch watch;
+  const auto model = CompiledArtifact::load(command.artifact, {.threads = command.threads});
+  spdlog::debug("loaded in {:.3f} s, for {} with {} threads", watch.elapsed().count(),
+                model.info().target, model.info().threads);
+  const Entry& entry = model.entry(command.entry);
+  if (!command.outputs.empty()) checkWritable(command.outputs, entry.outputs);
+  const TensorFile inputs = readInputs(command.inputs, entry);
+
+  watch.reset();
+  const Outputs results = model.run(inputs.tensors, {.entry = command.entry, .seed = command.seed});
+  spdlog::debug("ran in {:.3f} s", watch.elapsed().count());
+
+  std::vector<Argument> outputs;
+  outputs.reserve(results.size());
+  for (size_t i = 0; i < results.size(); ++i)
+    outputs.emplace_back(entry.outputs[i].name, results[i]);
+  if (command.outputs.empty()) {
+    std::ranges::for_each(outputs, printSummary);
+  } else {
+    writeTensors(command.outputs, outputs);
+  }
+}
+
+}  // namespace aotc::cli

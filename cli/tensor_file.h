@@ -1,0 +1,28 @@
+// Tensors in .npy, .npz and .safetensors files, told apart by extension. Failures throw UserError.
+#pragma once
+
+#include <aotc/artifact.h>
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+namespace aotc::cli {
+
+struct TensorFile {
+  /// Read-only. An .npy gives one with no name, as does each of NumPy's `arr_0`, `arr_1` and so on.
+  std::vector<Argument> tensors;
+  /// What they point into.
+  std::vector<std::shared_ptr<const void>> storage;
+};
+
+TensorFile readTensors(const std::filesystem::path& path);
+
+/// Throws unless such a file can hold these tensors.
+void checkWritable(const std::filesystem::path& path, const std::vector<Port>& ports);
+void writeTensors(const std::filesystem::path& path, const std::vector<Argument>& tensors);
+
+/// The elements in row-major order.
+std::vector<std::byte> rowMajorCopy(const Tensor& tensor);
+
+}  // namespace aotc::cli

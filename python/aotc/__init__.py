@@ -1,0 +1,9 @@
+"""Compiles PyTorch models ahead of time, and runs them without PyTorch."""
+
+from aotc._artifact import CompiledArtifact, Info, Session
+from aotc._compile import compile
+from aotc._error import Code, Error
+from aotc._native import version as _version
+
+__all__ = ["Code", "CompiledArtifact", "Error", "Info", "Session", "compile"]
+__version__ = _version()

@@ -1,0 +1,25 @@
+"""The package's one exception."""
+
+import enum
+
+
+class Code(enum.IntEnum):
+    """The kinds of failure, with the values of the C API's `aotc_code`."""
+
+    BAD_INPUT = 1
+    INCOMPATIBLE = 2
+    CORRUPT = 3
+    OUT_OF_MEMORY = 4
+    DEVICE = 5
+    INTERNAL = 6
+    IO = 7
+
+
+class Error(RuntimeError):
+    """A model could not be compiled, loaded, saved or run."""
+
+    __module__ = "aotc"
+
+    def __init__(self, message: str, code: Code = Code.BAD_INPUT) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,0 +1,48 @@
+python = import('python').find_installation(modules: 'nanobind', pure: false)
+nanobind_root = run_command(
+  python, '-c', 'import nanobind; print(nanobind.__path__[0])',
+  check: true,
+).stdout().strip()
+# Flags rather than include_directories, which refuses absolute paths into the source tree.
+nanobind_args = [
+  '-isystem' + nanobind_root / 'include',
+  '-isystem' + nanobind_root / 'ext/robin_map/include',
+  '-DNB_COMPACT_ASSERTIONS',
+]
+nanobind_lib = static_library(
+  'nanobind',
+  nanobind_root / 'src/nb_combined.cpp',
+  cpp_args: nanobind_args + ['-fno-strict-aliasing', '-w'],
+  dependencies: python.dependency(),
+  gnu_symbol_visibility: 'inlineshidden',
+)
+
+package_files = files(
+  '__init__.py',
+  '_artifact.py',
+  '_compile.py',
+  '_entry.py',
+  '_error.py',
+  '_native.pyi',
+  '_pytree.py',
+  'py.typed',
+)
+python.install_sources(package_files, subdir: 'aotc')
+
+# With these beside the extension, PYTHONPATH=<builddir>/python finds the whole package.
+package_copies = []
+foreach file : package_files
+  package_copies += import('fs').copyfile(file)
+endforeach
+
+native_module = python.extension_module(
+  '_native',
+  'native.cpp',
+  cpp_args: nanobind_args,
+  link_args: ['-Wl,--exclude-libs,ALL', '-Wl,--gc-sections'],
+  link_with: nanobind_lib,
+  dependencies: loader_static_dep,
+  subdir: 'aotc',
+  install: true,
+)
+alias_target('python-package', native_module, package_copies)

@@ -1,0 +1,319 @@
+// Binds the C API for the package's Python half, which knows about pytrees and torch.
+#include <aotc/artifact.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace nb = nanobind;
+
+namespace aotc::python {
+namespace {
+
+using detail::check;
+
+template <auto kFree>
+struct FreeWith {
+  template <typename T>
+  void operator()(T* handle) const {
+    kFree(handle);
+  }
+};
+using Buffer = std::unique_ptr<aotc_buffer, FreeWith<aotc_buffer_free>>;
+
+/// Makes a call of the C API while other Python threads run.
+template <typename Call>
+void callUnlocked(const Call& call) {
+  const nb::gil_scoped_release released;
+  check(call());
+}
+
+/// DLPack's DLManagedTensor, which travels in a capsule of this name until a consumer takes it.
+struct ManagedTensor {
+  static constexpr const char* kCapsuleName = "dltensor";
+
+  aotc_tensor tensor;
+  void* owner;
+  void (*deleter)(ManagedTensor* self);
+};
+
+/// A Python object as an argument: a DLPack capsule, a buffer, or for a scalar port a number.
+class Borrowed {
+ public:
+  Borrowed() = default;
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+  ~Borrowed() { PyBuffer_Release(&view_); }
+
+  /// The result is valid while this and `value` live.
+  aotc_argument borrow(nb::handle value, const aotc_port& port) {
+    if (PyCapsule_IsValid(value.ptr(), ManagedTensor::kCapsuleName) != 0) {
+      const void* managed = PyCapsule_GetPointer(value.ptr(), ManagedTensor::kCapsuleName);
+      return {nullptr, static_cast<const ManagedTensor*>(managed)->tensor, AOTC_WRITABLE};
+    }
+    if (port.scalar != 0 && PyObject_CheckBuffer(value.ptr()) == 0) return ofNumber(value, port);
+    if (PyObject_GetBuffer(value.ptr(), &view_, PyBUF_RECORDS_RO) != 0) {
+      PyErr_Clear();
+      reject(port, "a tensor", nb::inst_name(value).c_str());
+    }
+    return ofBuffer(port);
+  }
+
+ private:
+  [[noreturn]] static void reject(const aotc_port& port, const std::string& expected,
+                                  const std::string& got) {
+    throw Error(AOTC_BAD_INPUT,
+                std::string("input '") + port.name + "': expected " + expected + ", got " + got);
+  }
+
+  aotc_argument ofNumber(nb::handle value, const aotc_port& port) {
+    const auto convert = [&](auto& slot, const char* expected, bool loosely) {
+      if (!nb::try_cast(value, slot, loosely)) reject(port, expected, nb::repr(value).c_str());
+    };
+    if (port.dtype.code == AOTC_BOOL) {
+      convert(number_.flag, "a bool", false);
+    } else if (port.dtype.code == AOTC_FLOAT) {
+      convert(number_.real, "a float", true);
+    } else {
+      convert(number_.integer, "an int of 64 bits", false);
+    }
+    const uint8_t bits = port.dtype.code == AOTC_BOOL ? 8 : 64;
+    return {.tensor = {&number_, {AOTC_CPU, 0}, 0, {port.dtype.code, bits, 1}}};
+  }
+
+  aotc_argument ofBuffer(const aotc_port& port) {
+    std::string_view format = view_.format;
+    if (format.find_first_of("@=<") == 0) format.remove_prefix(1);
+    const auto isOneOf = [&](std::string_view letters) {
+      return format.size() == 1 && letters.find(format[0]) != std::string_view::npos;
+    };
+    if (!isOneOf("?efdbhilqBHILQ")) {
+      reject(port, aotc_dtype_name(port.dtype),
+             std::string("an array with the element format '") + view_.format + "'");
+    }
+    const uint8_t code = isOneOf("?")       ? AOTC_BOOL
+                         : isOneOf("efd")   ? AOTC_FLOAT
+                         : isOneOf("bhilq") ? AOTC_INT
+                                            : AOTC_UINT;
+    for (int d = 0; d < view_.ndim && view_.strides != nullptr; ++d) {
+      if (view_.strides[d] % view_.itemsize != 0) {
+        reject(port, "strides of whole elements", "a field of a packed record; copy it first");
+      }
+      strides_[d] = view_.strides[d] / view_.itemsize;
+    }
+    return {.tensor = {.data = view_.buf,
+                       .device = {AOTC_CPU, 0},
+                       .ndim = view_.ndim,
+                       .dtype = {code, static_cast<uint8_t>(8 * view_.itemsize), 1},
+                       .shape = view_.shape,
+                       .strides = view_.strides != nullptr ? strides_.data() : nullptr},
+            .flags = view_.readonly != 0 ? 0 : uint64_t{AOTC_WRITABLE}};
+  }
+
+  Py_buffer view_{};
+  std::array<int64_t, PyBUF_MAX_NDIM> strides_;
+  union {
+    bool flag;
+    int64_t integer;
+    double real;
+  } number_;
+};
+
+nb::object toCapsule(Buffer buffer) {
+  const auto deleter = [](ManagedTensor* self) {
+    aotc_buffer_free(static_cast<aotc_buffer*>(self->owner));
+    delete self;
+  };
+  auto managed = std::make_unique<ManagedTensor>(
+      ManagedTensor{*aotc_buffer_tensor(buffer.get()), buffer.get(), deleter});
+  PyObject* capsule = PyCapsule_New(managed.get(), ManagedTensor::kCapsuleName, [](PyObject* self) {
+    if (PyCapsule_IsValid(self, ManagedTensor::kCapsuleName) == 0) return;  // It was consumed.
+    auto* left =
+        static_cast<ManagedTensor*>(PyCapsule_GetPointer(self, ManagedTensor::kCapsuleName));
+    left->deleter(left);
+  });
+  if (capsule == nullptr) throw nb::python_error();
+  std::ignore = buffer.release();
+  std::ignore = managed.release();
+  return nb::steal(capsule);
+}
+
+nb::object toArray(Buffer buffer, const char* name) {
+  const aotc_tensor& tensor = *aotc_buffer_tensor(buffer.get());
+  if (tensor.dtype.code == AOTC_BFLOAT) {
+    throw Error(AOTC_BAD_INPUT, std::string("'") + name +
+                                    "' is bfloat16, which NumPy does not have; use torch tensors");
+  }
+  const nb::capsule owner(buffer.get(), [](void* owned) noexcept {
+    aotc_buffer_free(static_cast<aotc_buffer*>(owned));
+  });
+  std::ignore = buffer.release();
+  return nb::ndarray<nb::numpy>(tensor.data, tensor.ndim,
+                                reinterpret_cast<const size_t*>(tensor.shape), owner,
+                                tensor.strides, {tensor.dtype.code, tensor.dtype.bits, 1})
+      .cast();
+}
+
+nb::object toNumber(const aotc_tensor& tensor) {
+  const void* data = tensor.data;
+  switch (detail::fromC(tensor.dtype)) {
+    case DType::Bool: return nb::bool_(*static_cast<const uint8_t*>(data) != 0);
+    case DType::Int64: return nb::int_(*static_cast<const int64_t*>(data));
+    case DType::Float64: return nb::float_(*static_cast<const double*>(data));
+    default: throw Error(AOTC_INTERNAL, "a scalar output is not a bool, an int64 or a float64");
+  }
+}
+
+nb::object toPython(Buffer buffer, const aotc_port& port, bool asCapsule) {
+  if (port.scalar != 0) return toNumber(*aotc_buffer_tensor(buffer.get()));
+  return asCapsule ? toCapsule(std::move(buffer)) : toArray(std::move(buffer), port.name);
+}
+
+struct Model {
+  Model(const nb::bytes& source, bool isImage, int threads, bool verifyWeights, bool copyWeights,
+        int cacheMib) {
+    const aotc_load_options options{.struct_bytes = sizeof(options),
+                                    .threads = threads,
+                                    .skip_weight_checksum = verifyWeights ? 0 : 1,
+                                    .copy_weights = copyWeights ? 1 : 0,
+                                    .cache_mib = cacheMib == 0 ? -1 : cacheMib};
+    const std::string_view bytes(source.c_str(), source.size());
+    aotc_model* loaded = nullptr;
+    callUnlocked([&] {
+      return isImage ? aotc_model_load_memory(bytes.data(), bytes.size(), &options, &loaded)
+                     : aotc_model_load(bytes.data(), &options, &loaded);
+    });
+    handle.reset(loaded, aotc_model_free);
+  }
+
+  void save(const nb::bytes& path, bool unpacked) const {
+    const char* file = path.c_str();
+    const aotc_format format = unpacked ? AOTC_FORMAT_UNPACKED : AOTC_FORMAT_BINARY;
+    callUnlocked([&] { return aotc_model_save(handle.get(), file, format); });
+  }
+
+  const char* metadata() const {
+    const char* json = nullptr;
+    check(aotc_model_metadata(handle.get(), &json));
+    return json;
+  }
+
+  nb::tuple info() const {
+    aotc_model_info info{.struct_bytes = sizeof(info)};
+    aotc_model_get_info(handle.get(), &info);
+    return nb::make_tuple(info.content_id, info.target,
+                          info.format == AOTC_FORMAT_BINARY ? "binary" : "unpacked", info.threads,
+                          info.calls, info.errors, info.weight_bytes, info.scratch_bytes,
+                          info.cached_bytes);
+  }
+
+  std::shared_ptr<aotc_model> handle;
+};
+
+class Session {
+ public:
+  explicit Session(const Model& model) : model_(model.handle) {
+    aotc_session* session = nullptr;
+    check(aotc_session_create(model_.get(), &session));
+    session_.reset(session);
+  }
+
+  nb::list run(size_t entryIndex, const nb::list& values, bool asCapsules,
+               std::optional<uint64_t> seed) {
+    const aotc_entry* entry = aotc_model_entry(model_.get(), entryIndex);
+    if (entry == nullptr || values.size() != entry->input_count) {
+      throw Error(AOTC_INTERNAL, "the arguments do not fit the entry point");
+    }
+    detail::SmallArray<Borrowed> borrowed(entry->input_count);
+    detail::SmallArray<aotc_argument> inputs(entry->input_count);
+    for (size_t i = 0; i < entry->input_count; ++i) {
+      inputs.data()[i] = borrowed.data()[i].borrow(values[i], *entry->inputs[i]);
+    }
+    const aotc_run_options options{
+        .struct_bytes = sizeof(options), .entry = entry->name, .seed = seed ? &*seed : nullptr};
+    detail::SmallArray<aotc_buffer*> made(entry->output_count);
+    detail::SmallArray<Buffer> outputs(entry->output_count);
+    callUnlocked([&] {
+      return aotc_session_run(session_.get(), inputs.data(), entry->input_count, &options,
+                              made.data(), entry->output_count);
+    });
+    for (size_t i = 0; i < entry->output_count; ++i) outputs.data()[i].reset(made.data()[i]);
+
+    nb::list results;
+    for (size_t i = 0; i < entry->output_count; ++i) {
+      results.append(toPython(std::move(outputs.data()[i]), *entry->outputs[i], asCapsules));
+    }
+    return results;
+  }
+
+  void reset() {
+    callUnlocked([&] { return aotc_session_reset(session_.get()); });
+  }
+
+  nb::object read(size_t index, bool asCapsule) {
+    const aotc_port& port = state(index);
+    aotc_buffer* value = nullptr;
+    callUnlocked([&] { return aotc_session_read(session_.get(), port.name, &value); });
+    return toPython(Buffer(value), port, asCapsule);
+  }
+
+  void write(size_t index, nb::handle value) {
+    const aotc_port& port = state(index);
+    Borrowed borrowed;
+    const aotc_argument argument = borrowed.borrow(value, port);
+    callUnlocked([&] { return aotc_session_write(session_.get(), port.name, &argument.tensor); });
+  }
+
+ private:
+  const aotc_port& state(size_t index) const {
+    const aotc_port* port = aotc_model_state(model_.get(), index);
+    if (port == nullptr) throw nb::index_error();
+    return *port;
+  }
+
+  std::shared_ptr<aotc_model> model_;
+  std::unique_ptr<aotc_session, FreeWith<aotc_session_free>> session_;
+};
+
+void translateError(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object module = nb::module_::import_("aotc._error");
+    // A message may quote a path that is not UTF-8.
+    const nb::object message = nb::steal(PyUnicode_DecodeFSDefault(error.what()));
+    const nb::object type = module.attr("Error");
+    const nb::object code = module.attr("Code")(static_cast<int>(error.code()));
+    PyErr_SetObject(type.ptr(), type(message, code).ptr());
+  }
+}
+
+}  // namespace
+}  // namespace aotc::python
+
+NB_MODULE(_native, module) {
+  using aotc::python::Model;
+  using aotc::python::Session;
+
+  nb::set_leak_warnings(false);  // A model may still be loaded at exit.
+  nb::register_exception_translator(aotc::python::translateError);
+  module.def("version", aotc_version);
+  nb::class_<Model>(module, "Model")
+      .def(nb::init<const nb::bytes&, bool, int, bool, bool, int>())
+      .def("save", &Model::save)
+      .def("metadata", &Model::metadata)
+      .def("info", &Model::info);
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<const Model&>())
+      .def("run", &Session::run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("reset", &Session::reset)
+      .def("read", &Session::read)
+      .def("write", &Session::write, nb::arg(), nb::arg().none());
+}
