@@ -1,0 +1,240 @@
+// Matmul and convolution on the CPU. Both become one contraction over a packed right operand.
+// Packing is an ordinary node, so for weights it moves to compile time like any other constant.
+#include <algorithm>
+#include <array>
+
+#include "lowering/ops/copies.h"
+#include "lowering/passes.h"
+
+namespace aotc::lowering {
+namespace {
+
+/// The panel width, in floats, that wastes least. It is a multiple of a cache line, and so suits
+/// every vector width. Narrow panels keep fewer accumulators busy, which counts against them.
+int64_t choosePanel(const Sym& columns) {
+  struct Candidate {
+    int64_t width;
+    int64_t costPerColumn;
+  };
+  constexpr std::array<Candidate, 5> kCandidates = {
+      {{64, 100}, {80, 104}, {48, 104}, {32, 115}, {16, 160}}};
+  if (!columns.constant()) return kCandidates[0].width;
+  return std::ranges::min(kCandidates, {},
+                          [&](const Candidate& c) {
+                            return ceilDiv(columns, c.width).hint() * c.width * c.costPerColumn;
+                          })
+      .width;
+}
+
+/// A product of shape `result`, whose last axis is its columns.
+struct Contraction {
+  Shape result;
+  /// The axes, other than the columns, on which the right operand depends.
+  std::vector<int> batch;
+  Shape depth;
+  /// Each takes an index into the result and one into the depth.
+  std::function<Expr(const Index&, const Index&)> lhs;
+  std::function<Expr(const Index&, const Index&)> rhs;
+};
+
+Tensor emitGemm(Builder& builder, const Contraction& c) {
+  const int64_t panel = choosePanel(c.result.back());
+  Shape packedShape;
+  Shape batchAxes;
+  for (const int axis : c.batch) {
+    packedShape.push_back(c.result[axis]);
+    batchAxes.emplace_back(axis);
+  }
+  packedShape.push_back(ceilDiv(c.result.back(), panel));
+  packedShape = concat(concat(packedShape, c.depth), {panel});
+  const Tensor packed =
+      builder.stored(packedShape, rowMajor(packedShape.size()), [&](const Index& i) {
+        const size_t batchRank = c.batch.size();
+        Index at(c.result.size());
+        for (size_t d = 0; d < batchRank; ++d) at[c.batch[d]] = i[d];
+        at.back() = i[batchRank] * panel + i.back();
+        return guarded(less(at.back(), c.result.back()),
+                       c.rhs(at, sliceOf(i, batchRank + 1, i.size() - 1)), 0);
+      });
+
+  const Shape extents = concat(c.result, c.depth);
+  const Index i = indexOver(extents);
+  const size_t rank = c.result.size();
+  return builder.emit(prim::kGemm,
+                      {{"extents", listOf(extents)},
+                       {"rank", {Sym(static_cast<int64_t>(rank))}},
+                       {"batch", listOf(batchAxes)},
+                       {"lhs", {c.lhs(sliceOf(i, 0, rank), sliceOf(i, rank, i.size()))}},
+                       {"rhs", {packed.value}},
+                       {"panel", {Sym(panel)}},
+                       {"epilogue", {accumulator(DType::F32)}}},
+                      DType::F32, c.result);
+}
+
+/// Defines the node's result, by a function of its index.
+void define(Builder& builder, const Node& node, const ElementFn& element) {
+  const Index index = indexOver(builder.graph()[node.results[0]].shape);
+  builder.append(computeNode(node.results[0], element(index), node.location));
+}
+
+void selectMatmul(Builder& builder, const Node& node) {
+  const Tensor a = builder.tensor(node.arg("lhs").get<Value>());
+  const Tensor b = builder.tensor(node.arg("rhs").get<Value>());
+  const size_t batchRank = b.shape.size() - 2;
+  const auto left = [&](const Tensor& x, const Index& i, const Index& k) {
+    return x(with(i, i.size() - 1, k[0]));
+  };
+  const auto right = [&](const Index& i, const Index& k) {
+    return b(concat(sliceOf(i, 0, batchRank), {k[0], i.back()}));
+  };
+  if (a.dtype != DType::F32 || b.size(-1) == 1 || a.size(-1) == 1) {
+    return define(builder, node, [&](const Index& i) {
+      return reduce(Op::Add, {a.size(-1)},
+                    [&](const Index& k) { return left(a, i, k) * right(i, k); });
+    });
+  }
+  const Tensor rows =
+      builder.stored(a.shape, rowMajor(a.rank()), [&](const Index& i) { return a(i); });
+  const Tensor product =
+      emitGemm(builder, {.result = with(a.shape, a.rank() - 1, b.size(-1)),
+                         .batch = rowMajor(batchRank),
+                         .depth = {a.size(-1)},
+                         .lhs = [&](const Index& i, const Index& k) { return left(rows, i, k); },
+                         .rhs = right});
+  define(builder, node, [&](const Index& i) { return product(i); });
+}
+
+class Convolution {
+ public:
+  Convolution(Builder& builder, const Node& node)
+      : builder_(builder),
+        node_(node),
+        input_(builder.tensor(node.arg("input").get<Value>())),
+        weight_(builder.tensor(node.arg("weight").get<Value>())),
+        stride_(symsOf(node.arg("stride"))),
+        padding_(symsOf(node.arg("padding"))),
+        dilation_(symsOf(node.arg("dilation"))),
+        groups_(node.arg("groups").get<Sym>()),
+        kernel_(spatial(weight_.shape)),
+        places_(spatial(builder.graph()[node.results[0]].shape)),
+        inputsPerGroup_(weight_.size(1)),
+        outputsPerGroup_(floorDiv(weight_.size(0), groups_)) {}
+
+  void select() {
+    const bool depthwise = inputsPerGroup_ == 1 && groups_ != 1;
+    const ElementFn sum = depthwise || input_.dtype != DType::F32 ? direct() : asGemm();
+    const Arg& bias = node_.arg("bias");
+    define(builder_, node_, [&](const Index& i) {
+      return bias.isNone() ? sum(i) : sum(i) + builder_.tensor(bias.get<Value>())({i[1]});
+    });
+  }
+
+ private:
+  static Shape spatial(const Shape& shape) { return sliceOf(shape, 2, shape.size()); }
+
+  /// Where, in the padded input, a tap of the window at `place` lies.
+  Index tap(const Index& place, const Index& offset) const {
+    Index at;
+    for (size_t d = 0; d < place.size(); ++d)
+      at.push_back(place[d] * stride_[d] + offset[d] * dilation_[d]);
+    return at;
+  }
+
+  Expr padded(const Sym& image, const Sym& channel, Index at,
+              const std::function<Expr(const Expr&)>& use) const {
+    for (size_t d = 0; d < at.size(); ++d) at[d] = at[d] - padding_[d];
+    const Index index = concat({image, channel}, at);
+    return guarded(isInside(input_, index, 2), use(input_(index)), 0);
+  }
+
+  /// Loops over the window, with vectors across the channels.
+  ElementFn direct() {
+    Order channelsLast = rowMajor(weight_.rank());
+    std::ranges::rotate(channelsLast, channelsLast.begin() + 1);
+    const Tensor taps =
+        builder_.stored(weight_.shape, channelsLast, [&](const Index& i) { return weight_(i); });
+    return [this, taps](const Index& i) {
+      return reduce(Op::Add, sliceOf(taps.shape, 1, taps.shape.size()), [&](const Index& k) {
+        const Sym channel = floorDiv(i[1], outputsPerGroup_) * inputsPerGroup_ + k[0];
+        return padded(i[0], channel, tap(spatial(i), without(k, 0)),
+                      [&](const Expr& x) { return x * taps(concat({i[1]}, k)); });
+      });
+    };
+  }
+
+  /// An implicit GEMM: each row is a window of the padded, channels-last input, read where it lies.
+  ElementFn asGemm() {
+    const size_t dims = kernel_.size();
+    Shape reach;
+    for (size_t d = 0; d < dims; ++d) {
+      const Sym needed = (places_[d] - 1) * stride_[d] + (kernel_[d] - 1) * dilation_[d] + 1;
+      reach.push_back(max(needed, input_.shape[d + 2] + padding_[d]));
+      const bool unpadded = padding_[d] == 0 && lessEqual(needed, input_.shape[d + 2]) == 1;
+      if (unpadded) reach.back() = input_.shape[d + 2];
+    }
+    const Shape shape = concat(concat({input_.size(0)}, reach), {input_.size(1)});
+    const Tensor source = builder_.stored(shape, rowMajor(shape.size()), [&](const Index& i) {
+      return padded(i[0], i.back(), sliceOf(i, 1, dims + 1), [](const Expr& x) { return x; });
+    });
+
+    // The channels of neighbouring taps lie side by side, and make one longer run.
+    const bool joins = groups_ == 1 && dilation_.back() == 1;
+    const Shape run = {kernel_.back(), inputsPerGroup_};
+    const auto tapAndChannel = [&](const Index& k) {
+      return joins ? concat(without(k, dims - 1), unflatten(k.back(), run)) : k;
+    };
+    const Tensor product = emitGemm(
+        builder_,
+        {.result = concat(concat({input_.size(0)}, places_), {groups_, outputsPerGroup_}),
+         .batch = {static_cast<int>(dims) + 1},
+         .depth = joins ? with(kernel_, dims - 1, ir::product(run)) : concat(kernel_, {run[1]}),
+         .lhs =
+             [&](const Index& i, const Index& depth) {
+               const Index k = tapAndChannel(depth);
+               const Sym channel = i[dims + 1] * inputsPerGroup_ + k.back();
+               return source(concat(concat({i[0]}, tap(sliceOf(i, 1, dims + 1), k)), {channel}));
+             },
+         .rhs =
+             [&](const Index& i, const Index& depth) {
+               const Index k = tapAndChannel(depth);
+               const Sym channel = i[dims + 1] * outputsPerGroup_ + i.back();
+               return weight_(concat({channel, k.back()}, without(k, dims)));
+             }});
+    return [this, product](const Index& i) {
+      return product(
+          concat(concat({i[0]}, spatial(i)), unflatten(i[1], {groups_, outputsPerGroup_})));
+    };
+  }
+
+  Builder& builder_;
+  const Node& node_;
+  Tensor input_;
+  Tensor weight_;
+  Shape stride_;
+  Shape padding_;
+  Shape dilation_;
+  Sym groups_;
+  Shape kernel_;
+  Shape places_;
+  Sym inputsPerGroup_;
+  Sym outputsPerGroup_;
+};
+
+}  // namespace
+
+void selectCpuKernels(Graph& graph) {
+  Builder builder(graph);
+  for (Node& node : graph.body.nodes) {
+    builder.setLocation(node.location);
+    if (node.op == prim::kMatmul) {
+      selectMatmul(builder, node);
+    } else if (node.op == prim::kConv) {
+      Convolution(builder, node).select();
+    } else {
+      builder.append(std::move(node));
+    }
+  }
+  graph.body.nodes = builder.takeNodes();
+}
+
+}  // namespace aotc::lowering

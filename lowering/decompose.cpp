@@ -1,0 +1,203 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <unordered_map>
+
+#include "lowering/ops/table.h"
+#include "lowering/passes.h"
+
+namespace aotc::lowering {
+namespace {
+
+/// "aten.add.Tensor" for "aten.add_.Tensor", and "aten.__or__.Tensor" for "aten.__ior__.Tensor".
+std::optional<std::string> pureForm(std::string name) {
+  const size_t overload = name.rfind('.');
+  if (!name.starts_with("aten.") || name[overload - 1] != '_') return std::nullopt;
+  constexpr std::string_view kAugmented = "aten.__i";
+  return name.erase(name.starts_with(kAugmented) ? kAugmented.size() - 1 : overload - 1, 1);
+}
+
+/// These change which elements a tensor names, and not the elements.
+bool changesViewInPlace(std::string_view name) {
+  constexpr std::array kNames = {"aten.t_.",         "aten.transpose_.", "aten.swapdims_.",
+                                 "aten.swapaxes_.",  "aten.squeeze_.",   "aten.unsqueeze_.",
+                                 "aten.as_strided_."};
+  return std::ranges::any_of(kNames, [&](const char* start) { return name.starts_with(start); });
+}
+
+/// Where the body is among the arguments of an operator that only calls it.
+std::optional<size_t> calledBody(const Node& node) {
+  if (node.op == "higher_order.wrap_with_set_grad_enabled") return 1;
+  if (node.op == "higher_order.invoke_subgraph") return 0;
+  if (node.op == "higher_order.wrap_with_autocast") {
+    const auto* enabled = node.args.at(2).value.getIf<bool>();
+    if (enabled != nullptr && !*enabled) return 4;
+  }
+  return std::nullopt;
+}
+
+class Decomposer {
+ public:
+  explicit Decomposer(Graph& graph) : graph_(graph), builder_(graph) {}
+
+  void run() {
+    lowerNodes(graph_.body);
+    if (!refusals_.empty()) throw UserError("{}", describeRefusals());
+
+    for (ir::Update& update : graph_.updates) update.contents = copyOf(update.contents, {}).value;
+    for (Value& result : graph_.body.results) {
+      const ir::Tensor traced = graph_[result];
+      const Order order = traced.traced ? orderOf(traced.shape, traced.traced->strides)
+                                        : rowMajor(traced.shape.size());
+      result = copyOf(result, order).value;
+    }
+    for (const ir::Update& update : std::exchange(graph_.updates, {})) {
+      builder_.write(lowered(update.input), builder_.tensor(update.contents));
+    }
+    graph_.body.nodes = builder_.takeNodes();
+  }
+
+ private:
+  /// A value with no entry is an input, or the result of a node that was refused.
+  Tensor lowered(Value value) {
+    const auto found = lowered_.find(value.id);
+    Tensor tensor = builder_.tensor(found == lowered_.end() ? value : found->second);
+    tensor.traced = graph_[value].traced;
+    return tensor;
+  }
+
+  Tensor copyOf(Value value, const Order& order) {
+    const Tensor source = lowered(value);
+    Tensor copy = builder_.stored(source.shape, order, [&](const Index& i) { return source(i); });
+    graph_[copy.value].name = graph_[value].name;
+    return copy;
+  }
+
+  void lowerNodes(const Block& block) {
+    for (const Node& node : block.nodes) {
+      builder_.setLocation(node.location);
+      try {
+        lowerNode(node);
+      } catch (const Unsupported& reason) {
+        refusals_[{node.op, reason.what()}].push_back(node.location);
+      }
+    }
+  }
+
+  void lowerNode(const Node& node) {
+    if (node.op == prim::kAssert) return builder_.append(node);
+    if (const std::optional<size_t> body = calledBody(node)) return inlineCall(node, *body);
+
+    const Operator* op = operatorTable().find(node.op);
+    bool writes = false;
+    if (op == nullptr) {
+      op = operatorTable().find(pureForm(node.op).value_or(""));
+      writes = !changesViewInPlace(node.op);
+    }
+    if (op == nullptr) refuse(node);
+    for (const ir::NamedArg& arg : node.args) {
+      if (std::ranges::find(op->parameters, arg.name, &Parameter::name) == op->parameters.end()) {
+        throw Unsupported("its argument '{}' is not known", arg.name);
+      }
+    }
+    const Call call(builder_, node, op->parameters, [&](Value value) { return lowered(value); });
+    Tensors results = op->lower(call).tensors;
+    if (writes) {
+      const Tensor self = call.self();
+      if (results.at(0).value != self.value) builder_.write(self, results[0]);
+      results = {self};
+    }
+    if (results.size() != node.results.size()) {
+      throw Unsupported("export recorded {} results, where aotc makes {}", node.results.size(),
+                        results.size());
+    }
+    for (size_t i = 0; i < results.size(); ++i) define(node, node.results[i], results[i]);
+  }
+
+  /// What a refused node contains is reported along with it.
+  [[noreturn]] void refuse(const Node& node) {
+    forEachLeaf(node, [&](const Arg& arg) {
+      if (const auto* block = arg.getIf<std::shared_ptr<const Block>>()) lowerNodes(**block);
+    });
+    throw Unsupported("");
+  }
+
+  void inlineCall(const Node& node, size_t bodyPosition) {
+    const Block& body = *node.args.at(bodyPosition).value.get<std::shared_ptr<const Block>>();
+    std::vector<Value> operands;
+    forEachOperand(node, [&](Value operand) { operands.push_back(operand); });
+    if (operands.size() != body.parameters.size() || node.results.size() != body.results.size()) {
+      throw Unsupported("its body takes or gives something other than tensors");
+    }
+    for (size_t i = 0; i < operands.size(); ++i) {
+      lowered_[body.parameters[i].id] = lowered(operands[i]).value;
+    }
+    lowerNodes(body);
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      define(node, node.results[i], lowered(body.results[i]));
+    }
+  }
+
+  /// Export simplifies sizes as if none were 0 or 1, and later nodes quote its forms. So its form
+  /// is adopted, and checked against ours wherever the two are not the same.
+  void define(const Node& node, Value value, Tensor result) {
+    const ir::Tensor traced = graph_[value];
+    if (result.dtype != traced.dtype || result.shape.size() != traced.shape.size()) {
+      throw Unsupported("export recorded {} of rank {}, where aotc makes {} of rank {}",
+                        name(traced.dtype), traced.shape.size(), name(result.dtype), result.rank());
+    }
+    for (int d = 0; d < result.rank(); ++d) {
+      const Sym& size = traced.shape[d];
+      if (size == result.shape[d]) continue;
+      if (std::ranges::find(node.binds, size) != node.binds.end()) {
+        builder_.bind(size, builder_.number(indexValue(result.shape[d])));
+      }
+      builder_.require(equal(result.shape[d], size),
+                       "a size is {0} where export assumed {1}; export again at these sizes",
+                       result.shape[d], size);
+    }
+    if (result.shape != traced.shape || result.number) {
+      result = builder_.view(result, traced.shape, [](const Index& i) { return i; });
+    }
+    ir::Tensor& stored = graph_[result.value];
+    if (!stored.traced) {
+      stored.name = traced.name;
+      stored.traced = traced.traced;
+    }
+    lowered_[value.id] = result.value;
+  }
+
+  std::string describeRefusals() const {
+    constexpr size_t kMostLines = 5;
+    std::string text = "the model uses operators that aotc cannot compile:";
+    for (const auto& [what, locations] : refusals_) {
+      text += fmt::format("\n  {}{}{}", what.first, what.second.empty() ? "" : ": ", what.second);
+      std::vector<std::string> lines;
+      for (const int location : locations) {
+        std::string line = graph_.source(location);
+        if (!line.empty() && std::ranges::find(lines, line) == lines.end()) lines.push_back(line);
+      }
+      for (size_t i = 0; i < std::min(lines.size(), kMostLines); ++i)
+        text += "\n    at " + lines[i];
+      if (lines.size() > kMostLines) {
+        text += fmt::format("\n    and {} more lines", lines.size() - kMostLines);
+      }
+    }
+    return text +
+           "\n  help: rewrite these with the operators that `aotc ops` lists, then export again";
+  }
+
+  Graph& graph_;
+  Builder builder_;
+  std::unordered_map<int, Value> lowered_;
+  /// Locations, by operator and reason.
+  std::map<std::pair<std::string, std::string>, std::vector<int>> refusals_;
+};
+
+}  // namespace
+
+void decompose(Graph& graph) { Decomposer(graph).run(); }
+
+}  // namespace aotc::lowering

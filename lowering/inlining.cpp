@@ -1,0 +1,63 @@
+#include "lowering/inlining.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "lowering/passes.h"
+#include "lowering/prims.h"
+
+namespace aotc::lowering {
+namespace {
+
+/// Whether computing an element costs about as little as loading it. Views and conversions do, and
+/// so do short formulas of the index.
+bool isFree(const Expr& body) {
+  if (body->op == Op::Cast) return isFree(body->operands[0]);
+  if (body->op == Op::Load) return true;
+  constexpr int kLongestFormula = 8;
+  bool plain = true;
+  visit(body, [&](const Expr& x) {
+    plain =
+        plain && x->op != Op::Load && x->op < Op::Reduce && (x->op < Op::Exp || x->op > Op::Cos);
+  });
+  return plain && sizeOf(body) <= kLongestFormula;
+}
+
+}  // namespace
+
+int sizeOf(const Expr& expr) {
+  int size = 0;
+  visit(expr, [&](const Expr&) { ++size; });
+  return size;
+}
+
+void inlineInto(const Graph& graph, Node& node, const std::function<const Expr*(Value)>& bodyOf) {
+  const Value base = node.op == prim::kScatter ? node.arg("base").get<Value>() : Value{};
+  for (ir::NamedArg& arg : node.args) {
+    const Expr* expr = arg.value.getIf<Expr>();
+    if (expr == nullptr) continue;
+    const Value kept = arg.name == "target" ? base : Value{};
+    arg.value.content = rewrite(*expr, {.replace = [&](const Expr& x) -> std::optional<Expr> {
+      const Expr* body = x->op == Op::Load && x->source != kept ? bodyOf(x->source) : nullptr;
+      if (body == nullptr) return std::nullopt;
+      return at(*body, graph[x->source].shape, x->indices);
+    }});
+  }
+}
+
+void inlineViews(Graph& graph) {
+  std::unordered_map<int, Expr> free;
+  for (Node& node : graph.body.nodes) {
+    // A product's left operand has to stay a load, of a layout that is yet to be chosen.
+    if (node.op == prim::kGemm) continue;
+    inlineInto(graph, node, [&](Value value) {
+      const auto found = free.find(value.id);
+      return found == free.end() ? nullptr : &found->second;
+    });
+    if (node.op == prim::kCompute && graph[node.results[0]].order.empty() && isFree(bodyOf(node))) {
+      free.emplace(node.results[0].id, bodyOf(node));
+    }
+  }
+}
+
+}  // namespace aotc::lowering

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "lowering/names.h"
+
+namespace aotc::lowering {
+
+/// Makes the node compute, rather than load, each tensor for which `bodyOf` gives a body. A scatter
+/// keeps its base.
+void inlineInto(const Graph& graph, Node& node, const std::function<const Expr*(Value)>& bodyOf);
+
+/// How many distinct subexpressions there are.
+int sizeOf(const Expr& expr);
+
+}  // namespace aotc::lowering

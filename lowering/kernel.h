@@ -1,0 +1,85 @@
+// What a back end has to generate code for.
+//
+// A kernel's operands are flat arrays, numbered from 0: its expressions load `Value{n}` at one
+// index, an offset in elements. Its variables i0, i1, ... range over `extents`.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "lowering/names.h"
+
+namespace aotc::lowering {
+
+/// Stores `value` where `target` loads. The variables are in loop order, outermost first, and none
+/// has extent 1. The accumulator is the element being replaced.
+struct LoopKernel {
+  Expr target;
+  Expr value;
+  /// No two iterations have the same target, so they may run in any order.
+  bool distinct;
+};
+
+/// As `prim::kScan`, along the last variable.
+struct ScanKernel {
+  Expr target;
+  Expr initial;
+  Expr step;
+};
+
+/// As `prim::kArgsort`, along the last variable.
+struct ArgsortKernel {
+  Expr target;
+  Expr key;
+  bool descending;
+};
+
+/// As `prim::kGemm`. The variables are the batch, the row, the column, and those that are summed.
+struct GemmKernel {
+  static constexpr size_t kBatch = 0;
+  static constexpr size_t kRow = 1;
+  static constexpr size_t kColumn = 2;
+  static constexpr size_t kFirstDepth = 3;
+  Expr target;
+  Expr lhs;
+  Value rhs;
+  int panel;
+  Expr epilogue;
+};
+
+/// As `prim::kAttention`.
+struct AttentionKernel {
+  static constexpr size_t kBatch = 0;
+  static constexpr size_t kQuery = 1;
+  static constexpr size_t kHead = 2;
+  static constexpr size_t kValueDepth = 3;
+  static constexpr size_t kKey = 4;
+  static constexpr size_t kDepth = 5;
+  Expr target;
+  Expr query;
+  Expr key;
+  Expr value;
+  Expr bias;
+  bool causal;
+};
+
+struct Kernel {
+  Shape extents;
+  std::variant<LoopKernel, ScanKernel, ArgsortKernel, GemmKernel, AttentionKernel> body;
+  /// Such as "gemm_3".
+  std::string name;
+  int operandCount = 0;
+  /// The symbols that it needs, in the order in which they are passed.
+  std::vector<Sym> symbols;
+};
+
+/// The kernel's contents as a node, to hash, search and print.
+Node describe(const Kernel& kernel);
+
+/// The kernel that runs a node of a graph whose layouts are chosen. `operandOf` numbers the
+/// tensors; those that share memory get one number.
+Kernel makeKernel(const Graph& graph, const Node& node,
+                  const std::function<Value(Value)>& operandOf);
+
+}  // namespace aotc::lowering

@@ -1,0 +1,22 @@
+// The IR's vocabulary, which the lowering uses on nearly every line.
+#pragma once
+
+#include "ir/error.h"
+#include "ir/graph.h"
+#include "ir/scalar.h"
+
+namespace aotc::lowering {
+
+using ir::Arg;
+using ir::Block;
+using ir::DType;
+using ir::Expr;
+using ir::Graph;
+using ir::Index;
+using ir::Node;
+using ir::Op;
+using ir::Shape;
+using ir::Sym;
+using ir::Value;
+
+}  // namespace aotc::lowering

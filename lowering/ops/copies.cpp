@@ -1,0 +1,213 @@
+// Operators that copy, convert or rearrange elements.
+#include "lowering/ops/copies.h"
+
+#include <algorithm>
+
+#include "lowering/ops/elementwise.h"
+#include "lowering/ops/views.h"
+
+namespace aotc::lowering {
+namespace {
+
+/// `to` gives its argument back unless something has to change.
+Tensor convertLikeEager(const Call& call, DType dtype) {
+  const Tensor x = call.self();
+  if (dtype != x.dtype) return convert(x, dtype);
+  const bool moves = call.has("memory_format") && !hasMemoryFormat(x, call.text("memory_format"));
+  return call.flag("copy") || moves ? clone(x) : x;
+}
+
+/// Bisects, so that an element costs the logarithm of the number of parts.
+Expr catElement(std::span<const Tensor> parts, const Index& index, int axis, DType dtype) {
+  if (parts.size() == 1) return cast(parts[0](index), dtype);
+  const std::span<const Tensor> front = parts.first(parts.size() / 2);
+  Sym length;
+  for (const Tensor& part : front) length = length + part.shape[axis];
+  const Index inBack = with(index, axis, index[axis] - length);
+  return guarded(less(index[axis], length), catElement(front, index, axis, dtype),
+                 catElement(parts.subspan(front.size()), inBack, axis, dtype));
+}
+
+/// Where a padded position reads, for the modes that read the tensor itself.
+Sym paddedPosition(std::string_view mode, const Sym& position, const Sym& size) {
+  if (mode == "replicate") return min(max(position, 0), size - 1);
+  if (mode == "circular") return mod(position, size);
+  const Sym mirrored = max(position, -position);
+  return min(mirrored, 2 * (size - 1) - mirrored);
+}
+
+Tensor pad(const Call& call, const Shape& amounts, std::string_view mode) {
+  const Tensor x = call.self();
+  Builder& builder = call.builder();
+  const int first = x.rank() - static_cast<int>(amounts.size() / 2);
+  Shape shape = x.shape;
+  Shape before(shape.size());
+  for (int d = first; d < x.rank(); ++d) {
+    const size_t pair = 2 * static_cast<size_t>(x.rank() - 1 - d);
+    before.at(d) = amounts[pair];
+    shape[d] = shape[d] + amounts[pair] + amounts[pair + 1];
+    builder.require(lessEqual(0, shape[d]), "padding leaves a size of {0}", shape[d]);
+    if (mode == "constant") continue;
+    const Sym widest = max(amounts[pair], amounts[pair + 1]);
+    const Sym needed = mode == "replicate" ? 1 : max(widest + (mode == "reflect" ? 1 : 0), 1);
+    builder.require(lessEqual(needed, x.shape[d]), "padding of {0} is too wide for a size of {1}",
+                    widest, x.shape[d]);
+  }
+  return builder.compute(shape, [&](Index i) {
+    for (int d = first; d < x.rank(); ++d) {
+      i[d] = i[d] - before[d];
+      if (mode != "constant") i[d] = paddedPosition(mode, i[d], x.shape[d]);
+    }
+    if (mode != "constant") return x(i);
+    const Expr fill = call.has("value") ? call.scalar("value", x.dtype) : constant(x.dtype, 0);
+    return paddedElement(x, i, first, fill);
+  });
+}
+
+Tensor roll(const Tensor& x, const Shape& shifts, const std::vector<int64_t>& dims) {
+  if (dims.empty()) return reshape(roll(reshape(x, {x.numel()}), shifts, {0}), x.shape);
+  return x.builder->compute(x.shape, [&](Index i) {
+    for (size_t n = 0; n < dims.size() && x.rank() > 0; ++n) {
+      const int d = x.axis(dims[n]);
+      i[d] = mod(i[d] - shifts.at(n), x.shape[d]);
+    }
+    return x(i);
+  });
+}
+
+/// A copy of `self` with `src` written over the view of it that `part` takes.
+Lowering overwriting(const std::function<Tensor(const Call&, const Tensor&)>& part) {
+  return [=](const Call& call) {
+    const Tensor result = clone(call.self());
+    call.builder().write(part(call, result), call.tensor("src"));
+    return result;
+  };
+}
+
+void addConversions(OperatorTable& ops) {
+  ops.add({"clone (self, memory_format=None)", "lift_fresh_copy (self)"},
+          [](const Call& c) { return clone(c.self()); });
+  ops.add({"contiguous (self, memory_format='contiguous')",
+           "to.dtype (self, dtype, non_blocking=False, copy=False, memory_format=None)",
+           "to.device (self, device, dtype, non_blocking=False, copy=False, memory_format=None)",
+           "to.dtype_layout (self, dtype=None, layout=None, device=None, pin_memory=None, "
+           "non_blocking=False, copy=False, memory_format=None)"},
+          [](const Call& c) { return convertLikeEager(c, c.dtypeOr(c.self().dtype)); });
+  ops.add({"type_as (self, other)",
+           "to.other (self, other, non_blocking=False, copy=False, memory_format=None)"},
+          [](const Call& c) { return convertLikeEager(c, c.tensor("other").dtype); });
+  ops.add(
+      "_to_copy (self, dtype=None, layout=None, device=None, pin_memory=None, "
+      "non_blocking=False, memory_format=None)",
+      [](const Call& c) { return clone(convert(c.self(), c.dtypeOr(c.self().dtype))); });
+  ops.add("copy (self, src, non_blocking=False)", [](const Call& c) {
+    Tensor source = c.tensor("src");
+    while (source.rank() > c.self().rank()) source = selectAt(source, 0, 0);
+    return map({c.self(), source}, [](const Scalars& x) { return cast(x[1], x[0].dtype()); });
+  });
+  ops.add("dropout feature_dropout alpha_dropout feature_alpha_dropout (input, p, train)",
+          [](const Call& c) {
+            if (c.flag("train") && c.real("p") != 0) {
+              throw Unsupported("dropout is active; call model.eval() before exporting");
+            }
+            return c.self();
+          });
+}
+
+}  // namespace
+
+Tensor cat(Tensors parts, int64_t dim) {
+  Builder& builder = *parts.at(0).builder;
+  DType dtype = parts[0].dtype;
+  for (const Tensor& part : parts) dtype = promoteTypes(dtype, part.dtype);
+  // An empty vector goes with any shape.
+  std::erase_if(parts, [](const Tensor& part) { return part.shape == Shape{0}; });
+  if (parts.empty()) return builder.compute({0}, [&](const Index&) { return constant(dtype, 0); });
+
+  const int axis = parts[0].axis(dim);
+  Shape shape = with(parts[0].shape, axis, 0);
+  for (const Tensor& part : parts) {
+    for (int d = 0; d < part.rank(); ++d) {
+      if (d == axis) continue;
+      builder.require(equal(part.shape[d], shape.at(d)), "sizes {0} and {1} must match",
+                      part.shape[d], shape[d]);
+    }
+    shape[axis] = shape[axis] + part.shape[axis];
+  }
+  return builder.compute(shape, [&](const Index& i) { return catElement(parts, i, axis, dtype); });
+}
+
+Sym isInside(const Tensor& x, const Index& index, int firstPadded) {
+  Sym inside = 1;
+  for (int d = firstPadded; d < x.rank(); ++d) {
+    inside = both(inside, both(lessEqual(0, index[d]), less(index[d], x.shape[d])));
+  }
+  return inside;
+}
+
+Expr paddedElement(const Tensor& x, const Index& index, int firstPadded, const Expr& fill) {
+  return guarded(isInside(x, index, firstPadded), cast(x(index), fill.dtype()), fill);
+}
+
+void addCopyOperators(OperatorTable& ops) {
+  addConversions(ops);
+  ops.add("cat concat concatenate (tensors, dim=0)",
+          [](const Call& c) { return cat(c.tensors("tensors"), c.integer("dim")); });
+  ops.add("stack (tensors, dim=0)", [](const Call& c) {
+    Tensors parts = c.tensors("tensors");
+    for (Tensor& part : parts) part = unsqueeze(part, c.integer("dim"));
+    return cat(parts, c.integer("dim"));
+  });
+  ops.add("repeat (self, repeats)", [](const Call& c) {
+    const Tensor x = c.self();
+    Shape shape = c.sizes("repeats");
+    const size_t added = shape.size() - x.shape.size();
+    for (int d = 0; d < x.rank(); ++d) shape.at(added + d) = shape[added + d] * x.shape[d];
+    return c.builder().compute(shape, [&](const Index& i) {
+      Index source;
+      for (int d = 0; d < x.rank(); ++d) source.push_back(mod(i[added + d], x.shape[d]));
+      return x(source);
+    });
+  });
+  ops.add("flip (self, dims)", [](const Call& c) {
+    const Tensor x = c.self();
+    return c.builder().compute(x.shape, [&](Index i) {
+      for (const int64_t dim : c.integers("dims")) {
+        if (x.rank() > 0) i[x.axis(dim)] = x.size(dim) - 1 - i[x.axis(dim)];
+      }
+      return x(i);
+    });
+  });
+  ops.add("roll (self, shifts, dims=[])",
+          [](const Call& c) { return roll(c.self(), c.sizes("shifts"), c.integers("dims")); });
+  ops.add("tril triu (self, diagonal=0)", [](const Call& c) {
+    const Tensor x = c.self();
+    const bool lower = c.node().op.starts_with("aten.tril");
+    return c.builder().compute(x.shape, [&](const Index& i) {
+      const Sym above = i.back() - i.at(i.size() - 2) - c.size("diagonal");
+      return select(condition(lessEqual(lower ? above : -above, 0)), x(i), 0);
+    });
+  });
+  ops.add("pad (self, pad, mode='constant', value=None)",
+          [](const Call& c) { return pad(c, c.sizes("pad"), c.text("mode")); });
+  ops.add("constant_pad_nd (self, pad, value=0)",
+          [](const Call& c) { return pad(c, c.sizes("pad"), "constant"); });
+  ops.add("reflection_pad1d reflection_pad2d reflection_pad3d (self, padding)",
+          [](const Call& c) { return pad(c, c.sizes("padding"), "reflect"); });
+  ops.add("replication_pad1d replication_pad2d replication_pad3d (self, padding)",
+          [](const Call& c) { return pad(c, c.sizes("padding"), "replicate"); });
+  ops.add("slice_scatter (self, src, dim=0, start=None, end=None, step=1)",
+          overwriting([](const Call& c, const Tensor& x) {
+            return slice(x, c.integer("dim"), c.has("start") ? c.size("start") : 0,
+                         c.has("end") ? c.size("end") : ir::Interval::kHighest, c.size("step"));
+          }));
+  ops.add("select_scatter (self, src, dim, index)", overwriting([](const Call& c, const Tensor& x) {
+            return selectAt(x, c.integer("dim"), c.size("index"));
+          }));
+  ops.add("diagonal_scatter (self, src, offset=0, dim1=0, dim2=1)",
+          overwriting([](const Call& c, const Tensor& x) {
+            return diagonal(x, c.integer("offset"), c.integer("dim1"), c.integer("dim2"));
+          }));
+}
+
+}  // namespace aotc::lowering

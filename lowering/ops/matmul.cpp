@@ -1,0 +1,170 @@
+// Matrix products and attention.
+#include "lowering/ops/matmul.h"
+
+#include <cmath>
+
+#include "lowering/ops/elementwise.h"
+#include "lowering/ops/norms.h"
+#include "lowering/ops/views.h"
+
+namespace aotc::lowering {
+namespace {
+
+Shape batchOf(const Tensor& x) { return sliceOf(x.shape, 0, x.shape.size() - 2); }
+Tensor withBatch(const Tensor& x, const Shape& batch) {
+  return expand(x, concat(batch, {x.size(-2), x.size(-1)}));
+}
+
+/// `beta*self + alpha*product`. A beta of 0 ignores `self`, NaN included.
+Tensor addProduct(const Call& call, const Tensor& product) {
+  return map({product, call.self()}, [&](const Scalars& x) {
+    const Expr scaled = x[0] * call.scalar("alpha", product.dtype);
+    const Expr beta = call.scalar("beta", product.dtype);
+    const bool ignoresSelf = beta == constant(product.dtype, 0);
+    return cast(ignoresSelf ? scaled : scaled + widen(x[1]) * beta, call.self().dtype);
+  });
+}
+
+Tensor linear(const Call& call) {
+  const Tensor x = call.self();
+  const Tensor product = matmul(x, transpose(call.tensor("weight"), 0, -1));
+  if (!call.has("bias")) return convert(product, x.dtype);
+  return map({product, call.tensor("bias")},
+             [&](const Scalars& e) { return cast(e[0] + widen(e[1]), x.dtype); });
+}
+
+/// The operands of an attention, each as [batch, heads, length, depth].
+struct Attention {
+  Tensor query;
+  Tensor key;
+  Tensor value;
+  std::optional<Tensor> mask;
+  Expr scale;
+  bool causal;
+
+  /// What is added to the score at `index`, of [batch, head, query, key].
+  Expr bias(const Index& index) const {
+    const DType dtype = scale.dtype();
+    if (!mask) return constant(dtype, 0);
+    if (mask->dtype != DType::Bool) return cast((*mask)(index), dtype);
+    return select((*mask)(index), constant(dtype, 0), -HUGE_VAL);
+  }
+
+  Tensor fused() const {
+    const Shape domain = {query.size(0), query.size(2), query.size(1),
+                          value.size(3), key.size(2),   key.size(3)};
+    const Index i = indexOver(domain);
+    const Tensor result =
+        query.builder->emit(prim::kAttention,
+                            {{"extents", listOf(domain)},
+                             {"query", {widen(query({i[0], i[2], i[1], i[5]})) * scale}},
+                             {"key", {widen(key({i[0], i[2], i[4], i[5]}))}},
+                             {"value", {widen(value({i[0], i[2], i[4], i[3]}))}},
+                             {"bias", {bias({i[0], i[2], i[1], i[4]})}},
+                             {"causal", {causal}}},
+                            DType::F32, sliceOf(domain, 0, 4));
+    return transpose(result, 1, 2);
+  }
+
+  Tensor unfused() const {
+    const Tensor products = matmul(query, transpose(key, 2, 3));
+    const Tensor scores = query.builder->compute(products.shape, [&](const Index& i) {
+      const Sym hidden = causal ? less(i[2], i[3]) : 0;
+      return select(condition(hidden), -HUGE_VAL, products(i) * scale + bias(i));
+    });
+    return matmul(softmax(scores, 3, Softmax::Safe), value);
+  }
+};
+
+/// Repeats each head of grouped keys or values for the query heads that share it.
+Tensor repeatHeads(const Tensor& x, const Sym& heads) {
+  const int d = x.rank() - 3;
+  const Sym group = floorDiv(heads, x.shape.at(d));
+  x.builder->require(equal(group * x.shape[d], heads), "{0} heads cannot share {1}", heads,
+                     x.shape[d]);
+  return x.builder->view(x, with(x.shape, d, heads),
+                         [&](const Index& i) { return with(i, d, floorDiv(i[d], group)); });
+}
+
+Tensor attention(const Call& call) {
+  if (call.real("dropout_p") != 0) {
+    throw Unsupported("dropout is active; call model.eval() before exporting");
+  }
+  const Tensor query = call.tensor("query");
+  Tensor key = call.tensor("key");
+  Tensor value = call.tensor("value");
+  if (call.flag("enable_gqa")) {
+    key = repeatHeads(key, query.size(-3));
+    value = repeatHeads(value, query.size(-3));
+  }
+  Builder& builder = call.builder();
+  builder.require(equal(query.size(-1), key.size(-1)), "queries of depth {0} meet keys of {1}",
+                  query.size(-1), key.size(-1));
+  builder.require(equal(key.size(-2), value.size(-2)), "there are {0} keys but {1} values",
+                  key.size(-2), value.size(-2));
+
+  const Shape batch = broadcastShapes(builder, {batchOf(query), batchOf(key), batchOf(value)});
+  const Sym heads = batch.empty() ? 1 : batch.back();
+  const Sym outer = batch.empty() ? 1 : product(without(batch, batch.size() - 1));
+  const auto canonical = [&](const Tensor& x) {
+    return reshape(withBatch(x, batch), {outer, heads, x.size(-2), x.size(-1)});
+  };
+  const DType dtype = mathType(query.dtype);
+  Attention parts{.query = canonical(query),
+                  .key = canonical(key),
+                  .value = canonical(value),
+                  .scale = call.has("scale") ? call.scalar("scale", dtype)
+                                             : 1 / sqrt(cast(indexValue(query.size(-1)), dtype)),
+                  .causal = call.flag("is_causal")};
+  if (call.has("attn_mask")) {
+    const Shape scores = concat(batch, {query.size(-2), key.size(-2)});
+    parts.mask = canonical(expand(call.tensor("attn_mask"), scores));
+  }
+  // The fused kernel holds blocks of whole heads on the stack.
+  constexpr int64_t kDeepestHead = 512;
+  const auto fits = [](const Sym& depth) {
+    return depth.constant() && depth.hint() > 0 && depth.hint() <= kDeepestHead;
+  };
+  const bool fuses = dtype == DType::F32 && fits(key.size(-1)) && fits(value.size(-1));
+  const Tensor result = convert(fuses ? parts.fused() : parts.unfused(), query.dtype);
+  return reshape(result, concat(batch, {query.size(-2), value.size(-1)}));
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  if (b.rank() == 1) return selectAt(matmul(a, unsqueeze(b, 1)), -1, 0);
+  if (a.rank() == 1) return selectAt(matmul(unsqueeze(a, 0), b), -2, 0);
+  Builder& builder = *a.builder;
+  builder.require(equal(a.size(-1), b.size(-2)), "cannot multiply {0} columns by {1} rows",
+                  a.size(-1), b.size(-2));
+  Tensor lhs = convert(a, mathType(a.dtype));
+  Tensor rhs = convert(b, mathType(a.dtype));
+  if (b.rank() > 2) {
+    const Shape batch = broadcastShapes(builder, {batchOf(a), batchOf(b)});
+    lhs = withBatch(lhs, batch);
+    rhs = withBatch(rhs, batch);
+  }
+  return builder.emit(prim::kMatmul, {{"lhs", {lhs.value}}, {"rhs", {rhs.value}}}, lhs.dtype,
+                      with(lhs.shape, lhs.rank() - 1, b.size(-1)));
+}
+
+void addMatmulOperators(OperatorTable& ops) {
+  ops.add("linear (input, weight, bias=None)", linear);
+  ops.add({"matmul (self, other)", "mm bmm (self, mat2)", "mv (self, vec)", "dot (self, tensor)"},
+          [](const Call& c) {
+            return convert(matmul(c.self(), c.tensor(c.parameters()[1].name)), c.self().dtype);
+          });
+  ops.add({"addmm (self, mat1, mat2, beta=1, alpha=1)", "addmv (self, mat, vec, beta=1, alpha=1)",
+           "baddbmm (self, batch1, batch2, beta=1, alpha=1)"},
+          [](const Call& c) {
+            return addProduct(
+                c, matmul(c.tensor(c.parameters()[1].name), c.tensor(c.parameters()[2].name)));
+          });
+  ops.add(
+      "scaled_dot_product_attention (query, key, value, attn_mask=None, dropout_p=0.0, "
+      "is_causal=False, scale=None, enable_gqa=False)",
+      attention);
+}
+
+}  // namespace aotc::lowering

@@ -1,0 +1,51 @@
+// Reductions, for lowerings to compose.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "lowering/ops/table.h"
+
+namespace aotc::lowering {
+
+/// Which dimensions of a tensor are reduced.
+class Axes {
+ public:
+  /// Dimensions may count from the end.
+  Axes(const Tensor& x, const std::vector<int64_t>& dims);
+  /// The dimensions from `first` on.
+  static Axes from(const Tensor& x, int first);
+  /// By the call's `dim`. None, an empty list or no such parameter means all of them.
+  static Axes of(const Call& call);
+
+  Shape extents() const;
+  /// How many elements go into each result.
+  Sym count() const { return product(extents()); }
+  /// Combines `element`, a function of the tensor's index. The reduced dimensions stay, with
+  /// size 1.
+  Tensor reduce(Op combine, const ElementFn& element) const;
+  /// The mean of `element`, likewise.
+  Tensor mean(const ElementFn& element) const;
+  /// The position along the reduced dimensions, counted row-major.
+  Sym position(const Index& index) const;
+  /// Drops the reduced dimensions from a result, unless `keep`.
+  Tensor finish(const Tensor& reduced, bool keep) const;
+
+ private:
+  Builder* builder_;
+  Shape shape_;
+  std::vector<bool> reduced_;
+};
+
+/// The mean of the widened elements, and their mean squared deviation from it.
+struct Moments {
+  Tensor mean;
+  Tensor variance;
+};
+Moments moments(const Tensor& x, const Axes& axes);
+
+/// See `prim::kScan`. `step` gets the index and the previous step.
+Tensor scan(const Tensor& like, int64_t dim, DType dtype, const Expr& initial,
+            const std::function<Expr(const Index&, const Expr&)>& step);
+
+}  // namespace aotc::lowering

@@ -1,0 +1,111 @@
+// The second IR: steps over explicit buffers.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "lowering/kernel.h"
+
+namespace aotc::lowering {
+
+/// Dense memory. Several tensors take turns in one where a write was done in place.
+struct Buffer {
+  enum class Kind : uint8_t {
+    Input,
+    Output,
+    State,
+    Weights,
+    Arena,
+    Dynamic,  ///< Scratch whose size depends on data.
+  };
+  Kind kind = Kind::Arena;
+  /// Which input, output or state tensor it is.
+  int position = 0;
+  Sym bytes;
+  /// Into the weights or the arena.
+  Sym offset;
+  /// Of an output.
+  Shape shape;
+  /// The tensor that it holds before the first step, if any.
+  Value initial;
+};
+
+/// A tensor, and the buffer that holds it.
+struct Held {
+  Value tensor;
+  int buffer;
+};
+
+/// Runs a kernel. Operand 0 is the buffer written.
+struct Launch {
+  int kernel;
+  std::vector<int> operands;
+  Value result;
+  std::vector<Held> reads;
+};
+
+/// Gives a symbol the size of a dimension of an input.
+struct ReadSize {
+  Sym symbol;
+  int input;
+  int dimension;
+};
+
+/// Gives a symbol the one element of an i64, a bool or an f64.
+struct ReadScalar {
+  Sym symbol;
+  Held source;
+  DType dtype;
+};
+
+struct Define {
+  Sym symbol;
+  Sym value;
+};
+
+/// Fails the call at a site unless the condition holds.
+struct Assert {
+  Sym condition;
+  int site;
+  Sym first;
+  Sym second;
+};
+
+struct Step {
+  std::variant<Launch, ReadSize, ReadScalar, Define, Assert> action;
+  int location = -1;
+};
+
+/// A place where a call can fail.
+struct Site {
+  std::string message;
+  int location;
+  /// It depends on the sizes of the inputs alone, and comes before any write.
+  bool isGuard;
+};
+
+struct Schedule {
+  std::vector<Buffer> buffers;
+  /// Each distinct kernel once.
+  std::vector<Kernel> kernels;
+  std::vector<Step> steps;
+  std::vector<Site> sites;
+  /// What has to be where when the last step is done.
+  std::vector<Held> results;
+  Sym arenaBytes;
+
+  /// The site of a kernel's Check.
+  int siteOf(const Expr& check) const;
+};
+
+/// The first and the last step that use a buffer. Both are -1 if none does.
+struct Lifetime {
+  int first = -1;
+  int last = -1;
+};
+std::vector<Lifetime> lifetimesOf(const Schedule& schedule);
+
+std::string print(const Schedule& schedule, const Graph& graph);
+
+}  // namespace aotc::lowering

@@ -1,0 +1,178 @@
+#include "lowering/scheduler.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "lowering/indexing.h"
+#include "lowering/prims.h"
+#include "lowering/reinplace.h"
+
+namespace aotc::lowering {
+namespace {
+
+class Scheduler {
+ public:
+  Scheduler(const Graph& graph, const Region& region)
+      : graph_(graph), region_(region), sharing_(reinplace(graph, region)) {}
+
+  Schedule run() {
+    schedule_.steps = region_.prologue;
+    schedule_.sites = region_.sites;
+    for (const Placement& given : region_.given) {
+      schedule_.buffers[place(given)].initial = given.tensor;
+    }
+    for (const Placement& wanted : region_.wanted) {
+      schedule_.results.push_back({wanted.tensor, place(wanted)});
+    }
+    for (const Node* node : region_.nodes) {
+      dataSymbols_.insert(dataSymbols_.end(), node->binds.begin(), node->binds.end());
+    }
+    // Guards come first, so that a call with the wrong sizes allocates and writes nothing.
+    for (const Node* node : region_.nodes) {
+      if (isGuard(*node)) addAssert(*node, true);
+    }
+    for (const Node* node : region_.nodes) {
+      if (!isGuard(*node)) addNode(*node);
+    }
+    for (const ir::Update& update : region_.updates) {
+      const int home = bufferOf(update.input);
+      if (bufferOf(update.contents) != home) addCopy(update.contents, update.input, -1);
+      schedule_.results.push_back({update.contents, home});
+    }
+    for (Held& result : schedule_.results) result.tensor = held(result.tensor).tensor;
+    return std::move(schedule_);
+  }
+
+ private:
+  int place(const Placement& placement) {
+    schedule_.buffers.push_back(placement.buffer);
+    return buffers_[sharing_.owner(placement.tensor).id] =
+               static_cast<int>(schedule_.buffers.size()) - 1;
+  }
+
+  int bufferOf(Value tensor) {
+    const auto found = buffers_.find(sharing_.owner(tensor).id);
+    if (found != buffers_.end()) return found->second;
+    const Sym bytes = bytesOf(graph_[tensor]);
+    std::vector<Sym> symbols;
+    collectSymbols(bytes, symbols);
+    const Buffer::Kind kind = dependsOnData(symbols) ? Buffer::Kind::Dynamic : Buffer::Kind::Arena;
+    return place({tensor, {.kind = kind, .bytes = bytes}});
+  }
+
+  bool dependsOnData(const std::vector<Sym>& symbols) const {
+    return std::ranges::find_first_of(symbols, dataSymbols_) != symbols.end();
+  }
+
+  bool isGuard(const Node& node) const {
+    return node.op == prim::kAssert && !dependsOnData(symbolsOf(node));
+  }
+
+  void addAssert(const Node& node, bool guard) {
+    const auto quoted = [&](std::string_view name) {
+      return node.find(name) != nullptr ? node.arg(name).get<Sym>() : Sym(0);
+    };
+    schedule_.steps.push_back(
+        {Assert{node.arg("condition").get<ir::SymBool>().condition,
+                static_cast<int>(schedule_.sites.size()), quoted("first"), quoted("second")},
+         node.location});
+    schedule_.sites.push_back({node.arg("message").get<std::string>(), node.location, guard});
+  }
+
+  void addNode(const Node& node) {
+    if (node.op == prim::kAssert) return addAssert(node, false);
+    if (node.op == prim::kItem) {
+      const Value source = node.arg("source").get<Value>();
+      schedule_.steps.push_back(
+          {ReadScalar{node.binds.at(0), held(source), graph_[source].dtype}, node.location});
+      return;
+    }
+    const Value result = node.results.at(0);
+    if (const std::optional<Value> source = sharing_.renamed(result)) {
+      renamed_[result.id] = held(*source).tensor;
+      return;
+    }
+    if (node.op == prim::kScatter) {
+      const Value base = node.arg("base").get<Value>();
+      if (bufferOf(base) != bufferOf(result)) {
+        addCopy(base, result, node.location);
+        addLaunch(node);
+        // The scatter finds its base where the copy put it.
+        std::get<Launch>(schedule_.steps.back().action)
+            .reads.push_back({held(base).tensor, bufferOf(result)});
+        return;
+      }
+    }
+    addLaunch(node);
+  }
+
+  Held held(Value tensor) {
+    const auto found = renamed_.find(tensor.id);
+    return {found == renamed_.end() ? tensor : found->second, bufferOf(tensor)};
+  }
+
+  /// Puts `source` where `place` lives, in the layout of `place`.
+  void addCopy(Value source, Value place, int location) {
+    const Expr element = loadOf(graph_, source, indexOver(graph_[place].shape));
+    addLaunch(computeNode(place, element, location));
+    std::get<Launch>(schedule_.steps.back().action).result = held(source).tensor;
+  }
+
+  void addLaunch(const Node& node) {
+    Launch launch{.result = node.results[0]};
+    const std::function<Value(Value)> operandOf = [&](Value tensor) {
+      const int buffer = bufferOf(tensor);
+      if (std::ranges::count(launch.operands, buffer) == 0) launch.operands.push_back(buffer);
+      return Value{
+          static_cast<int>(std::ranges::find(launch.operands, buffer) - launch.operands.begin())};
+    };
+    Kernel kernel = makeKernel(graph_, node, operandOf);
+    for (const Value operand : operandsOf(node)) {
+      if (std::ranges::count(launch.operands, bufferOf(operand)) > 0)
+        launch.reads.push_back(held(operand));
+    }
+    kernel.operandCount = static_cast<int>(launch.operands.size());
+    launch.kernel = intern(std::move(kernel));
+    schedule_.steps.push_back({std::move(launch), node.location});
+  }
+
+  int intern(Kernel kernel) {
+    const Node contents = describe(kernel);
+    const auto [found, isNew] = kernels_.try_emplace(hashOf(contents).add(kernel.operandCount),
+                                                     static_cast<int>(schedule_.kernels.size()));
+    if (!isNew) return found->second;
+    kernel.name = fmt::format("{}_{}", contents.op, found->second);
+    kernel.symbols = symbolsOf(contents);
+    forEachLeaf(contents, [&](const Arg& arg) {
+      if (arg.getIf<Expr>() == nullptr) return;
+      visit(arg.get<Expr>(), [&](const Expr& x) {
+        if (x->op == Op::Check && schedule_.siteOf(x) < 0) {
+          schedule_.sites.push_back({x->message, x->location, false});
+        }
+      });
+    });
+    schedule_.kernels.push_back(std::move(kernel));
+    return found->second;
+  }
+
+  const Graph& graph_;
+  const Region& region_;
+  Sharing sharing_;
+  Schedule schedule_;
+  /// By the id of the tensor that owns each.
+  std::unordered_map<int, int> buffers_;
+  /// Tensors that are only another name for what is already there.
+  std::unordered_map<int, Value> renamed_;
+  std::unordered_map<ir::Hash, int, ir::ByHash> kernels_;
+  std::vector<Sym> dataSymbols_;
+};
+
+}  // namespace
+
+Sym bytesOf(const ir::Tensor& tensor) { return product(tensor.shape) * byteSize(tensor.dtype); }
+
+Schedule schedule(const Graph& graph, const Region& region) {
+  return Scheduler(graph, region).run();
+}
+
+}  // namespace aotc::lowering

@@ -1,0 +1,57 @@
+#include <algorithm>
+
+#include "lowering/ops/builder.h"
+#include "lowering/passes.h"
+
+namespace aotc::lowering {
+namespace {
+
+/// With this many results there are tasks enough.
+constexpr int64_t kEnoughResults = 64;
+/// The elements in one piece.
+constexpr int64_t kPiece = 32 * 1024;
+
+/// Reduces pieces of the outermost variable apart, and then combines them.
+Tensor partialResults(Builder& builder, const Shape& shape, const Expr& whole) {
+  Shape extents;
+  for (const Sym& variable : whole->indices) extents.push_back(variable.atom()->operands[0]);
+  const int64_t inner = std::max<int64_t>(product(without(extents, 0)).hint(), 1);
+  const int64_t steps = std::max<int64_t>(kPiece / inner, 1);
+  const Sym length = extents[0];
+  // The variables of `shape` keep their ids, with the pieces after them.
+  return builder.compute(concat(shape, {ceilDiv(length, steps)}), [&](const Index& i) {
+    return reduce(whole->combine, with(extents, 0, steps), [&](const Index& k) {
+      const Index original = with(k, 0, i.back() * steps + k[0]);
+      ir::Rewrite renaming;
+      for (size_t d = 0; d < k.size(); ++d)
+        renaming.variables.emplace_back(whole->indices[d], original[d]);
+      return guarded(less(original[0], length), rewrite(whole->operands[0], renaming),
+                     identityOf(whole->combine, whole.dtype()));
+    });
+  });
+}
+
+}  // namespace
+
+void splitReductions(Graph& graph) {
+  Builder builder(graph);
+  for (Node& node : graph.body.nodes) {
+    if (node.op == prim::kCompute && bodyOf(node)->op == Op::Reduce) {
+      const Expr whole = bodyOf(node);
+      const Shape shape = graph[node.results[0]].shape;
+      Sym count = 1;
+      for (const Sym& variable : whole->indices) count = count * variable.atom()->operands[0];
+      if (product(shape).hint() < kEnoughResults && count.hint() >= 4 * kPiece) {
+        builder.setLocation(node.location);
+        const Tensor parts = partialResults(builder, shape, whole);
+        node.set("body", {reduce(whole->combine, {parts.size(-1)}, [&](const Index& k) {
+                   return parts(concat(indexOver(shape), k));
+                 })});
+      }
+    }
+    builder.append(std::move(node));
+  }
+  graph.body.nodes = builder.takeNodes();
+}
+
+}  // namespace aotc::lowering
