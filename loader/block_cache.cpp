@@ -12,7 +12,6 @@ namespace {
 
 /// Below this, malloc reuses memory well enough.
 constexpr size_t kSmallestCached = size_t{64} << 10;
-constexpr uint64_t kMaxIdleRequests = 1024;
 
 /// Leaves up to an eighth to spare, so that slowly growing sizes share blocks.
 size_t sizeClassOf(size_t size) { return roundUp(size, std::bit_floor(size) / 8); }
@@ -53,6 +52,13 @@ Block BlockCache::take(size_t size) {
   return block;
 }
 
+void BlockCache::trim() {
+  if (const auto lock = tryLock()) {
+    while (!idle_.empty() && idle_.front().stale) dropOldest();
+    for (Idle& idle : idle_) idle.stale = true;
+  }
+}
+
 void BlockCache::close() {
   limit_ = 0;
   if (const auto lock = tryLock()) {
@@ -69,9 +75,6 @@ std::unique_lock<std::mutex> BlockCache::tryLock() {
 Mapping BlockCache::reuse(size_t size) {
   const auto lock = tryLock();
   if (!lock) return {};
-  ++requests_;
-  while (!idle_.empty() && requests_ - idle_.front().since > kMaxIdleRequests) dropOldest();
-
   // The smallest that fits, and of those the newest, which is the likeliest to be in a cache.
   auto best = idle_.end();
   for (auto idle = idle_.begin(); idle != idle_.end(); ++idle) {
@@ -92,7 +95,7 @@ void BlockCache::giveBack(Mapping pages) noexcept {
   if (!lock || pages.size() > limit) return;
   while (idle_.size() == kMaxIdleBlocks || idleBytes_ + pages.size() > limit) dropOldest();
   idleBytes_ += pages.size();
-  idle_.push_back({std::move(pages), requests_});
+  idle_.push_back({std::move(pages)});
 }
 
 void BlockCache::dropOldest() {

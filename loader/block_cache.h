@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -43,11 +42,14 @@ class Block {
 /// Any thread may use it. It never waits for a lock, which a fork might have left held.
 class BlockCache : public std::enable_shared_from_this<BlockCache> {
  public:
-  /// Keeps at most `limit` bytes of idle blocks, and none that many requests have passed over.
+  /// Keeps at most `limit` bytes of idle blocks.
   explicit BlockCache(size_t limit) : limit_(limit) { idle_.reserve(kMaxIdleBlocks); }
 
   /// Throws Error if there is no memory.
   Block take(size_t size);
+
+  /// Frees the blocks that have been idle since the last trim.
+  void trim();
 
   /// Frees the idle blocks, and from now on keeps none. There must be no more calls to `take`.
   void close();
@@ -60,8 +62,7 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
 
   struct Idle {
     Mapping pages;
-    /// The value of `requests_` when it came back.
-    uint64_t since = 0;
+    bool stale = false;
   };
 
   std::unique_lock<std::mutex> tryLock();
@@ -74,7 +75,6 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
   /// Oldest first.
   std::vector<Idle> idle_;
   std::atomic<size_t> idleBytes_ = 0;
-  uint64_t requests_ = 0;
 };
 
 }  // namespace aotc::loader

@@ -142,7 +142,10 @@ void Model::run(const Request& request, StateView& state) {
   const auto end = [&] {
     frame->clear();
     frames_.put(std::move(frame));
-    if (++calls_ % kCallsBetweenTrims == 0) frames_.trim();
+    if (++calls_ % kCallsBetweenTrims == 0) {
+      frames_.trim();
+      cache_->trim();
+    }
   };
   try {
     runIn(*frame, request, state);
