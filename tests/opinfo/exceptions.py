@@ -1,0 +1,33 @@
+"""The entries that are not held to the plain comparison with eager, each with its reason."""
+
+import enum
+import fnmatch
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Kind(enum.Enum):
+    ROUNDING = "may instead be as close to a float64 run as eager is"
+    TIES = "may choose other positions among equal elements"
+    MISTRACED = "counts as not exportable"
+
+
+class Excuse(NamedTuple):
+    kind: Kind
+    suites: str  # Patterns, separated by spaces, as are the entries.
+    entries: str
+    reason: str
+    is_valid: Callable | None = None  # For ties: (result number, our results, sample) -> bool.
+
+
+EXCUSES = []
+
+
+def find(suite, entry):
+    def matches(name, patterns):
+        return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns.split())
+
+    for excuse in EXCUSES:
+        if matches(suite.name, excuse.suites) and matches(entry, excuse.entries):
+            return excuse
+    return None

@@ -1,0 +1,91 @@
+"""Compiles and runs an entry, and compares what comes out with eager's results."""
+
+import re
+from typing import NamedTuple
+
+import torch
+from torch.testing._comparison import default_tolerances
+
+import aotc
+
+from . import exceptions
+from .cases import fresh
+
+PASSED = "passed"
+REFUSED = "refused"
+CANNOT_EXPORT = "cannot export"
+WRONG = "WRONG"
+FAILED = "FAILED"  # A crash, a fault that the compiler noticed, or an error where eager has none.
+KINDS = [PASSED, REFUSED, CANNOT_EXPORT, WRONG, FAILED]
+
+
+class Verdict(NamedTuple):
+    kind: str
+    detail: str = ""
+
+
+def refused_operators(message):
+    return sorted(set(re.findall(r"^  (\w+\.[\w.]+)(?::|$)", message, re.MULTILINE)))
+
+
+def judge(suite, entry, target=None):
+    case = suite.case(entry)
+    if "problem" in case:
+        return Verdict(CANNOT_EXPORT, case["problem"])
+    excuse = exceptions.find(suite, entry)
+    if excuse and excuse.kind == exceptions.Kind.MISTRACED:
+        return Verdict(CANNOT_EXPORT, excuse.reason)
+    try:
+        model = aotc.compile(suite.archive(entry), target=target, threads=1)
+    except aotc.Error as error:
+        return Verdict(FAILED if error.code == aotc.Code.INTERNAL else REFUSED, str(error))
+    inputs = [fresh(sample["inputs"]) for sample in case["samples"]]
+    try:
+        outputs = model(inputs)
+    except aotc.Error as error:
+        return Verdict(FAILED, str(error))
+    for number, sample in enumerate(case["samples"]):
+        try:
+            compare(outputs[number] + inputs[number], sample, case, excuse)
+        except AssertionError as error:
+            return Verdict(WRONG, f"sample {number}: {sample['text']}\n{error}")
+    return Verdict(PASSED, "in dtype and shape only" if is_unpredictable(case) else "")
+
+
+def is_unpredictable(case):
+    return case["undefined"] or all(sample["random"] for sample in case["samples"])
+
+
+def compare(actual, sample, case, excuse):
+    expected = sample["expected"]
+    assert len(actual) == len(expected), f"{len(actual)} results, not {len(expected)}"
+    kind = excuse.kind if excuse else None
+    for i, (ours, eager) in enumerate(zip(actual, expected, strict=True)):
+        if not torch.is_tensor(eager):
+            assert type(ours) is type(eager), f"{ours!r} is not {eager!r}"
+            assert ours == eager or (ours != ours and eager != eager), f"{ours!r} is not {eager!r}"
+            continue
+        assert (ours.dtype, ours.shape) == (eager.dtype, eager.shape), (
+            f"{ours.dtype}{list(ours.shape)} is not {eager.dtype}{list(eager.shape)}"
+        )
+        if sample["random"] or case["undefined"]:
+            continue
+        granted = case["tolerances"].get(eager.dtype, (0, 0))
+        rtol, atol = map(max, default_tolerances(eager.dtype), granted)
+        try:
+            torch.testing.assert_close(ours, eager, rtol=rtol, atol=atol, equal_nan=True)
+        except AssertionError:
+            if kind == exceptions.Kind.ROUNDING and sample["float64"] and eager.is_floating_point():
+                assert_as_accurate(ours, eager, sample["float64"][i], rtol, atol)
+            elif not (kind == exceptions.Kind.TIES and excuse.is_valid(i, actual, sample)):
+                raise
+
+
+def assert_as_accurate(ours, eager, exact, rtol, atol):
+    """Each element is close to eager's, or no further from float64 than eager's worst is."""
+    ours, eager, exact = ours.double(), eager.double(), exact.double()
+    worst = (eager - exact).abs().nan_to_num(0, 0, 0).max().item()
+    fine = torch.isclose(ours, eager, rtol, atol, equal_nan=True)
+    fine |= torch.isclose(ours, exact, rtol, max(atol, worst), equal_nan=True)
+    error = (ours - exact)[~fine].abs()
+    assert fine.all(), f"up to {error.max():.3g} from float64, where eager is within {worst:.3g}"
