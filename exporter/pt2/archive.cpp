@@ -11,10 +11,11 @@ namespace aotc::exporter {
 namespace {
 
 constexpr int64_t kSchemaMajor = 8;
+constexpr uint64_t kMostJsonBytes = uint64_t{2} << 30;
 constexpr std::string_view kFlatProgram = "serialized_exported_program.json";
 
 Json parseEntry(const Zip& zip, const std::string& name) {
-  const Bytes bytes = zip.read(name);
+  const Bytes bytes = zip.read(name, kMostJsonBytes);
   try {
     return Json::parse(bytes.text());
   } catch (const UserError& error) {

@@ -14,6 +14,8 @@ using ir::Arg;
 using ir::Sym;
 using Kind = Scalar::Kind;
 
+constexpr size_t kMostNodes = 500'000;
+
 std::string operatorName(std::string_view target) {
   constexpr std::string_view kPrefix = "torch.ops.";
   return std::string(target.starts_with(kPrefix) ? target.substr(kPrefix.size()) : target);
@@ -324,6 +326,9 @@ void BlockReader::readNode(const Json& source) {
 }
 
 void BlockReader::readNodes() {
+  if (graph_.locations.size() + source_["nodes"].array().size() > kMostNodes) {
+    throw UserError("its graph has more nodes than the limit of {}", kMostNodes);
+  }
   for (const Json& node : source_["nodes"].array()) {
     try {
       readNode(node);

@@ -18,6 +18,8 @@ namespace {
 
 /// Deflate cannot do better, so an entry that claims more is lying about its size.
 constexpr uint64_t kBestCompression = 1032;
+/// For all the compressed entries that are read from one archive. Stored entries have no limit.
+constexpr uint64_t kMostExpandedBytes = uint64_t{16} << 30;
 constexpr size_t kLongestName = 0xffff;
 
 /// The memory that minizip reads as if it were a file.
@@ -91,6 +93,7 @@ Bytes mapFile(const std::filesystem::path& path) {
 struct Zip::Reader {
   Bytes archive;
   Stream stream;
+  uint64_t expandedBytes = 0;
   std::unique_ptr<void, int (*)(unzFile)> file{nullptr, unzClose};
 };
 
@@ -124,7 +127,7 @@ Zip::Zip(Bytes archive) : reader_(std::make_shared<Reader>()) {
   }
 }
 
-Bytes Zip::read(std::string_view name) const {
+Bytes Zip::read(std::string_view name, uint64_t limit) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) throw UserError("the zip archive has no entry '{}'", name);
   const auto damaged = [&] { return UserError("the zip entry '{}' is damaged", name); };
@@ -135,6 +138,10 @@ Bytes Zip::read(std::string_view name) const {
   if (unzGoToFilePos64(file, &position) != UNZ_OK ||
       unzGetCurrentFileInfo64(file, &info, nullptr, 0, nullptr, 0, nullptr, 0) != UNZ_OK) {
     throw damaged();
+  }
+  if (info.uncompressed_size > limit) {
+    throw UserError("the zip entry '{}' has {} bytes; the limit is {}", name,
+                    info.uncompressed_size, limit);
   }
   if ((info.flag & 1) != 0) throw UserError("the zip entry '{}' is encrypted", name);
   if (info.compression_method != 0 && info.compression_method != Z_DEFLATED) {
@@ -151,9 +158,19 @@ Bytes Zip::read(std::string_view name) const {
     return {all.subspan(start, info.compressed_size), reader_->archive.owner};
   }
   if (info.uncompressed_size / kBestCompression > info.compressed_size) throw damaged();
-  const auto expanded = std::make_shared<std::vector<std::byte>>(info.uncompressed_size);
-  if (!inflateEntry(file, *expanded)) throw damaged();
-  return {*expanded, expanded};
+  if (info.uncompressed_size > kMostExpandedBytes - reader_->expandedBytes) {
+    throw UserError(
+        "its compressed entries expand to more than the limit of {} GiB\n  help: store them "
+        "uncompressed, as torch.export.save does",
+        kMostExpandedBytes >> 30);
+  }
+  reader_->expandedBytes += info.uncompressed_size;
+  // Uninitialised, so that an entry which lies about its size touches no more than it holds.
+  const std::shared_ptr<std::byte[]> owner =
+      std::make_unique_for_overwrite<std::byte[]>(info.uncompressed_size);
+  const std::span<std::byte> expanded(owner.get(), info.uncompressed_size);
+  if (!inflateEntry(file, expanded)) throw damaged();
+  return {expanded, owner};
 }
 
 }  // namespace aotc::exporter

@@ -38,8 +38,9 @@ class Zip {
   bool contains(std::string_view name) const { return entries_.contains(name); }
 
   /// A stored entry is a view of the archive, at any alignment, and its pages are not touched. A
-  /// deflated one is expanded into memory of its own, and its checksum is verified.
-  Bytes read(std::string_view name) const;
+  /// deflated one is expanded into memory of its own, and its checksum is verified. An entry
+  /// of more than `limit` bytes is refused.
+  Bytes read(std::string_view name, uint64_t limit = UINT64_MAX) const;
 
  private:
   struct Entry {

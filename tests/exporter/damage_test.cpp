@@ -83,6 +83,19 @@ TEST(Damage, NamesWhatIsUnsupportedInAProgram) {
   EXPECT_THAT(refusalAfter(model, R"("sizes": [)", sizes), HasSubstr("its rank is 33"));
 }
 
+TEST(Damage, NamesTheLimitThatIsPassed) {
+  std::string nodes = R"("nodes": [)";
+  for (int i = 0; i < 500'000; ++i) nodes += "0,";
+  EXPECT_THAT(refusalAfter("models/model.json", R"("nodes": [)", nodes),
+              HasSubstr("more nodes than the limit of 500000"));
+
+  const TemporaryFile deflated(unzipped(fixture("mlp")), /*deflate=*/true);
+  std::string bytes(mapFile(deflated.path()).text());
+  constexpr size_t kSizeBeforeName = 22;  // In the zip's directory.
+  bytes.replace(bytes.rfind("mlp/models/model.json") - kSizeBeforeName, 4, "\0\0\0\xf0"s);
+  EXPECT_THAT(refusalOf(bytes), HasSubstr("has 4026531840 bytes; the limit is 2147483648"));
+}
+
 TEST(Damage, NamesWeightsThatCannotBeRead) {
   EXPECT_THAT(refusal(fixture("meta")), HasSubstr("weight 'weight': it has no data"));
   EXPECT_THAT(refusal(fixture("subclass")), testing::ContainsRegex("subclass .*TwoTensor"));
