@@ -23,6 +23,7 @@ struct RunCommand {
   std::vector<std::filesystem::path> inputs;
   /// Empty means that a summary is printed.
   std::filesystem::path outputs;
+  std::filesystem::path weights;
   std::string entry;
   int threads = 0;
   std::optional<uint64_t> seed;

@@ -72,6 +72,8 @@ void addRun(CLI::App& app) {
       ->allow_extra_args(false);
   command.add_option("--outputs", arguments.outputs, "Likewise; without it a summary is printed")
       ->type_name("FILE");
+  command.add_option("--weights-file", arguments.weights, "Safetensors, or an index of shards")
+      ->type_name("PATH");
   command.add_option("--entry", arguments.entry, "By default the first")->type_name("NAME");
   command.add_option("--threads", arguments.threads, "By default the usable cores")
       ->check(CLI::Range(1, 1024));

@@ -2,6 +2,13 @@ fs = import('fs')
 prefix = get_option('prefix')
 bindir = prefix / get_option('bindir')
 
+tensor_file_lib = static_library(
+  'aotc_tensor_file',
+  'tensor_file.cpp',
+  dependencies: [exporter_dep, loader_static_dep, dependency('minizip'), dependency('nlohmann_json')],
+)
+tensor_file_dep = declare_dependency(link_with: tensor_file_lib)
+
 cli_lib = static_library(
   'aotc_cli',
   'config.cpp',
@@ -9,7 +16,6 @@ cli_lib = static_library(
   'inspect.cpp',
   'main.cpp',
   'run.cpp',
-  'tensor_file.cpp',
   cpp_args: [
     '-DAOTC_BINDIR_TO_INCLUDEDIR="@0@"'.format(
       fs.relative_to(prefix / get_option('includedir'), bindir),
@@ -20,8 +26,8 @@ cli_lib = static_library(
     exporter_dep,
     loader_static_dep,
     spdlog_dep,
+    tensor_file_dep,
     dependency('CLI11'),
-    dependency('minizip'),
     dependency('nlohmann_json'),
   ],
 )

@@ -82,7 +82,8 @@ TensorFile readInputs(const std::vector<std::filesystem::path>& paths, const Ent
 
 void execute(const RunCommand& command) {
   spdlog::stopwatch watch;
-  const auto model = CompiledArtifact::load(command.artifact, {.threads = command.threads});
+  const auto model = CompiledArtifact::load(
+      command.artifact, {.threads = command.threads, .weights = command.weights});
   spdlog::debug("loaded in {:.3f} s, for {} with {} threads", watch.elapsed().count(),
                 model.info().target, model.info().threads);
   const Entry& entry = model.entry(command.entry);

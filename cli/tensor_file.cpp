@@ -8,8 +8,8 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "exporter/pt2/zip.h"
 #include "ir/error.h"
+#include "loader/checkpoint.h"
 #include "loader/error.h"
 #include "loader/file.h"
 #include "loader/tensor.h"
@@ -32,35 +32,34 @@ Kind kindOf(const fs::path& path) {
 struct Spelling {
   DType dtype;
   std::string_view numpy;
-  std::string_view safetensors;
 };
 
 constexpr auto kSpellings = std::to_array<Spelling>({
-    {DType::Bool, "|b1", "BOOL"},
-    {DType::UInt8, "|u1", "U8"},
-    {DType::UInt16, "<u2", "U16"},
-    {DType::UInt32, "<u4", "U32"},
-    {DType::UInt64, "<u8", "U64"},
-    {DType::Int8, "|i1", "I8"},
-    {DType::Int16, "<i2", "I16"},
-    {DType::Int32, "<i4", "I32"},
-    {DType::Int64, "<i8", "I64"},
-    {DType::BFloat16, "", "BF16"},
-    {DType::Float16, "<f2", "F16"},
-    {DType::Float32, "<f4", "F32"},
-    {DType::Float64, "<f8", "F64"},
+    {DType::Bool, "|b1"},
+    {DType::UInt8, "|u1"},
+    {DType::UInt16, "<u2"},
+    {DType::UInt32, "<u4"},
+    {DType::UInt64, "<u8"},
+    {DType::Int8, "|i1"},
+    {DType::Int16, "<i2"},
+    {DType::Int32, "<i4"},
+    {DType::Int64, "<i8"},
+    {DType::Float16, "<f2"},
+    {DType::Float32, "<f4"},
+    {DType::Float64, "<f8"},
 });
 
-DType dtypeNamed(std::string_view text, std::string_view Spelling::* language) {
-  const auto* found = std::ranges::find(kSpellings, text, language);
-  if (text.empty() || found == kSpellings.end()) {
-    throw UserError("the dtype '{}' is not supported", text);
-  }
-  return found->dtype;
+DType dtypeNamed(std::string_view descr) {
+  const auto* found = std::ranges::find(kSpellings, descr, &Spelling::numpy);
+  if (found != kSpellings.end()) return found->dtype;
+  throw UserError("the dtype '{}' is not supported{}", descr,
+                  descr.starts_with('>') ? ", as it is big-endian" : "");
 }
 
-const Spelling& spellingOf(DType dtype) {
-  return *std::ranges::find(kSpellings, dtype, &Spelling::dtype);
+/// Empty for a dtype that NumPy does not have.
+std::string_view numpyName(DType dtype) {
+  const auto* found = std::ranges::find(kSpellings, dtype, &Spelling::dtype);
+  return found != kSpellings.end() ? found->numpy : "";
 }
 
 /// Removes the first `size` bytes of `rest`, and returns them.
@@ -77,7 +76,7 @@ uint64_t takeNumber(std::string_view& rest, size_t size) {
   return number;
 }
 
-Tensor viewOf(std::string_view data, DType dtype, const Shape& shape, bool columnMajor = false) {
+Tensor viewOf(std::string_view data, DType dtype, const Shape& shape, bool columnMajor) {
   const Tensor rowMajor = Tensor::view(data.data(), dtype, shape);
   if (const char* fault = loader::faultOf(rowMajor.raw())) {
     throw UserError("a tensor is malformed: {}", fault);
@@ -119,7 +118,7 @@ Tensor readNpy(std::string_view file) {
   const bool isFirstVersion = take(file, 2).front() == 1;
   const std::string_view header = take(file, takeNumber(file, isFirstVersion ? 2 : 4));
   const std::string_view descr = valueOf(header, "'descr'").substr(1);
-  return viewOf(file, dtypeNamed(descr.substr(0, descr.find('\'')), &Spelling::numpy),
+  return viewOf(file, dtypeNamed(descr.substr(0, descr.find('\''))),
                 parseTuple(valueOf(header, "'shape'")),
                 valueOf(header, "'fortran_order'").starts_with("True"));
 }
@@ -127,7 +126,7 @@ Tensor readNpy(std::string_view file) {
 std::string npyHeader(const Tensor& tensor) {
   constexpr size_t kPreamble = kNpyMagic.size() + 4;
   std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                 spellingOf(tensor.dtype()).numpy, fmt::join(tensor.shape(), ", "),
+                                 numpyName(tensor.dtype()), fmt::join(tensor.shape(), ", "),
                                  tensor.shape().size() == 1 ? "," : "");
   text.resize(loader::roundUp(kPreamble + text.size() + 1, 64) - kPreamble, ' ');
   text.back() = '\n';
@@ -181,21 +180,10 @@ void writeNpz(const fs::path& path, const std::vector<Argument>& tensors) {
   check(close(zip.release()) == ZIP_OK);
 }
 
-void readSafetensors(std::string_view rest, TensorFile& file) {
-  try {
-    const auto header = nlohmann::json::parse(take(rest, takeNumber(rest, 8)));
-    if (!header.is_object()) throw UserError("the header is not a JSON object");
-    for (const auto& [name, entry] : header.items()) {
-      if (name == "__metadata__") continue;
-      const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
-      std::string_view data = rest;
-      take(data, begin);
-      const DType dtype = dtypeNamed(entry.at("dtype").get<std::string>(), &Spelling::safetensors);
-      file.tensors.emplace_back(
-          name, viewOf(take(data, end - begin), dtype, entry.at("shape").get<Shape>()));
-    }
-  } catch (const nlohmann::json::exception& error) {
-    throw UserError("the header is malformed: {}", error.what());
+void readSafetensors(loader::Bytes bytes, TensorFile& file) {
+  for (const loader::SavedTensor& saved : loader::parseSafetensors(bytes)) {
+    file.tensors.emplace_back(saved.name,
+                              Tensor::view(saved.data, detail::fromC(saved.dtype), saved.shape));
   }
 }
 
@@ -209,7 +197,7 @@ void writeSafetensors(const fs::path& path, std::vector<Argument> tensors) {
   uint64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
     const uint64_t size = data.emplace_back(rowMajorCopy(tensor)).size();
-    header[name] = {{"dtype", spellingOf(tensor.dtype()).safetensors},
+    header[name] = {{"dtype", loader::safetensorsName(tensor.raw().dtype)},
                     {"shape", tensor.shape()},
                     {"data_offsets", {offset, offset + size}}};
     offset += size;
@@ -225,16 +213,27 @@ void writeSafetensors(const fs::path& path, std::vector<Argument> tensors) {
 }  // namespace
 
 TensorFile readTensors(const fs::path& path) {
+  exporter::Bytes bytes;
+  try {
+    bytes = exporter::mapFile(path);
+  } catch (const UserError& error) {
+    throw UserError("{}: {}", path.string(), error.what());
+  }
+  return parseTensors(path, bytes);
+}
+
+TensorFile parseTensors(const fs::path& path, const exporter::Bytes& bytes) {
   const Kind kind = kindOf(path);
   try {
-    const exporter::Bytes bytes = exporter::mapFile(path);
     TensorFile file{.storage = {bytes.owner}};
     switch (kind) {
       case Kind::Npy: file.tensors.emplace_back(readNpy(bytes.text())); break;
       case Kind::Npz: readNpz(bytes, file); break;
-      case Kind::Safetensors: readSafetensors(bytes.text(), file); break;
+      case Kind::Safetensors: readSafetensors(bytes.data, file); break;
     }
     return file;
+  } catch (const loader::Error& error) {
+    throw UserError("{}: {}", path.string(), error.what());
   } catch (const UserError& error) {
     throw UserError("{}: {}", path.string(), error.what());
   }
@@ -248,7 +247,7 @@ void checkWritable(const fs::path& path, const std::vector<Port>& ports) {
                     ports.size());
   }
   for (const Port& port : ports) {
-    if (kind != Kind::Safetensors && spellingOf(port.dtype).numpy.empty()) {
+    if (kind != Kind::Safetensors && numpyName(port.dtype).empty()) {
       throw UserError("{}: '{}' is {}, which NumPy does not have; use .safetensors", path.string(),
                       port.name, name(port.dtype));
     }

@@ -7,6 +7,8 @@
 #include <memory>
 #include <vector>
 
+#include "exporter/pt2/zip.h"
+
 namespace aotc::cli {
 
 struct TensorFile {
@@ -17,6 +19,8 @@ struct TensorFile {
 };
 
 TensorFile readTensors(const std::filesystem::path& path);
+/// Likewise, given the file's bytes.
+TensorFile parseTensors(const std::filesystem::path& path, const exporter::Bytes& bytes);
 
 /// Throws unless such a file can hold these tensors.
 void checkWritable(const std::filesystem::path& path, const std::vector<Port>& ports);

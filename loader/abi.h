@@ -38,6 +38,9 @@ typedef struct aotc_abi_host {
   /// Reports that the entry's check number `site` failed, with the two numbers that its message
   /// quotes, and sets `failed`. Any thread may call it; the first report is kept.
   void (*fail)(aotc_abi_call* call, int64_t site, int64_t first, int64_t second);
+  /// Says that the code is done with an input, its shape included, so that a donated one can be
+  /// freed. Optional, and at most once for each input, after every guard.
+  void (*done_with_input)(aotc_abi_call* call, int64_t index);
 } aotc_abi_host;
 
 /// A dense tensor, aligned to its element, whose dimensions lie in the order that the metadata

@@ -135,9 +135,20 @@ aotc_error* aotc_model_save(const aotc_model* model, const char* path, aotc_form
     if (format != AOTC_FORMAT_BINARY && format != AOTC_FORMAT_UNPACKED) {
       throw Error(Code::BadInput, "there is no format ", static_cast<int>(format));
     }
-    save(required(model, "model")->shared().container(), required(path, "path"),
-         format == AOTC_FORMAT_BINARY ? Format::Binary : Format::Unpacked);
+    required(model, "model")
+        ->shared()
+        .save(required(path, "path"),
+              format == AOTC_FORMAT_BINARY ? Format::Binary : Format::Unpacked);
   });
+}
+
+aotc_error* aotc_model_load_weights(aotc_model* model, const char* path) {
+  return guarded([&] { required(model, "model")->shared().loadWeights(required(path, "path")); });
+}
+
+aotc_error* aotc_model_set_weights(aotc_model* model, const aotc_argument* tensors, size_t count) {
+  return guarded(
+      [&] { required(model, "model")->shared().setWeights(array(tensors, count, "tensors")); });
 }
 
 void aotc_model_get_info(const aotc_model* model, aotc_model_info* info) {

@@ -54,8 +54,8 @@ const aotc_abi_host Call::kServices = {
         [](aotc_abi_call* base, int64_t index, const int64_t* shape) {
           Call& call = *static_cast<Call*>(base);
           return call.guarded([&] {
-            if (call.outputs_ == nullptr) throw Error(Code::Internal, "unexpected output ", index);
-            return call.outputs_->output(index, shape);
+            if (call.caller_ == nullptr) throw Error(Code::Internal, "unexpected output ", index);
+            return call.caller_->output(index, shape);
           });
         },
     .allocate =
@@ -74,6 +74,10 @@ const aotc_abi_host Call::kServices = {
         [](aotc_abi_call* base, int64_t site, int64_t first, int64_t second) {
           Call& call = *static_cast<Call*>(base);
           if (call.markFailed()) call.failure_ = {site, first, second};
+        },
+    .done_with_input =
+        [](aotc_abi_call* base, int64_t index) {
+          if (Caller* caller = static_cast<Call*>(base)->caller_) caller->doneWithInput(index);
         },
 };
 

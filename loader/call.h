@@ -49,24 +49,26 @@ struct Scratch {
   std::vector<Block> allocations;
 };
 
-class OutputSink {
+/// The caller's side of a call.
+class Caller {
  public:
   /// As `aotc_abi_host::output`, but throws.
   virtual void* output(int64_t index, const int64_t* shape) = 0;
+  virtual void doneWithInput(int64_t index) noexcept = 0;
 
  protected:
-  ~OutputSink() = default;
+  ~Caller() = default;
 };
 
 class Call : aotc_abi_call {
  public:
-  /// `outputs` is null for code that has none.
-  Call(const Executor& executor, Scratch& scratch, OutputSink* outputs)
+  /// `caller` is null for code that has no outputs.
+  Call(const Executor& executor, Scratch& scratch, Caller* caller)
       : aotc_abi_call{},
         executor_(executor),
         lease_(*executor.pool),
         scratch_(&scratch),
-        outputs_(outputs) {}
+        caller_(caller) {}
 
   /// `arguments` needs no `host`. Returns the check that failed, if one did, and throws what a
   /// service threw. An object runs once.
@@ -84,7 +86,7 @@ class Call : aotc_abi_call {
   Executor executor_;
   ThreadPool::Lease lease_;
   Scratch* scratch_;
-  OutputSink* outputs_;
+  Caller* caller_;
   std::optional<Failure> failure_;
   std::exception_ptr exception_;
 };

@@ -1,6 +1,9 @@
 #include "loader/container.h"
 
+#include <zstd.h>
+
 #include <algorithm>
+#include <atomic>
 #include <set>
 
 #include "loader/container_forms.h"
@@ -13,6 +16,40 @@ namespace fs = std::filesystem;
 using loader::Code;
 using loader::Error;
 
+constexpr size_t kMaxExpandedBytes = size_t{1} << 40;
+
+/// Decompresses zstd frames in parallel.
+loader::Mapping expand(loader::Bytes rest, loader::ThreadPool& pool) {
+  struct Frame {
+    loader::Bytes bytes;
+    size_t offset;
+    size_t size;
+  };
+  std::vector<Frame> frames;
+  size_t total = 0;
+  while (!rest.empty()) {
+    const size_t length = ZSTD_findFrameCompressedSize(rest.data(), rest.size());
+    // zstd's codes for an unknown size and for a bad header are both above the limit.
+    const size_t size = ZSTD_getFrameContentSize(rest.data(), rest.size());
+    if (ZSTD_isError(length) != 0 || size > kMaxExpandedBytes - total) {
+      throwDamaged("its compressed weights are malformed, or expand to over 1 TiB");
+    }
+    frames.push_back({rest.first(length), total, size});
+    rest = rest.subspan(length);
+    total += size;
+  }
+  loader::Mapping expanded = loader::Mapping::anonymous(total);
+  std::atomic<bool> failed = false;
+  pool.forEach(std::ssize(frames), [&](int64_t i) {
+    const auto& [bytes, offset, size] = frames[i];
+    if (ZSTD_decompress(expanded.data() + offset, size, bytes.data(), bytes.size()) != size) {
+      failed = true;
+    }
+  });
+  if (failed) throwDamaged("its compressed weights are malformed");
+  return expanded;
+}
+
 Container verified(Container container, const ReadOptions& options, loader::ThreadPool& pool) {
   std::set<std::string_view> names;
   for (const Part& part : container.parts) {
@@ -22,6 +59,14 @@ Container verified(Container container, const ReadOptions& options, loader::Thre
       throwDamaged("the checksum of " + part.name + " does not match");
     }
   }
+  const auto compressed = std::ranges::find(container.parts, kCompressedWeightsPart, &Part::name);
+  if (compressed == container.parts.end()) return container;
+  if (names.contains(kWeightsPart)) throwDamaged("it has two sets of weights");
+  const loader::Bytes frames = compressed->pieces.at(0);
+  const loader::Pieces weights = {container.storage.emplace_back(expand(frames, pool)).bytes()};
+  loader::discardPages(frames);
+  *compressed = {std::string(kWeightsPart), weights, digestOf(weights, pool)};
+  container.wasCompressed = true;
   return container;
 }
 

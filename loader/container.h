@@ -20,6 +20,8 @@ constexpr uint32_t kFormatVersion = 1;
 constexpr std::string_view kCodePart = "code.so";
 constexpr std::string_view kMetadataPart = "metadata.pb.zst";
 constexpr std::string_view kWeightsPart = "weights.bin";
+/// Takes the place of the weights for transport. Reading a container expands it.
+constexpr std::string_view kCompressedWeightsPart = "weights.bin.zst";
 
 struct Part {
   std::string name;
@@ -34,6 +36,7 @@ struct Container {
   std::vector<Part> parts;
   /// What the parts point into, if they were read.
   std::vector<loader::Mapping> storage;
+  bool wasCompressed = false;
 
   const Part& part(std::string_view name) const;
   /// The bytes of any part but the code, in a container that was read.

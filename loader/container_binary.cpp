@@ -208,8 +208,7 @@ Container readBinary(loader::Mapping image) {
 
 void saveBinary(const Container& container, const std::filesystem::path& path) {
   const Part& codePart = container.part(kCodePart);
-  std::vector<std::byte> code;
-  for (const Bytes piece : codePart.pieces) code.insert(code.end(), piece.begin(), piece.end());
+  const std::vector<std::byte> code = loader::join(codePart.pieces);
   auto header = objectAt<Elf64_Ehdr>(code, 0);
   Trailer trailer{.linkedHeader = header,
                   .partCount = static_cast<uint32_t>(container.parts.size()),

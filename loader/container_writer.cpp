@@ -2,31 +2,70 @@
 
 #include <zstd.h>
 
+#include <algorithm>
+
 #include "loader/error.h"
 
 namespace aotc::container {
 namespace {
 
-std::string compress(const std::string& bytes) {
-  constexpr int kLevel = 9;
-  std::string compressed(ZSTD_compressBound(bytes.size()), '\0');
-  const size_t size =
-      ZSTD_compress(compressed.data(), compressed.size(), bytes.data(), bytes.size(), kLevel);
-  if (ZSTD_isError(size) != 0) {
-    throw loader::Error(loader::Code::Internal, "zstd: ", ZSTD_getErrorName(size));
+using loader::Bytes;
+using loader::Mapping;
+using loader::Pieces;
+
+/// Empty if memory runs out. `room` has ZSTD_compressBound bytes.
+Bytes compress(Bytes bytes, std::span<std::byte> room, int level) noexcept {
+  const size_t size = ZSTD_compress(room.data(), room.size(), bytes.data(), bytes.size(), level);
+  return room.first(ZSTD_isError(size) != 0 ? 0 : size);
+}
+
+void checkCompressed(Bytes frame) {
+  if (frame.empty()) throw loader::Error(loader::Code::OutOfMemory, "zstd ran out of memory");
+}
+
+/// Frames that threads can expand independently. They point into `storage`.
+Pieces compressInFrames(const Pieces& pieces, Mapping& storage, loader::ThreadPool& pool) {
+  constexpr size_t kFrameBytes = size_t{4} << 20;
+  // Weights have few repeats to search for, so higher levels gain next to nothing.
+  constexpr int kLevel = 1;
+  constexpr size_t kRoom = ZSTD_COMPRESSBOUND(kFrameBytes);
+  const std::vector<Pieces> chunks = loader::cutIntoChunks(pieces, kFrameBytes);
+  std::vector<std::vector<std::byte>> joined(chunks.size());
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    if (chunks[i].size() > 1) joined[i] = loader::join(chunks[i]);
   }
-  compressed.resize(size);
-  return compressed;
+  storage = Mapping::anonymous(chunks.size() * kRoom);
+  Pieces frames(chunks.size());
+  pool.forEach(std::ssize(chunks), [&](int64_t i) {
+    frames[i] = compress(joined[i].empty() ? chunks[i][0] : joined[i],
+                         {storage.data() + i * kRoom, kRoom}, kLevel);
+  });
+  std::ranges::for_each(frames, checkCompressed);
+  return frames;
 }
 
 }  // namespace
 
+std::string serialize(const format::Metadata& metadata) {
+  constexpr int kLevel = 9;
+  const std::string bytes = metadata.SerializeAsString();
+  std::vector<std::byte> room(ZSTD_compressBound(bytes.size()));
+  const Bytes frame = compress(loader::bytesOf(bytes), room, kLevel);
+  checkCompressed(frame);
+  return std::string(loader::textOf(frame));
+}
+
 void write(const std::filesystem::path& path, const Contents& contents, Format format) {
-  const std::string metadata = compress(contents.metadata->SerializeAsString());
+  const auto pool = loader::ThreadPool::shared();
+  const std::string metadata = serialize(*contents.metadata);
   Container container{.parts = {{std::string(kCodePart), {contents.code}},
                                 {std::string(kMetadataPart), {loader::bytesOf(metadata)}},
                                 {std::string(kWeightsPart), contents.weights}}};
-  const auto pool = loader::ThreadPool::shared();
+  if (contents.compressWeights) {
+    container.parts.back() = {
+        std::string(kCompressedWeightsPart),
+        compressInFrames(contents.weights, container.storage.emplace_back(), *pool)};
+  }
   for (Part& part : container.parts) part.digest = digestOf(part.pieces, *pool);
   save(container, path, format);
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "loader/artifact.pb.h"
@@ -17,7 +18,11 @@ struct Contents {
   const format::Metadata* metadata = nullptr;
   /// Pieces, concatenated into one block.
   std::vector<std::span<const std::byte>> weights;
+  bool compressWeights = false;
 };
+
+/// As an artifact holds it.
+std::string serialize(const format::Metadata& metadata);
 
 /// Equal contents give equal bytes. Throws loader::Error, and then leaves whatever was at `path`
 /// as it was.

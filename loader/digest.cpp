@@ -1,6 +1,5 @@
 #include "loader/digest.h"
 
-#include <algorithm>
 #include <bit>
 
 #define XXH_INLINE_ALL
@@ -25,28 +24,10 @@ Digest hashChunk(const Pieces& chunk) {
   return canonical(XXH3_128bits_digest(&state));
 }
 
-std::vector<Pieces> cutIntoChunks(const Pieces& pieces) {
-  std::vector<Pieces> chunks;
-  size_t room = 0;
-  for (Bytes piece : pieces) {
-    while (!piece.empty()) {
-      if (room == 0) {
-        chunks.emplace_back();
-        room = kChunkBytes;
-      }
-      const size_t size = std::min(room, piece.size());
-      chunks.back().push_back(piece.first(size));
-      piece = piece.subspan(size);
-      room -= size;
-    }
-  }
-  return chunks;
-}
-
 }  // namespace
 
 Digest digestOf(const Pieces& pieces, ThreadPool& pool) {
-  const std::vector<Pieces> chunks = cutIntoChunks(pieces);
+  const std::vector<Pieces> chunks = cutIntoChunks(pieces, kChunkBytes);
   std::vector<Digest> hashes(chunks.size());
   pool.forEach(std::ssize(chunks), [&](int64_t i) { hashes[i] = hashChunk(chunks[i]); });
   return canonical(XXH3_128bits(hashes.data(), hashes.size() * sizeof(Digest)));

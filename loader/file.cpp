@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
@@ -81,6 +82,30 @@ size_t sizeOf(const Pieces& pieces) {
   size_t size = 0;
   for (const Bytes piece : pieces) size += piece.size();
   return size;
+}
+
+std::vector<std::byte> join(const Pieces& pieces) {
+  std::vector<std::byte> bytes;
+  for (const Bytes piece : pieces) bytes.insert(bytes.end(), piece.begin(), piece.end());
+  return bytes;
+}
+
+std::vector<Pieces> cutIntoChunks(const Pieces& pieces, size_t chunkBytes) {
+  std::vector<Pieces> chunks;
+  size_t room = 0;
+  for (Bytes piece : pieces) {
+    while (!piece.empty()) {
+      if (room == 0) {
+        chunks.emplace_back();
+        room = chunkBytes;
+      }
+      const size_t size = std::min(room, piece.size());
+      chunks.back().push_back(piece.first(size));
+      piece = piece.subspan(size);
+      room -= size;
+    }
+  }
+  return chunks;
 }
 
 Descriptor::~Descriptor() {

@@ -14,6 +14,9 @@ namespace aotc::loader {
 using Pieces = std::vector<Bytes>;
 
 size_t sizeOf(const Pieces& pieces);
+std::vector<std::byte> join(const Pieces& pieces);
+/// Every chunk but the last has `chunkBytes`.
+std::vector<Pieces> cutIntoChunks(const Pieces& pieces, size_t chunkBytes);
 
 /// Owns a file descriptor, or -1.
 class Descriptor {

@@ -18,9 +18,11 @@ bool isUsableAsItIs(const aotc_tensor& tensor, const Port& port, size_t alignmen
 
 const aotc_abi_tensor* Frame::begin(const Signature& signature,
                                     std::span<const aotc_argument> inputs,
-                                    std::span<const aotc_argument> outputs) {
+                                    const aotc_run_options& options) {
   signature_ = &signature;
-  signature.bind(inputs, outputs, inputs_, outputs_);
+  options_ = &options;
+  firstArgument_ = inputs.data();
+  signature.bind(inputs, {options.outputs, options.output_count}, inputs_, outputs_);
   buffers_.resize(outputs_.size());
   denseInputs_.resize(inputs_.size());
   for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -68,6 +70,12 @@ void* Frame::output(int64_t index, const int64_t* shape) {
   StandIn& standIn = standInFor(given, port);
   standIn.destination = &given;
   return standIn.tensor.data;
+}
+
+void Frame::doneWithInput(int64_t index) noexcept {
+  // What the model wrote may still have to be copied back.
+  if (options_->release_input == nullptr || signature_->inputPorts()[index].written != 0) return;
+  options_->release_input(options_->release_context, inputs_[index] - firstArgument_);
 }
 
 void Frame::finish(std::span<aotc_buffer*> outputs) {

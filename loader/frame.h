@@ -15,15 +15,16 @@ namespace aotc::loader {
 
 /// Stands between a caller's tensors, in any layout, and the dense ones that the code uses.
 /// Its functions are called in the order declared, and throw Error.
-class Frame final : public OutputSink {
+class Frame final : public Caller {
  public:
   Frame(std::shared_ptr<BlockCache> cache, ThreadPool& pool)
       : scratch_(std::move(cache)), pool_(&pool) {}
 
   /// Checks the arguments, which must outlast the call, and returns the code's inputs.
   const aotc_abi_tensor* begin(const Signature& signature, std::span<const aotc_argument> inputs,
-                               std::span<const aotc_argument> outputs);
+                               const aotc_run_options& options);
   void* output(int64_t index, const int64_t* shape) override;
+  void doneWithInput(int64_t index) noexcept override;
   /// Completes writes to the caller's memory, and hands over the other outputs.
   void finish(std::span<aotc_buffer*> outputs);
   /// Ends a call, whether it finished or not.
@@ -49,6 +50,8 @@ class Frame final : public OutputSink {
   Scratch scratch_;
   ThreadPool* pool_;
   const Signature* signature_ = nullptr;
+  const aotc_run_options* options_ = nullptr;
+  const aotc_argument* firstArgument_ = nullptr;
   Binding inputs_;
   Binding outputs_;
   std::vector<aotc_abi_tensor> denseInputs_;

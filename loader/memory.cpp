@@ -37,6 +37,14 @@ std::byte* mapHugeZeros(size_t size) {
 
 }  // namespace
 
+void discardPages(Bytes bytes) {
+  const auto page = static_cast<size_t>(getpagesize());
+  const auto start = reinterpret_cast<uintptr_t>(bytes.data());
+  const uintptr_t begin = roundUp(start, page);
+  const uintptr_t end = (start + bytes.size()) / page * page;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_DONTNEED);
+}
+
 Mapping Mapping::anonymous(size_t size) {
   if (size == 0) return {};
   std::byte* data = nullptr;

@@ -21,6 +21,10 @@ constexpr size_t roundUp(size_t size, size_t multiple) {
   return (size + multiple - 1) / multiple * multiple;
 }
 
+/// Returns the pages that lie wholly within `bytes`, a part of a Mapping, to the kernel. They must
+/// not be read again.
+void discardPages(Bytes bytes);
+
 /// Owns whole pages. Moving it does not move them.
 class Mapping {
  public:

@@ -32,7 +32,10 @@ runtime_lib = static_library(
   'library.cpp',
   'memory.cpp',
   'metadata.cpp',
+  'signature.cpp',
+  'tensor.cpp',
   'thread_pool.cpp',
+  'weight_recipe.cpp',
   schema_c,
   include_directories: root_include,
   dependencies: runtime_deps,
@@ -62,13 +65,13 @@ loader_core_dep = declare_dependency(
 api_lib = static_library(
   'aotc_api',
   'c_api.cpp',
+  'checkpoint.cpp',
   'frame.cpp',
   'model.cpp',
   'session.cpp',
-  'signature.cpp',
-  'tensor.cpp',
+  'weight_block.cpp',
   cpp_args: '-DAOTC_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: runtime_dep,
+  dependencies: [runtime_dep, dependency('nlohmann_json')],
   gnu_symbol_visibility: 'inlineshidden',
 )
 api_include = include_directories('include')

@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "loader/artifact.pb-c.h"
 #include "loader/memory.h"
@@ -17,11 +18,17 @@ namespace aotc::loader {
 namespace schema {
 using Entry = Aotc__Format__Entry;
 using Metadata = Aotc__Format__Metadata;
+using Preparation = Aotc__Format__Preparation;
 using Port = Aotc__Format__Port;
 using Site = Aotc__Format__Site;
 using State = Aotc__Format__State;
+using Variant = Aotc__Format__Variant;
+using Weights = Aotc__Format__Weights;
 using DType = Aotc__Format__DType;
 }  // namespace schema
+
+/// The names in `required_features` that this release understands.
+constexpr std::string_view kExternalWeightsFeature = "external-weights";
 
 class Metadata {
  public:

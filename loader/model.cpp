@@ -1,8 +1,10 @@
 #include "loader/model.h"
 
+#include <algorithm>
 #include <chrono>
 #include <random>
 
+#include "loader/checkpoint.h"
 #include "loader/cpu.h"
 #include "loader/error.h"
 
@@ -26,10 +28,10 @@ void checkSupported(const Metadata& metadata) {
     throw Error(Code::Incompatible, "the artifact needs ABI version ", metadata->abi_version,
                 ", and this loader has version ", AOTC_ABI_VERSION, "; upgrade aotc");
   }
-  std::string missing;  // All of them: the first release is the baseline.
+  std::string missing;
   for (const char* feature :
        std::span(metadata->required_features, metadata->n_required_features)) {
-    missing += concat(missing.empty() ? "" : ", ", feature);
+    if (feature != kExternalWeightsFeature) missing += concat(missing.empty() ? "" : ", ", feature);
   }
   if (!missing.empty()) {
     throw Error(Code::Incompatible, "the artifact needs features that this loader lacks: ", missing,
@@ -39,12 +41,18 @@ void checkSupported(const Metadata& metadata) {
     throw Error(Code::Incompatible, "the artifact is for the device '", metadata->device,
                 "', and this loader supports only 'cpu'");
   }
+  if (metadata->n_foreign_operators != 0) {
+    throw Error(Code::Incompatible, "the artifact calls the foreign operator ",
+                metadata->foreign_operators[0]->name, ", and this loader cannot; upgrade aotc");
+  }
   if (metadata->n_entries == 0) throw Error(Code::Corrupt, "the artifact has no entry point");
 }
 
-const Aotc__Format__Variant* chooseVariant(const schema::Entry& entry) {
+/// For an entry point or a preparation.
+template <typename Function>
+const schema::Variant* chooseVariant(const Function& function) {
   std::string targets;
-  for (const auto* variant : std::span(entry.variants, entry.n_variants)) {
+  for (const auto* variant : std::span(function.variants, function.n_variants)) {
     if (canRun(variant->target)) return variant;
     targets += concat(targets.empty() ? "" : ", ", variant->target);
   }
@@ -52,17 +60,16 @@ const Aotc__Format__Variant* chooseVariant(const schema::Entry& entry) {
               hostTarget(), "; export it again with a --target that this CPU has");
 }
 
-Bytes initialValueOf(const schema::State& state, const Port& port, Bytes weights) {
+size_t sizeWithin(uint64_t blockBytes, const schema::State& state, const Port& port) {
   uint64_t size = port.dtype.bits / 8;
   bool overflows = false;
   for (const int64_t extent : std::span(state.shape, state.n_shape)) {
     overflows |= __builtin_mul_overflow(size, extent, &size);
   }
-  if (overflows || state.weights_offset > weights.size() ||
-      size > weights.size() - state.weights_offset) {
+  if (overflows || state.weights_offset > blockBytes || size > blockBytes - state.weights_offset) {
     throw Error(Code::Corrupt, "the state '", state.name, "' lies outside the artifact's weights");
   }
-  return weights.subspan(state.weights_offset, size);
+  return size;
 }
 
 }  // namespace
@@ -87,18 +94,22 @@ Model::~Model() { cache_->close(); }
 void Model::prepare(const aotc_load_options& options) {
   checkSupported(metadata_);
   contentId_ = container_.contentId();
-  weights_ = container_.bytes(container::kWeightsPart);
+  readWeights();
   for (const auto* entry : std::span(metadata_->entries, metadata_->n_entries)) {
     entries_.emplace_back(*entry).variant = chooseVariant(*entry);
   }
   for (const auto* state : std::span(metadata_->state, metadata_->n_state)) {
     StateTensor& tensor = state_.emplace_back(*state);
-    tensor.initialValue = initialValueOf(*state, tensor, weights_);
+    tensor.offset = state->weights_offset;
+    tensor.bytes = sizeWithin(weightsInfo_->bytes, *state, tensor);
   }
 
   // Only now may any of the artifact's code run.
   library_.emplace(container_.part(container::kCodePart).pieces);
   for (Entry& entry : entries_) entry.function = library_->function(entry.variant->function);
+  for (const auto* step : std::span(weightsInfo_->preparations, weightsInfo_->n_preparations)) {
+    preparations_.push_back(library_->function(chooseVariant(*step)->function));
+  }
 
   executor_ = {pool_.get(), options.parallel_for, options.parallel_context};
   const size_t cacheMib =
@@ -106,6 +117,55 @@ void Model::prepare(const aotc_load_options& options) {
   cache_ = std::make_shared<BlockCache>(cacheMib << 20);
   std::random_device random;
   seeds_ = std::uniform_int_distribution<uint64_t>()(random);
+  if (options.weights != nullptr) loadWeights(options.weights);
+}
+
+void Model::readWeights() {
+  const Bytes stored = container_.bytes(container::kWeightsPart);
+  // With no description, the whole block is fixed.
+  undescribedWeights_.bytes = undescribedWeights_.fixed_bytes = stored.size();
+  weightsInfo_ = metadata_->weights != nullptr ? metadata_->weights : &undescribedWeights_;
+  const bool external = weightsInfo_->external != 0;
+  if (weightsInfo_->fixed_bytes > weightsInfo_->bytes ||
+      stored.size() != (external ? weightsInfo_->fixed_bytes : weightsInfo_->bytes)) {
+    throw Error(Code::Corrupt, "the artifact's weights do not have the size that it records");
+  }
+  fixedWeights_ = stored.first(weightsInfo_->fixed_bytes);
+  if (!external) weights_.set(std::make_shared<WeightBlock>(stored, fixedWeights_.size()));
+}
+
+SharedWeights Model::weights() const {
+  if (SharedWeights weights = weights_.get()) return weights;
+  throw Error(Code::BadInput, "the model was exported with --weights external, and has none yet; ",
+              "give it a checkpoint when loading it, or through load_weights");
+}
+
+void Model::setWeights(std::span<const aotc_argument> tensors) {
+  weights_.set(std::make_shared<WeightBlock>(
+      WeightRecipe(*weightsInfo_).make(tensors, fixedWeights_, preparations_, executor_)));
+  ++weightLoads_;
+}
+
+void Model::loadWeights(const std::filesystem::path& checkpoint) {
+  try {
+    const Checkpoint saved = readCheckpoint(checkpoint);
+    std::vector<aotc_argument> tensors(saved.tensors.size());
+    std::ranges::transform(saved.tensors, tensors.begin(), &SavedTensor::argument);
+    setWeights(tensors);
+  } catch (const Error& error) {
+    throw Error(error.code(), checkpoint.string(), ": ", error.what());
+  }
+}
+
+void Model::save(const std::filesystem::path& path, container::Format format) const {
+  const SharedWeights weights = weights_.get();
+  container::Container saved{.parts = container_.parts};
+  if (weightsInfo_->external == 0 && !weights->isEmbedded()) {
+    auto& part = *std::ranges::find(saved.parts, container::kWeightsPart, &container::Part::name);
+    part.pieces = {weights->bytes()};
+    part.digest = digestOf(part.pieces, *pool_);
+  }
+  container::save(saved, path, format);
 }
 
 const std::string& Model::metadataJson() {
@@ -122,9 +182,10 @@ aotc_model_info Model::info() const {
           .threads = executor_.parallelFor != nullptr ? 0 : pool_->threads(),
           .calls = calls_,
           .errors = errors_,
-          .weight_bytes = weights_.size(),
+          .weight_bytes = weights_.get() ? weightsInfo_->bytes : 0,
           .scratch_bytes = frames_.bytes(),
-          .cached_bytes = cache_->idleBytes()};
+          .cached_bytes = cache_->idleBytes(),
+          .weight_loads = weightLoads_};
 }
 
 const Entry& Model::findEntry(const char* name) const {
@@ -168,11 +229,11 @@ void Model::runIn(Frame& frame, const Request& request, StateView& state) {
     throw Error(Code::BadInput, "there is room for ", request.outputs.size(),
                 " outputs, but the entry point has ", entry.output_count);
   }
-  const aotc_abi_call arguments{
-      .inputs = frame.begin(entry, request.inputs, {options.outputs, options.output_count}),
-      .weights = weights_.data(),
-      .state = state.tensors.data(),
-      .seed = options.seed != nullptr ? *options.seed : freshSeed()};
+  const SharedWeights held = weights();
+  const aotc_abi_call arguments{.inputs = frame.begin(entry, request.inputs, options),
+                                .weights = held->bytes().data(),
+                                .state = state.tensors.data(),
+                                .seed = options.seed != nullptr ? *options.seed : freshSeed()};
 
   const auto setTorn = [&](bool torn) {
     if (!state_.empty()) state.torn = torn;

@@ -14,6 +14,8 @@
 #include "loader/library.h"
 #include "loader/metadata.h"
 #include "loader/signature.h"
+#include "loader/weight_block.h"
+#include "loader/weight_recipe.h"
 
 namespace aotc::loader {
 
@@ -21,14 +23,16 @@ struct Entry : Signature {
   using Signature::Signature;
 
   /// The variant chosen for this machine.
-  const Aotc__Format__Variant* variant = nullptr;
+  const schema::Variant* variant = nullptr;
   aotc_abi_run function = nullptr;
 };
 
 struct StateTensor : Port {
   using Port::Port;
 
-  Bytes initialValue;
+  /// Of its first value, in the block of weights.
+  size_t offset = 0;
+  size_t bytes = 0;
 };
 
 /// One call's arguments.
@@ -56,17 +60,26 @@ class Model {
 
   std::span<const Entry> entries() const { return entries_; }
   std::span<const StateTensor> state() const { return state_; }
-  const container::Container& container() const { return container_; }
   const std::string& metadataJson();
   aotc_model_info info() const;
   ThreadPool& pool() const { return *pool_; }
   BlockCache& cache() const { return *cache_; }
+
+  /// Those that a call starting now would use. Throws Error if there are none yet.
+  SharedWeights weights() const;
+  /// A failure changes nothing.
+  void setWeights(std::span<const aotc_argument> tensors);
+  void loadWeights(const std::filesystem::path& checkpoint);
+
+  /// With the current weights, unless they are external.
+  void save(const std::filesystem::path& path, container::Format format) const;
 
   /// The caller keeps other calls away from `state`, unless the model has none.
   void run(const Request& request, StateView& state);
 
  private:
   void prepare(const aotc_load_options& options);
+  void readWeights();
   const Entry& findEntry(const char* name) const;
   void runIn(Frame& frame, const Request& request, StateView& state);
   uint64_t freshSeed();
@@ -75,7 +88,12 @@ class Model {
   container::Container container_;
   Metadata metadata_;
   std::string contentId_;
-  Bytes weights_;
+  schema::Weights undescribedWeights_{};
+  const schema::Weights* weightsInfo_ = nullptr;
+  /// The start of every block of weights.
+  Bytes fixedWeights_;
+  CurrentWeights weights_;
+  std::vector<aotc_abi_run> preparations_;
   std::vector<Entry> entries_;
   std::vector<StateTensor> state_;
   std::optional<Library> library_;
@@ -88,6 +106,7 @@ class Model {
   std::atomic<uint64_t> seeds_ = 0;
   std::atomic<uint64_t> calls_ = 0;
   std::atomic<uint64_t> errors_ = 0;
+  std::atomic<uint64_t> weightLoads_ = 0;
 };
 
 }  // namespace aotc::loader

@@ -13,7 +13,7 @@ void Session::run(const Request& request) {
 
 void Session::reset() {
   const std::scoped_lock lock(mutex_);
-  if (!state_.tensors.empty()) restoreInitialValues();
+  if (!state_.tensors.empty()) restoreInitialValues(*model_->weights());
 }
 
 std::unique_ptr<aotc_buffer> Session::read(std::string_view name) {
@@ -38,8 +38,9 @@ std::unique_lock<std::mutex> Session::lockState() {
   std::unique_lock lock(mutex_);
   if (!state_.tensors.empty()) return lock;
 
+  const SharedWeights weights = model_->weights();
   const auto roomFor = [](const StateTensor& tensor) {
-    return roundUp(std::max<size_t>(tensor.initialValue.size(), 1), AOTC_ABI_ALIGNMENT);
+    return roundUp(std::max<size_t>(tensor.bytes, 1), AOTC_ABI_ALIGNMENT);
   };
   size_t size = 0;
   for (const StateTensor& tensor : model_->state()) size += roomFor(tensor);
@@ -50,13 +51,15 @@ std::unique_lock<std::mutex> Session::lockState() {
     state_.tensors.push_back(next);
     next += roomFor(tensor);
   }
-  restoreInitialValues();
+  restoreInitialValues(*weights);
   return lock;
 }
 
-void Session::restoreInitialValues() {
+void Session::restoreInitialValues(const WeightBlock& weights) {
   for (size_t i = 0; i < state_.tensors.size(); ++i) {
-    std::ranges::copy(model_->state()[i].initialValue, static_cast<std::byte*>(state_.tensors[i]));
+    const StateTensor& tensor = model_->state()[i];
+    std::ranges::copy(weights.bytes().subspan(tensor.offset, tensor.bytes),
+                      static_cast<std::byte*>(state_.tensors[i]));
   }
   state_.torn = false;
 }

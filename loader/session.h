@@ -10,8 +10,8 @@
 
 namespace aotc::loader {
 
-/// Any thread may use it; where there is state, they take turns. The state gets memory when it is
-/// first used. Functions throw Error.
+/// Any thread may use it; where there is state, they take turns. The state gets memory, and its
+/// first value, when it is first used. Functions throw Error.
 class Session {
  public:
   explicit Session(std::shared_ptr<Model> model) : model_(std::move(model)) {}
@@ -25,7 +25,7 @@ class Session {
 
  private:
   std::unique_lock<std::mutex> lockState();
-  void restoreInitialValues();
+  void restoreInitialValues(const WeightBlock& weights);
   size_t find(std::string_view name) const;
   aotc_tensor tensorAt(size_t index) const;
 

@@ -10,27 +10,6 @@
 namespace aotc::loader {
 namespace {
 
-aotc_dtype dtypeOf(schema::DType type) {
-  switch (type) {
-    case AOTC__FORMAT__DTYPE__BOOL: return {AOTC_BOOL, 8, 1};
-    case AOTC__FORMAT__DTYPE__UINT8: return {AOTC_UINT, 8, 1};
-    case AOTC__FORMAT__DTYPE__UINT16: return {AOTC_UINT, 16, 1};
-    case AOTC__FORMAT__DTYPE__UINT32: return {AOTC_UINT, 32, 1};
-    case AOTC__FORMAT__DTYPE__UINT64: return {AOTC_UINT, 64, 1};
-    case AOTC__FORMAT__DTYPE__INT8: return {AOTC_INT, 8, 1};
-    case AOTC__FORMAT__DTYPE__INT16: return {AOTC_INT, 16, 1};
-    case AOTC__FORMAT__DTYPE__INT32: return {AOTC_INT, 32, 1};
-    case AOTC__FORMAT__DTYPE__INT64: return {AOTC_INT, 64, 1};
-    case AOTC__FORMAT__DTYPE__BFLOAT16: return {AOTC_BFLOAT, 16, 1};
-    case AOTC__FORMAT__DTYPE__FLOAT16: return {AOTC_FLOAT, 16, 1};
-    case AOTC__FORMAT__DTYPE__FLOAT32: return {AOTC_FLOAT, 32, 1};
-    case AOTC__FORMAT__DTYPE__FLOAT64: return {AOTC_FLOAT, 64, 1};
-    default:
-      throw Error(Code::Incompatible, "the artifact uses dtype number ", static_cast<int>(type),
-                  ", which this loader does not know; upgrade aotc");
-  }
-}
-
 std::string describeRange(int64_t min, int64_t max) {
   if (min == max) return concat(min);
   return max == INT64_MAX ? concat("at least ", min) : concat("between ", min, " and ", max);
@@ -58,6 +37,41 @@ void replaceAll(std::string& text, std::string_view mark, const std::string& rep
 }
 
 }  // namespace
+
+aotc_dtype dtypeOf(schema::DType type) {
+  switch (type) {
+    case AOTC__FORMAT__DTYPE__BOOL: return {AOTC_BOOL, 8, 1};
+    case AOTC__FORMAT__DTYPE__UINT8: return {AOTC_UINT, 8, 1};
+    case AOTC__FORMAT__DTYPE__UINT16: return {AOTC_UINT, 16, 1};
+    case AOTC__FORMAT__DTYPE__UINT32: return {AOTC_UINT, 32, 1};
+    case AOTC__FORMAT__DTYPE__UINT64: return {AOTC_UINT, 64, 1};
+    case AOTC__FORMAT__DTYPE__INT8: return {AOTC_INT, 8, 1};
+    case AOTC__FORMAT__DTYPE__INT16: return {AOTC_INT, 16, 1};
+    case AOTC__FORMAT__DTYPE__INT32: return {AOTC_INT, 32, 1};
+    case AOTC__FORMAT__DTYPE__INT64: return {AOTC_INT, 64, 1};
+    case AOTC__FORMAT__DTYPE__BFLOAT16: return {AOTC_BFLOAT, 16, 1};
+    case AOTC__FORMAT__DTYPE__FLOAT16: return {AOTC_FLOAT, 16, 1};
+    case AOTC__FORMAT__DTYPE__FLOAT32: return {AOTC_FLOAT, 32, 1};
+    case AOTC__FORMAT__DTYPE__FLOAT64: return {AOTC_FLOAT, 64, 1};
+    default:
+      throw Error(Code::Incompatible, "the artifact uses dtype number ", static_cast<int>(type),
+                  ", which this loader does not know; upgrade aotc");
+  }
+}
+
+const schema::Site& siteOf(const Failure& failure, std::span<schema::Site* const> sites) {
+  if (static_cast<uint64_t>(failure.site) >= sites.size()) {
+    throw Error(Code::Internal, "the model's code reported an unknown check ", failure.site);
+  }
+  return *sites[failure.site];
+}
+
+std::string explain(const Failure& failure, const schema::Site& site) {
+  std::string text = site.message;
+  replaceAll(text, "{0}", concat(failure.first));
+  replaceAll(text, "{1}", concat(failure.second));
+  return *site.source != '\0' ? concat(text, "\n  at ", site.source) : text;
+}
 
 Port::Port(const schema::Port& port) : aotc_port{}, order_(port.order, port.order + port.n_order) {
   for (const auto* dimension : std::span(port.shape, port.n_shape)) {
@@ -244,21 +258,13 @@ void Signature::checkWrites(const Binding& boundInputs, const Binding& boundOutp
   }
 }
 
-const schema::Site& Signature::siteOf(const Failure& failure) const {
-  if (static_cast<uint64_t>(failure.site) >= entry_->n_sites) {
-    throw Error(Code::Internal, "the model's code reported an unknown check ", failure.site);
-  }
-  return *entry_->sites[failure.site];
+bool Signature::isGuard(const Failure& failure) const {
+  return siteOf(failure, {entry_->sites, entry_->n_sites}).is_guard != 0;
 }
 
-bool Signature::isGuard(const Failure& failure) const { return siteOf(failure).is_guard != 0; }
-
 std::string Signature::explain(const Failure& failure, const Binding& boundInputs) const {
-  const schema::Site& site = siteOf(failure);
-  std::string text = site.message;
-  replaceAll(text, "{0}", concat(failure.first));
-  replaceAll(text, "{1}", concat(failure.second));
-  if (*site.source != '\0') text += concat("\n  at ", site.source);
+  const schema::Site& site = siteOf(failure, {entry_->sites, entry_->n_sites});
+  std::string text = loader::explain(failure, site);
   for (size_t i = 0; site.is_guard != 0 && i < inputs_.size(); ++i) {
     text += concat("\n  input '", inputs_[i].name, "': expected ", inputs_[i].describe(), ", got ",
                    describe(boundInputs[i]->tensor));

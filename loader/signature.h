@@ -13,6 +13,12 @@
 
 namespace aotc::loader {
 
+/// These two throw Error for what this release does not know.
+aotc_dtype dtypeOf(schema::DType type);
+const schema::Site& siteOf(const Failure& failure, std::span<schema::Site* const> sites);
+/// The site's message with the failure's numbers, and its source line.
+std::string explain(const Failure& failure, const schema::Site& site);
+
 /// Points into the metadata that it was made from. Constructors throw Error if that is malformed.
 class Port : public aotc_port {
  public:
@@ -77,7 +83,6 @@ class Signature : public aotc_entry {
   void bindInputs(std::span<const aotc_argument> given, Binding& bound) const;
   void bindOutputs(std::span<const aotc_argument> given, Binding& bound) const;
   void checkWrites(const Binding& boundInputs, const Binding& boundOutputs) const;
-  const schema::Site& siteOf(const Failure& failure) const;
 
   const schema::Entry* entry_;
   std::vector<Port> inputs_, outputs_;

@@ -264,6 +264,28 @@ bool overlapsItself(const aotc_tensor& tensor) {
   return found;
 }
 
+bool sameLayout(const aotc_tensor& a, const aotc_tensor& b) {
+  return denseBytes(a) == 0 || std::ranges::all_of(Walk(a, b).axes(), [](const Axis& axis) {
+           return axis.to == axis.from;
+         });
+}
+
+bool sameElements(const aotc_tensor& a, const aotc_tensor& b) {
+  if (denseBytes(a) == 0 || (firstElement(a) == firstElement(b) && sameLayout(a, b))) return true;
+  const Walk walk(a, b);
+  const Axis row = walk.row();
+  const auto element = static_cast<int64_t>(elementBytes(a));
+  const int64_t step = row.to == element && row.from == element ? row.size : 1;
+  bool same = true;
+  walk.forEachRow(0, walk.rowCount(), [&](int64_t inA, int64_t inB) {
+    for (int64_t i = 0; same && i < row.size; i += step) {
+      same = std::memcmp(firstElement(a) + inA + i * row.to, firstElement(b) + inB + i * row.from,
+                         step * element) == 0;
+    }
+  });
+  return same;
+}
+
 void copyTensor(const aotc_tensor& to, const aotc_tensor& from, ThreadPool& pool) {
   constexpr size_t kWorthThreads = size_t{256} << 10;
   const size_t bytes = denseBytes(to);

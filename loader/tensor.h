@@ -57,7 +57,11 @@ bool overlap(const aotc_tensor& a, const aotc_tensor& b);
 /// Whether two of its elements share memory.
 bool overlapsItself(const aotc_tensor& tensor);
 
-/// The two have the same shape and dtype, and any alignment. `to` overlaps nothing.
+/// These three take tensors of the same shape and dtype, at any alignment.
+bool sameLayout(const aotc_tensor& a, const aotc_tensor& b);
+/// Compares bits.
+bool sameElements(const aotc_tensor& a, const aotc_tensor& b);
+/// `to` overlaps nothing; with a pool of one thread, it may overlap itself.
 void copyTensor(const aotc_tensor& to, const aotc_tensor& from, ThreadPool& pool);
 
 }  // namespace aotc::loader

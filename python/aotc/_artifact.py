@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -29,6 +29,7 @@ class Info:
     weight_bytes: int
     scratch_bytes: int
     cached_bytes: int
+    weight_loads: int
 
 
 class Session:
@@ -53,8 +54,22 @@ class Session:
         names = [candidate.name for candidate in self._entries]
         return self._call(self._entries[_find("entry point", entry, names)], args, kwargs)
 
+    def call_boxed(self, inputs: list[Any]) -> list[Any]:
+        """Runs the first entry point on its flattened inputs, and returns its flattened outputs.
+
+        The inputs are donated: the list is emptied, and each is dropped after its last use.
+        """
+        entry = self._entries[0]
+        if len(inputs) != len(entry.input_names):
+            raise Error(
+                f"expected a list of the inputs {entry.input_names}, got {len(inputs)} items"
+            )
+        values = inputs.copy()
+        inputs.clear()
+        return self._call_flat(entry, values, donate=True)
+
     def reset(self) -> None:
-        """Gives the state the values that it had at export."""
+        """Gives the state its first values: those of the export, or of the last weights loaded."""
         self._session.reset()
 
     def read(self, name: str) -> Any:
@@ -66,7 +81,7 @@ class Session:
     def write(self, name: str, value: Any) -> None:
         """Copies a tensor into the state."""
         values = [value]
-        _expose(values)
+        _expose(values, "state", [name])
         self._session.write(_find("state", name, self._state), values[0])
 
     def manual_seed(self, seed: int) -> None:
@@ -74,18 +89,20 @@ class Session:
         self._seeds = itertools.count(seed, 0x9E3779B97F4A7C15)
 
     def _call(self, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        inputs = entry.flatten(args, kwargs)
-        values = inputs.copy()
-        torch = _expose(values)
+        return entry.build_result(self._call_flat(entry, entry.flatten(args, kwargs), donate=False))
+
+    def _call_flat(self, entry: Entry, values: list[Any], donate: bool) -> list[Any]:
+        written = [values[i] for i in entry.written]
+        torch = _expose(values, "input", entry.input_names)
         seed = None if self._seeds is None else next(self._seeds) % 2**64
-        outputs = self._session.run(entry.index, values, torch is not None, seed)
+        outputs = self._session.run(entry.index, values, torch is not None, donate, seed)
         if torch is not None:
             for i in entry.tensor_outputs:
                 outputs[i] = torch._C._from_dlpack(outputs[i])
-            for i in entry.written:
-                if isinstance(inputs[i], torch.Tensor) and not inputs[i].is_inference():
-                    torch.autograd.graph.increment_version(inputs[i])
-        return entry.build_result(outputs)
+            for value in written:
+                if isinstance(value, torch.Tensor) and not value.is_inference():
+                    torch.autograd.graph.increment_version(value)
+        return outputs
 
 
 class CompiledArtifact(Session):
@@ -103,6 +120,7 @@ class CompiledArtifact(Session):
         path: StrPath | bytes,
         format: Format | None = None,
         *,
+        weights: StrPath | Mapping[str, Any] | None = None,
         threads: int = 0,
         verify_weights: bool = True,
         copy_weights: bool = False,
@@ -114,6 +132,7 @@ class CompiledArtifact(Session):
 
         Args:
             format: The form that it must have. By default either will do.
+            weights: Loaded at once, as by `load_weights`.
             threads: For each call. 0 means AOTC_NUM_THREADS, or the usable cores.
             verify_weights: False skips the checksum of the weights, and no other.
             copy_weights: Reads the file instead of mapping it, so that it may be overwritten.
@@ -126,15 +145,36 @@ class CompiledArtifact(Session):
         )
         if format is not None and (found := artifact.info().format) != format:
             raise Error(f"the artifact is {found}, not {format}", Code.INCOMPATIBLE)
+        if weights is not None:
+            artifact.load_weights(weights)
         return artifact
 
     def save(self, path: StrPath, format: Format = "binary") -> None:
-        """Writes the artifact as it was loaded, atomically."""
+        """Writes the artifact atomically, with its current weights unless they are external."""
         _find("format", format, ["binary", "unpacked"])
         self._model.save(_encode(path), format == "unpacked")
 
+    def load_weights(self, weights: StrPath | Mapping[str, Any]) -> None:
+        """Swaps in a complete set of weights, and keeps no reference to it.
+
+        Running calls finish on the old weights, sessions keep their state, and a failure changes
+        nothing.
+
+        Args:
+            weights: A state dict; or the path of a safetensors file, of a sharded checkpoint's
+                index.json, or of their directory.
+        """
+        if isinstance(weights, str | os.PathLike):
+            self._model.load_weights(_encode(weights))
+            return
+        if not isinstance(weights, Mapping):
+            raise Error(f"expected a path or a state dict, got {type(weights).__name__}")
+        names, values = [str(name) for name in weights], list(weights.values())
+        _expose(values, "weight", names)
+        self._model.set_weights(names, values)
+
     def session(self) -> Session:
-        """Returns a session that shares the weights, and starts from the state at export."""
+        """Returns a session that shares the weights, and starts from the state's first values."""
         return Session(self._model, self._entries, self._state)
 
     def info(self) -> Info:
@@ -146,7 +186,7 @@ class CompiledArtifact(Session):
         return metadata
 
 
-def _expose(values: list[Any]) -> Any:
+def _expose(values: list[Any], role: str, names: list[str]) -> Any:
     """Replaces tensors with views that the native half reads.
 
     Returns the torch module if the results should be torch's, or else None.
@@ -159,7 +199,8 @@ def _expose(values: list[Any]) -> Any:
             try:
                 values[i] = torch._C._to_dlpack(value.resolve_neg() if value.is_neg() else value)
             except (RuntimeError, BufferError) as error:
-                raise Error(f"input {i} is not a dense tensor with data: {error}") from None
+                message = f"{role} '{names[i]}' is not a dense tensor with data: {error}"
+                raise Error(message) from None
         elif hasattr(value, "__dlpack__"):
             has_array = True
             if not hasattr(value, "__array_struct__"):

@@ -20,7 +20,7 @@ class Entry:
         self.tensor_outputs = [
             i for i, port in enumerate(metadata["outputs"]) if port["kind"] == "TENSOR"
         ]
-        self._input_count = len(metadata["inputs"])
+        self.input_names: list[str] = [port["name"] for port in metadata["inputs"]]
         self._result = _pytree.parse(
             metadata["output_tree"], metadata["output_leaves"], named_tuples
         )
@@ -33,7 +33,7 @@ class Entry:
                 self._parameters = dict(zip(names, args.children + kwargs.children, strict=True))
             case _:
                 raise Error("the artifact's inputs are not (args, kwargs)", Code.CORRUPT)
-        self._is_flat = self._input_count == len(self._parameters) and all(
+        self._is_flat = len(self.input_names) == len(self._parameters) and all(
             isinstance(tree, _pytree.Leaf) and tree.port == i
             for i, tree in enumerate(self._parameters.values())
         )
@@ -48,7 +48,7 @@ class Entry:
         """Returns a value for each input port."""
         if self._is_flat and len(args) == self._positional_count and list(kwargs) == self._keywords:
             return [*args, *kwargs.values()]
-        ports: list[Any] = [None] * self._input_count
+        ports: list[Any] = [None] * len(self.input_names)
         given = self._bind(args, kwargs)
         for name, tree in self._parameters.items():
             if name not in given:

@@ -4,6 +4,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <array>
 #include <memory>
@@ -50,10 +51,13 @@ class Borrowed {
   Borrowed() = default;
   Borrowed(const Borrowed&) = delete;
   Borrowed& operator=(const Borrowed&) = delete;
-  ~Borrowed() { PyBuffer_Release(&view_); }
+  ~Borrowed() { release(); }
 
-  /// The result is valid while this and `value` live.
-  aotc_argument borrow(nb::handle value, const aotc_port& port) {
+  void release() { PyBuffer_Release(&view_); }
+
+  /// The result is valid while this and `value` live. `role` is what messages call the port.
+  aotc_argument borrow(nb::handle value, const aotc_port& port, const char* role) {
+    role_ = role;
     if (PyCapsule_IsValid(value.ptr(), ManagedTensor::kCapsuleName) != 0) {
       const void* managed = PyCapsule_GetPointer(value.ptr(), ManagedTensor::kCapsuleName);
       return {nullptr, static_cast<const ManagedTensor*>(managed)->tensor, AOTC_WRITABLE};
@@ -67,10 +71,10 @@ class Borrowed {
   }
 
  private:
-  [[noreturn]] static void reject(const aotc_port& port, const std::string& expected,
-                                  const std::string& got) {
+  [[noreturn]] void reject(const aotc_port& port, const std::string& expected,
+                           const std::string& got) const {
     throw Error(AOTC_BAD_INPUT,
-                std::string("input '") + port.name + "': expected " + expected + ", got " + got);
+                std::string(role_) + " '" + port.name + "': expected " + expected + ", got " + got);
   }
 
   aotc_argument ofNumber(nb::handle value, const aotc_port& port) {
@@ -95,7 +99,8 @@ class Borrowed {
       return format.size() == 1 && letters.find(format[0]) != std::string_view::npos;
     };
     if (!isOneOf("?efdbhilqBHILQ")) {
-      reject(port, aotc_dtype_name(port.dtype),
+      const char* dtype = aotc_dtype_name(port.dtype);
+      reject(port, dtype != nullptr ? dtype : "real numbers",
              std::string("an array with the element format '") + view_.format + "'");
     }
     const uint8_t code = isOneOf("?")       ? AOTC_BOOL
@@ -117,6 +122,7 @@ class Borrowed {
             .flags = view_.readonly != 0 ? 0 : uint64_t{AOTC_WRITABLE}};
   }
 
+  const char* role_ = nullptr;
   Py_buffer view_{};
   std::array<int64_t, PyBUF_MAX_NDIM> strides_;
   union {
@@ -199,6 +205,22 @@ struct Model {
     callUnlocked([&] { return aotc_model_save(handle.get(), file, format); });
   }
 
+  void loadWeights(const nb::bytes& path) const {
+    const char* file = path.c_str();
+    callUnlocked([&] { return aotc_model_load_weights(handle.get(), file); });
+  }
+
+  void setWeights(const std::vector<std::string>& names, const nb::list& values) const {
+    std::vector<Borrowed> borrowed(names.size());
+    std::vector<aotc_argument> tensors(names.size());
+    for (size_t i = 0; i < names.size(); ++i) {
+      tensors[i] = borrowed[i].borrow(values[i], {.name = names[i].c_str()}, "weight");
+      tensors[i].name = names[i].c_str();
+    }
+    callUnlocked(
+        [&] { return aotc_model_set_weights(handle.get(), tensors.data(), tensors.size()); });
+  }
+
   const char* metadata() const {
     const char* json = nullptr;
     check(aotc_model_metadata(handle.get(), &json));
@@ -211,7 +233,7 @@ struct Model {
     return nb::make_tuple(info.content_id, info.target,
                           info.format == AOTC_FORMAT_BINARY ? "binary" : "unpacked", info.threads,
                           info.calls, info.errors, info.weight_bytes, info.scratch_bytes,
-                          info.cached_bytes);
+                          info.cached_bytes, info.weight_loads);
   }
 
   std::shared_ptr<aotc_model> handle;
@@ -225,7 +247,8 @@ class Session {
     session_.reset(session);
   }
 
-  nb::list run(size_t entryIndex, const nb::list& values, bool asCapsules,
+  /// With `donate`, each of `values` is replaced with None after its last use.
+  nb::list run(size_t entryIndex, nb::list values, bool asCapsules, bool donate,
                std::optional<uint64_t> seed) {
     const aotc_entry* entry = aotc_model_entry(model_.get(), entryIndex);
     if (entry == nullptr || values.size() != entry->input_count) {
@@ -234,10 +257,21 @@ class Session {
     detail::SmallArray<Borrowed> borrowed(entry->input_count);
     detail::SmallArray<aotc_argument> inputs(entry->input_count);
     for (size_t i = 0; i < entry->input_count; ++i) {
-      inputs.data()[i] = borrowed.data()[i].borrow(values[i], *entry->inputs[i]);
+      inputs.data()[i] = borrowed.data()[i].borrow(values[i], *entry->inputs[i], "input");
     }
-    const aotc_run_options options{
-        .struct_bytes = sizeof(options), .entry = entry->name, .seed = seed ? &*seed : nullptr};
+    auto drop = [&](size_t position) {
+      const nb::gil_scoped_acquire acquired;
+      borrowed.data()[position].release();
+      values[position] = nb::none();
+    };
+    const auto callDrop = [](void* context, size_t position) {
+      (*static_cast<decltype(drop)*>(context))(position);
+    };
+    const aotc_run_options options{.struct_bytes = sizeof(options),
+                                   .entry = entry->name,
+                                   .seed = seed ? &*seed : nullptr,
+                                   .release_input = donate ? +callDrop : nullptr,
+                                   .release_context = &drop};
     detail::SmallArray<aotc_buffer*> made(entry->output_count);
     detail::SmallArray<Buffer> outputs(entry->output_count);
     callUnlocked([&] {
@@ -267,7 +301,7 @@ class Session {
   void write(size_t index, nb::handle value) {
     const aotc_port& port = state(index);
     Borrowed borrowed;
-    const aotc_argument argument = borrowed.borrow(value, port);
+    const aotc_argument argument = borrowed.borrow(value, port, "state");
     callUnlocked([&] { return aotc_session_write(session_.get(), port.name, &argument.tensor); });
   }
 
@@ -308,11 +342,13 @@ NB_MODULE(_native, module) {
   nb::class_<Model>(module, "Model")
       .def(nb::init<const nb::bytes&, bool, int, bool, bool, int>())
       .def("save", &Model::save)
+      .def("load_weights", &Model::loadWeights)
+      .def("set_weights", &Model::setWeights)
       .def("metadata", &Model::metadata)
       .def("info", &Model::info);
   nb::class_<Session>(module, "Session")
       .def(nb::init<const Model&>())
-      .def("run", &Session::run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("run", &Session::run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("reset", &Session::reset)
       .def("read", &Session::read)
       .def("write", &Session::write, nb::arg(), nb::arg().none());

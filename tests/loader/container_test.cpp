@@ -74,6 +74,7 @@ TEST_F(Containers, UnpackToTheLinkedCodeAndReadableMetadata) {
 TEST_F(Containers, DoNotDependOnHowTheWeightsAreCut) {
   recipe.weights.resize(700'000);
   std::iota(recipe.weights.begin(), recipe.weights.end(), 0.0F);
+  recipe.metadata.mutable_weights()->set_bytes(recipe.weights.size() * sizeof(float));
   recipe.write(path);
   const std::string code = modelCode();
   container::Contents contents{loader::bytesOf(code), &recipe.metadata};
@@ -84,6 +85,26 @@ TEST_F(Containers, DoNotDependOnHowTheWeightsAreCut) {
   }
   container::write(directory / "cut.so", contents, container::Format::Binary);
   EXPECT_TRUE(readFile(directory / "cut.so") == readFile(path));
+}
+
+TEST_F(Containers, ExpandCompressedWeightsToTheSameArtifact) {
+  recipe.weights.resize(2'500'000, 0.5F);
+  const std::string id = load(recipe).info().contentId;
+  recipe.compress = true;
+  for (const auto format : {container::Format::Binary, container::Format::Unpacked}) {
+    recipe.write(unpacked, format);
+    size_t size = 0;
+    for (const auto& [name, bytes] : snapshot(unpacked)) size += bytes.size();
+    EXPECT_LT(size, 100'000U);
+    const auto model = CompiledArtifact::load(unpacked);
+    EXPECT_EQ(model.info().contentId, id);
+    model.save(directory / "expanded.so");
+    EXPECT_TRUE(readFile(directory / "expanded.so") == readFile(path));
+  }
+  std::string frames = readFile(unpacked / "weights.bin.zst");
+  frames.back() ^= 1;
+  writeFile(unpacked / "weights.bin.zst", frames);
+  EXPECT_TRUE(isRefused(unpacked, {.verifyWeights = false}));
 }
 
 TEST_F(Containers, MayHaveNoWeights) {
@@ -182,6 +203,7 @@ TEST_F(Containers, SayWhatTheLoaderOrTheMachineLacks) {
     expectRefused(AOTC_INCOMPATIBLE, text);
   };
   expectLacking("lacks: time-travel", [](auto& m) { m.add_required_features("time-travel"); });
+  expectLacking("operator my.op", [](auto& m) { m.add_foreign_operators()->set_name("my.op"); });
   expectLacking("ABI version 2", [](auto& m) { m.set_abi_version(2); });
   expectLacking("device 'tpu'", [](auto& m) { m.set_device("tpu"); });
   expectLacking("has code for riscv64, and this CPU is",

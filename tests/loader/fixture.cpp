@@ -73,7 +73,9 @@ Recipe Recipe::stateless() {
   format::Entry& columns = addEntry(recipe.metadata, "columns", kColumns);
   describe(columns.add_inputs(), "x", FLOAT32, {"s0", "s1"}).mutable_order()->SwapElements(0, 1);
   describe(columns.add_outputs(), "flat", FLOAT32, {"s0*s1"});
-  describe(columns.add_outputs(), "same", FLOAT32, {"s0", "s1"}).mutable_order()->SwapElements(0, 1);
+  describe(columns.add_outputs(), "same", FLOAT32, {"s0", "s1"})
+      .mutable_order()
+      ->SwapElements(0, 1);
 
   describe(addEntry(recipe.metadata, "seed", kSeed).add_outputs(), "output_0", UINT64, {});
 
@@ -95,10 +97,44 @@ Recipe Recipe::stateful() {
   return recipe;
 }
 
+Recipe Recipe::withParameters(bool external) const {
+  Recipe recipe = *this;
+  format::Weights& block = *recipe.metadata.mutable_weights();
+  block.set_bytes(8 * sizeof(float));
+  block.set_fixed_bytes(sizeof(float));
+  block.set_external(external);
+  if (external) recipe.weights.resize(1);
+  const auto add = [&](const char* name, const Shape& shape, const Shape& strides) -> auto& {
+    format::Parameter& parameter = *block.add_parameters();
+    parameter.add_names(name);
+    parameter.set_dtype(format::FLOAT32);
+    parameter.mutable_shape()->Add(shape.begin(), shape.end());
+    parameter.mutable_strides()->Add(strides.begin(), strides.end());
+    return parameter;
+  };
+  format::Parameter& table = add("table", {3, 1}, {1, 3});
+  table.add_names("tied");
+  table.add_offsets(sizeof(float));
+  add("scale", {4}, {1});
+  add("spare", {}, {});
+  format::Preparation& preparation = *block.add_preparations();
+  preparation.add_inputs(1);
+  preparation.add_outputs(4 * sizeof(float));
+  preparation.add_sites()->set_message("scale {0} is negative");
+  *preparation.add_variants() = metadata.entries(0).variants(0);
+  preparation.mutable_variants(0)->set_function(kPrepare);
+  return recipe;
+}
+
 void Recipe::write(const fs::path& path, container::Format format) const {
   const std::string code = modelCode();
-  container::write(path, {loader::bytesOf(code), &metadata, {std::as_bytes(std::span(weights))}},
-                   format);
+  const loader::Bytes block = std::as_bytes(std::span(weights));
+  format::Metadata described = metadata;
+  if (!described.has_weights()) {
+    described.mutable_weights()->set_bytes(block.size());
+    described.mutable_weights()->set_fixed_bytes(block.size());
+  }
+  container::write(path, {loader::bytesOf(code), &described, {block}, compress}, format);
 }
 
 ArtifactTest::ArtifactTest() {

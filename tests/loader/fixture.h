@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 using Floats = std::vector<float>;
 
 /// Positions in model.c's table.
-enum Function { kAffine, kLookup, kAddInPlace, kColumns, kSeed, kAllocate, kAccumulate };
+enum Function { kAffine, kLookup, kAddInPlace, kColumns, kSeed, kAllocate, kAccumulate, kPrepare };
 
 struct Recipe {
   /// An entry point for each function that has no state. The weights are 1 to 8.
@@ -26,9 +26,14 @@ struct Recipe {
   /// One entry point, which adds to the state "total". That starts at 5.
   static Recipe stateful();
 
+  /// Lets a checkpoint replace all but the first weight: "table" (or "tied"), a column-major
+  /// float32[3, 1], is copied after it; the last four are "scale" times it; "spare" is unused.
+  Recipe withParameters(bool external = false) const;
+
   void write(const fs::path& path, container::Format format = container::Format::Binary) const;
 
   format::Metadata metadata;
+  bool compress = false;
   Floats weights = {1, 2, 3, 4, 5, 6, 7, 8};
 };
 
@@ -39,7 +44,8 @@ class ArtifactTest : public testing::Test {
   ~ArtifactTest() override { fs::remove_all(directory); }
 
   /// Writes the recipe to `path`, and loads it.
-  CompiledArtifact load(const Recipe& recipe = Recipe::stateless(), const LoadOptions& options = {});
+  CompiledArtifact load(const Recipe& recipe = Recipe::stateless(),
+                        const LoadOptions& options = {});
 
   fs::path directory;
   fs::path path;

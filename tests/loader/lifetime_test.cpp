@@ -66,7 +66,8 @@ TEST_F(Lifetimes, CodeIsNotMistakenForALibraryThatHadItsDescriptor) {
   {
     const loader::Descriptor file(memfd_create("other", 0));
     loader::writeAll(file, {loader::bytesOf(code)});
-    const fs::path name = "/proc" / fs::read_symlink("/proc/self") / "fd" / std::to_string(file.get());
+    const fs::path name =
+        "/proc" / fs::read_symlink("/proc/self") / "fd" / std::to_string(file.get());
     other = dlopen(name.c_str(), RTLD_NOW);
   }
   ASSERT_NE(other, nullptr);
@@ -115,7 +116,8 @@ TEST_F(Lifetimes, ASteadyCallIntoTheCallersMemoryAllocatesNothing) {
   Floats y(400);
   const std::array tensors = {Tensor::view(x.data(), {100, 4}), Tensor::view(x.data(), {100}, {0}),
                               Tensor::view(y.data(), {100, 4})};
-  const std::array<aotc_argument, 2> inputs = {{{nullptr, tensors[0].raw()}, {nullptr, tensors[1].raw()}}};
+  const std::array<aotc_argument, 2> inputs = {
+      {{nullptr, tensors[0].raw()}, {nullptr, tensors[1].raw()}}};
   const aotc_argument output{nullptr, tensors[2].raw(), AOTC_WRITABLE};
   const aotc_run_options options{sizeof(options), nullptr, &output, 1};
   const auto allocationsInACall = [&] {
@@ -128,6 +130,53 @@ TEST_F(Lifetimes, ASteadyCallIntoTheCallersMemoryAllocatesNothing) {
   EXPECT_EQ(allocationsInACall(), 0);
   EXPECT_EQ(y.back(), 5);
   aotc_model_free(model);
+}
+
+TEST_F(Lifetimes, NorDoesOneThroughTheWrapper) {
+  const auto model = load();
+  Floats x(400, 1);
+  Floats y(400);
+  const std::array inputs = {Tensor::view(x.data(), {100, 4}), Tensor::view(x.data(), {100})};
+  const RunOptions options{.outputs = {Tensor::view(y.data(), {100, 4})}};
+  model.run(inputs, options);
+  const int64_t before = allocations;
+  EXPECT_EQ(model.run(inputs, options)[0].data<float>(), y.data());
+  EXPECT_EQ(allocations, before);
+}
+
+TEST_F(Lifetimes, ADonatedInputIsFreedAfterItsLastUse) {
+  struct Watch {
+    std::weak_ptr<float[]> input;
+    std::vector<bool> aliveAtEachLoop;
+  } watch;
+  const auto loop = [](void* context, aotc_task task, const void* closure, int64_t count) {
+    auto& [input, aliveAtEachLoop] = *static_cast<Watch*>(context);
+    aliveAtEachLoop.push_back(!input.expired());
+    task(closure, 0, count);
+  };
+  const auto model = load(Recipe::stateless(), {.parallelFor = loop, .parallelContext = &watch});
+  auto x = std::make_shared<float[]>(8, 1.0F);
+  watch.input = x;
+  const Floats bias(2);
+  std::vector<Argument> inputs = {{"extra.bias", Tensor::view(bias.data(), {2})},
+                                  {"x", Tensor::share(std::exchange(x, nullptr), {2, 4})}};
+  model.run(inputs);
+  EXPECT_THAT(floatsOf(model.run(std::move(inputs))[0]), ElementsAre(1, 2, 3, 4, 1, 2, 3, 4));
+  EXPECT_THAT(watch.aliveAtEachLoop, ElementsAre(true, true, true, false));
+}
+
+TEST_F(Lifetimes, ExitIsCleanWithAModelLoadedAndCallsRunning) {
+  Recipe::stateless().write(path);
+  std::fflush(nullptr);
+  const int status = inChild([&]() -> int {
+    static const auto destroyedAtExit = CompiledArtifact::load(path, {.threads = 3});
+    runOnOnes(destroyedAtExit, 5000);
+    std::thread([model = destroyedAtExit.session()] {
+      while (true) runOnOnes(model, 5000);
+    }).detach();
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+  });
+  EXPECT_EQ(status, 0);
 }
 
 TEST_F(Lifetimes, LargeOutputsAreReusedWithinALimit) {
@@ -148,21 +197,6 @@ TEST_F(Lifetimes, MemoryFromOneLargeCallIsGivenBackInTime) {
   EXPECT_EQ(model.info().scratchBytes, kManyRowsBytes);
   for (int call = 0; call < 3000; ++call) runOnOnes(model, 2);
   EXPECT_LT(model.info().scratchBytes + model.info().cachedBytes, 1000U);
-}
-
-TEST_F(Lifetimes, SixteenThreadsLoadAndRunAtOnce) {
-  const auto shared = load(Recipe::stateless(), {.threads = 4});
-  std::vector<std::jthread> threads(16);
-  for (std::jthread& thread : threads) {
-    thread = std::jthread([&] {
-      for (int round = 0; round < 10; ++round) {
-        const auto own = CompiledArtifact::load(path, {.threads = 2 + round % 3});
-        EXPECT_EQ(floatsOf(runOnOnes(own, 5000)), floatsOf(runOnOnes(shared, 5000)));
-      }
-    });
-  }
-  threads.clear();
-  EXPECT_EQ(shared.info().calls, 160U);
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ loader_tests = executable(
   'lifetime_test.cpp',
   'tensor_test.cpp',
   'thread_pool_test.cpp',
+  'weights_test.cpp',
   cpp_args: '-DAOTC_TEST_MODEL="@0@"'.format(test_model.full_path()),
   # Lets a test count the loader's calls to malloc and to operator new.
   link_args: ['-Wl,--wrap=malloc', '-Wl,--wrap=_Znwm'],

@@ -43,6 +43,7 @@ static int32_t affine(aotc_abi_call* call) {
   void* y = call->host->output(call, 0, call->inputs[0].shape);
   if (y == NULL) return 1;
   call->host->parallel_for(call, scaleRows, &(Loop){call, call->inputs[0].data, scaled}, rows);
+  call->host->done_with_input(call, 0);
   call->host->parallel_for(call, addBias, &(Loop){call, scaled, y}, rows);
   return 0;
 }
@@ -125,8 +126,18 @@ static int32_t accumulate(aotc_abi_call* call) {
   return 0;
 }
 
+/// A preparation: state[0] = scale * weights[0], which refuses a negative scale.
+static int32_t prepare(aotc_abi_call* call) {
+  const float* scale = call->inputs[0].data;
+  for (int64_t i = 0; i < kWidth; ++i) {
+    if (scale[i] < 0) return fail(call, 0, i, 0);
+    ((float*)call->state[0])[i] = scale[i] * ((const float*)call->weights)[0];
+  }
+  return 0;
+}
+
 static const aotc_abi_run kFunctions[] = {affine, lookup,   addInPlace, columns,
-                                          seed,   allocate, accumulate};
+                                          seed,   allocate, accumulate, prepare};
 static const aotc_abi_model kModel = {AOTC_ABI_VERSION, sizeof(aotc_abi_model),
                                       sizeof(kFunctions) / sizeof(*kFunctions), kFunctions};
 

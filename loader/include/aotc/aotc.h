@@ -101,6 +101,8 @@ typedef struct aotc_load_options {
    * on threads with 256 KiB of stack to spare, and return when all are done. */
   void (*parallel_for)(void* context, aotc_task task, const void* closure, int64_t count);
   void* parallel_context;
+  /* A checkpoint to load at once, as `aotc_model_load_weights` would. */
+  const char* weights;
 } aotc_load_options;
 
 /* Loads either form of artifact. `options` may be NULL. An artifact is code: load only what you
@@ -115,20 +117,22 @@ AOTC_API void aotc_model_free(aotc_model* model);
 
 typedef enum aotc_format { AOTC_FORMAT_BINARY = 0, AOTC_FORMAT_UNPACKED = 1 } aotc_format;
 
-/* Writes the artifact as it was loaded, atomically. */
+/* Writes the artifact atomically, uncompressed, with its current weights unless they are external.
+ */
 AOTC_API aotc_error* aotc_model_save(const aotc_model* model, const char* path, aotc_format format);
 
 typedef struct aotc_model_info {
-  size_t struct_bytes; /* Set by the caller. */
-  const char* content_id;
-  const char* target; /* The code chosen for this machine, such as "x86-64-v4". */
-  int32_t format;     /* The aotc_format that it was loaded from. */
-  int32_t threads;    /* 0 if `parallel_for` was given. */
-  uint64_t calls;     /* Finished calls, in all sessions. */
-  uint64_t errors;    /* Those of them that failed. */
-  uint64_t weight_bytes;
+  size_t struct_bytes;    /* Set by the caller. */
+  const char* content_id; /* Of the artifact as it was loaded. */
+  const char* target;     /* The code chosen for this machine, such as "x86-64-v4". */
+  int32_t format;         /* The aotc_format that it was loaded from. */
+  int32_t threads;        /* 0 if `parallel_for` was given. */
+  uint64_t calls;         /* Finished calls, in all sessions. */
+  uint64_t errors;        /* Those of them that failed. */
+  uint64_t weight_bytes;  /* 0 while external weights are missing. */
   uint64_t scratch_bytes; /* Arenas and copies of inputs, kept for later calls. */
   uint64_t cached_bytes;  /* Freed memory, kept within `cache_mib`. */
+  uint64_t weight_loads;  /* How many sets of weights have been loaded into it. */
 } aotc_model_info;
 
 AOTC_API void aotc_model_get_info(const aotc_model* model, aotc_model_info* info);
@@ -184,6 +188,10 @@ typedef struct aotc_run_options {
   size_t output_count;
   /* Keys the call's random numbers. NULL means a fresh seed. */
   const uint64_t* seed;
+  /* For donating inputs. Called on the caller's thread, at most once for each position in `inputs`,
+   * as soon as the call is done with that tensor. It is done with all of them when it returns. */
+  void (*release_input)(void* context, size_t position);
+  void* release_context;
 } aotc_run_options;
 
 /* The state of a model, which lasts from call to call. It takes one call at a time, if the model
@@ -204,13 +212,24 @@ AOTC_API aotc_error* aotc_model_run(aotc_model* model, const aotc_argument* inpu
                                     size_t input_count, const aotc_run_options* options,
                                     aotc_buffer** outputs, size_t output_count);
 
-/* Gives every state tensor the value that it had at export. */
+/* Gives every state tensor its first value: that of the export, or of the last weights loaded. */
 AOTC_API aotc_error* aotc_session_reset(aotc_session* session);
 /* These copy one state tensor out and in. */
 AOTC_API aotc_error* aotc_session_read(aotc_session* session, const char* name,
                                        aotc_buffer** value);
 AOTC_API aotc_error* aotc_session_write(aotc_session* session, const char* name,
                                         const aotc_tensor* value);
+
+/* ---- Weights ----
+ *
+ * These swap in a complete set of parameters and persistent buffers, named as in the state dict,
+ * and keep no reference to it. Running calls finish on the old weights, sessions keep their state,
+ * and a failure changes nothing. */
+
+/* `path` is a safetensors file, the index.json of a sharded checkpoint, or their directory. */
+AOTC_API aotc_error* aotc_model_load_weights(aotc_model* model, const char* path);
+AOTC_API aotc_error* aotc_model_set_weights(aotc_model* model, const aotc_argument* tensors,
+                                            size_t count);
 
 #ifdef __cplusplus
 }

@@ -28,6 +28,8 @@ struct LoadOptions {
   int cacheMib = 256;
   void (*parallelFor)(void* context, aotc_task task, const void* closure, int64_t count) = nullptr;
   void* parallelContext = nullptr;
+  /// A checkpoint to load at once, as `load_weights` would.
+  std::filesystem::path weights;
 };
 
 /// A tensor for the port of that name, or without a name for the port at its own position.
@@ -77,6 +79,7 @@ struct Info {
   uint64_t weightBytes;
   uint64_t scratchBytes;
   uint64_t cachedBytes;
+  uint64_t weightLoads;
 };
 
 namespace detail {
@@ -135,19 +138,6 @@ inline aotc_argument toC(const Argument& argument) {
   return toC(argument.tensor, argument.name.empty() ? nullptr : argument.name.c_str());
 }
 
-/// An array that is on the stack if it is short.
-template <typename T>
-class SmallArray {
- public:
-  explicit SmallArray(size_t size) : heap_(size > kInline ? size : 0) {}
-  T* data() { return heap_.empty() ? inline_ : heap_.data(); }
-
- private:
-  static constexpr size_t kInline = 8;
-  T inline_[kInline];
-  std::vector<T> heap_;
-};
-
 }  // namespace detail
 
 /// The results of a call. They outlive later calls, and the model.
@@ -157,23 +147,24 @@ class Outputs {
     if (position >= size()) {
       throw Error(AOTC_BAD_INPUT, "there is no output " + std::to_string(position));
     }
-    return tensors_[position];
+    return begin()[position];
   }
   /// `output_0`, `output_1` and so on name every output.
   const Tensor& operator[](std::string_view name) const {
-    return tensors_[detail::outputPosition(*entry_, name)];
+    return begin()[detail::outputPosition(*entry_, name)];
   }
 
   size_t size() const { return tensors_.size(); }
-  auto begin() const { return tensors_.begin(); }
-  auto end() const { return tensors_.end(); }
+  const Tensor* begin() const { return tensors_.data(); }
+  const Tensor* end() const { return begin() + size(); }
 
  private:
   friend class Session;
-  explicit Outputs(std::shared_ptr<const Entry> entry) : entry_(std::move(entry)) {}
+  explicit Outputs(std::shared_ptr<const Entry> entry)
+      : entry_(std::move(entry)), tensors_(entry_->outputs.size()) {}
 
   std::shared_ptr<const Entry> entry_;
-  std::vector<Tensor> tensors_;
+  detail::SmallArray<Tensor> tensors_;
 };
 
 /// A model with a state of its own. Copies refer to the same session, and keep the model loaded.
@@ -188,11 +179,20 @@ class Session {
   Outputs run(const Inputs& inputs, const RunOptions& options = {}) const {
     return call(options.entry, inputs, options);
   }
+  /// Donates the inputs, which are Tensors or Arguments: each is dropped after its last use.
+  template <typename Input, typename = decltype(detail::toC(std::declval<Input>()))>
+  Outputs run(std::vector<Input>&& inputs, const RunOptions& options = {}) const {
+    std::vector<Input> donated = std::move(inputs);
+    const auto drop = [](void* context, size_t position) {
+      tensorOf(static_cast<Input*>(context)[position]) = Tensor();
+    };
+    return call(options.entry, donated, options, drop, donated.data());
+  }
   Outputs run(const std::string& entry, std::initializer_list<Argument> inputs) const {
     return call(entry, inputs, {});
   }
 
-  /// Gives the state the values that it had at export.
+  /// Gives the state its first values: those of the export, or of the last weights loaded.
   void reset() const { detail::check(aotc_session_reset(session_.get())); }
 
   /// A copy of one state tensor.
@@ -221,8 +221,12 @@ class Session {
   Session(std::shared_ptr<aotc_session> session, std::shared_ptr<const std::vector<Entry>> entries)
       : session_(std::move(session)), entries_(std::move(entries)) {}
 
+  static Tensor& tensorOf(Tensor& tensor) { return tensor; }
+  static Tensor& tensorOf(Argument& argument) { return argument.tensor; }
+
   template <typename Inputs>
-  Outputs call(const std::string& name, const Inputs& inputs, const RunOptions& options) const {
+  Outputs call(const std::string& name, const Inputs& inputs, const RunOptions& options,
+               void (*release)(void*, size_t) = nullptr, void* context = nullptr) const {
     const Entry& entry = this->entry(name);
     detail::SmallArray<aotc_argument> arguments(inputs.size() + options.outputs.size());
     const auto convert = [](const auto& argument) { return detail::toC(argument); };
@@ -234,10 +238,11 @@ class Session {
     raw.outputs = given;
     raw.output_count = options.outputs.size();
     raw.seed = options.seed ? &*options.seed : nullptr;
+    raw.release_input = release;
+    raw.release_context = context;
 
     const size_t count = entry.outputs.size();
     Outputs outputs({entries_, &entry});
-    outputs.tensors_.reserve(count);
     detail::SmallArray<aotc_buffer*> storage(count);
     aotc_buffer** buffers = storage.data();
     detail::check(
@@ -245,8 +250,8 @@ class Session {
     try {
       for (size_t i = 0; i < count; ++i) {
         aotc_buffer* buffer = std::exchange(buffers[i], nullptr);
-        outputs.tensors_.push_back(buffer != nullptr ? Tensor::adopt(buffer)
-                                                     : givenOutput(entry, options, i));
+        outputs.tensors_.data()[i] =
+            buffer != nullptr ? Tensor::adopt(buffer) : givenOutput(entry, options, i);
       }
     } catch (...) {
       std::for_each(buffers, buffers + count, aotc_buffer_free);
@@ -292,7 +297,21 @@ class CompiledArtifact : public Session {
     detail::check(aotc_model_save(model_, path.c_str(), static_cast<aotc_format>(format)));
   }
 
-  /// Shares the weights, and starts from the state that the model had at export.
+  /// Swaps in a complete set of weights, from a safetensors file, the index.json of a sharded
+  /// checkpoint, or their directory. Running calls finish on the old weights, sessions keep their
+  /// state, and a failure changes nothing.
+  void load_weights(const std::filesystem::path& checkpoint) const {
+    detail::check(aotc_model_load_weights(model_, checkpoint.c_str()));
+  }
+  /// Likewise from tensors, named as in the state dict. It keeps no reference to them.
+  void load_weights(const std::vector<Argument>& tensors) const {
+    std::vector<aotc_argument> raw;
+    raw.reserve(tensors.size());
+    for (const Argument& tensor : tensors) raw.push_back(detail::toC(tensor));
+    detail::check(aotc_model_set_weights(model_, raw.data(), raw.size()));
+  }
+
+  /// Shares the weights, and starts from the state's first values.
   Session session() const {
     aotc_session* session = nullptr;
     detail::check(aotc_session_create(model_, &session));
@@ -317,7 +336,8 @@ class CompiledArtifact : public Session {
     aotc_model_get_info(model_, &raw);
     return {raw.content_id,   raw.target,        static_cast<Format>(raw.format),
             raw.threads,      raw.calls,         raw.errors,
-            raw.weight_bytes, raw.scratch_bytes, raw.cached_bytes};
+            raw.weight_bytes, raw.scratch_bytes, raw.cached_bytes,
+            raw.weight_loads};
   }
 
   /// As JSON.
@@ -349,6 +369,7 @@ class CompiledArtifact : public Session {
     raw.cache_mib = options.cacheMib == 0 ? -1 : options.cacheMib;
     raw.parallel_for = options.parallelFor;
     raw.parallel_context = options.parallelContext;
+    raw.weights = options.weights.empty() ? nullptr : options.weights.c_str();
     return raw;
   }
 

@@ -70,6 +70,26 @@ constexpr DType dtypeOf() {
   return fromC({kCode, 8 * sizeof(T), 1});
 }
 
+/// An array that is on the stack if it is short.
+template <typename T>
+class SmallArray {
+ public:
+  explicit SmallArray(size_t size) : size_(size) {
+    if (size > kInline) heap_.reset(new T[size]);
+  }
+
+  size_t size() const { return size_; }
+  T* data() { return heap_ ? heap_.get() : inline_; }
+  const T* data() const { return heap_ ? heap_.get() : inline_; }
+
+ private:
+  static constexpr size_t kInline = 8;
+  size_t size_;
+  T inline_[kInline];
+  /// Copies share it.
+  std::shared_ptr<T[]> heap_;
+};
+
 }  // namespace detail
 
 /// Such as "float32".
@@ -90,12 +110,27 @@ class Tensor {
 
   template <typename T>
   static Tensor view(T* data, DType dtype, Shape shape, Shape strides = {}) {
+    return share(std::shared_ptr<T>(std::shared_ptr<void>(), data), dtype, std::move(shape),
+                 std::move(strides));
+  }
+
+  /// Like a view, but keeps the memory alive, and so can be donated to a call.
+  template <typename T>
+  static Tensor share(const std::shared_ptr<T>& data, Shape shape, Shape strides = {}) {
+    return share(data, detail::dtypeOf<std::remove_extent_t<T>>(), std::move(shape),
+                 std::move(strides));
+  }
+
+  template <typename T>
+  static Tensor share(const std::shared_ptr<T>& data, DType dtype, Shape shape,
+                      Shape strides = {}) {
     if (strides.empty()) strides = rowMajorStrides(shape);
     if (strides.size() != shape.size()) {
       throw Error(AOTC_BAD_INPUT, "a view needs one stride for each dimension");
     }
     auto body = std::make_shared<Body>();
-    body->data = const_cast<void*>(static_cast<const void*>(data));
+    body->data = const_cast<void*>(static_cast<const void*>(data.get()));
+    body->owner = data;
     body->dtype = dtype;
     body->writable = !std::is_const_v<T>;
     body->shape = std::move(shape);
@@ -170,6 +205,10 @@ class Tensor {
   }
 
  private:
+  friend class Session;
+  template <typename T>
+  friend class detail::SmallArray;
+
   struct FreeBuffer {
     void operator()(aotc_buffer* buffer) const { aotc_buffer_free(buffer); }
   };
@@ -182,9 +221,11 @@ class Tensor {
     Shape shape;
     Shape strides;
     Buffer buffer;
+    std::shared_ptr<const void> owner;
     alignas(8) unsigned char scalar[8] = {};
   };
 
+  Tensor() = default;
   explicit Tensor(std::shared_ptr<const Body> body) : body_(std::move(body)) {}
 
   static Shape rowMajorStrides(const Shape& shape) {
