@@ -32,14 +32,12 @@ cli_lib = static_library(
   ],
 )
 
-if is_variable('packager_dep')
-  aotc_exe = executable(
-    'aotc',
-    link_whole: cli_lib,
-    dependencies: [packager_dep, lowering_dep, spdlog_dep],
-    install: true,
-  )
-endif
+aotc_exe = executable(
+  'aotc',
+  link_whole: cli_lib,
+  dependencies: [packager_dep, lowering_dep, spdlog_dep],
+  install: true,
+)
 
 # Where `aotc config` finds the headers and the library while it runs from the build directory.
 configure_file(

@@ -121,7 +121,7 @@ Tensor attention(const Call& call) {
     parts.mask = canonical(expand(call.tensor("attn_mask"), scores));
   }
   // The fused kernel holds blocks of whole heads on the stack.
-  constexpr int64_t kDeepestHead = 512;
+  constexpr int64_t kDeepestHead = 256;
   const auto fits = [](const Sym& depth) {
     return depth.constant() && depth.hint() > 0 && depth.hint() <= kDeepestHead;
   };

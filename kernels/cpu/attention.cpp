@@ -1,0 +1,341 @@
+// Attention that never stores the score matrix. A thread packs a block of one head's keys and
+// values on its stack, and takes a few queries at a time through scores, softmax and values,
+// rescaling what earlier blocks gave whenever a row's greatest score rises.
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/cpu/microkernel.h"
+#include "kernels/cpu/work.h"
+#include "kernels/math.h"
+
+namespace aotc::kernels {
+namespace {
+
+using lowering::AttentionKernel;
+
+constexpr int kPanel = 64;
+// With these the arrays stay within a task's stack.
+constexpr int64_t kFloatsOfKeys = 16 * 1024;
+constexpr int64_t kFloatsOfQueries = 12 * 1024;
+constexpr int64_t kMostKeys = 256;
+constexpr int64_t kMostQueries = 256;
+/// Threads share a head's queries no finer than this, since each has to pack the keys for itself.
+constexpr int64_t kTilesPerUnit = 8;
+
+int64_t wholeLines(int64_t floats) {
+  return (floats + kLineFloats - 1) / kLineFloats * kLineFloats;
+}
+
+/// Swaps rows and columns by repeatedly interleaving the two halves of the rows.
+void transpose(Code& code, std::vector<Val>& rows) {
+  const int count = static_cast<int>(rows.size());
+  std::vector<int> low(count);
+  std::vector<int> high(count);
+  for (int i = 0; i < count; ++i) {
+    low[i] = i / 2 + i % 2 * count;
+    high[i] = low[i] + count / 2;
+  }
+  for (int round = 1; round < count; round *= 2) {
+    std::vector<Val> next;
+    for (int i = 0; i < count / 2; ++i) {
+      next.push_back(code.shuffle(rows[i], rows[i + count / 2], low));
+      next.push_back(code.shuffle(rows[i], rows[i + count / 2], high));
+    }
+    rows = next;
+  }
+}
+
+/// The code for some queries of one head.
+class Head {
+ public:
+  Head(Emitter& emitter, const Kernel& kernel, const AttentionKernel& attention)
+      : emitter_(emitter),
+        code_(emitter.code()),
+        attention_(attention),
+        variables_(indexOver(kernel.extents)),
+        lanes_(code_.target().floatLanes()),
+        height_(tileHeight(kPanel, code_.target())),
+        depth_(kernel.extents[AttentionKernel::kDepth].hint()),
+        paddedDepth_(wholeLines(depth_)),
+        valueDepth_(wholeLines(kernel.extents[AttentionKernel::kValueDepth].hint())),
+        keysPerBlock_(std::min(kMostKeys, kFloatsOfKeys / deepest() / kPanel * kPanel)),
+        queriesPerBlock_(std::min(kMostQueries, kFloatsOfQueries / deepest())),
+        tiles_(emitter, kernel.extents[AttentionKernel::kQuery], height_),
+        keyCount_(emitter.index(kernel.extents[AttentionKernel::kKey])),
+        queries_(code_.array(DType::F32, queriesPerBlock_ * paddedDepth_)),
+        keys_(code_.array(DType::F32, keysPerBlock_ * paddedDepth_)),
+        values_(code_.array(DType::F32, keysPerBlock_ * valueDepth_)),
+        scores_(code_.array(DType::F32, height_ * keysPerBlock_)),
+        results_(code_.array(DType::F32, queriesPerBlock_ * valueDepth_)),
+        peaks_(code_.array(DType::F32, queriesPerBlock_)),
+        totals_(code_.array(DType::F32, queriesPerBlock_)),
+        queryOffsets_(offsetsOfRows(paddedDepth_)),
+        scoreOffsets_(offsetsOfRows(keysPerBlock_)) {}
+
+  void emit(const Val& beginTile, const Val& endTile) {
+    const Val end = minimum(endTile, tiles_.count());
+    const int64_t tilesPerBlock = queriesPerBlock_ / height_;
+    code_.loop(beginTile, end, tilesPerBlock,
+               [&](const Val& tile) { emitBlock(tile, minimum(tile + tilesPerBlock, end)); });
+  }
+
+ private:
+  /// The keys [first, first + count), and the queries from `firstQuery` on, that the arrays hold.
+  struct Block {
+    Val firstQuery;
+    Val first;
+    Val count;
+  };
+
+  int64_t deepest() const { return std::max(paddedDepth_, valueDepth_); }
+  const Sym& variable(size_t which) const { return variables_[which]; }
+  Val fill(double x) const { return code_.splat(code_.real(x), lanes_); }
+
+  Val offsetsOfRows(int64_t stride) const {
+    const Val offsets = code_.array(DType::I64, height_);
+    for (int r = 0; r < height_; ++r) code_.store(offsets + r, code_.integer(r * stride));
+    return offsets;
+  }
+
+  /// How many keys the queries before `endQuery` can see.
+  Val visibleTo(const Val& endQuery) const {
+    return attention_.causal ? minimum(keyCount_, endQuery) : keyCount_;
+  }
+
+  void forQueries(const Val& begin, const Val& end, const std::function<void(const Val&)>& body) {
+    code_.loop(begin, end, 1, [&](const Val& query) {
+      emitter_.scoped([&] {
+        emitter_.bind(variable(AttentionKernel::kQuery), query);
+        body(query);
+      });
+    });
+  }
+
+  /// The element in every lane, and 0 in those that are masked off.
+  Val padded(const Expr& element) {
+    const Val vector = code_.splat(emitter_.value(element), lanes_);
+    const Mask& mask = emitter_.lanes().mask;
+    return mask ? select(*mask, vector, 0) : vector;
+  }
+
+  Val exponential(const Val& x) {
+    const Expr argument = accumulator(DType::F32);
+    Val result;
+    emitter_.scoped([&] {
+      emitter_.bind(argument, x);
+      result = emitter_.value(expOfNonPositive(argument));
+    });
+    return result;
+  }
+
+  void emitBlock(const Val& beginTile, const Val& endTile) {
+    const Val begin = tiles_.firstRow(beginTile);
+    const Val end = tiles_.firstRow(endTile);
+    forQueries(begin, end, [&](const Val& query) {
+      emitter_.forLanes(variable(AttentionKernel::kDepth), lanes_, [&] {
+        code_.store(queries_ + (query - begin) * paddedDepth_ + emitter_.lanes().first,
+                    padded(attention_.query));
+      });
+      code_.store(peaks_ + (query - begin), code_.real(-HUGE_VAL));
+      code_.store(totals_ + (query - begin), code_.real(0));
+    });
+    const Val keys = visibleTo(end);
+    code_.loop(0, keys, keysPerBlock_, [&](const Val& first) {
+      const Block block{begin, first, minimum(keys - first, keysPerBlock_)};
+      packKeys(block);
+      packValues(block);
+      code_.loop(beginTile, endTile, 1, [&](const Val& tile) { emitTile(block, tile); });
+    });
+    forQueries(begin, end, [&](const Val& query) {
+      const Val total = code_.load(totals_ + (query - begin));
+      const Val factor = 1 / total;
+      emitter_.forLanes(variable(AttentionKernel::kValueDepth), lanes_, [&] {
+        const Val sums = results_ + (query - begin) * valueDepth_ + emitter_.lanes().first;
+        emitter_.store(attention_.target,
+                       select(eq(total, 0), 0, code_.load(sums, lanes_) * factor));
+      });
+    });
+  }
+
+  /// The width of the block's panel that starts at `key`. The last may be narrow.
+  static Val panelWidth(const Block& block, const Val& key) {
+    return minimum(divideUp(block.count - key, kLineFloats) * kLineFloats, kPanel);
+  }
+
+  /// As [panel][depth][key]. The last key also fills what is left of its panel.
+  void packKeys(const Block& block) {
+    code_.loop(0, divideUp(block.count, kLineFloats) * kLineFloats, lanes_, [&](const Val& key) {
+      const Val panel = key / kPanel * kPanel;
+      const Val width = panelWidth(block, panel);
+      emitter_.forLanes(variable(AttentionKernel::kDepth), lanes_, [&] {
+        std::vector<Val> square(lanes_);
+        for (int i = 0; i < lanes_; ++i) {
+          emitter_.scoped([&] {
+            emitter_.bind(variable(AttentionKernel::kKey),
+                          block.first + minimum(key + i, block.count - 1));
+            square[i] = padded(attention_.key);
+          });
+        }
+        transpose(code_, square);
+        const Val out =
+            keys_ + panel * paddedDepth_ + (key - panel) + emitter_.lanes().first * width;
+        for (int i = 0; i < lanes_; ++i) code_.store(out + width * i, square[i]);
+      });
+    });
+  }
+
+  /// As [panel][key][value depth].
+  void packValues(const Block& block) {
+    code_.loop(0, block.count, 1, [&](const Val& key) {
+      const auto placeOf = [&](const Val& column) {
+        const Val panel = column / kPanel * kPanel;
+        return values_ + panel * keysPerBlock_ + key * minimum(valueDepth_ - panel, kPanel) +
+               (column - panel);
+      };
+      const int64_t filled = extentOf(variable(AttentionKernel::kValueDepth)).hint();
+      for (int64_t column = valueDepth_ - lanes_; column >= filled; column -= lanes_) {
+        code_.store(placeOf(code_.integer(column)), fill(0));
+      }
+      emitter_.scoped([&] {
+        emitter_.bind(variable(AttentionKernel::kKey), block.first + key);
+        emitter_.forLanes(variable(AttentionKernel::kValueDepth), lanes_, [&] {
+          code_.store(placeOf(emitter_.lanes().first), padded(attention_.value));
+        });
+      });
+    });
+  }
+
+  void emitTile(const Block& block, const Val& tile) {
+    const Val begin = tiles_.firstRow(tile);
+    const Val end = tiles_.firstRow(tile + 1);
+    const Val count = minimum(visibleTo(end) - block.first, block.count);
+    const Val zero = code_.integer(0);
+    TileProduct product{.rows = end - begin,
+                        .segments = code_.integer(1),
+                        .segmentStride = zero,
+                        .ahead = scores_,
+                        .aheadPerLine = zero};
+    code_.when(0 < count, [&] {
+      code_.loop(0, count, kPanel, [&](const Val& key) {
+        product.lhs = queries_ + (begin - block.firstQuery) * paddedDepth_;
+        product.rowOffsets = queryOffsets_;
+        product.run = code_.integer(depth_);
+        product.panel = keys_ + key * paddedDepth_;
+        product.out = scores_ + key;
+        product.outStride = code_.integer(keysPerBlock_);
+        product.accumulates = zero;
+        code_.choose(panelWidth(block, key) / kLineFloats, 1, kPanel / kLineFloats,
+                     [&](int lines) { callMicrokernel(code_, lines * kLineFloats, product); });
+      });
+      forQueries(begin, end, [&](const Val& query) {
+        emitSoftmax(block, query, scores_ + (query - begin) * keysPerBlock_, count);
+      });
+      for (int64_t column = 0; column < valueDepth_; column += kPanel) {
+        product.lhs = scores_;
+        product.rowOffsets = scoreOffsets_;
+        product.run = count;
+        product.panel = values_ + column * keysPerBlock_;
+        product.out = results_ + (begin - block.firstQuery) * valueDepth_ + column;
+        product.outStride = code_.integer(valueDepth_);
+        product.accumulates = block.first;
+        callMicrokernel(code_, static_cast<int>(std::min<int64_t>(valueDepth_ - column, kPanel)),
+                        product);
+      }
+    });
+  }
+
+  /// Turns one query's `count` scores into weights, which are yet to be divided by their total.
+  void emitSoftmax(const Block& block, const Val& query, const Val& scores, const Val& count) {
+    // A NaN need not win here: it reaches the total anyway.
+    const auto greater = [](const Val& a, const Val& b) { return select(a < b, b, a); };
+    Var peaks(fill(-HUGE_VAL));
+    emitter_.hoist(attention_.bias);
+    emitter_.forLanes(
+        variable(AttentionKernel::kKey), block.first, block.first + count, lanes_, {}, [&] {
+          const Lanes& keys = emitter_.lanes();
+          const Val place = scores + (keys.first - block.first);
+          Val score = code_.load(place, lanes_);
+          if (attention_.bias != constant(DType::F32, 0))
+            score = score + emitter_.value(attention_.bias);
+          if (attention_.causal) {
+            const Val last = code_.cast(minimum(query - keys.first, lanes_), DType::I32);
+            score = select(code_.iota(lanes_, DType::I32) <= last, score, fill(-HUGE_VAL));
+          }
+          if (keys.mask) score = select(*keys.mask, score, fill(-HUGE_VAL));
+          code_.store(place, score);
+          peaks.set(greater(peaks.get(), score));
+        });
+
+    const Val row = query - block.firstQuery;
+    const Val before = code_.load(peaks_ + row);
+    const Val peak = greater(before, code_.fold(greater, peaks.get()));
+    code_.store(peaks_ + row, peak);
+    const Val shift = select(eq(peak, code_.real(-HUGE_VAL)), 0, peak);
+    Var totals(fill(0));
+    code_.loop(0, count, lanes_, [&](const Val& key) {
+      const Val weights = exponential(code_.load(scores + key, lanes_) - shift);
+      code_.store(scores + key, weights);
+      totals.set(totals.get() + weights);
+    });
+    Var total(code_.fold(Op::Add, totals.get()));
+    code_.when(0 < block.first, [&] {
+      const Val factor = exponential(before - shift);
+      total.set(total.get() + code_.load(totals_ + row) * factor);
+      code_.loop(0, valueDepth_, lanes_, [&](const Val& column) {
+        const Val sums = results_ + row * valueDepth_ + column;
+        code_.store(sums, code_.load(sums, lanes_) * factor);
+      });
+    });
+    code_.store(totals_ + row, total.get());
+  }
+
+  Emitter& emitter_;
+  Code& code_;
+  const AttentionKernel& attention_;
+  Index variables_;
+  int lanes_;
+  int height_;
+  int64_t depth_;
+  int64_t paddedDepth_;
+  /// Padded likewise.
+  int64_t valueDepth_;
+  int64_t keysPerBlock_;
+  int64_t queriesPerBlock_;
+  RowTiles tiles_;
+  Val keyCount_;
+  Val queries_;
+  Val keys_;
+  Val values_;
+  Val scores_;
+  /// For each query: its weighted values so far, its greatest score, and the total of its weights.
+  Val results_;
+  Val peaks_;
+  Val totals_;
+  Val queryOffsets_;
+  Val scoreOffsets_;
+};
+
+}  // namespace
+
+Work planWork(const Kernel& kernel, const AttentionKernel& attention, const Target& target) {
+  const Shape& extents = kernel.extents;
+  const int height = tileHeight(kPanel, target);
+  const Sym tiles = RowTiles::count(extents[AttentionKernel::kQuery], height);
+  const Sym units = ceilDiv(tiles, kTilesPerUnit);
+  const Sym tilesPerUnit = ceilDiv(tiles, max(units, 1));
+  const Sym depths = extents[AttentionKernel::kDepth] + extents[AttentionKernel::kValueDepth];
+  return {
+      {extents[AttentionKernel::kBatch], extents[AttentionKernel::kHead], units},
+      ceilDiv((tilesPerUnit * height + 16) * extents[AttentionKernel::kKey] * (depths + 32), 32),
+      [=, &kernel, &attention](Emitter& emitter, const std::vector<Val>& outer, const Val& begin,
+                               const Val& end) {
+        const Index variables = indexOver(kernel.extents);
+        emitter.bind(variables[AttentionKernel::kBatch], outer[0]);
+        emitter.bind(variables[AttentionKernel::kHead], outer[1]);
+        const Val step = emitter.index(tilesPerUnit);
+        Head(emitter, kernel, attention).emit(begin * step, end * step);
+      },
+      {16, 32, 48, kPanel}};
+}
+
+}  // namespace aotc::kernels

@@ -1,0 +1,188 @@
+// Matmul and convolution. A thread takes a block of rows through one panel of the packed right
+// operand, a slab of the depth at a time, while the next slab is prefetched. Each tile goes through
+// the epilogue as soon as its sums are whole.
+#include <algorithm>
+
+#include "kernels/cpu/microkernel.h"
+#include "kernels/cpu/work.h"
+#include "lowering/indexing.h"
+#include "lowering/inlining.h"
+
+namespace aotc::kernels {
+namespace {
+
+using lowering::GemmKernel;
+
+/// Two slabs of a panel, and the rows that meet them, should fit in the second-level cache.
+constexpr int64_t kDeepestSlab = 768;
+constexpr int64_t kRowsPerBlock = 256;
+/// A single tile streams its panel once, and prefetches only this far ahead.
+constexpr int64_t kStreamingBytes = 4096;
+
+class Gemm {
+ public:
+  Gemm(const Kernel& kernel, const GemmKernel& gemm, const Target& target)
+      : gemm_(gemm),
+        variables_(indexOver(kernel.extents)),
+        rows_(kernel.extents[GemmKernel::kRow]),
+        columns_(kernel.extents[GemmKernel::kColumn]),
+        depth_(lowering::sliceOf(kernel.extents, GemmKernel::kFirstDepth, kernel.extents.size())),
+        height_(tileHeight(gemm.panel, target)),
+        lanes_(lanesFor(columns_, target.floatLanes())),
+        panels_(ceilDiv(columns_, gemm.panel)),
+        slabs_(lowering::without(depth_, depth_.size() - 1)),
+        run_(depth_.back()) {
+    const Sym tiles = RowTiles::count(rows_, height_);
+    blocks_ = ceilDiv(tiles, kRowsPerBlock / height_);
+    tilesPerBlock_ = ceilDiv(tiles, max(blocks_, 1));
+    if (!slabs_.empty() && (slabs_.back() * run_).bounds().max <= kDeepestSlab) {
+      segments_ = slabs_.back();
+      slabs_.back() = 1;
+    }
+    slabs_.push_back(max(ceilDiv(run_, kDeepestSlab), 1));
+    run_ = ceilDiv(run_, slabs_.back());
+  }
+
+  Shape units() const {
+    return {extentOf(variables_[GemmKernel::kBatch]), blocks_, panels_, tilesPerBlock_};
+  }
+  Sym cyclesPerUnit() const { return (product(depth_) + 8) * (gemm_.panel * height_ / 32); }
+
+  void emit(Emitter& emitter, const std::vector<Val>& outer, const Val& begin,
+            const Val& end) const {
+    Code& code = emitter.code();
+    emitter.bind(variables_[GemmKernel::kBatch], outer[0]);
+    const RowTiles tiles(emitter, rows_, height_);
+    const Val tilesPerBlock = emitter.index(tilesPerBlock_);
+    const Val blockStart = outer[1] * tilesPerBlock;
+    const Val firstRow = tiles.firstRow(blockStart);
+    const Val endTile = minimum(blockStart + end, tiles.count());
+
+    const Val rowOffsets = code.array(DType::I64, kRowsPerBlock);
+    code.loop(tiles.firstRow(blockStart + begin), tiles.firstRow(endTile), 1, [&](const Val& row) {
+      emitter.scoped([&] {
+        emitter.bind(variables_[GemmKernel::kRow], row);
+        code.store(rowOffsets + (row - firstRow), emitter.index(rowOffset()));
+      });
+    });
+
+    const bool isOneSlab = product(slabs_) == 1;
+    const Val sums = code.array(DType::F32, (isOneSlab ? height_ : kRowsPerBlock) * gemm_.panel);
+    const Val panelFloats = emitter.index(product(depth_) * gemm_.panel);
+    Var weights(emitter.operand(gemm_.rhs, DType::F32) +
+                (outer[0] * emitter.index(panels_) + outer[2]) * panelFloats);
+    const Val slabCount = emitter.index(product(slabs_));
+    const Val aheadPerLine = divideUp(kLineBytes, tilesPerBlock);
+    code.loop(0, slabCount, 1, [&](const Val& slab) {
+      TileProduct product = slabAt(emitter, slab);
+      const Val slabFloats = product.segments * product.run * gemm_.panel;
+      product.panel = weights.get();
+      product.aheadPerLine = aheadPerLine;
+      weights.set(product.panel + slabFloats);
+      const Val share = slabFloats / tilesPerBlock;
+      code.loop(blockStart + begin, endTile, 1, [&](const Val& tile) {
+        const Val row = tiles.firstRow(tile);
+        product.rows = tiles.firstRow(tile + 1) - row;
+        product.rowOffsets = rowOffsets + (row - firstRow);
+        product.out = isOneSlab ? sums : sums + (row - firstRow) * gemm_.panel;
+        product.ahead = product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes / 4,
+                                               slabFloats + (tile - blockStart) * share);
+        callMicrokernel(code, gemm_.panel, product);
+        code.when(eq(slab, slabCount - 1),
+                  [&] { emitEpilogue(emitter, product, row, outer[2] * gemm_.panel); });
+      });
+    });
+  }
+
+ private:
+  Sym depthVariable(size_t d) const { return variables_[GemmKernel::kFirstDepth + d]; }
+
+  Sym strideAlong(size_t d) const {
+    return depth_[d] == 1 ? 0 : strideOf(gemm_.lhs->indices[0], depthVariable(d)).value();
+  }
+
+  /// Where a row of the left operand starts.
+  Sym rowOffset() const {
+    Sym offset = gemm_.lhs->indices[0];
+    for (size_t d = 0; d < depth_.size(); ++d) offset = offset - strideAlong(d) * depthVariable(d);
+    return offset;
+  }
+
+  /// The parts of a tile's product that depend only on the slab.
+  TileProduct slabAt(Emitter& emitter, const Val& slab) const {
+    Code& code = emitter.code();
+    TileProduct product{.lhs = emitter.operand(gemm_.lhs->source, DType::F32),
+                        .outStride = code.integer(gemm_.panel),
+                        .accumulates = slab};
+    emitter.scoped([&] {
+      const size_t last = depth_.size() - 1;
+      const Val start = slab % emitter.index(slabs_[last]) * emitter.index(run_);
+      product.lhs = product.lhs + start;
+      product.run = minimum(emitter.index(run_), emitter.index(depth_[last]) - start);
+      product.segments = emitter.index(segments_);
+      product.segmentStride = emitter.index(last == 0 ? 0 : strideAlong(last - 1));
+      Val rest = slab;
+      for (size_t d = last; d-- > 0;) {
+        rest = rest / emitter.index(slabs_[d + 1]);
+        product.lhs = product.lhs + rest % emitter.index(slabs_[d]) * emitter.index(strideAlong(d));
+      }
+    });
+    return product;
+  }
+
+  void emitEpilogue(Emitter& emitter, const TileProduct& product, const Val& firstRow,
+                    const Val& firstColumn) const {
+    Code& code = emitter.code();
+    const Sym& column = variables_[GemmKernel::kColumn];
+    code.loop(0, product.rows, 1, [&](const Val& r) {
+      emitter.scoped([&] {
+        emitter.bind(variables_[GemmKernel::kRow], firstRow + r);
+        emitter.hoist(gemm_.epilogue);
+        const auto finish = [&] {
+          const Val sums = product.out + r * gemm_.panel + (emitter.lanes().first - firstColumn);
+          emitter.bind(accumulator(DType::F32), code.load(sums, lanes_));
+          emitter.store(gemm_.target, emitter.value(gemm_.epilogue));
+        };
+        constexpr int kLargestUnrolled = 64;
+        const int vectors = gemm_.panel / lanes_;
+        if (mod(columns_, gemm_.panel) == 0 &&
+            lowering::sizeOf(gemm_.epilogue) * vectors <= kLargestUnrolled) {
+          for (int v = 0; v < vectors; ++v)
+            emitter.withLanes({column, firstColumn + v * lanes_, lanes_}, finish);
+          return;
+        }
+        emitter.forLanes(column, firstColumn,
+                         minimum(firstColumn + gemm_.panel, emitter.index(columns_)), lanes_,
+                         mod(columns_, lanes_).constant(), finish);
+      });
+    });
+  }
+
+  const GemmKernel& gemm_;
+  Index variables_;
+  Sym rows_;
+  Sym columns_;
+  Shape depth_;
+  int height_;
+  int lanes_;
+  Sym panels_;
+  Sym blocks_;
+  Sym tilesPerBlock_;
+  /// How many slabs there are along each variable of the depth.
+  Shape slabs_;
+  /// A slab is `segments_` runs of at most `run_` neighbouring elements.
+  Sym segments_ = 1;
+  Sym run_;
+};
+
+}  // namespace
+
+Work planWork(const Kernel& kernel, const GemmKernel& gemm, const Target& target) {
+  const Gemm plan(kernel, gemm, target);
+  return {plan.units(),
+          plan.cyclesPerUnit(),
+          [plan](auto&&... arguments) { plan.emit(arguments...); },
+          {gemm.panel}};
+}
+
+}  // namespace aotc::kernels

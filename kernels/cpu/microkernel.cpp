@@ -1,0 +1,152 @@
+#include "kernels/cpu/microkernel.h"
+
+#include <algorithm>
+#include <array>
+
+namespace aotc::kernels {
+namespace {
+
+/// Each row takes a general register for its pointer.
+constexpr int kTallestTile = 8;
+
+constexpr std::array kFields = {
+    &TileProduct::rows,        &TileProduct::lhs,           &TileProduct::rowOffsets,
+    &TileProduct::panel,       &TileProduct::out,           &TileProduct::run,
+    &TileProduct::segments,    &TileProduct::segmentStride, &TileProduct::outStride,
+    &TileProduct::accumulates, &TileProduct::ahead,         &TileProduct::aheadPerLine};
+
+bool isPointer(Val TileProduct::* field) {
+  return field == &TileProduct::lhs || field == &TileProduct::rowOffsets ||
+         field == &TileProduct::panel || field == &TileProduct::out || field == &TileProduct::ahead;
+}
+
+std::string nameOf(int width, const Target& target) {
+  return fmt::format("tile_{}.{}", width, target.name);
+}
+
+/// The code for one number of rows. It goes over the panel in strips as wide as the registers
+/// allow.
+class Tile {
+ public:
+  Tile(Code& code, int width, int rows, const TileProduct& product)
+      : code_(code),
+        product_(product),
+        width_(width),
+        rows_(rows),
+        lanes_(code.target().floatLanes()),
+        vectors_(widestStrip()),
+        ahead_(product.ahead.as(DType::U8)) {}
+
+  void emit() {
+    code_.loop(0, width_, vectors_ * lanes_, [&](const Val& column) { emitStrip(column); });
+  }
+
+ private:
+  /// A step holds the strip's vectors and one broadcast element beside the sums.
+  int widestStrip() const {
+    int vectors = width_ / lanes_;
+    while (width_ / lanes_ % vectors != 0 ||
+           (rows_ + 1) * vectors + 1 > code_.target().vectorRegisters) {
+      --vectors;
+    }
+    return vectors;
+  }
+
+  void emitStrip(const Val& column) {
+    sums_.clear();
+    for (int i = 0; i < rows_ * vectors_; ++i)
+      sums_.emplace_back(code_.splat(code_.real(0), lanes_));
+    const int unroll = rows_ * vectors_ >= 20 ? 2 : 4;
+    const Val unrolled = product_.run & code_.integer(-unroll);
+    Var strip(product_.panel + column);
+    code_.loop(0, product_.segments, 1, [&](const Val& segment) {
+      std::vector<Val> rows(rows_);
+      for (int r = 0; r < rows_; ++r) {
+        rows[r] =
+            product_.lhs + segment * product_.segmentStride + code_.load(product_.rowOffsets + r);
+      }
+      const auto steps = [&](const Val& k, int count) {
+        for (int u = 0; u < count; ++u) emitStep(rows, k + u, strip.get() + u * width_);
+        strip.set(strip.get() + count * width_);
+      };
+      code_.loop(0, unrolled, unroll, [&](const Val& k) {
+        prefetch(unroll * vectors_ * lanes_ / kLineFloats);
+        steps(k, unroll);
+      });
+      code_.loop(unrolled, product_.run, 1, [&](const Val& k) { steps(k, 1); });
+    });
+    const auto storeAll = [&](bool adds) {
+      for (int i = 0; i < rows_ * vectors_; ++i) {
+        const Val out =
+            product_.out + column + product_.outStride * (i / vectors_) + i % vectors_ * lanes_;
+        code_.store(out, adds ? sums_[i].get() + code_.load(out, lanes_) : sums_[i].get());
+      }
+    };
+    code_.when(eq(product_.accumulates, 0), [&] { storeAll(false); }, [&] { storeAll(true); });
+  }
+
+  void emitStep(const std::vector<Val>& rows, const Val& k, const Val& weights) {
+    std::vector<Val> right(vectors_);
+    for (int v = 0; v < vectors_; ++v) right[v] = code_.load(weights + v * lanes_, lanes_);
+    for (int r = 0; r < rows_; ++r) {
+      const Val left = code_.splat(code_.load(rows[r] + k), lanes_);
+      for (int v = 0; v < vectors_; ++v) {
+        Var& sum = sums_[r * vectors_ + v];
+        sum.set(sum.get() + left * right[v]);
+      }
+    }
+  }
+
+  /// A tile of few rows waits on memory, and streams in a line for each that it uses. Taller ones
+  /// come several to a panel, and can each fetch less.
+  void prefetch(int linesUsed) {
+    const int linesEach = rows_ <= 3 || linesUsed % 2 != 0 ? 1 : 2;
+    const Val gap = minimum(product_.aheadPerLine * linesEach, kLineBytes);
+    for (int line = 0; line < linesUsed; line += linesEach) {
+      code_.prefetch(ahead_.get());
+      ahead_.set(ahead_.get() + gap);
+    }
+  }
+
+  Code& code_;
+  const TileProduct& product_;
+  int width_;
+  int rows_;
+  int lanes_;
+  int vectors_;
+  Var ahead_;
+  std::vector<Var> sums_;
+};
+
+}  // namespace
+
+int tileHeight(int width, const Target& target) {
+  constexpr int kHeightOfStrips = 6;
+  const int wholeWidth = (target.vectorRegisters - 1) / (width / target.floatLanes()) - 1;
+  return wholeWidth >= kHeightOfStrips - 1 ? std::min(wholeWidth, kTallestTile) : kHeightOfStrips;
+}
+
+void callMicrokernel(Code& code, int width, const TileProduct& product) {
+  std::vector<Val> arguments;
+  arguments.reserve(kFields.size());
+  for (const auto field : kFields) arguments.push_back(product.*field);
+  code.call(nameOf(width, code.target()), arguments);
+}
+
+void defineMicrokernel(Module& module, int width, const Target& target) {
+  Module::Signature signature{nameOf(width, target)};
+  for (const auto field : kFields) {
+    signature.parameters.push_back(isPointer(field) ? Module::Type::Pointer : Module::Type::I64);
+  }
+  module.define(signature, [&](Code& code, const std::vector<Val>& parameters) {
+    TileProduct product;
+    for (size_t i = 0; i < kFields.size(); ++i) {
+      product.*kFields[i] = isPointer(kFields[i]) ? parameters[i].as(DType::F32) : parameters[i];
+    }
+    product.rowOffsets = product.rowOffsets.as(DType::I64);
+    code.choose(product.rows, 1, tileHeight(width, target),
+                [&](int rows) { Tile(code, width, rows, product).emit(); });
+  });
+}
+
+}  // namespace aotc::kernels

@@ -1,0 +1,39 @@
+#include "kernels/cpu/target.h"
+
+#include <array>
+#include <string>
+
+#include "ir/error.h"
+
+namespace aotc::kernels {
+namespace {
+
+constexpr std::string_view kX86 = "x86_64-unknown-linux-gnu";
+
+// LLVM uses AVX2's gather instructions only when it tunes for a processor that has fast ones.
+constexpr std::array<Target, 3> kTargets = {{
+    {"x86-64-v2", kX86, "x86-64-v2", "x86-64-v2", 16, 16, false, false},
+    {"x86-64-v3", kX86, "x86-64-v3", "skylake", 32, 16, true, true},
+    {"x86-64-v4", kX86, "x86-64-v4", "icelake-server", 64, 32, true, true},
+}};
+
+}  // namespace
+
+const Target& findTarget(std::string_view name) {
+  std::string known;
+  for (const Target& target : kTargets) {
+    if (target.name == name) return target;
+    known += fmt::format("{}, ", target.name);
+  }
+  throw UserError("there is no target '{}'; expected {}or native", name, known);
+}
+
+const Target& preparationTarget() { return kTargets[0]; }
+
+Target baselineOf(const Target& target) {
+  Target baseline = target;
+  if (target.triple == kX86) baseline.cpu = "x86-64";
+  return baseline;
+}
+
+}  // namespace aotc::kernels

@@ -1,0 +1,33 @@
+// The instruction sets that we generate code for.
+#pragma once
+
+#include <string_view>
+
+namespace aotc::kernels {
+
+struct Target {
+  /// As `--target` and the metadata spell it.
+  std::string_view name;
+  // As LLVM spells them.
+  std::string_view triple;
+  std::string_view cpu;
+  std::string_view tuning;
+  int vectorBytes;
+  int vectorRegisters;
+  bool fusesMultiplyAdd;
+  bool convertsHalf;
+
+  int floatLanes() const { return vectorBytes / 4; }
+};
+
+/// Throws UserError, listing the known names, if `name` is none of them.
+const Target& findTarget(std::string_view name);
+
+/// Runs on every host of the compiler, and rounds each operation on its own, so that weights are
+/// prepared to the same bytes everywhere.
+const Target& preparationTarget();
+
+/// For the few instructions that run before the loader has chosen a variant.
+Target baselineOf(const Target& target);
+
+}  // namespace aotc::kernels

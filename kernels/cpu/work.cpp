@@ -1,0 +1,121 @@
+#include "kernels/cpu/work.h"
+
+#include "loader/abi.h"
+#include "lowering/indexing.h"
+
+namespace aotc::kernels {
+namespace {
+
+using Type = Module::Type;
+
+/// The least work that is worth handing to another thread.
+constexpr int64_t kCyclesPerItem = 4000;
+
+/// A launcher's parameters, which its body and its task take too.
+struct Parameters {
+  const Kernel& kernel;
+
+  size_t count() const { return 1 + kernel.operandCount + kernel.symbols.size(); }
+  bool isPointer(size_t i) const { return i <= static_cast<size_t>(kernel.operandCount); }
+
+  std::vector<Type> types(Type operand) const {
+    std::vector<Type> all(count(), Type::I64);
+    std::fill_n(all.begin(), 1 + kernel.operandCount, operand);
+    all[0] = Type::Pointer;
+    return all;
+  }
+
+  Emitter emitter(Code& code, const Schedule& schedule, const std::vector<Val>& values) const {
+    Emitter emitter(code, schedule, values[0],
+                    lowering::sliceOf(values, 1, 1 + kernel.operandCount));
+    for (size_t i = 0; i < kernel.symbols.size(); ++i) {
+      emitter.bind(kernel.symbols[i], values[1 + kernel.operandCount + i]);
+    }
+    return emitter;
+  }
+};
+
+/// Cuts the units [begin, end) into runs along the last dimension.
+void emitRuns(Emitter& emitter, const Work& work, const Val& begin, const Val& end) {
+  std::vector<Val> sizes;
+  for (const Sym& size : work.units) sizes.push_back(emitter.index(size));
+  if (sizes.size() == 1) return work.emit(emitter, {}, begin, end);
+  const Val length = sizes.back();
+  emitter.code().loop(begin / length, divideUp(end, length), 1, [&](const Val& run) {
+    std::vector<Val> outer(sizes.size() - 1);
+    Val rest = run;
+    for (size_t d = outer.size(); d-- > 1; rest = rest / sizes[d]) outer[d] = rest % sizes[d];
+    outer[0] = rest;
+    const Val start = run * length;
+    emitter.scoped([&] {
+      work.emit(emitter, outer, maximum(begin - start, 0), minimum(end - start, length));
+    });
+  });
+}
+
+}  // namespace
+
+Work workOver(const Index& variables, const Sym& cyclesPerUnit,
+              std::function<void(Emitter&)> body) {
+  const Index all = variables.empty() ? Index{0} : variables;
+  Shape units;
+  for (const Sym& variable : all) units.push_back(extentOf(variable));
+  return {units, cyclesPerUnit,
+          [all, body = std::move(body)](Emitter& emitter, const std::vector<Val>& outer,
+                                        const Val& begin, const Val& end) {
+            for (size_t d = 0; d < outer.size(); ++d) emitter.bind(all[d], outer[d]);
+            emitter.forEach(all.back(), begin, end, [&] { body(emitter); });
+          }};
+}
+
+void defineLauncher(Module& module, const std::string& name, const Schedule& schedule,
+                    const Kernel& kernel, const Work& work) {
+  const Parameters parameters{kernel};
+  const auto local = Module::Visibility::Module;
+  const std::string bodyName = name + ".body";
+  const std::string taskName = name + ".task";
+
+  const auto bodyTypes =
+      lowering::concat(parameters.types(Type::Unaliased), {Type::I64, Type::I64});
+  module.define({bodyName, bodyTypes, Type::Void, local}, [&](Code& code, const auto& values) {
+    Emitter emitter = parameters.emitter(code, schedule, values);
+    emitRuns(emitter, work, values[parameters.count()], values.back());
+  });
+
+  // The closure holds the parameters, the units in an item, and the number of units.
+  constexpr size_t kField = 8;
+  const size_t count = parameters.count();
+  module.define({taskName, {Type::Pointer, Type::I64, Type::I64}, Type::Void, local},
+                [&](Code& code, const std::vector<Val>& values) {
+                  std::vector<Val> fields;
+                  for (size_t i = 0; i < count + 2; ++i) {
+                    fields.push_back(parameters.isPointer(i)
+                                         ? code.pointerAt(values[0], i * kField)
+                                         : code.integerAt(values[0], i * kField));
+                  }
+                  const Val grain = fields[count];
+                  fields[count] = values[1] * grain;
+                  fields.back() = minimum(values[2] * grain, fields.back());
+                  code.call(bodyName, fields);
+                });
+
+  module.define({name, parameters.types(Type::Pointer)}, [&](Code& code, const auto& values) {
+    Emitter emitter = parameters.emitter(code, schedule, values);
+    const Val units = emitter.index(product(work.units));
+    const Val grain = divideUp(kCyclesPerItem, maximum(emitter.index(work.cyclesPerUnit), 1));
+    const auto alone = [&] {
+      code.call(bodyName, lowering::concat(values, {code.integer(0), units}));
+    };
+    const auto shared = [&] {
+      const std::vector<Val> fields = lowering::concat(values, {grain, units});
+      const Val closure = code.array(DType::I64, std::ssize(fields));
+      for (int64_t i = 0; i < std::ssize(fields); ++i) code.store(closure + i, fields[i]);
+      const Val host = code.pointerAt(values[0], offsetof(aotc_abi_call, host));
+      code.call(code.pointerAt(host, offsetof(aotc_abi_host, parallel_for)),
+                {values[0], code.function(taskName), closure, divideUp(units, grain)});
+    };
+    code.when(0 < units, [&] { code.when(units < grain * 2, alone, shared); });
+  });
+}
+
+}  // namespace aotc::kernels

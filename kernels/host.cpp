@@ -1,0 +1,176 @@
+#include "kernels/host.h"
+
+#include "kernels/emitter.h"
+#include "loader/abi.h"
+#include "lowering/prims.h"
+
+namespace aotc::kernels {
+namespace {
+
+using lowering::Buffer;
+
+bool canFail(const Kernel& kernel) {
+  bool found = false;
+  forEachLeaf(describe(kernel), [&](const ir::Arg& arg) {
+    if (const auto* expr = arg.getIf<Expr>()) found = found || lowering::contains(*expr, Op::Check);
+  });
+  return found;
+}
+
+class HostFunction {
+ public:
+  HostFunction(Code& code, const Val& call, const Schedule& schedule,
+               const std::function<std::string(const Kernel&)>& launcherOf)
+      : code_(code),
+        call_(call),
+        schedule_(schedule),
+        launcherOf_(launcherOf),
+        emitter_(code, schedule, call, {}),
+        requested_(schedule.buffers.size()) {
+    for (const Kernel& kernel : schedule.kernels) canFail_.push_back(canFail(kernel));
+  }
+
+  void emit() {
+    emitter_.bind(Sym::symbol("seed", {}, 0),
+                  code_.integerAt(call_, offsetof(aotc_abi_call, seed)));
+    std::vector<std::vector<int>> released(schedule_.steps.size());
+    const std::vector<lowering::Lifetime> lifetimes = lifetimesOf(schedule_);
+    for (int b = 0; b < std::ssize(lifetimes); ++b) {
+      const bool isDynamic = schedule_.buffers[b].kind == Buffer::Kind::Dynamic;
+      if (isDynamic && lifetimes[b].last >= 0) released[lifetimes[b].last].push_back(b);
+    }
+    for (size_t i = 0; i < schedule_.steps.size(); ++i) {
+      std::visit([&](const auto& action) { emitStep(action); }, schedule_.steps[i].action);
+      for (const int b : released[i])
+        service(offsetof(aotc_abi_host, release), {pointerTo(b)}, false);
+    }
+    for (const lowering::Held& result : schedule_.results) pointerTo(result.buffer);
+    code_.leave(code_.integer(0, DType::I32));
+  }
+
+ private:
+  void emitStep(const lowering::Launch& launch) {
+    const Kernel& kernel = schedule_.kernels[launch.kernel];
+    std::vector<Val> arguments = {call_};
+    for (const int buffer : launch.operands) arguments.push_back(pointerTo(buffer));
+    for (const Sym& symbol : kernel.symbols) arguments.push_back(emitter_.index(symbol));
+    code_.call(launcherOf_(kernel), arguments);
+    if (canFail_[launch.kernel])
+      stopIf(~eq(code_.integerAt(call_, offsetof(aotc_abi_call, failed)), 0));
+  }
+
+  void emitStep(const lowering::ReadSize& read) {
+    const Val shape = inputField(read.input, offsetof(aotc_abi_tensor, shape));
+    emitter_.bind(read.symbol, code_.load(shape.as(DType::I64) + read.dimension));
+  }
+
+  void emitStep(const lowering::ReadScalar& read) {
+    const DType stored = read.dtype == DType::Bool ? DType::Bool : DType::I64;
+    emitter_.bind(read.symbol,
+                  code_.cast(code_.load(pointerTo(read.source.buffer).as(stored)), DType::I64));
+  }
+
+  void emitStep(const lowering::Define& define) {
+    emitter_.bind(define.symbol, emitter_.index(define.value));
+  }
+
+  void emitStep(const lowering::Assert& check) {
+    code_.rarely(eq(emitter_.index(check.condition), 0), [&] {
+      emitter_.scoped([&] {
+        emitter_.fail(check.site, emitter_.index(check.first), emitter_.index(check.second));
+      });
+      code_.leave(code_.integer(1, DType::I32));
+    });
+  }
+
+  void stopIf(const Val& failed) {
+    code_.rarely(failed, [&] { code_.leave(code_.integer(1, DType::I32)); });
+  }
+
+  Val service(size_t offset, std::vector<Val> arguments, bool givesMemory) {
+    arguments.insert(arguments.begin(), call_);
+    const Val host = code_.pointerAt(call_, offsetof(aotc_abi_call, host));
+    const Val memory = code_.call(code_.pointerAt(host, offset), arguments, givesMemory);
+    if (givesMemory) stopIf(code_.isNull(memory));
+    return memory;
+  }
+
+  Val inputField(int input, size_t offset) {
+    const Val inputs = code_.pointerAt(call_, offsetof(aotc_abi_call, inputs));
+    return code_.pointerAt(inputs, input * sizeof(aotc_abi_tensor) + offset);
+  }
+
+  /// Memory is requested from the host when it is first needed.
+  Val pointerTo(int index) {
+    const Buffer& buffer = schedule_.buffers[index];
+    std::optional<Val>& requested = requested_[index];
+    switch (buffer.kind) {
+      case Buffer::Kind::Input: return inputField(buffer.position, offsetof(aotc_abi_tensor, data));
+      case Buffer::Kind::State:
+        return code_.pointerAt(code_.pointerAt(call_, offsetof(aotc_abi_call, state)),
+                               buffer.position * sizeof(void*));
+      case Buffer::Kind::Weights:
+        return code_.pointerAt(call_, offsetof(aotc_abi_call, weights)) +
+               emitter_.index(buffer.offset);
+      case Buffer::Kind::Arena:
+        if (!arena_)
+          arena_ =
+              service(offsetof(aotc_abi_host, arena), {emitter_.index(schedule_.arenaBytes)}, true);
+        return *arena_ + emitter_.index(buffer.offset);
+      case Buffer::Kind::Output:
+        if (!requested) requested = requestOutput(buffer);
+        return *requested;
+      case Buffer::Kind::Dynamic:
+        if (!requested)
+          requested =
+              service(offsetof(aotc_abi_host, allocate), {emitter_.index(buffer.bytes)}, true);
+        return *requested;
+    }
+    throw InternalError("buffer {} is of no known kind", index);
+  }
+
+  Val requestOutput(const Buffer& buffer) {
+    const Val shape = code_.array(DType::I64, std::ssize(buffer.shape) + 1);
+    for (int d = 0; d < std::ssize(buffer.shape); ++d)
+      code_.store(shape + d, emitter_.index(buffer.shape[d]));
+    return service(offsetof(aotc_abi_host, output), {code_.integer(buffer.position), shape}, true);
+  }
+
+  Code& code_;
+  Val call_;
+  const Schedule& schedule_;
+  const std::function<std::string(const Kernel&)>& launcherOf_;
+  Emitter emitter_;
+  std::vector<bool> canFail_;
+  std::optional<Val> arena_;
+  std::vector<std::optional<Val>> requested_;
+};
+
+}  // namespace
+
+void defineHostFunction(Module& module, const std::string& name, const Schedule& schedule,
+                        const std::function<std::string(const Kernel&)>& launcherOf) {
+  module.define({name, {Module::Type::Pointer}, Module::Type::I32},
+                [&](Code& code, const std::vector<Val>& parameters) {
+                  HostFunction(code, parameters[0], schedule, launcherOf).emit();
+                });
+}
+
+void defineQuery(Module& module, const std::vector<std::string>& functions) {
+  const Module::Signature signature{AOTC_ABI_QUERY_SYMBOL,
+                                    {Module::Type::I32},
+                                    Module::Type::Pointer,
+                                    Module::Visibility::Exported};
+  module.define(signature, [&](Code& code, const std::vector<Val>& parameters) {
+    std::vector<Val> addresses;
+    addresses.reserve(functions.size());
+    for (const std::string& name : functions) addresses.push_back(code.function(name));
+    const Val model =
+        code.constantRecord({code.integer(AOTC_ABI_VERSION, DType::U32),
+                             code.integer(sizeof(aotc_abi_model), DType::U32),
+                             code.integer(std::ssize(functions)), code.constantRecord(addresses)});
+    code.leave(select(parameters[0] < AOTC_ABI_VERSION, code.null(), model));
+  });
+}
+
+}  // namespace aotc::kernels

@@ -1,0 +1,20 @@
+// The code that the loader calls.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "kernels/module.h"
+
+namespace aotc::kernels {
+
+/// Defines `name`, an `aotc_abi_run` that does the schedule's steps. `launcherOf` names the
+/// function that runs a kernel.
+void defineHostFunction(Module& module, const std::string& name, const Schedule& schedule,
+                        const std::function<std::string(const Kernel&)>& launcherOf);
+
+/// Defines the library's one exported symbol, which lists these functions.
+void defineQuery(Module& module, const std::vector<std::string>& functions);
+
+}  // namespace aotc::kernels

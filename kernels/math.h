@@ -1,0 +1,19 @@
+// Transcendental functions and half-precision conversions, written in the loop IR's plain
+// arithmetic. They vectorize like any other expression, and need no math library.
+#pragma once
+
+#include "kernels/names.h"
+
+namespace aotc::kernels {
+
+/// What an Exp, Log, Tanh, Erf, Sin or Cos node computes, to within a few units in the last place,
+/// with or without fused multiply-adds.
+Expr expandFunction(const Expr& node);
+
+/// A cast to or from half precision, as casts between other dtypes and integer arithmetic.
+Expr expandHalfCast(const Expr& x, DType dtype);
+
+/// A quicker exponential of an f32 that is not positive. It gives 0 in place of a subnormal.
+Expr expOfNonPositive(const Expr& x);
+
+}  // namespace aotc::kernels

@@ -1,0 +1,133 @@
+#include "kernels/module.h"
+
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <mutex>
+
+namespace aotc::kernels {
+namespace {
+
+/// The generators vectorize, unroll and hoist for themselves, so little is left to do.
+constexpr const char* kPasses =
+    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),adce)";
+
+std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    llvm::InitializeAllTargetInfos();
+    llvm::InitializeAllTargets();
+    llvm::InitializeAllTargetMCs();
+    llvm::InitializeAllAsmPrinters();
+  });
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(target.triple, error);
+  if (backend == nullptr) throw InternalError("{}", error);
+  return std::unique_ptr<llvm::TargetMachine>(
+      backend->createTargetMachine(target.triple, target.cpu, "", {}, llvm::Reloc::PIC_,
+                                   std::nullopt, llvm::CodeGenOptLevel::None));
+}
+
+}  // namespace
+
+struct Module::State {
+  explicit State(const Target& target) : target(target), machine(machineFor(target)) {
+    context.setDiscardValueNames(true);
+    module.setTargetTriple(target.triple);
+    module.setDataLayout(machine->createDataLayout());
+  }
+
+  llvm::Type* typeOf(Type type) {
+    switch (type) {
+      case Type::Void: return llvm::Type::getVoidTy(context);
+      case Type::I32: return llvm::Type::getInt32Ty(context);
+      case Type::I64: return llvm::Type::getInt64Ty(context);
+      default: return llvm::PointerType::getUnqual(context);
+    }
+  }
+
+  Target target;
+  std::unique_ptr<llvm::TargetMachine> machine;
+  llvm::LLVMContext context;
+  llvm::Module module{"", context};
+};
+
+Module::Module(const Target& target) : state_(std::make_unique<State>(target)) {}
+Module::~Module() = default;
+
+void Module::define(const Signature& signature,
+                    const std::function<void(Code&, const std::vector<Val>&)>& body) {
+  std::vector<llvm::Type*> types;
+  types.reserve(signature.parameters.size());
+  for (const Type type : signature.parameters) types.push_back(state_->typeOf(type));
+  const auto linkage = signature.visibility == Visibility::Module ? llvm::Function::InternalLinkage
+                                                                  : llvm::Function::ExternalLinkage;
+  llvm::Function& function = *llvm::Function::Create(
+      llvm::FunctionType::get(state_->typeOf(signature.result), types, false), linkage,
+      signature.name, state_->module);
+  if (signature.visibility == Visibility::Library) {
+    function.setVisibility(llvm::Function::HiddenVisibility);
+  }
+  const Target& target = state_->target;
+  function.setDoesNotThrow();
+  function.setUWTableKind(llvm::UWTableKind::Default);
+  function.addFnAttr("target-cpu", target.cpu);
+  function.addFnAttr("tune-cpu", target.tuning);
+  function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes));
+  function.addFnAttr("no-builtins");
+  // A frame can be larger than the guard page below a thread's stack.
+  function.addFnAttr("probe-stack", "inline-asm");
+
+  {
+    Code code(function, target);
+    std::vector<Val> parameters;
+    for (llvm::Argument& argument : function.args()) {
+      const Type type = signature.parameters[argument.getArgNo()];
+      if (type == Type::Unaliased) argument.addAttr(llvm::Attribute::NoAlias);
+      const Val number{&code, &argument, type == Type::I32 ? DType::I32 : DType::I64};
+      parameters.push_back(type >= Type::Pointer ? number.as(DType::U8) : number);
+    }
+    body(code, parameters);
+  }
+  std::string faults;
+  llvm::raw_string_ostream stream(faults);
+  if (llvm::verifyFunction(function, &stream)) {
+    throw InternalError("the code of {} is malformed: {}", signature.name, faults);
+  }
+}
+
+void Module::optimize() {
+  state_->machine->setOptLevel(llvm::CodeGenOptLevel::Default);
+  // The C interface spares us the pass builder's header, which is slow to compile.
+  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+  LLVMErrorRef error =
+      LLVMRunPasses(llvm::wrap(&state_->module), kPasses,
+                    reinterpret_cast<LLVMTargetMachineRef>(state_->machine.get()), options);
+  LLVMDisposePassBuilderOptions(options);
+  if (error != nullptr) throw InternalError("{}", llvm::toString(llvm::unwrap(error)));
+}
+
+std::string Module::text() const {
+  std::string text;
+  llvm::raw_string_ostream(text) << state_->module;
+  return text;
+}
+
+std::string Module::compile() {
+  llvm::SmallString<0> object;
+  llvm::raw_svector_ostream stream(object);
+  llvm::legacy::PassManager passes;
+  if (state_->machine->addPassesToEmitFile(passes, stream, nullptr,
+                                           llvm::CodeGenFileType::ObjectFile)) {
+    throw InternalError("LLVM cannot write objects for {}", state_->target.triple);
+  }
+  passes.run(state_->module);
+  return std::string(object);
+}
+
+}  // namespace aotc::kernels

@@ -1,0 +1,19 @@
+// The vocabulary of the stages before, which the back end uses on nearly every line.
+#pragma once
+
+#include "ir/error.h"
+#include "ir/scalar.h"
+#include "lowering/schedule.h"
+
+namespace aotc::kernels {
+
+using ir::DType;
+using ir::Expr;
+using ir::Index;
+using ir::Op;
+using ir::Shape;
+using ir::Sym;
+using lowering::Kernel;
+using lowering::Schedule;
+
+}  // namespace aotc::kernels

@@ -1,0 +1,118 @@
+#include "packager/metadata.h"
+
+#include <algorithm>
+
+#include "loader/abi.h"
+
+namespace aotc::packager {
+namespace {
+
+using Ports = google::protobuf::RepeatedPtrField<format::Port>;
+using Leaves = google::protobuf::RepeatedPtrField<format::Leaf>;
+
+format::DType dtypeOf(const ir::Tensor& tensor) { return static_cast<format::DType>(tensor.dtype); }
+
+void describePorts(const ir::Graph& graph, const std::vector<exporter::Leaf>& given,
+                   const std::vector<ir::Value>& values, Leaves& leaves, Ports& ports) {
+  for (const exporter::Leaf& from : given) {
+    format::Leaf& leaf = *leaves.Add();
+    leaf.set_name(from.name);
+    if (from.constant) {
+      leaf.set_constant(*from.constant);
+      continue;
+    }
+    leaf.set_port(ports.size());
+    const ir::Value value = values.at(ports.size());
+    format::Port& port = *ports.Add();
+    port.set_name(from.name);
+    port.set_kind(from.isScalar ? format::Port::SCALAR : format::Port::TENSOR);
+    port.set_dtype(dtypeOf(graph[value]));
+    port.set_written(std::ranges::count(graph.updates, value, &ir::Update::input) > 0);
+    for (const int d : graph[value].order) port.add_order(d);
+    for (const ir::Sym& size : graph[value].shape) {
+      format::Dimension& dimension = *port.add_shape();
+      dimension.set_min(std::max<int64_t>(size.bounds().min, 0));
+      dimension.set_max(size.bounds().max);
+      dimension.set_example(size.hint());
+      if (!size.constant()) dimension.set_expression(size.str());
+    }
+  }
+}
+
+void describeSignature(const exporter::Signature& signature, const ir::Graph& graph,
+                       format::Entry& entry) {
+  std::vector<ir::Value> arguments;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    if (graph.inputs[i].role == ir::Role::Argument) arguments.push_back(graph.body.parameters[i]);
+  }
+  describePorts(graph, signature.inputs, arguments, *entry.mutable_input_leaves(),
+                *entry.mutable_inputs());
+  describePorts(graph, signature.outputs, graph.body.results, *entry.mutable_output_leaves(),
+                *entry.mutable_outputs());
+  entry.set_input_tree(signature.inputTree);
+  entry.set_output_tree(signature.outputTree);
+  for (const std::string& name : signature.argumentNames) entry.add_argument_names(name);
+}
+
+void describeSchedule(const lowering::Schedule& schedule, const ir::Graph& graph,
+                      format::Entry& entry) {
+  for (const lowering::Site& from : schedule.sites) {
+    format::Site& site = *entry.add_sites();
+    site.set_message(from.message);
+    site.set_source(graph.source(from.location));
+    site.set_is_guard(from.isGuard);
+  }
+  for (const lowering::Kernel& kernel : schedule.kernels)
+    entry.add_kernels()->set_name(kernel.name);
+  for (const lowering::Step& step : schedule.steps) {
+    if (const auto* launch = std::get_if<lowering::Launch>(&step.action)) {
+      format::Kernel& kernel = *entry.mutable_kernels(launch->kernel);
+      kernel.set_launches(kernel.launches() + 1);
+    }
+  }
+  entry.set_example_arena_bytes(schedule.arenaBytes.hint());
+}
+
+}  // namespace
+
+format::Metadata describe(const exporter::Program& program, const lowering::Lowered& lowered,
+                          const std::vector<std::string>& targets, const CompileOptions& options) {
+  const ir::Graph& graph = lowered.graph;
+  format::Metadata metadata;
+  metadata.set_abi_version(AOTC_ABI_VERSION);
+  metadata.set_compiler_version(AOTC_VERSION);
+  metadata.set_torch_version(program.torchVersion);
+  metadata.set_device(options.device);
+
+  format::Entry& entry = *metadata.add_entries();
+  entry.set_name(kEntryName);
+  describeSignature(program.signature, graph, entry);
+  describeSchedule(lowered.run, graph, entry);
+  for (const std::string& target : targets) {
+    format::Variant& variant = *entry.add_variants();
+    variant.set_target(target);
+    variant.set_function(entry.variants_size() - 1);
+  }
+
+  for (const lowering::StateTensor& from : lowered.state) {
+    const ir::Tensor& tensor = graph[graph.body.parameters[from.input]];
+    format::State& state = *metadata.add_state();
+    state.set_name(graph.inputs[from.input].name);
+    state.set_dtype(dtypeOf(tensor));
+    for (const ir::Sym& size : tensor.shape) state.add_shape(size.hint());
+    state.set_weights_offset(from.offset);
+  }
+  for (const auto& [type, fields] : program.signature.namedTupleFields) {
+    format::NamedTuple& tuple = *metadata.add_named_tuples();
+    tuple.set_type(type);
+    for (const std::string& field : fields) tuple.add_fields(field);
+  }
+  for (const auto& [key, value] : options.labels) {
+    format::Label& label = *metadata.add_labels();
+    label.set_key(key);
+    label.set_value(value);
+  }
+  return metadata;
+}
+
+}  // namespace aotc::packager
