@@ -97,6 +97,12 @@ class Decomposer {
       writes = !changesViewInPlace(node.op);
     }
     if (op == nullptr) refuse(node);
+    // An in-place form may call its first parameter `self` where the pure one does not.
+    if (writes && node.find("self") != nullptr && op->parameters.at(0).name == "input") {
+      Node renamed = node;
+      std::ranges::find(renamed.args, "self", &ir::NamedArg::name)->name = "input";
+      return lowerNode(renamed);
+    }
     for (const ir::NamedArg& arg : node.args) {
       if (std::ranges::find(op->parameters, arg.name, &Parameter::name) == op->parameters.end()) {
         throw Unsupported("its argument '{}' is not known", arg.name);
