@@ -14,6 +14,9 @@ inline DType mathType(DType dtype) { return isHalf(dtype) ? DType::F32 : dtype; 
 inline Expr widen(const Expr& x) { return cast(x, mathType(x.dtype())); }
 /// `dtype` if it is a float, and otherwise f32.
 inline DType floatType(DType dtype) { return isFloat(dtype) ? dtype : DType::F32; }
+/// A sum and a product of any dtype but the half-precision ones: for bools, "or" and "and".
+inline Expr plus(const Expr& a, const Expr& b) { return a.dtype() == DType::Bool ? a | b : a + b; }
+inline Expr times(const Expr& a, const Expr& b) { return a.dtype() == DType::Bool ? a & b : a * b; }
 
 DType promoteTypes(DType a, DType b);
 /// As `torch.result_type`: numbers and tensors of rank 0 count only if they are of a higher kind.

@@ -178,6 +178,9 @@ const OperatorTable& operatorTable() {
     addViewOperators(ops);
     addCopyOperators(ops);
     addCreationOperators(ops);
+    addSpecialOperators(ops);
+    addDivisionOperators(ops);
+    addLogicOperators(ops);
     addPointwiseOperators(ops);
     addActivationOperators(ops);
     addReductionOperators(ops);

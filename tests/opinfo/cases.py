@@ -127,7 +127,7 @@ def record(sample):
     """What eager makes of a sample: its results, then its inputs afterwards."""
 
     def run(tensors):
-        return sample(tensors) + tensors
+        return [x.clone() if torch.is_tensor(x) else x for x in sample(tensors) + tensors]
 
     expected = run(fresh(sample.tensors))
     with RandomnessProbe() as probe:
