@@ -27,6 +27,7 @@ Json reportOnArtifact(const fs::path& path) {
                    {"format", artifact.format == container::Format::Binary ? "binary" : "unpacked"},
                    {"format_version", container::kFormatVersion},
                    {"content_id", artifact.contentId()},
+                   {"compressed", artifact.wasCompressed},
                    {"code_bytes", loader::sizeOf(artifact.part(container::kCodePart).pieces)},
                    {"weight_bytes", artifact.bytes(container::kWeightsPart).size()}};
     report.update(Json::parse(loader::Metadata(artifact.bytes(container::kMetadataPart)).toJson()));
@@ -167,6 +168,14 @@ void printEntry(const Json& entry) {
   printRow("  arena", formatBytes(entry.at("example_arena_bytes")) + " at the example's sizes");
 }
 
+std::string describeWeights(const Json& report) {
+  std::string text = formatBytes(report.at("weight_bytes"));
+  if (report.value("compressed", false)) text += " when expanded";
+  if (!report.value(Json::json_pointer("/weights/external"), false)) return text;
+  return fmt::format("{} embedded, {} once a checkpoint is loaded", text,
+                     formatBytes(report.at("weights").at("bytes")));
+}
+
 void printSummary(const Json& report) {
   const auto field = [&report](const char* name) { return textOf(report.at(name)); };
   if (report.at("kind") == "artifact") {
@@ -174,18 +183,20 @@ void printSummary(const Json& report) {
                                      field("format_version"), field("abi_version")));
     printRow("content id", field("content_id"));
     printRow("compiler", "aotc " + field("compiler_version"));
-    printRow("device", field("device"));
+    printRow("source", field("source_hash"));
     printRow("code", formatBytes(report.at("code_bytes")));
   } else {
     printRow("archive", "torch.export");
   }
-  printRow("weights", formatBytes(report.at("weight_bytes")));
+  printRow("weights", describeWeights(report));
   printRow("torch", field("torch_version"));
 
   const auto list = [&report](const char* name) { return report.value(name, Json::array()); };
   for (const Json& feature : list("required_features")) printRow("needs", textOf(feature));
-  for (const Json& label : list("labels")) {
-    printRow("label", textOf(label.at("key")) + "=" + textOf(label.at("value")));
+  for (const auto& [row, pairs] : {std::pair{"option", "options"}, {"label", "labels"}}) {
+    for (const Json& pair : list(pairs)) {
+      printRow(row, textOf(pair.at("key")) + "=" + textOf(pair.at("value")));
+    }
   }
   std::map<std::string, std::string> noRanges;
   for (const Json& state : list("state")) printRow("state", describePort(state, noRanges));

@@ -48,6 +48,19 @@ void addExport(CLI::App& app) {
   command.add_option_function<std::string>("--format", setFormat, "One file, or a directory")
       ->type_name("FORMAT")
       ->check(CLI::IsMember({"binary", "unpacked"}));
+  const auto setWeights = [&options](const std::string& weights) {
+    options.externalWeights = weights == "external";
+  };
+  command
+      .add_option_function<std::string>("--weights", setWeights, "In the artifact, or loaded later")
+      ->type_name("WHERE")
+      ->check(CLI::IsMember({"embed", "external"}));
+  command.add_flag("--compress", options.compress, "Apply zstd to the weights, for transport");
+  const auto addOff = [&command](const char* name, bool& setting, const char* help) {
+    command.add_flag_callback(name, [&setting] { setting = false; }, help);
+  };
+  addOff("--no-source-info", options.sourceInfo, "Leave out source paths and text");
+  addOff("--no-cache", options.useCache, "Neither read nor write the compile cache");
   const auto addLabel = [&options](const std::string& label) {
     const size_t equals = label.find('=');
     if (equals == 0 || equals == std::string::npos) {

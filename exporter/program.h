@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct Weight {
   /// The start of its storage, which tied and overlapping weights share. The traced offset has not
   /// been added. Aligned to the element.
   const std::byte* storage = nullptr;
+  /// The input that nodes read for it: itself, or the first of those that it is tied to.
+  ir::Value read;
 };
 
 /// A leaf of the arguments' or the result's pytree.
@@ -48,7 +51,9 @@ struct Program {
   /// For each graph input that is not an argument.
   std::map<ir::Value, Weight> weights;
   std::string torchVersion;
-  /// Keeps the weights' memory mapped.
+  /// The whole file.
+  std::span<const std::byte> archive;
+  /// Keeps the file and the weights' memory mapped.
   std::shared_ptr<const void> storage;
 };
 

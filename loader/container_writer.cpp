@@ -55,19 +55,21 @@ std::string serialize(const format::Metadata& metadata) {
   return std::string(loader::textOf(frame));
 }
 
-void write(const std::filesystem::path& path, const Contents& contents, Format format) {
+std::string write(const std::filesystem::path& path, const Contents& contents, Format format) {
   const auto pool = loader::ThreadPool::shared();
   const std::string metadata = serialize(*contents.metadata);
   Container container{.parts = {{std::string(kCodePart), {contents.code}},
                                 {std::string(kMetadataPart), {loader::bytesOf(metadata)}},
                                 {std::string(kWeightsPart), contents.weights}}};
-  if (contents.compressWeights) {
-    container.parts.back() = {
-        std::string(kCompressedWeightsPart),
-        compressInFrames(contents.weights, container.storage.emplace_back(), *pool)};
-  }
   for (Part& part : container.parts) part.digest = digestOf(part.pieces, *pool);
+  std::string contentId = container.contentId();
+  if (contents.compressWeights) {
+    const Pieces frames =
+        compressInFrames(contents.weights, container.storage.emplace_back(), *pool);
+    container.parts.back() = {std::string(kCompressedWeightsPart), frames, digestOf(frames, *pool)};
+  }
   save(container, path, format);
+  return contentId;
 }
 
 }  // namespace aotc::container

@@ -24,8 +24,8 @@ struct Contents {
 /// As an artifact holds it.
 std::string serialize(const format::Metadata& metadata);
 
-/// Equal contents give equal bytes. Throws loader::Error, and then leaves whatever was at `path`
-/// as it was.
-void write(const std::filesystem::path& path, const Contents& contents, Format format);
+/// Returns the content id. Equal contents give equal bytes. Throws loader::Error, and then leaves
+/// whatever was at `path` as it was.
+std::string write(const std::filesystem::path& path, const Contents& contents, Format format);
 
 }  // namespace aotc::container

@@ -67,12 +67,4 @@ aotc_abi_run Library::function(size_t index) const {
 
 void Library::Close::operator()(void* handle) const { dlclose(handle); }
 
-std::optional<Failure> runBare(aotc_abi_run function, std::span<const aotc_abi_tensor> inputs,
-                               std::span<void* const> state) {
-  const auto pool = ThreadPool::shared();
-  Scratch scratch(std::make_shared<BlockCache>(0));
-  return Call({.pool = pool.get()}, scratch, nullptr)
-      .run(function, {.inputs = inputs.data(), .state = state.data()});
-}
-
 }  // namespace aotc::loader

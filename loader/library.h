@@ -2,11 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <span>
 
 #include "loader/abi.h"
-#include "loader/call.h"
 #include "loader/file.h"
 
 namespace aotc::loader {
@@ -31,10 +29,5 @@ class Library {
   std::unique_ptr<void, Close> handle_;
   std::span<const aotc_abi_run> functions_;
 };
-
-/// Runs a function that has no weights and no outputs on the default thread pool, without checking
-/// its inputs. Returns the check that failed, if one did. Throws Error if memory runs out.
-std::optional<Failure> runBare(aotc_abi_run function, std::span<const aotc_abi_tensor> inputs,
-                               std::span<void* const> state);
 
 }  // namespace aotc::loader

@@ -122,9 +122,9 @@ void Model::prepare(const aotc_load_options& options) {
 
 void Model::readWeights() {
   const Bytes stored = container_.bytes(container::kWeightsPart);
-  // With no description, the whole block is fixed.
-  undescribedWeights_.bytes = undescribedWeights_.fixed_bytes = stored.size();
-  weightsInfo_ = metadata_->weights != nullptr ? metadata_->weights : &undescribedWeights_;
+  weightsInfo_ = metadata_->weights;
+  if (weightsInfo_ == nullptr)
+    throw Error(Code::Corrupt, "the artifact does not describe its weights");
   const bool external = weightsInfo_->external != 0;
   if (weightsInfo_->fixed_bytes > weightsInfo_->bytes ||
       stored.size() != (external ? weightsInfo_->fixed_bytes : weightsInfo_->bytes)) {

@@ -88,7 +88,6 @@ class Model {
   container::Container container_;
   Metadata metadata_;
   std::string contentId_;
-  schema::Weights undescribedWeights_{};
   const schema::Weights* weightsInfo_ = nullptr;
   /// The start of every block of weights.
   Bytes fixedWeights_;

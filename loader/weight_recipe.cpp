@@ -158,6 +158,10 @@ void WeightRecipe::Parameter::copy(std::byte* place, const aotc_tensor& given,
   aotc_tensor placed = layout;
   placed.data = place;
   if (!overlapsItself(placed)) return copyTensor(placed, given, pool);
+  if (sameLayout(placed, given)) {
+    std::copy_n(firstElement(given), bytes, place);
+    return;
+  }
   ThreadPool alone(1);
   copyTensor(placed, given, alone);
   if (sameElements(placed, given)) return;

@@ -34,8 +34,9 @@ Lowered lower(Graph graph, const StageObserver& observe) {
   run("fuse-epilogues", fuseEpilogues);
 
   Lowered lowered = partition(std::move(graph));
-  for (const auto& [name, steps] :
-       {std::pair{"prepare", &lowered.prepare}, {"run", &lowered.run}}) {
+  for (const auto& [name, steps] : {std::pair{"fold", &lowered.fold.schedule},
+                                    {"prepare", &lowered.prepare.schedule},
+                                    {"run", &lowered.run}}) {
     planMemory(*steps);
     verifyMemory(*steps);
     observe(name, "schedule", [&, steps = steps] { return print(*steps, lowered.graph); });

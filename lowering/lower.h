@@ -10,14 +10,26 @@
 
 namespace aotc::lowering {
 
-/// A tensor in the artifact's block of weights.
-struct StoredTensor {
-  int64_t offset;
-  int64_t bytes;
-  /// The graph input whose bytes are stored as they lie in the archive. Without one, this is the
-  /// next state tensor of the `prepare` schedule.
-  std::optional<Value> original;
+/// Fills a part of the artifact's block of weights, once. No pass has read the weights' values.
+struct Preparation {
+  struct Copy {
+    Value input;
+    int64_t offset;
+  };
+  /// The graph inputs that are stored as they lie in the archive.
+  std::vector<Copy> copies;
+  /// Folds and packs the others.
+  Schedule schedule;
+  /// The graph inputs that the schedule takes, each laid out as in the archive.
+  std::vector<Value> inputs;
+  /// The offsets of its results, which it gets as its state tensors.
+  std::vector<int64_t> outputs;
+  /// Where the part ends.
+  int64_t end = 0;
 };
+
+/// The bytes from a weight's first element in the archive to its last.
+int64_t spanOf(const ir::Tensor& weight);
 
 /// A weight that the model writes.
 struct StateTensor {
@@ -31,12 +43,10 @@ struct Lowered {
   Graph graph;
   /// What each call does.
   Schedule run;
-  /// Folds and packs the weights, once. No pass has read their values.
-  Schedule prepare;
-  /// The graph inputs that `prepare` takes, each as a pointer to its first element in the archive.
-  std::vector<Value> prepareInputs;
-  /// In order of offset.
-  std::vector<StoredTensor> weights;
+  /// The start of the block, which follows from constants alone.
+  Preparation fold;
+  /// The rest, which is made again whenever the parameters change. It may read the start.
+  Preparation prepare;
   std::vector<StateTensor> state;
 };
 

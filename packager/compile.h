@@ -16,6 +16,12 @@ struct CompileOptions {
   std::map<std::string, std::string> labels;
   /// Writes a directory instead of one file.
   bool unpacked = false;
+  /// Leaves out the parameters and the persistent buffers.
+  bool externalWeights = false;
+  bool compress = false;
+  /// Whether run-time errors quote the model's source.
+  bool sourceInfo = true;
+  bool useCache = true;
   /// If not empty, every stage is written here.
   std::filesystem::path dumpDirectory;
   /// Told when a stage starts, and how far it has come. Calls do not overlap.

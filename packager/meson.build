@@ -10,12 +10,19 @@ lld_deps = [
 
 packager_lib = static_library(
   'aotc_packager',
+  'cache.cpp',
   'compile.cpp',
+  'compiled.cpp',
   'dump.cpp',
   'link.cpp',
   'metadata.cpp',
   'weights.cpp',
+  implicit_include_directories: false,  # Our link.h would hide the system's.
   cpp_args: '-DAOTC_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [exporter_dep, kernels_dep, loader_core_dep, spdlog_dep, lld_deps],
 )
-packager_dep = declare_dependency(link_with: packager_lib, dependencies: [exporter_dep, kernels_dep])
+packager_dep = declare_dependency(
+  link_with: packager_lib,
+  link_args: '-Wl,--build-id',  # The compile cache tells builds apart by it.
+  dependencies: [exporter_dep, kernels_dep],
+)

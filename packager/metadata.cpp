@@ -10,8 +10,6 @@ namespace {
 using Ports = google::protobuf::RepeatedPtrField<format::Port>;
 using Leaves = google::protobuf::RepeatedPtrField<format::Leaf>;
 
-format::DType dtypeOf(const ir::Tensor& tensor) { return static_cast<format::DType>(tensor.dtype); }
-
 void describePorts(const ir::Graph& graph, const std::vector<exporter::Leaf>& given,
                    const std::vector<ir::Value>& values, Leaves& leaves, Ports& ports) {
   for (const exporter::Leaf& from : given) {
@@ -56,12 +54,7 @@ void describeSignature(const exporter::Signature& signature, const ir::Graph& gr
 
 void describeSchedule(const lowering::Schedule& schedule, const ir::Graph& graph,
                       format::Entry& entry) {
-  for (const lowering::Site& from : schedule.sites) {
-    format::Site& site = *entry.add_sites();
-    site.set_message(from.message);
-    site.set_source(graph.source(from.location));
-    site.set_is_guard(from.isGuard);
-  }
+  describeSites(schedule, graph, *entry.mutable_sites());
   for (const lowering::Kernel& kernel : schedule.kernels)
     entry.add_kernels()->set_name(kernel.name);
   for (const lowering::Step& step : schedule.steps) {
@@ -75,24 +68,27 @@ void describeSchedule(const lowering::Schedule& schedule, const ir::Graph& graph
 
 }  // namespace
 
-format::Metadata describe(const exporter::Program& program, const lowering::Lowered& lowered,
-                          const std::vector<std::string>& targets, const CompileOptions& options) {
+format::DType dtypeOf(const ir::Tensor& tensor) { return static_cast<format::DType>(tensor.dtype); }
+
+void describeSites(const lowering::Schedule& schedule, const ir::Graph& graph,
+                   google::protobuf::RepeatedPtrField<format::Site>& sites) {
+  for (const lowering::Site& from : schedule.sites) {
+    format::Site& site = *sites.Add();
+    site.set_message(from.message);
+    site.set_source(graph.source(from.location));
+    site.set_is_guard(from.isGuard);
+  }
+}
+
+format::Metadata describe(const exporter::Signature& signature, const lowering::Lowered& lowered) {
   const ir::Graph& graph = lowered.graph;
   format::Metadata metadata;
   metadata.set_abi_version(AOTC_ABI_VERSION);
-  metadata.set_compiler_version(AOTC_VERSION);
-  metadata.set_torch_version(program.torchVersion);
-  metadata.set_device(options.device);
 
   format::Entry& entry = *metadata.add_entries();
   entry.set_name(kEntryName);
-  describeSignature(program.signature, graph, entry);
+  describeSignature(signature, graph, entry);
   describeSchedule(lowered.run, graph, entry);
-  for (const std::string& target : targets) {
-    format::Variant& variant = *entry.add_variants();
-    variant.set_target(target);
-    variant.set_function(entry.variants_size() - 1);
-  }
 
   for (const lowering::StateTensor& from : lowered.state) {
     const ir::Tensor& tensor = graph[graph.body.parameters[from.input]];
@@ -102,15 +98,10 @@ format::Metadata describe(const exporter::Program& program, const lowering::Lowe
     for (const ir::Sym& size : tensor.shape) state.add_shape(size.hint());
     state.set_weights_offset(from.offset);
   }
-  for (const auto& [type, fields] : program.signature.namedTupleFields) {
+  for (const auto& [type, fields] : signature.namedTupleFields) {
     format::NamedTuple& tuple = *metadata.add_named_tuples();
     tuple.set_type(type);
     for (const std::string& field : fields) tuple.add_fields(field);
-  }
-  for (const auto& [key, value] : options.labels) {
-    format::Label& label = *metadata.add_labels();
-    label.set_key(key);
-    label.set_value(value);
   }
   return metadata;
 }

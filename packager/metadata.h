@@ -1,19 +1,19 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "exporter/program.h"
 #include "loader/artifact.pb.h"
 #include "lowering/lower.h"
-#include "packager/compile.h"
 
 namespace aotc::packager {
 
 inline constexpr const char* kEntryName = "forward";
 
-/// The metadata of an artifact whose functions run `lowered` on each of `targets`, in that order.
-format::Metadata describe(const exporter::Program& program, const lowering::Lowered& lowered,
-                          const std::vector<std::string>& targets, const CompileOptions& options);
+format::DType dtypeOf(const ir::Tensor& tensor);
+
+void describeSites(const lowering::Schedule& schedule, const ir::Graph& graph,
+                   google::protobuf::RepeatedPtrField<format::Site>& sites);
+
+/// The entry point, with no variants, and the state.
+format::Metadata describe(const exporter::Signature& signature, const lowering::Lowered& lowered);
 
 }  // namespace aotc::packager

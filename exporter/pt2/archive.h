@@ -22,6 +22,7 @@ class Archive {
 
   explicit Archive(const std::filesystem::path& path);
 
+  const Bytes& file() const { return zip_.file(); }
   /// The serialized ExportedProgram, of a schema version that we can read.
   const Json& program() const { return program_; }
   /// The tensor with this qualified name: aligned, and inside its storage. Tensors that share a

@@ -66,6 +66,8 @@ class ProgramReader {
     std::ranges::move(tokens_, std::back_inserter(graph().body.nodes));
     body_.readNodes();
     readOutputs();
+    program_.archive = archive_.file().data;
+    storages_.insert(archive_.file().owner);
     program_.storage = std::make_shared<decltype(storages_)>(std::move(storages_));
     return std::move(program_);
   }
@@ -188,12 +190,12 @@ class ProgramReader {
       tensor.traced = ir::Strided{{stored.strides.begin(), stored.strides.end()}, stored.offset};
       addInput(value, {.role = role, .name = name});
       const std::byte* start = stored.storage.data.data();
-      program_.weights[value] = {start};
       storages_.insert(stored.storage.owner);
 
       const View view{start, stored.dtype, stored.shape, stored.strides, stored.offset};
       const Value first =
           stored.storage.data.empty() ? value : firstOfView_.emplace(view, value).first->second;
+      program_.weights[value] = {start, first};
       body_.bindTensor(placeholder, first);
       writable_[{Role::Buffer, name}] = first;
     });

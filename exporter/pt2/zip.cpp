@@ -115,7 +115,7 @@ Zip::Zip(Bytes archive) : reader_(std::make_shared<Reader>()) {
         unzGetCurrentFileInfo64(file, &info, buffer.data(), buffer.size(), nullptr, 0, nullptr,
                                 0) != UNZ_OK ||
         unzGetFilePos64(file, &position) != UNZ_OK) {
-      throw UserError("the zip archive's directory is damaged");
+      throw UserError("the zip archive's directory cannot be read: it is truncated or damaged");
     }
     std::string name = buffer.substr(0, info.size_filename);
     if (name.ends_with('/')) continue;
@@ -126,6 +126,8 @@ Zip::Zip(Bytes archive) : reader_(std::make_shared<Reader>()) {
     names_.push_back(std::move(name));
   }
 }
+
+const Bytes& Zip::file() const { return reader_->archive; }
 
 Bytes Zip::read(std::string_view name, uint64_t limit) const {
   const auto found = entries_.find(name);

@@ -33,6 +33,7 @@ class Zip {
  public:
   explicit Zip(Bytes archive);
 
+  const Bytes& file() const;
   /// The entries that are not directories, in the archive's order.
   const std::vector<std::string>& names() const { return names_; }
   bool contains(std::string_view name) const { return entries_.contains(name); }

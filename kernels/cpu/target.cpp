@@ -1,5 +1,6 @@
 #include "kernels/cpu/target.h"
 
+#include <algorithm>
 #include <array>
 #include <string>
 
@@ -9,12 +10,14 @@ namespace aotc::kernels {
 namespace {
 
 constexpr std::string_view kX86 = "x86_64-unknown-linux-gnu";
+constexpr std::string_view kArm = "aarch64-unknown-linux-gnu";
 
 // LLVM uses AVX2's gather instructions only when it tunes for a processor that has fast ones.
-constexpr std::array<Target, 3> kTargets = {{
+constexpr std::array<Target, 4> kTargets = {{
     {"x86-64-v2", kX86, "x86-64-v2", "x86-64-v2", 16, 16, false, false},
     {"x86-64-v3", kX86, "x86-64-v3", "skylake", 32, 16, true, true},
     {"x86-64-v4", kX86, "x86-64-v4", "icelake-server", 64, 32, true, true},
+    {"aarch64", kArm, "generic", "neoverse-n1", 16, 32, true, true},
 }};
 
 }  // namespace
@@ -28,7 +31,15 @@ const Target& findTarget(std::string_view name) {
   throw UserError("there is no target '{}'; expected {}or native", name, known);
 }
 
-const Target& preparationTarget() { return kTargets[0]; }
+const Target& lowestOf(const Target& family) {
+  return *std::ranges::find(kTargets, family.triple, &Target::triple);
+}
+
+Target preparationTarget(const Target& family) {
+  const Target& lowest = lowestOf(family);
+  // All that shapes the arithmetic is the same in every family.
+  return {"exact", lowest.triple, lowest.cpu, lowest.tuning, 16, 16, false, false};
+}
 
 Target baselineOf(const Target& target) {
   Target baseline = target;

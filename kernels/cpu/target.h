@@ -23,9 +23,12 @@ struct Target {
 /// Throws UserError, listing the known names, if `name` is none of them.
 const Target& findTarget(std::string_view name);
 
-/// Runs on every host of the compiler, and rounds each operation on its own, so that weights are
+/// The one that runs wherever any target with the same triple does.
+const Target& lowestOf(const Target& family);
+
+/// Runs where `lowestOf(family)` does, and rounds each operation on its own, so that weights are
 /// prepared to the same bytes everywhere.
-const Target& preparationTarget();
+Target preparationTarget(const Target& family);
 
 /// For the few instructions that run before the loader has chosen a variant.
 Target baselineOf(const Target& target);

@@ -8,7 +8,7 @@ import sysconfig
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from aotc._artifact import CompiledArtifact, Format, StrPath
 from aotc._error import Code, Error
@@ -27,6 +27,10 @@ def compile(
     target: str | Sequence[str] | None = None,
     output: StrPath | None = None,
     format: Format = "binary",
+    weights: Literal["embed", "external"] = "embed",
+    compress: bool = False,
+    source_info: bool = True,
+    cache: bool = True,
     labels: Mapping[str, str] | None = None,
     dump: StrPath | None = None,
     allow_fallback: bool = False,
@@ -39,6 +43,10 @@ def compile(
         args: With `kwargs` and `dynamic_shapes`, what `torch.export.export` traces a module with.
         target: Instruction sets to generate code for.
         output: Where to keep the artifact, in `format`. By default it is only loaded.
+        weights: "external" leaves them out; the model then needs `load_weights` before a call.
+        compress: Applies zstd to the weights in `output`.
+        source_info: False leaves out source paths and text.
+        cache: False neither reads nor writes the compile cache.
         labels: Recorded in the artifact's metadata.
         dump: A directory for every stage of the compiler.
         allow_fallback: Must be false: every operator is compiled natively.
@@ -46,7 +54,9 @@ def compile(
     """
     if allow_fallback:
         raise Error("this release cannot call operators through torch; set allow_fallback=False")
-    options = [f"--device={device}", f"--format={format}"]
+    options = [f"--device={device}", f"--format={format}", f"--weights={weights}"]
+    flags = {"--compress": compress, "--no-source-info": not source_info, "--no-cache": not cache}
+    options += [flag for flag, wanted in flags.items() if wanted]
     if target:
         options.append(f"--target={target if isinstance(target, str) else ','.join(target)}")
     options += [f"--label={key}={value}" for key, value in (labels or {}).items()]

@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <array>
 #include <memory>
@@ -29,11 +30,23 @@ struct FreeWith {
 };
 using Buffer = std::unique_ptr<aotc_buffer, FreeWith<aotc_buffer_free>>;
 
+/// Before 3.14, Python unwinds a daemon thread that asks for the lock during exit, which would
+/// abort the process here. Such a thread waits for the end instead, as it does in later releases.
+void relock(PyThreadState* thread) noexcept {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
 /// Makes a call of the C API while other Python threads run.
 template <typename Call>
 void callUnlocked(const Call& call) {
-  const nb::gil_scoped_release released;
-  check(call());
+  PyThreadState* thread = PyEval_SaveThread();
+  aotc_error* error = call();
+  relock(thread);
+  check(error);
 }
 
 /// DLPack's DLManagedTensor, which travels in a capsule of this name until a consumer takes it.
@@ -259,10 +272,11 @@ class Session {
     for (size_t i = 0; i < entry->input_count; ++i) {
       inputs.data()[i] = borrowed.data()[i].borrow(values[i], *entry->inputs[i], "input");
     }
-    auto drop = [&](size_t position) {
-      const nb::gil_scoped_acquire acquired;
+    auto drop = [&, thread = PyThreadState_Get()](size_t position) {
+      relock(thread);
       borrowed.data()[position].release();
       values[position] = nb::none();
+      PyEval_SaveThread();
     };
     const auto callDrop = [](void* context, size_t position) {
       (*static_cast<decltype(drop)*>(context))(position);

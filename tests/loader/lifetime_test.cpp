@@ -77,19 +77,6 @@ TEST_F(Lifetimes, CodeIsNotMistakenForALibraryThatHadItsDescriptor) {
   dlclose(other);
 }
 
-TEST_F(Lifetimes, BareCodeWritesThroughItsStateAndReportsFailure) {
-  const loader::Library library(loader::bytesOf(modelCode()));
-  Floats x = {1, 2, -1};
-  int64_t count = 2;
-  float total = 0;
-  const std::array<aotc_abi_tensor, 1> inputs = {{{x.data(), &count}}};
-  const std::array<void*, 1> state = {&total};
-  EXPECT_FALSE(loader::runBare(library.function(kAccumulate), inputs, state));
-  EXPECT_EQ(total, 3);
-  count = 3;
-  EXPECT_EQ(loader::runBare(library.function(kAccumulate), inputs, state).value().first, 2);
-}
-
 TEST_F(Lifetimes, AThousandCyclesLeaveNothingBehind) {
   Recipe::stateless().write(path);
   const auto cycles = [&](int count) {
