@@ -33,22 +33,96 @@ class HostFunction {
   void emit() {
     emitter_.bind(Sym::symbol("seed", {}, 0),
                   code_.integerAt(call_, offsetof(aotc_abi_call, seed)));
-    std::vector<std::vector<int>> released(schedule_.steps.size());
+    released_.resize(schedule_.steps.size());
     const std::vector<lowering::Lifetime> lifetimes = lifetimesOf(schedule_);
     for (int b = 0; b < std::ssize(lifetimes); ++b) {
       const bool isDynamic = schedule_.buffers[b].kind == Buffer::Kind::Dynamic;
-      if (isDynamic && lifetimes[b].last >= 0) released[lifetimes[b].last].push_back(b);
+      if (isDynamic && lifetimes[b].last >= 0) released_[lifetimes[b].last].push_back(b);
     }
-    for (size_t i = 0; i < schedule_.steps.size(); ++i) {
-      std::visit([&](const auto& action) { emitStep(action); }, schedule_.steps[i].action);
-      for (const int b : released[i])
-        service(offsetof(aotc_abi_host, release), {pointerTo(b)}, false);
-    }
+    emitSteps();
     for (const lowering::Held& result : schedule_.results) pointerTo(result.buffer);
     code_.leave(code_.integer(0, DType::I32));
   }
 
  private:
+  /// Emits up to the end of the schedule, or to the marker that ends the current region.
+  void emitSteps() {
+    for (; at_ < schedule_.steps.size(); ++at_) {
+      const bool ends = std::visit(
+          [&](const auto& action) {
+            if constexpr (requires { emitStep(action); }) emitStep(action);
+            return !requires { emitStep(action); };
+          },
+          schedule_.steps[at_].action);
+      if (ends) return;
+      for (const int b : released_[at_])
+        service(offsetof(aotc_abi_host, release), {pointerTo(b)}, false);
+    }
+  }
+
+  /// Emits the steps after the current one, and stops at the next marker of its level.
+  void emitRegion() {
+    ++at_;
+    emitSteps();
+  }
+
+  const lowering::EndIf& endOfBranch() const {
+    for (size_t at = at_, depth = 0;; ++at) {
+      const auto& action = schedule_.steps.at(at).action;
+      if (std::holds_alternative<lowering::If>(action)) ++depth;
+      const auto* end = std::get_if<lowering::EndIf>(&action);
+      if (end != nullptr && --depth == 0) return *end;
+    }
+  }
+
+  void emitStep(const lowering::If& branch) {
+    requestArena();
+    const lowering::EndIf& end = endOfBranch();
+    std::vector<Var> symbols;
+    std::vector<Var> pointers;
+    for (size_t i = 0; i < end.symbols.size(); ++i) symbols.emplace_back(code_.integer(0));
+    for (size_t i = 0; i < end.buffers.size(); ++i) pointers.emplace_back(code_.null());
+    const auto side = [&] {
+      emitter_.scoped([&] {
+        emitRegion();
+        for (size_t i = 0; i < symbols.size(); ++i) symbols[i].set(emitter_.index(end.symbols[i]));
+        for (size_t i = 0; i < pointers.size(); ++i) {
+          pointers[i].set(pointerTo(end.buffers[i]));
+          requested_[end.buffers[i]].reset();
+        }
+      });
+    };
+    // Through a variable, so that both sides are walked even if the condition is a constant.
+    code_.when(Var(~eq(emitter_.index(branch.condition), 0)).get(), side, side);
+    for (size_t i = 0; i < symbols.size(); ++i) emitter_.bind(end.symbols[i], symbols[i].get());
+    for (size_t i = 0; i < pointers.size(); ++i) requested_[end.buffers[i]] = pointers[i].get();
+  }
+
+  void emitStep(const lowering::Loop& loop) {
+    requestArena();
+    Var iteration(code_.integer(0));
+    emitter_.scoped([&] {
+      code_.loopWhile(
+          [&] {
+            emitter_.bind(loop.iteration, iteration.get());
+            emitRegion();
+            return ~eq(
+                emitter_.index(std::get<lowering::While>(schedule_.steps[at_].action).condition),
+                0);
+          },
+          [&] {
+            emitRegion();
+            iteration.set(iteration.get() + 1);
+          });
+    });
+  }
+
+  void requestArena() {
+    if (!arena_)
+      arena_ =
+          service(offsetof(aotc_abi_host, arena), {emitter_.index(schedule_.arenaBytes)}, true);
+  }
+
   void emitStep(const lowering::Launch& launch) {
     const Kernel& kernel = schedule_.kernels[launch.kernel];
     std::vector<Val> arguments = {call_};
@@ -112,11 +186,7 @@ class HostFunction {
       case Buffer::Kind::Weights:
         return code_.pointerAt(call_, offsetof(aotc_abi_call, weights)) +
                emitter_.index(buffer.offset);
-      case Buffer::Kind::Arena:
-        if (!arena_)
-          arena_ =
-              service(offsetof(aotc_abi_host, arena), {emitter_.index(schedule_.arenaBytes)}, true);
-        return *arena_ + emitter_.index(buffer.offset);
+      case Buffer::Kind::Arena: requestArena(); return *arena_ + emitter_.index(buffer.offset);
       case Buffer::Kind::Output:
         if (!requested) requested = requestOutput(buffer);
         return *requested;
@@ -142,6 +212,9 @@ class HostFunction {
   const std::function<std::string(const Kernel&)>& launcherOf_;
   Emitter emitter_;
   std::vector<bool> canFail_;
+  /// For each step, the buffers that it is the last to use and that the host allocated.
+  std::vector<std::vector<int>> released_;
+  size_t at_ = 0;
   std::optional<Val> arena_;
   std::vector<std::optional<Val>> requested_;
 };

@@ -5,6 +5,8 @@
 #include <map>
 #include <unordered_map>
 
+#include "lowering/higher_order.h"
+#include "lowering/ops/elementwise.h"
 #include "lowering/ops/table.h"
 #include "lowering/passes.h"
 
@@ -27,18 +29,7 @@ bool changesViewInPlace(std::string_view name) {
   return std::ranges::any_of(kNames, [&](const char* start) { return name.starts_with(start); });
 }
 
-/// Where the body is among the arguments of an operator that only calls it.
-std::optional<size_t> calledBody(const Node& node) {
-  if (node.op == "higher_order.wrap_with_set_grad_enabled") return 1;
-  if (node.op == "higher_order.invoke_subgraph") return 0;
-  if (node.op == "higher_order.wrap_with_autocast") {
-    const auto* enabled = node.args.at(2).value.getIf<bool>();
-    if (enabled != nullptr && !*enabled) return 4;
-  }
-  return std::nullopt;
-}
-
-class Decomposer {
+class Decomposer final : BlockLowerer {
  public:
   explicit Decomposer(Graph& graph) : graph_(graph), builder_(graph) {}
 
@@ -61,7 +52,7 @@ class Decomposer {
 
  private:
   /// A value with no entry is an input, or the result of a node that was refused.
-  Tensor lowered(Value value) {
+  Tensor lowered(Value value) override {
     const auto found = lowered_.find(value.id);
     Tensor tensor = builder_.tensor(found == lowered_.end() ? value : found->second);
     tensor.traced = graph_[value].traced;
@@ -88,7 +79,10 @@ class Decomposer {
 
   void lowerNode(const Node& node) {
     if (node.op == prim::kAssert) return builder_.append(node);
-    if (const std::optional<size_t> body = calledBody(node)) return inlineCall(node, *body);
+    if (const std::optional<Tensors> results = lowerHigherOrder(builder_, node, *this)) {
+      for (size_t i = 0; i < results->size(); ++i) define(node, node.results.at(i), (*results)[i]);
+      return;
+    }
 
     const Operator* op = operatorTable().find(node.op);
     bool writes = false;
@@ -108,7 +102,8 @@ class Decomposer {
         throw Unsupported("its argument '{}' is not known", arg.name);
       }
     }
-    const Call call(builder_, node, op->parameters, [&](Value value) { return lowered(value); });
+    const Call call(builder_, node, op->parameters,
+                    [&](Value value) { return operandOf(node, value); });
     Tensors results = op->lower(call).tensors;
     if (writes) {
       const Tensor self = call.self();
@@ -130,20 +125,24 @@ class Decomposer {
     throw Unsupported("");
   }
 
-  void inlineCall(const Node& node, size_t bodyPosition) {
-    const Block& body = *node.args.at(bodyPosition).value.get<std::shared_ptr<const Block>>();
-    std::vector<Value> operands;
-    forEachOperand(node, [&](Value operand) { operands.push_back(operand); });
-    if (operands.size() != body.parameters.size() || node.results.size() != body.results.size()) {
-      throw Unsupported("its body takes or gives something other than tensors");
+  Tensors inlined(const Block& block, const Tensors& arguments) override {
+    for (size_t i = 0; i < arguments.size(); ++i)
+      lowered_[block.parameters[i].id] = arguments[i].value;
+    lowerNodes(block);
+    Tensors results;
+    for (const Value result : block.results) results.push_back(lowered(result));
+    return results;
+  }
+
+  /// An operand of the node, as its operator received it.
+  Tensor operandOf(const Node& node, Value value) {
+    Tensor tensor = lowered(value);
+    const bool eligible = autocasts && isFloat(tensor.dtype) && tensor.dtype != DType::F64;
+    if (const std::optional<DType> dtype = eligible ? autocastType(graph_, node) : std::nullopt) {
+      tensor = convert(tensor, *dtype);
+      tensor.traced = graph_[value].traced;
     }
-    for (size_t i = 0; i < operands.size(); ++i) {
-      lowered_[body.parameters[i].id] = lowered(operands[i]).value;
-    }
-    lowerNodes(body);
-    for (size_t i = 0; i < node.results.size(); ++i) {
-      define(node, node.results[i], lowered(body.results[i]));
-    }
+    return tensor;
   }
 
   /// Export simplifies sizes as if none were 0 or 1, and later nodes quote its forms. So its form

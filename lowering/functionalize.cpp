@@ -1,6 +1,8 @@
 // Every tensor is a window onto a root, the tensor that owns its storage. A write gives the root
 // new contents, and a later read of any of its windows is made afresh from those.
+#include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "lowering/ops/builder.h"
 #include "lowering/passes.h"
@@ -19,14 +21,62 @@ struct Window {
   Value snapshotOf;
 };
 
+/// For each branch or loop, by the position of its start: the older roots that it writes to.
+std::unordered_map<size_t, std::vector<Value>> findWrittenRoots(const Graph& graph) {
+  std::unordered_map<size_t, std::vector<Value>> written;
+  std::unordered_map<int, Value> roots;
+  std::vector<size_t> depths(graph.tensors.size());
+  std::vector<size_t> open;
+  const auto rootOf = [&](Value value) { return roots.try_emplace(value.id, value).first->second; };
+  for (size_t at = 0; at < graph.body.nodes.size(); ++at) {
+    const Node& node = graph.body.nodes[at];
+    if (node.op == prim::kIf || node.op == prim::kLoop) open.push_back(at);
+    if (node.op == prim::kEndIf || node.op == prim::kEndLoop) open.pop_back();
+    for (const Value result : node.results) depths[result.id] = open.size();
+    if (node.op == prim::kView || node.op == prim::kStridedView) {
+      const Value base =
+          node.op == prim::kView ? bodyOf(node)->source : node.arg("source").get<Value>();
+      roots.emplace(node.results[0].id, rootOf(base));
+    }
+    if (node.op != prim::kWrite) continue;
+    const Value root = rootOf(node.arg("target").get<Value>());
+    for (size_t depth = depths[root.id]; depth < open.size(); ++depth) {
+      std::vector<Value>& all = written[open[depth]];
+      if (std::ranges::find(all, root) == all.end()) all.push_back(root);
+    }
+  }
+  return written;
+}
+
+/// A branch or a loop that has started and not yet ended.
+struct OpenRegion {
+  std::vector<Value> written;
+  /// What those roots hold at its start.
+  std::vector<Value> entry;
+  /// The windows whose snapshots were taken inside.
+  std::vector<Value> snapshots;
+  std::vector<Sym> iteration;
+};
+
 class Functionalizer {
  public:
   explicit Functionalizer(Graph& graph) : graph_(graph), builder_(graph) {}
 
   void run() {
-    for (Node& node : graph_.body.nodes) {
+    auto written = findWrittenRoots(graph_);
+    for (size_t at = 0; at < graph_.body.nodes.size(); ++at) {
+      Node& node = graph_.body.nodes[at];
       builder_.setLocation(node.location);
-      if (node.op == prim::kView) {
+      if (node.op == prim::kIf || node.op == prim::kLoop) {
+        startRegion(std::move(node), written[at]);
+      } else if (closesRegion(node)) {
+        endRegion(std::move(node));
+      } else if (node.op == prim::kWhile &&
+                 contentsOf(open_.back().written) != open_.back().entry) {
+        throw UserError(
+            "the condition of a while_loop writes to a tensor\n"
+            "  help: move the write into the loop's body, then export again");
+      } else if (node.op == prim::kView) {
         addView(node.results[0], bodyOf(node)->source, bodyOf(node)->indices);
       } else if (node.op == prim::kStridedView) {
         addStridedView(node);
@@ -45,6 +95,57 @@ class Functionalizer {
   }
 
  private:
+  std::vector<Value> contentsOf(std::vector<Value> roots) const {
+    for (Value& root : roots) root = contents(root);
+    return roots;
+  }
+
+  /// Gives each root new contents, which the marker defines.
+  void defineContents(Node& node, const std::vector<Value>& roots) {
+    for (const Value root : roots) {
+      node.results.push_back(
+          graph_.add({.dtype = graph_[root].dtype, .shape = graph_[root].shape}));
+      contents_[root.id] = node.results.back();
+    }
+  }
+
+  void startRegion(Node node, const std::vector<Value>& written) {
+    if (node.op == prim::kLoop) {
+      node.set("values", listOfValues(contentsOf(written)));
+      defineContents(node, written);
+    }
+    open_.push_back({.written = written, .entry = contentsOf(written), .iteration = node.binds});
+    builder_.append(std::move(node));
+  }
+
+  void endRegion(Node node) {
+    OpenRegion& region = open_.back();
+    std::vector<Value> values = valuesOf(node);
+    for (Value& value : values) value = read(value);
+    for (const Value root : region.written) {
+      values.push_back(node.op == prim::kEndLoop ? ownedContents(root) : contents(root));
+    }
+    node.set("values", listOfValues(values));
+    for (const Value value : std::exchange(region.snapshots, {})) window(value).snapshotOf = {};
+    if (node.op == prim::kElse) {
+      for (size_t i = 0; i < region.written.size(); ++i)
+        contents_[region.written[i].id] = region.entry[i];
+    } else {
+      defineContents(node, region.written);
+      open_.pop_back();
+    }
+    builder_.append(std::move(node));
+  }
+
+  /// Whether the tensor is another part of its root in each iteration of a loop.
+  bool movesWithLoop(Value value) {
+    std::vector<Sym> symbols;
+    for (const Sym& index : window(value).source) collectSymbols(index, symbols);
+    return std::ranges::any_of(open_, [&](const OpenRegion& region) {
+      return std::ranges::find_first_of(symbols, region.iteration) != symbols.end();
+    });
+  }
+
   Window& window(Value value) {
     const auto [found, isNew] = windows_.try_emplace(value.id);
     if (isNew) {
@@ -88,7 +189,8 @@ class Functionalizer {
     const Sym inside = either(equal(product(shape), 0),
                               both(lessEqual(0, first), less(last, product(owner.shape))));
     const bool dense = dot(all, layout.strides) == dot(all, denseStrides(owner.shape, order));
-    if (inside == 0 || (!dense && product(shape) != 0)) {
+    if (inside == 0 || (!dense && product(shape) != 0) ||
+        movesWithLoop(node.arg("source").get<Value>())) {
       throw UserError(
           "aten.as_strided reaches storage that is not part of '{}'\n  at {}\n"
           "  help: make that tensor contiguous, then export again",
@@ -108,6 +210,7 @@ class Functionalizer {
     if (own.snapshotOf != current) {
       const ir::Tensor view = graph_[value];
       own.snapshotOf = current;
+      if (!open_.empty()) open_.back().snapshots.push_back(value);
       own.snapshot = builder_
                          .compute(view.shape,
                                   [&](const Index&) { return loadOf(graph_, current, own.source); })
@@ -134,6 +237,7 @@ class Functionalizer {
   Graph& graph_;
   Builder builder_;
   std::unordered_map<int, Window> windows_;
+  std::vector<OpenRegion> open_;
   /// For each root that has been written, the pure value that it now holds.
   std::unordered_map<int, Value> contents_;
 };

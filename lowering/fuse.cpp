@@ -124,12 +124,14 @@ class LoopFuser {
     std::vector<std::set<Node*>> readers(graph_.tensors.size());
     for (const Value result : graph_.body.results) readers[result.id].insert(nullptr);
     for (const ir::Update& update : graph_.updates) readers[update.contents.id].insert(nullptr);
+    const std::vector<int> depths = loopDepths(graph_);
     for (size_t i = nodes.size(); i-- > 0;) {
       Node& node = nodes[i];
       Node* host = &node;
       if (node.op == prim::kCompute && readers[node.results[0].id].size() == 1) {
         Node* reader = *readers[node.results[0].id].begin();
-        if (reader != nullptr && shouldInline(node, *reader)) {
+        if (reader != nullptr && depths[reader - nodes.data()] == depths[i] &&
+            shouldInline(node, *reader)) {
           inlineInto(graph_, *reader, [&](Value value) {
             return value == node.results[0] ? &bodyOf(node) : nullptr;
           });
@@ -193,6 +195,8 @@ void fuseLoops(Graph& graph) { LoopFuser(graph).run(); }
 void fuseEpilogues(Graph& graph) {
   const std::vector<int> users = countUsers(graph);
   const std::vector<bool> constant = findConstants(graph);
+  const std::vector<int> depths = loopDepths(graph);
+  const auto depthOf = [&](const Node* node) { return depths[node - graph.body.nodes.data()]; };
   std::unordered_map<int, const Node*> products;
   for (Node& node : graph.body.nodes) {
     if (node.op == prim::kGemm && users[node.results[0].id] == 1)
@@ -204,6 +208,7 @@ void fuseEpilogues(Graph& graph) {
     for (const Value operand : operandsOf(node)) {
       const auto found = products.find(operand.id);
       if (found == products.end() || constant[operand.id] != constant[node.results[0].id]) continue;
+      if (depthOf(found->second) != depthOf(&node)) continue;
       const Reads reads = ReadFinder(graph, node, operand).reads();
       if (reads.loads.size() != 1 || !readsInStep(graph, node, reads.loads[0])) continue;
       if (chosen == nullptr || found->second > chosen)

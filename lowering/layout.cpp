@@ -59,6 +59,12 @@ void chooseLayouts(Graph& graph) {
     if (input.order.empty()) input.order = rowMajor(input.shape.size());
     graph[update.contents].order = input.order;
   }
+  // What a loop carries is row-major, and its next value has to match to take its place.
+  for (const Node& node : graph.body.nodes) {
+    if (node.op != prim::kEndLoop) continue;
+    for (const Value value : valuesOf(node))
+      graph[value].order = rowMajor(graph[value].shape.size());
+  }
 
   std::unordered_map<int, Expr> copies;
   for (Node& node : graph.body.nodes) {

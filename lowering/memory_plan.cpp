@@ -3,8 +3,6 @@
 #include "lowering/memory_plan.h"
 
 #include <algorithm>
-#include <map>
-#include <set>
 
 #include "loader/abi.h"
 
@@ -51,52 +49,14 @@ void planMemory(Schedule& schedule) {
 
   std::vector<Sym> offsets = {0};
   for (const Slot& slot : slots) {
-    // Never empty, so that two slots never have the same offset.
-    const Sym lines = floorDiv(slot.bytes, AOTC_ABI_ALIGNMENT) + 1;
+    // Never empty, so that two slots never have the same offset. A size in a branch that is not
+    // taken may even be negative.
+    const Sym lines = floorDiv(max(slot.bytes, 0), AOTC_ABI_ALIGNMENT) + 1;
     offsets.push_back(offsets.back() + lines * AOTC_ABI_ALIGNMENT);
   }
   for (size_t n = 0; n < scratch.size(); ++n)
     schedule.buffers[scratch[n]].offset = offsets[chosen[n]];
   schedule.arenaBytes = offsets.back();
-}
-
-void verifyMemory(const Schedule& schedule) {
-  // Buffers at one offset of the arena are the same memory.
-  const auto memoryOf = [&](int index) {
-    const Buffer& buffer = schedule.buffers.at(index);
-    const bool inArena = buffer.kind == Buffer::Kind::Arena;
-    return std::pair(inArena ? -1 : index, inArena ? buffer.offset.hash() : ir::Hash{});
-  };
-  std::map<std::pair<int, ir::Hash>, Value> contents;
-  for (int i = 0; i < std::ssize(schedule.buffers); ++i)
-    contents[memoryOf(i)] = schedule.buffers[i].initial;
-  std::set<int> updated;
-  for (const Held& result : schedule.results) updated.insert(result.buffer);
-
-  size_t at = 0;
-  const auto expect = [&](const Held& held) {
-    const Value found = contents[memoryOf(held.buffer)];
-    if (found == held.tensor) return;
-    throw InternalError("step {} expects %{} in b{}, which holds %{}", at, held.tensor.id,
-                        held.buffer, found.id);
-  };
-  for (; at < schedule.steps.size(); ++at) {
-    const auto& action = schedule.steps[at].action;
-    if (const auto* read = std::get_if<ReadScalar>(&action)) expect(read->source);
-    const auto* launch = std::get_if<Launch>(&action);
-    if (launch == nullptr) continue;
-    std::ranges::for_each(launch->reads, expect);
-    const int written = launch->operands.at(0);
-    if (schedule.buffers[written].initial != Value{} && !updated.contains(written)) {
-      throw InternalError("step {} writes to b{}, which is read-only", at, written);
-    }
-    for (size_t i = 1; i < launch->operands.size(); ++i) {
-      if (memoryOf(launch->operands[i]) != memoryOf(written)) continue;
-      throw InternalError("step {} writes over its operand b{}", at, launch->operands[i]);
-    }
-    contents[memoryOf(written)] = launch->result;
-  }
-  std::ranges::for_each(schedule.results, expect);
 }
 
 }  // namespace aotc::lowering

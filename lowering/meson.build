@@ -5,6 +5,7 @@ lowering_lib = static_library(
   'fold_scales.cpp',
   'functionalize.cpp',
   'fuse.cpp',
+  'higher_order.cpp',
   'indexing.cpp',
   'inlining.cpp',
   'input_sizes.cpp',
@@ -23,6 +24,7 @@ lowering_lib = static_library(
   'ops/elementwise.cpp',
   'ops/index.cpp',
   'ops/logic.cpp',
+  'ops/loops.cpp',
   'ops/matmul.cpp',
   'ops/norms.cpp',
   'ops/pointwise.cpp',
@@ -39,6 +41,7 @@ lowering_lib = static_library(
   'scheduler.cpp',
   'simplify.cpp',
   'split_reductions.cpp',
+  'verify_memory.cpp',
   dependencies: ir_dep,
 )
 lowering_dep = declare_dependency(link_with: lowering_lib, dependencies: ir_dep)

@@ -4,13 +4,51 @@
 
 namespace aotc::lowering {
 
+Node marker(std::string_view op, std::vector<ir::NamedArg> args, std::vector<Sym> binds) {
+  return {.op = std::string(op), .args = std::move(args), .binds = std::move(binds)};
+}
+
+bool opensRegion(const Node& node) {
+  return node.op == prim::kIf || node.op == prim::kElse || node.op == prim::kLoop;
+}
+
+bool closesRegion(const Node& node) {
+  return node.op == prim::kElse || node.op == prim::kEndIf || node.op == prim::kEndLoop;
+}
+
+Arg listOfValues(const std::vector<Value>& values) {
+  Arg::List list;
+  for (const Value value : values) list.push_back({value});
+  return {list};
+}
+
+std::vector<Value> valuesOf(const Node& node) {
+  std::vector<Value> values;
+  if (const Arg* list = node.find("values")) {
+    for (const Arg& item : list->get<Arg::List>()) values.push_back(item.get<Value>());
+  }
+  return values;
+}
+
+std::vector<int> loopDepths(const Graph& graph) {
+  std::vector<int> depths;
+  int depth = 0;
+  for (const Node& node : graph.body.nodes) {
+    if (node.op == prim::kLoop) ++depth;
+    depths.push_back(depth);
+    if (node.op == prim::kEndLoop) --depth;
+  }
+  return depths;
+}
+
 Shape domainOf(const Graph& graph, const Node& node) {
   const Arg* extents = node.find("extents");
   return extents != nullptr ? symsOf(*extents) : graph[node.results.at(0)].shape;
 }
 
 bool hasEffects(const Node& node) {
-  return node.op == prim::kAssert || node.op == prim::kWrite || !node.binds.empty();
+  return node.op == prim::kAssert || node.op == prim::kWrite || node.op == prim::kWhile ||
+         opensRegion(node) || closesRegion(node) || !node.binds.empty();
 }
 
 Node computeNode(Value result, const Expr& body, int location) {

@@ -41,6 +41,24 @@ inline constexpr std::string_view kConv = "prim.conv";
 /// that may see no key gives zeros.
 inline constexpr std::string_view kAttention = "prim.attention";
 
+// Control flow is flat: markers enclose regions of the one list of nodes, so that most passes need
+// not know of them. A region sees every tensor before it. Its own are seen after it only as the
+// `values` of its markers, to which functionalization adds whatever the region writes.
+
+/// (condition): starts the branch that runs if the condition holds.
+inline constexpr std::string_view kIf = "prim.if";
+/// (values, sizes): ends that branch with these results, and starts the other.
+inline constexpr std::string_view kElse = "prim.else";
+/// (values, sizes): ends the other. Its results and symbols are those of the branch that ran.
+inline constexpr std::string_view kEndIf = "prim.end_if";
+/// (values): starts a loop, and binds a symbol to the number of iterations so far. Its results are
+/// `values` at first, and then those of its end.
+inline constexpr std::string_view kLoop = "prim.loop";
+/// (condition): leaves the loop unless the condition holds. Each loop has one.
+inline constexpr std::string_view kWhile = "prim.while";
+/// (values): goes back to the start. Its results are what those of the start were on leaving.
+inline constexpr std::string_view kEndLoop = "prim.end_loop";
+
 // These last only until functionalization.
 
 /// (body): an alias of the tensor that `body` loads.
@@ -58,6 +76,16 @@ inline constexpr std::string_view kWrite = "prim.write";
 inline constexpr std::string_view kGemm = "prim.gemm";
 
 }  // namespace prim
+
+Node marker(std::string_view op, std::vector<ir::NamedArg> args = {}, std::vector<Sym> binds = {});
+/// `prim::kElse` does both.
+bool opensRegion(const Node& node);
+bool closesRegion(const Node& node);
+Arg listOfValues(const std::vector<Value>& values);
+/// The `values` of a marker, or none.
+std::vector<Value> valuesOf(const Node& node);
+/// For each node, how many loops it is in.
+std::vector<int> loopDepths(const Graph& graph);
 
 Shape domainOf(const Graph& graph, const Node& node);
 /// Whether the node matters even when nothing reads its results.

@@ -14,8 +14,10 @@ class Reinplacer {
   Reinplacer(const Graph& graph, const Region& region) : graph_(graph), region_(region) {
     for (int at = 0; at < std::ssize(region.nodes); ++at) {
       forEachOperand(*region.nodes[at], [&](Value operand) { lastRead_[operand.id] = at; });
-      for (const Value result : region.nodes[at]->results) producers_[result.id] = region.nodes[at];
+      for (const Sym& symbol : region.nodes[at]->binds) binders_[symbol.hash()] = at;
+      for (const Value result : region.nodes[at]->results) producers_[result.id] = at;
     }
+    studyLoops();
     const auto end = static_cast<int>(region.nodes.size());
     for (const Placement& given : region.given) foreign_.insert(given.tensor.id);
     for (const Placement& wanted : region.wanted) {
@@ -24,21 +26,78 @@ class Reinplacer {
     }
     for (const ir::Update& update : region.updates) {
       lastRead_[update.contents.id] = end;
-      for (std::optional link = update.contents; link; link = predecessor(*link)) {
-        destinations_.emplace(link->id, update.input);
-      }
+      bindFor(update.contents, update.input, 0);
     }
   }
 
   Sharing run() {
     for (int at = 0; at < std::ssize(region_.nodes); ++at) {
       const Node& node = *region_.nodes[at];
-      if (node.results.size() == 1) consider(node, at);
+      if (node.op == prim::kEndLoop) {
+        endLoop(node, at);
+      } else if (node.results.size() == 1 && !hasEffects(node)) {
+        consider(node, at);
+      }
+      for (const Value result : node.results) {
+        // Memory that goes to the caller holds one result, and nothing after it.
+        if (wanted_.contains(result.id)) foreign_.insert(sharing_.owner(result).id);
+      }
     }
     return std::move(sharing_);
   }
 
  private:
+  /// A loop reads an older tensor until it ends, and updates what it carries as a call does an
+  /// input.
+  void studyLoops() {
+    struct Loop {
+      int start;
+      int test;
+      std::vector<Value> older;
+    };
+    std::vector<Loop> open;
+    for (int at = 0; at < std::ssize(region_.nodes); ++at) {
+      const Node& node = *region_.nodes[at];
+      forEachOperand(node, [&](Value operand) {
+        const auto outermost = std::ranges::upper_bound(open, madeAt(operand), {}, &Loop::start);
+        if (outermost != open.end()) outermost->older.push_back(operand);
+      });
+      if (node.op == prim::kLoop) open.push_back({at});
+      if (node.op == prim::kWhile) open.back().test = at;
+      if (node.op != prim::kEndLoop) continue;
+      const Loop& loop = open.back();
+      for (const Value value : loop.older) lastRead_[value.id] = std::max(lastRead(value), at);
+      const std::vector<Value>& carried = carried_[at] = region_.nodes[loop.start]->results;
+      const std::vector<Value> next = valuesOf(node);
+      for (size_t i = 0; i < carried.size(); ++i) {
+        foreign_.insert(carried[i].id);
+        bindFor(next[i], carried[i], loop.test);
+      }
+      open.pop_back();
+    }
+  }
+
+  void endLoop(const Node& node, int at) {
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      const Value carried = carried_.at(at)[i];
+      share(node.results[i], carried);
+      foreign_.erase(carried.id);
+    }
+  }
+
+  /// -1 for a tensor that exists beforehand.
+  int madeAt(Value tensor) const {
+    const auto found = producers_.find(tensor.id);
+    return found == producers_.end() ? -1 : found->second;
+  }
+
+  /// Lets `last`, and what leads to it from the node `first` on, be made in the memory of `home`.
+  void bindFor(Value last, Value home, int first) {
+    for (std::optional link = last; link && madeAt(*link) >= first; link = predecessor(*link)) {
+      destinations_.emplace(link->id, home);
+    }
+  }
+
   /// The tensor that a copy leaves just as it lies.
   std::optional<Value> copied(const Node& node) const {
     if (node.op != prim::kCompute || bodyOf(node)->op != Op::Load) return std::nullopt;
@@ -51,12 +110,8 @@ class Reinplacer {
 
   /// The tensor whose memory this one would best continue in.
   std::optional<Value> predecessor(Value tensor) const {
-    const auto found = producers_.find(tensor.id);
-    if (found == producers_.end()) return std::nullopt;
-    const Node& node = *found->second;
-    const std::optional<Value> source =
-        node.op == prim::kScatter ? node.arg("base").get<Value>() : copied(node);
-    return source && producers_.contains(source->id) ? source : std::nullopt;
+    const Node& node = *region_.nodes[madeAt(tensor)];
+    return node.op == prim::kScatter ? node.arg("base").get<Value>() : copied(node);
   }
 
   bool sameLayout(Value a, Value b) const {
@@ -95,7 +150,10 @@ class Reinplacer {
     };
 
     const std::optional<Value> source = copied(node);
-    if (source && mayUse(sharing_.owner(*source))) {
+    // An output is requested at its first write, and its shape has to be known by then.
+    const bool tooEarly =
+        source && wanted_.contains(result.id) && !sizesExistBy(result, sharing_.owner(*source));
+    if (source && !tooEarly && mayUse(sharing_.owner(*source))) {
       sharing_.sources[result.id] = *source;
       share(result, sharing_.owner(*source));
     } else if (node.op == prim::kScatter) {
@@ -106,8 +164,15 @@ class Reinplacer {
                mayOverwrite(home)) {
       share(result, home);
     }
-    // Memory that goes to the caller holds one result, and nothing after it.
-    if (wanted_.contains(result.id)) foreign_.insert(sharing_.owner(result).id);
+  }
+
+  bool sizesExistBy(Value tensor, Value owner) const {
+    std::vector<Sym> symbols;
+    for (const Sym& size : graph_[tensor].shape) collectSymbols(size, symbols);
+    return std::ranges::all_of(symbols, [&](const Sym& symbol) {
+      const auto found = binders_.find(symbol.hash());
+      return found == binders_.end() || found->second <= madeAt(owner);
+    });
   }
 
   int lastRead(Value owner) const {
@@ -123,12 +188,17 @@ class Reinplacer {
   const Graph& graph_;
   const Region& region_;
   Sharing sharing_;
-  std::unordered_map<int, const Node*> producers_;
+  /// By value id, a position among the nodes.
+  std::unordered_map<int, int> producers_;
+  /// By the position of a loop's end, the results of its start.
+  std::unordered_map<int, std::vector<Value>> carried_;
   /// For an owner, this covers every tensor that has shared its memory so far.
   std::unordered_map<int, int> lastRead_;
   /// Owners of memory that belongs to the caller or to the weights.
   std::unordered_set<int> foreign_;
   std::unordered_set<int> wanted_;
+  /// The position of the node that gives each symbol its value, if any does.
+  std::unordered_map<ir::Hash, int, ir::ByHash> binders_;
   /// For each tensor on the way to an update, the input that it is bound for.
   std::unordered_map<int, Value> destinations_;
 };

@@ -47,6 +47,12 @@ struct StepText {
   std::string operator()(const Assert& step) const {
     return fmt::format("assert {}: {}", step.condition.str(), schedule.sites[step.site].message);
   }
+  std::string operator()(const If& step) const { return "if " + step.condition.str(); }
+  std::string operator()(const Else& /*step*/) const { return "else"; }
+  std::string operator()(const EndIf& /*step*/) const { return "end if"; }
+  std::string operator()(const Loop& step) const { return "loop " + step.iteration.str(); }
+  std::string operator()(const While& step) const { return "while " + step.condition.str(); }
+  std::string operator()(const EndLoop& /*step*/) const { return "end loop"; }
 };
 
 }  // namespace
@@ -60,15 +66,32 @@ int Schedule::siteOf(const Expr& check) const {
 
 std::vector<Lifetime> lifetimesOf(const Schedule& schedule) {
   std::vector<Lifetime> lifetimes(schedule.buffers.size());
+  struct Open {
+    int start;
+    std::vector<int> older;
+  };
+  std::vector<Open> open;
   for (int at = 0; at < std::ssize(schedule.steps); ++at) {
     const auto touch = [&](int buffer) {
       Lifetime& lifetime = lifetimes[buffer];
       lifetime = {lifetime.first < 0 ? at : lifetime.first, at};
+      const auto outermost = std::ranges::upper_bound(open, lifetime.first, {}, &Open::start);
+      if (outermost != open.end()) outermost->older.push_back(buffer);
     };
     const auto& action = schedule.steps[at].action;
     if (const auto* launch = std::get_if<Launch>(&action))
       std::ranges::for_each(launch->operands, touch);
     if (const auto* read = std::get_if<ReadScalar>(&action)) touch(read->source.buffer);
+    if (const auto* end = std::get_if<EndIf>(&action)) std::ranges::for_each(end->buffers, touch);
+    if (const auto* end = std::get_if<EndLoop>(&action)) {
+      for (const EndLoop::Carried& carried : end->carried) touch(carried.buffer);
+    }
+    if (std::holds_alternative<If>(action) || std::holds_alternative<Loop>(action))
+      open.push_back({at});
+    if (std::holds_alternative<EndIf>(action) || std::holds_alternative<EndLoop>(action)) {
+      for (const int buffer : open.back().older) lifetimes[buffer].last = at;
+      open.pop_back();
+    }
   }
   return lifetimes;
 }

@@ -72,8 +72,42 @@ struct Assert {
   Sym second;
 };
 
+// Steps that enclose others, as the markers of prims.h do.
+
+struct If {
+  Sym condition;
+};
+
+struct Else {};
+
+struct EndIf {
+  /// What both branches have defined and written, and what lasts.
+  std::vector<Sym> symbols;
+  std::vector<int> buffers;
+};
+
+struct Loop {
+  Sym iteration;
+};
+
+struct While {
+  Sym condition;
+};
+
+struct EndLoop {
+  /// Each buffer that the loop carries: what it holds at the start, at the end, and afterward.
+  struct Carried {
+    int buffer;
+    Value current;
+    Value next;
+    Value result;
+  };
+  std::vector<Carried> carried;
+};
+
 struct Step {
-  std::variant<Launch, ReadSize, ReadScalar, Define, Assert> action;
+  std::variant<Launch, ReadSize, ReadScalar, Define, Assert, If, Else, EndIf, Loop, While, EndLoop>
+      action;
   int location = -1;
 };
 
@@ -99,7 +133,8 @@ struct Schedule {
   int siteOf(const Expr& check) const;
 };
 
-/// The first and the last step that use a buffer. Both are -1 if none does.
+/// The first and the last step that use a buffer. Both are -1 if none does. One that is older than
+/// a branch or a loop, and is used in it, lasts to its end.
 struct Lifetime {
   int first = -1;
   int last = -1;

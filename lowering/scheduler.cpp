@@ -28,12 +28,20 @@ class Scheduler {
       dataSymbols_.insert(dataSymbols_.end(), node->binds.begin(), node->binds.end());
     }
     // Guards come first, so that a call with the wrong sizes allocates and writes nothing.
+    std::vector<const Node*> others;
+    std::vector<const Node*> branches;
+    int depth = 0;
     for (const Node* node : region_.nodes) {
-      if (isGuard(*node)) addAssert(*node, true);
+      depth += (opensRegion(*node) ? 1 : 0) - (closesRegion(*node) ? 1 : 0);
+      if (node->op == prim::kElse) branches.push_back(node);
+      if (node->op == prim::kEndIf) ends_[branches.back()] = node, branches.pop_back();
+      if (depth == 0 && isGuard(*node)) {
+        addAssert(*node, true);
+      } else {
+        others.push_back(node);
+      }
     }
-    for (const Node* node : region_.nodes) {
-      if (!isGuard(*node)) addNode(*node);
-    }
+    for (const Node* node : others) addNode(*node);
     for (const ir::Update& update : region_.updates) {
       const int home = bufferOf(update.input);
       if (bufferOf(update.contents) != home) addCopy(update.contents, update.input, -1);
@@ -79,7 +87,48 @@ class Scheduler {
     schedule_.sites.push_back({node.arg("message").get<std::string>(), node.location, guard});
   }
 
+  /// Copies each of the marker's values to where `places` live, which then hold them.
+  void handOver(const Node& node, const std::vector<Value>& places) {
+    const std::vector<Value> values = valuesOf(node);
+    for (size_t i = 0; i < values.size(); ++i) {
+      addCopy(values[i], places[i], node.location);
+      std::get<Launch>(schedule_.steps.back().action).result = places[i];
+    }
+  }
+
+  void endBranch(const Node& node) {
+    const Node& end = node.op == prim::kElse ? *ends_.at(&node) : node;
+    const Shape sizes = symsOf(node.arg("sizes"));
+    for (size_t i = 0; i < sizes.size(); ++i)
+      schedule_.steps.push_back({Define{end.binds[i], sizes[i]}});
+    handOver(node, end.results);
+    if (node.op == prim::kElse) return schedule_.steps.push_back({Else{}});
+    EndIf step{end.binds};
+    for (const Value result : end.results) step.buffers.push_back(bufferOf(result));
+    schedule_.steps.push_back({std::move(step)});
+  }
+
+  void endLoop(const Node& node) {
+    EndLoop step;
+    const std::vector<Value> next = valuesOf(node);
+    for (size_t i = 0; i < next.size(); ++i) {
+      const Value current = sharing_.owner(node.results[i]);
+      if (bufferOf(next[i]) != bufferOf(current)) addCopy(next[i], current, node.location);
+      step.carried.push_back({bufferOf(current), current, held(next[i]).tensor, node.results[i]});
+    }
+    schedule_.steps.push_back({std::move(step)});
+  }
+
   void addNode(const Node& node) {
+    const auto condition = [&] { return node.arg("condition").get<ir::SymBool>().condition; };
+    if (node.op == prim::kIf) return schedule_.steps.push_back({If{condition()}});
+    if (node.op == prim::kElse || node.op == prim::kEndIf) return endBranch(node);
+    if (node.op == prim::kLoop) {
+      handOver(node, node.results);
+      return schedule_.steps.push_back({Loop{node.binds.at(0)}});
+    }
+    if (node.op == prim::kWhile) return schedule_.steps.push_back({While{condition()}});
+    if (node.op == prim::kEndLoop) return endLoop(node);
     if (node.op == prim::kAssert) return addAssert(node, false);
     if (node.op == prim::kItem) {
       const Value source = node.arg("source").get<Value>();
@@ -165,6 +214,8 @@ class Scheduler {
   std::unordered_map<int, Value> renamed_;
   std::unordered_map<ir::Hash, int, ir::ByHash> kernels_;
   std::vector<Sym> dataSymbols_;
+  /// The `prim::kEndIf` of each `prim::kElse`.
+  std::unordered_map<const Node*, const Node*> ends_;
 };
 
 }  // namespace

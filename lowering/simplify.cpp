@@ -12,6 +12,10 @@ std::vector<bool> findLeaving(const Graph& graph) {
   std::vector<bool> leaves(graph.tensors.size());
   for (const Value result : graph.body.results) leaves[result.id] = true;
   for (const ir::Update& update : graph.updates) leaves[update.contents.id] = true;
+  for (const Node& node : graph.body.nodes) {
+    if (node.op != prim::kEndLoop) continue;
+    for (const Value value : valuesOf(node)) leaves[value.id] = true;
+  }
   return leaves;
 }
 
@@ -31,21 +35,30 @@ void mergeEqualNodes(Graph& graph) {
   std::unordered_map<int, Value> replaced;
   std::unordered_map<ir::Hash, Value, ir::ByHash> known;
   std::unordered_set<ir::Hash, ir::ByHash> asserted;
+  // For each open region, the keys to forget at its end.
+  std::vector<std::vector<ir::Hash>> learned(1);
   for (Node& node : std::exchange(graph.body.nodes, {})) {
+    if (closesRegion(node)) {
+      for (const ir::Hash& key : learned.back()) known.erase(key), asserted.erase(key);
+      learned.pop_back();
+    }
+    if (opensRegion(node)) learned.emplace_back();
     replaceOperands(node, [&](Value value) {
       const auto found = replaced.find(value.id);
       return found == replaced.end() ? value : found->second;
     });
     if (node.op == prim::kAssert) {
-      if (!asserted.insert(node.arg("condition").get<ir::SymBool>().condition.hash()).second)
-        continue;
+      const ir::Hash key = node.arg("condition").get<ir::SymBool>().condition.hash();
+      if (!asserted.insert(key).second) continue;
+      learned.back().push_back(key);
     } else if (!hasEffects(node) && node.results.size() == 1 && !leaves[node.results[0].id]) {
       const Value result = node.results[0];
       ir::Hash key = hashOf(node).add(name(graph[result].dtype));
       for (const Sym& size : graph[result].shape) key.add(size.hash());
       for (const int d : graph[result].order) key.add(ir::Hash{static_cast<uint64_t>(d), 1});
-      const Value first =
-          known.emplace(key, copiedTensor(graph, node).value_or(result)).first->second;
+      const auto [found, isNew] = known.emplace(key, copiedTensor(graph, node).value_or(result));
+      if (isNew) learned.back().push_back(key);
+      const Value first = found->second;
       if (first != result) {
         replaced[result.id] = first;
         continue;

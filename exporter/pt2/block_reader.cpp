@@ -270,6 +270,23 @@ void BlockReader::bindScalar(const NamedScalar& scalar, ir::Node& node,
       node.location));
 }
 
+/// A block gives a scalar as a tensor of rank 0, so its node does too, and a node after it reads
+/// that.
+void BlockReader::readScalarOfBlock(const Json& output, ir::Node& node,
+                                    std::vector<ir::Node>& checks) {
+  const std::optional<NamedScalar> scalar = namedScalar(output);
+  const Kind kind = scalar ? scalar->kind : scalarOf(output)->kind;
+  node.results.push_back(graph_.add({.dtype = Scalar{kind, 0}.dtype(), .traced = ir::Strided{}}));
+  if (!scalar) return;
+  ir::Node item{.op = "aten.item.default",
+                .args = {{"self", {node.results.back()}}},
+                .location = static_cast<int>(graph_.locations.size())};
+  graph_.locations.push_back(graph_.locations.at(node.location));
+  const auto position = std::ssize(checks);
+  bindScalar(*scalar, item, checks);
+  checks.insert(checks.begin() + position, std::move(item));
+}
+
 void BlockReader::readResult(const Json& output, ir::Node& node, std::vector<ir::Node>& checks) {
   const auto& [tag, content] = output.variant();
   if (tag == "as_tensor") {
@@ -282,6 +299,9 @@ void BlockReader::readResult(const Json& output, ir::Node& node, std::vector<ir:
     readResult(content, node, checks);
   } else if (tag == "as_optional_tensors") {
     for (const Json& item : content.array()) readResult(item, node, checks);
+  } else if (node.op.starts_with("higher_order.") &&
+             (namedScalar(output) || (tag != "as_none" && scalarOf(output)))) {
+    readScalarOfBlock(output, node, checks);
   } else if (const std::optional<NamedScalar> scalar = namedScalar(output)) {
     bindScalar(*scalar, node, checks);
   } else if (tag != "as_none" && !scalarOf(output)) {

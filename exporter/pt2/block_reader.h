@@ -54,6 +54,7 @@ class BlockReader {
   void readNode(const Json& source);
   bool readArithmetic(const Json& source, std::string_view op);
   void readResult(const Json& output, ir::Node& node, std::vector<ir::Node>& checks);
+  void readScalarOfBlock(const Json& output, ir::Node& node, std::vector<ir::Node>& checks);
   void bindScalar(const NamedScalar& scalar, ir::Node& node, std::vector<ir::Node>& checks);
   ir::Value defineResult(const std::string& name, std::vector<ir::Sym>& binds);
 

@@ -1,0 +1,123 @@
+// Checks a plan by playing it, with no knowledge of how it was made.
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "lowering/memory_plan.h"
+
+namespace aotc::lowering {
+namespace {
+
+class Player {
+ public:
+  explicit Player(const Schedule& schedule) : schedule_(schedule) {
+    for (int i = 0; i < std::ssize(schedule.buffers); ++i)
+      contents_[memoryOf(i)] = schedule.buffers[i].initial;
+    for (const Held& result : schedule.results) updated_.insert(result.buffer);
+  }
+
+  void run() {
+    playRegion();
+    for (const Held& result : schedule_.results) expect(result);
+  }
+
+ private:
+  using Memory = std::pair<int, ir::Hash>;
+  using Contents = std::map<Memory, Value>;
+
+  /// Buffers at one offset of the arena are the same memory.
+  Memory memoryOf(int index) const {
+    const Buffer& buffer = schedule_.buffers.at(index);
+    const bool inArena = buffer.kind == Buffer::Kind::Arena;
+    return {inArena ? -1 : index, inArena ? buffer.offset.hash() : ir::Hash{}};
+  }
+
+  void expect(const Held& held) {
+    const Value found = contents_[memoryOf(held.buffer)];
+    if (found == held.tensor) return;
+    throw InternalError("step {} expects %{} in b{}, which holds %{}", at_, held.tensor.id,
+                        held.buffer, found.id);
+  }
+
+  /// Forgets whatever would differ had another path been taken.
+  void meet(const Contents& other) {
+    for (auto& [memory, tensor] : contents_) {
+      if (other.at(memory) != tensor) tensor = {};
+    }
+  }
+
+  /// Stops at the end, or at the next marker of this level.
+  void playRegion() {
+    for (; at_ < schedule_.steps.size(); ++at_) {
+      const auto& action = schedule_.steps[at_].action;
+      if (const auto* read = std::get_if<ReadScalar>(&action)) expect(read->source);
+      if (const auto* launch = std::get_if<Launch>(&action)) play(*launch);
+      if (std::holds_alternative<If>(action)) playBranches();
+      if (std::holds_alternative<Loop>(action)) playLoop();
+      if (std::holds_alternative<Else>(action) || std::holds_alternative<EndIf>(action) ||
+          std::holds_alternative<While>(action) || std::holds_alternative<EndLoop>(action)) {
+        return;
+      }
+    }
+  }
+
+  void playAfterMarker() {
+    ++at_;
+    playRegion();
+  }
+
+  void play(const Launch& launch) {
+    for (const Held& read : launch.reads) expect(read);
+    const int written = launch.operands.at(0);
+    if (schedule_.buffers[written].initial != Value{} && !updated_.contains(written)) {
+      throw InternalError("step {} writes to b{}, which is read-only", at_, written);
+    }
+    for (size_t i = 1; i < launch.operands.size(); ++i) {
+      if (memoryOf(launch.operands[i]) != memoryOf(written)) continue;
+      throw InternalError("step {} writes over its operand b{}", at_, launch.operands[i]);
+    }
+    contents_[memoryOf(written)] = launch.result;
+  }
+
+  void playBranches() {
+    Contents other = contents_;
+    playAfterMarker();
+    std::swap(other, contents_);
+    playAfterMarker();
+    meet(other);
+  }
+
+  /// The second time round starts from what holds in every iteration.
+  void playLoop() {
+    const size_t start = at_;
+    for (const bool isLast : {false, true}) {
+      const Contents entry = contents_;
+      at_ = start;
+      playAfterMarker();
+      const Contents exit = contents_;
+      playAfterMarker();
+      const auto& end = std::get<EndLoop>(schedule_.steps.at(at_).action);
+      for (const EndLoop::Carried& carried : end.carried) expect({carried.next, carried.buffer});
+      for (const EndLoop::Carried& carried : end.carried)
+        contents_[memoryOf(carried.buffer)] = carried.current;
+      meet(entry);
+      if (!isLast) continue;
+      contents_ = exit;
+      for (const EndLoop::Carried& carried : end.carried) {
+        expect({carried.current, carried.buffer});
+        contents_[memoryOf(carried.buffer)] = carried.result;
+      }
+    }
+  }
+
+  const Schedule& schedule_;
+  Contents contents_;
+  std::set<int> updated_;
+  size_t at_ = 0;
+};
+
+}  // namespace
+
+void verifyMemory(const Schedule& schedule) { Player(schedule).run(); }
+
+}  // namespace aotc::lowering
