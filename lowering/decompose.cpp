@@ -1,33 +1,18 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "lowering/higher_order.h"
 #include "lowering/ops/elementwise.h"
-#include "lowering/ops/table.h"
+#include "lowering/ops/forms.h"
+#include "lowering/ops/views.h"
 #include "lowering/passes.h"
 
 namespace aotc::lowering {
 namespace {
-
-/// "aten.add.Tensor" for "aten.add_.Tensor", and "aten.__or__.Tensor" for "aten.__ior__.Tensor".
-std::optional<std::string> pureForm(std::string name) {
-  const size_t overload = name.rfind('.');
-  if (!name.starts_with("aten.") || name[overload - 1] != '_') return std::nullopt;
-  constexpr std::string_view kAugmented = "aten.__i";
-  return name.erase(name.starts_with(kAugmented) ? kAugmented.size() - 1 : overload - 1, 1);
-}
-
-/// These change which elements a tensor names, and not the elements.
-bool changesViewInPlace(std::string_view name) {
-  constexpr std::array kNames = {"aten.t_.",         "aten.transpose_.", "aten.swapdims_.",
-                                 "aten.swapaxes_.",  "aten.squeeze_.",   "aten.unsqueeze_.",
-                                 "aten.as_strided_."};
-  return std::ranges::any_of(kNames, [&](const char* start) { return name.starts_with(start); });
-}
 
 class Decomposer final : BlockLowerer {
  public:
@@ -84,37 +69,52 @@ class Decomposer final : BlockLowerer {
       return;
     }
 
-    const Operator* op = operatorTable().find(node.op);
-    bool writes = false;
-    if (op == nullptr) {
-      op = operatorTable().find(pureForm(node.op).value_or(""));
-      writes = !changesViewInPlace(node.op);
-    }
-    if (op == nullptr) refuse(node);
-    // An in-place form may call its first parameter `self` where the pure one does not.
-    if (writes && node.find("self") != nullptr && op->parameters.at(0).name == "input") {
-      Node renamed = node;
-      std::ranges::find(renamed.args, "self", &ir::NamedArg::name)->name = "input";
-      return lowerNode(renamed);
-    }
+    const std::optional<Form> form = formOf(graph_, node);
+    if (!form) refuse(node);
+    lowerOperator(*form);
+  }
+
+  void lowerOperator(const Form& form) {
+    const Node& node = form.node;
+    const std::vector<Parameter>& parameters = form.op->parameters;
     for (const ir::NamedArg& arg : node.args) {
-      if (std::ranges::find(op->parameters, arg.name, &Parameter::name) == op->parameters.end()) {
+      if (std::ranges::find(parameters, arg.name, &Parameter::name) == parameters.end()) {
         throw Unsupported("its argument '{}' is not known", arg.name);
       }
     }
-    const Call call(builder_, node, op->parameters,
+    const Call call(builder_, node, parameters,
                     [&](Value value) { return operandOf(node, value); });
-    Tensors results = op->lower(call).tensors;
-    if (writes) {
-      const Tensor self = call.self();
-      if (results.at(0).value != self.value) builder_.write(self, results[0]);
-      results = {self};
+    if (form.changesView && isInput(node.args.at(0).value.get<Value>())) {
+      throw Unsupported("it would change the shape or the strides of an input");
     }
+    Tensors results = form.op->lower(call).tensors;
     if (results.size() != node.results.size()) {
       throw Unsupported("export recorded {} results, where aotc makes {}", node.results.size(),
                         results.size());
     }
+    // One result may be a view of the target of another.
+    for (size_t i = 0; i < results.size() && form.targets.size() > 1; ++i) {
+      results[i] = clone(results[i]);
+    }
+    for (size_t i = 0; i < form.targets.size(); ++i) {
+      results.at(i) = store(results.at(i), form.targets[i], graph_[node.results[i]].shape);
+    }
     for (size_t i = 0; i < results.size(); ++i) define(node, node.results[i], results[i]);
+  }
+
+  bool isInput(Value value) const {
+    return std::ranges::find(graph_.body.parameters, value) != graph_.body.parameters.end();
+  }
+
+  /// Writes the result of an in-place or `out=` form, after which its target has `shape`.
+  Tensor store(const Tensor& result, Value value, Shape shape) {
+    Tensor target = lowered(value);
+    if (target.shape == shape) {
+      if (result.value != target.value) builder_.write(target, result);
+      return target;
+    }
+    if (isInput(value) || target.numel() != 0) throw Unsupported("it would resize its output");
+    return clone(convert(result, target.dtype));
   }
 
   /// What a refused node contains is reported along with it.
@@ -156,7 +156,9 @@ class Decomposer final : BlockLowerer {
     for (int d = 0; d < result.rank(); ++d) {
       const Sym& size = traced.shape[d];
       if (size == result.shape[d]) continue;
-      if (std::ranges::find(node.binds, size) != node.binds.end()) {
+      // Several results may have one size.
+      if (std::ranges::find(node.binds, size) != node.binds.end() &&
+          bound_.emplace(node.results[0], size.str()).second) {
         builder_.bind(size, builder_.number(indexValue(result.shape[d])));
       }
       builder_.require(equal(result.shape[d], size),
@@ -197,6 +199,8 @@ class Decomposer final : BlockLowerer {
   Graph& graph_;
   Builder builder_;
   std::unordered_map<int, Value> lowered_;
+  /// The sizes that have been bound, each with its node's first result.
+  std::set<std::pair<Value, std::string>> bound_;
   /// Locations, by operator and reason.
   std::map<std::pair<std::string, std::string>, std::vector<int>> refusals_;
 };

@@ -68,10 +68,35 @@ Tensor Builder::stored(const Shape& shape, const Order& order, const ElementFn& 
 Tensor Builder::view(const Tensor& base, const Shape& shape,
                      const std::function<Index(const Index&)>& source) {
   const Expr body = base(source(indexOver(shape)));
-  return emit(base.number ? prim::kCompute : prim::kView, {{"body", {body}}}, base.dtype, shape);
+  Tensor result =
+      emit(base.number ? prim::kCompute : prim::kView, {{"body", {body}}}, base.dtype, shape);
+  if (!base.number) roots_[result.value] = rootOf(base);
+  return result;
+}
+
+Tensor Builder::stridedView(const Tensor& base, const Shape& shape, const ir::Strided& layout) {
+  Tensor result = emit(
+      prim::kStridedView,
+      {{"source", {base.value}}, {"strides", listOf(layout.strides)}, {"offset", {layout.offset}}},
+      base.dtype, shape);
+  roots_[result.value] = rootOf(base);
+  return result;
+}
+
+Value Builder::rootOf(const Tensor& x) const {
+  const auto found = roots_.find(x.value);
+  return found == roots_.end() ? x.value : found->second;
+}
+
+void Builder::standIn(const Tensor& copy, const Tensor& base, std::string_view op) {
+  frozen_[rootOf(copy)] = frozen_[rootOf(base)] = op;
 }
 
 void Builder::write(const Tensor& target, const Tensor& source) {
+  if (const auto found = frozen_.find(rootOf(target)); found != frozen_.end()) {
+    throw Unsupported("it writes to storage shared through {}; clone the tensor first",
+                      found->second);
+  }
   for (int d = 1; d <= std::min(source.rank(), target.rank()); ++d) {
     if (source.size(-d) == 1) continue;
     require(equal(source.size(-d), target.size(-d)), "cannot write {0} elements over {1}",
@@ -108,6 +133,12 @@ void Builder::bind(const Sym& symbol, const Tensor& source) {
                     .args = {{"source", {scalar.value}}},
                     .binds = {symbol},
                     .location = location_});
+}
+
+Sym Builder::measure(const Tensor& count, int64_t hint) {
+  Sym symbol = Sym::symbol(fmt::format("n{}", graph_.tensors.size()), {.min = 0}, hint);
+  bind(symbol, count);
+  return symbol;
 }
 
 void Builder::require(const Sym& holds, std::string message, const Sym& first, const Sym& second) {

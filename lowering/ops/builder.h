@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -68,6 +69,8 @@ class Builder {
   /// An alias of `base`; `source` maps an index of the view to one of `base`.
   Tensor view(const Tensor& base, const Shape& shape,
               const std::function<Index(const Index&)>& source);
+  /// An alias into the storage that export traced for `base`.
+  Tensor stridedView(const Tensor& base, const Shape& shape, const ir::Strided& layout);
   /// Overwrites `target` with `source`, broadcast and cast.
   void write(const Tensor& target, const Tensor& source);
   /// See `prim::kScatter`. `value` gets the index into the domain and the old element.
@@ -77,6 +80,12 @@ class Builder {
   Tensor emit(std::string_view op, std::vector<ir::NamedArg> args, DType dtype, const Shape& shape);
   /// Gives `symbol` the value of a one-element tensor.
   void bind(const Sym& symbol, const Tensor& source);
+  /// A new symbol for the count in a one-element tensor. `hint` is a likely value.
+  Sym measure(const Tensor& count, int64_t hint);
+  /// The tensor that owns the storage of `x`.
+  Value rootOf(const Tensor& x) const;
+  /// Has `copy` stand in for an alias of `base`: any later write to either is refused.
+  void standIn(const Tensor& copy, const Tensor& base, std::string_view op);
 
   /// Fails the call unless `holds`. The message may quote the two numbers as "{0}" and "{1}".
   void require(const Sym& holds, std::string message, const Sym& first = 0, const Sym& second = 0);
@@ -90,6 +99,9 @@ class Builder {
   Graph& graph_;
   std::vector<Node> nodes_;
   int location_ = -1;
+  std::map<Value, Value> roots_;
+  /// Roots that may not be written, each with the operator to blame.
+  std::map<Value, std::string> frozen_;
 };
 
 }  // namespace aotc::lowering

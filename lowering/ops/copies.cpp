@@ -64,17 +64,6 @@ Tensor pad(const Call& call, const Shape& amounts, std::string_view mode) {
   });
 }
 
-Tensor roll(const Tensor& x, const Shape& shifts, const std::vector<int64_t>& dims) {
-  if (dims.empty()) return reshape(roll(reshape(x, {x.numel()}), shifts, {0}), x.shape);
-  return x.builder->compute(x.shape, [&](Index i) {
-    for (size_t n = 0; n < dims.size() && x.rank() > 0; ++n) {
-      const int d = x.axis(dims[n]);
-      i[d] = mod(i[d] - shifts.at(n), x.shape[d]);
-    }
-    return x(i);
-  });
-}
-
 /// A copy of `self` with `src` written over the view of it that `part` takes.
 Lowering overwriting(const std::function<Tensor(const Call&, const Tensor&)>& part) {
   return [=](const Call& call) {
@@ -87,7 +76,7 @@ Lowering overwriting(const std::function<Tensor(const Call&, const Tensor&)>& pa
 void addConversions(OperatorTable& ops) {
   ops.add({"clone (self, memory_format=None)", "lift_fresh_copy (self)"},
           [](const Call& c) { return clone(c.self()); });
-  ops.add({"contiguous (self, memory_format='contiguous')",
+  ops.add({"contiguous (self, memory_format='contiguous_format')",
            "to.dtype (self, dtype, non_blocking=False, copy=False, memory_format=None)",
            "to.device (self, device, dtype, non_blocking=False, copy=False, memory_format=None)",
            "to.dtype_layout (self, dtype=None, layout=None, device=None, pin_memory=None, "
@@ -103,15 +92,99 @@ void addConversions(OperatorTable& ops) {
   ops.add("copy (self, src, non_blocking=False)", [](const Call& c) {
     Tensor source = c.tensor("src");
     while (source.rank() > c.self().rank()) source = selectAt(source, 0, 0);
-    return map({c.self(), source}, [](const Scalars& x) { return cast(x[1], x[0].dtype()); });
+    return clone(convert(expand(source, c.self().shape), c.self().dtype));
   });
-  ops.add("dropout feature_dropout alpha_dropout feature_alpha_dropout (input, p, train)",
-          [](const Call& c) {
-            if (c.flag("train") && c.real("p") != 0) {
-              throw Unsupported("dropout is active; call model.eval() before exporting");
-            }
-            return c.self();
-          });
+}
+
+/// Declares the "_copy" twin of each view.
+void addViewCopies(OperatorTable& ops) {
+  for (const std::string name : {"alias.default",
+                                 "as_strided.default",
+                                 "detach.default",
+                                 "diagonal.default",
+                                 "expand.default",
+                                 "narrow.default",
+                                 "permute.default",
+                                 "select.int",
+                                 "slice.Tensor",
+                                 "split.Tensor",
+                                 "split_with_sizes.default",
+                                 "squeeze.default",
+                                 "squeeze.dim",
+                                 "squeeze.dims",
+                                 "t.default",
+                                 "transpose.int",
+                                 "unbind.int",
+                                 "unfold.default",
+                                 "unsqueeze.default",
+                                 "view.default"}) {
+    const Operator& view = *ops.find("aten." + name);
+    ops.add(std::string(name).insert(name.find('.'), "_copy") + " " + view.schema,
+            [lower = view.lower](const Call& c) {
+              Tensors results = lower(c).tensors;
+              for (Tensor& result : results) result = clone(result);
+              return results;
+            });
+  }
+  ops.add("view_copy.dtype (self, dtype)",
+          [](const Call& c) { return reinterpret(c.self(), c.dtypeOr(c.self().dtype)); });
+}
+
+/// Joins the tensors along `dim`, once `prepare` has given each the rank for it.
+Lowering joining(int64_t dim, const std::function<Tensor(const Tensor&)>& prepare) {
+  return [=](const Call& call) {
+    Tensors parts = call.tensors("tensors");
+    for (Tensor& part : parts) part = prepare(part);
+    return cat(parts, std::min<int64_t>(dim, parts.at(0).rank() - 1));
+  };
+}
+
+Tensor blockDiagonal(const Call& call) {
+  Tensors rows = call.tensors("tensors");
+  Sym width;
+  for (const Tensor& block : rows) width = width + block.size(-1);
+  Sym start;
+  for (Tensor& row : rows) {
+    const Tensor block = atLeast(row, 2);
+    row = call.builder().compute({block.shape[0], width}, [&](const Index& i) {
+      return paddedElement(block, {i[0], i[1] - start}, 1, constant(block.dtype, 0));
+    });
+    start = start + block.shape[1];
+  }
+  return cat(rows, 0);
+}
+
+/// Each tensor is padded to a multiple of the chunks, and their chunks are put side by side.
+Tensor catChunks(const Call& call) {
+  Tensors parts = call.tensors("tensors");
+  const int d = parts.at(0).axis(call.integer("dim"));
+  const Sym chunks = call.size("num_chunks");
+  for (Tensor& part : parts) {
+    const Sym length = ceilDiv(part.shape.at(d), chunks);
+    const Tensor padded = call.builder().compute(
+        with(part.shape, d, length * chunks),
+        [&](const Index& i) { return paddedElement(part, i, d, constant(part.dtype, 0)); });
+    const Sym rest = length * product(sliceOf(part.shape, d + 1, part.rank()));
+    part = reshape(padded, concat(sliceOf(part.shape, 0, d), {chunks, rest}));
+  }
+  return cat(parts, d + 1);
+}
+
+void addJoins(OperatorTable& ops) {
+  ops.add("hstack (tensors)", joining(1, [](const Tensor& x) { return atLeast(x, 1); }));
+  ops.add("vstack row_stack (tensors)", joining(0, [](const Tensor& x) { return atLeast(x, 2); }));
+  ops.add("dstack (tensors)", joining(2, [](const Tensor& x) { return atLeast(x, 3); }));
+  ops.add("column_stack (tensors)", joining(1, [](const Tensor& x) {
+            return x.rank() < 2 ? reshape(x, {x.numel(), 1}) : x;
+          }));
+  ops.add("block_diag (tensors)", blockDiagonal);
+  ops.add("_chunk_cat (tensors, dim, num_chunks)", catChunks);
+  ops.add("cartesian_prod (tensors)", [](const Call& c) {
+    if (c.tensors("tensors").size() == 1) return c.tensors("tensors")[0];
+    Tensors columns = meshgrid(c.tensors("tensors"));
+    for (Tensor& column : columns) column = reshape(column, {column.numel(), 1});
+    return cat(columns, 1);
+  });
 }
 
 }  // namespace
@@ -151,42 +224,14 @@ Expr paddedElement(const Tensor& x, const Index& index, int firstPadded, const E
 
 void addCopyOperators(OperatorTable& ops) {
   addConversions(ops);
+  addViewCopies(ops);
+  addJoins(ops);
   ops.add("cat concat concatenate (tensors, dim=0)",
           [](const Call& c) { return cat(c.tensors("tensors"), c.integer("dim")); });
   ops.add("stack (tensors, dim=0)", [](const Call& c) {
     Tensors parts = c.tensors("tensors");
     for (Tensor& part : parts) part = unsqueeze(part, c.integer("dim"));
     return cat(parts, c.integer("dim"));
-  });
-  ops.add("repeat (self, repeats)", [](const Call& c) {
-    const Tensor x = c.self();
-    Shape shape = c.sizes("repeats");
-    const size_t added = shape.size() - x.shape.size();
-    for (int d = 0; d < x.rank(); ++d) shape.at(added + d) = shape[added + d] * x.shape[d];
-    return c.builder().compute(shape, [&](const Index& i) {
-      Index source;
-      for (int d = 0; d < x.rank(); ++d) source.push_back(mod(i[added + d], x.shape[d]));
-      return x(source);
-    });
-  });
-  ops.add("flip (self, dims)", [](const Call& c) {
-    const Tensor x = c.self();
-    return c.builder().compute(x.shape, [&](Index i) {
-      for (const int64_t dim : c.integers("dims")) {
-        if (x.rank() > 0) i[x.axis(dim)] = x.size(dim) - 1 - i[x.axis(dim)];
-      }
-      return x(i);
-    });
-  });
-  ops.add("roll (self, shifts, dims=[])",
-          [](const Call& c) { return roll(c.self(), c.sizes("shifts"), c.integers("dims")); });
-  ops.add("tril triu (self, diagonal=0)", [](const Call& c) {
-    const Tensor x = c.self();
-    const bool lower = c.node().op.starts_with("aten.tril");
-    return c.builder().compute(x.shape, [&](const Index& i) {
-      const Sym above = i.back() - i.at(i.size() - 2) - c.size("diagonal");
-      return select(condition(lessEqual(lower ? above : -above, 0)), x(i), 0);
-    });
   });
   ops.add("pad (self, pad, mode='constant', value=None)",
           [](const Call& c) { return pad(c, c.sizes("pad"), c.text("mode")); });
@@ -203,6 +248,13 @@ void addCopyOperators(OperatorTable& ops) {
           }));
   ops.add("select_scatter (self, src, dim, index)", overwriting([](const Call& c, const Tensor& x) {
             return selectAt(x, c.integer("dim"), c.size("index"));
+          }));
+  ops.add("as_strided_scatter (self, src, size, stride, storage_offset=None)",
+          overwriting([](const Call& c, const Tensor& x) {
+            const ir::Strided layout = c.self().traced.value();
+            c.builder().graph()[x.value].traced = layout;
+            const Sym offset = c.has("storage_offset") ? c.size("storage_offset") : layout.offset;
+            return c.builder().stridedView(x, c.sizes("size"), {c.sizes("stride"), offset});
           }));
   ops.add("diagonal_scatter (self, src, offset=0, dim1=0, dim2=1)",
           overwriting([](const Call& c, const Tensor& x) {

@@ -17,6 +17,11 @@ inline DType floatType(DType dtype) { return isFloat(dtype) ? dtype : DType::F32
 /// A sum and a product of any dtype but the half-precision ones: for bools, "or" and "and".
 inline Expr plus(const Expr& a, const Expr& b) { return a.dtype() == DType::Bool ? a | b : a + b; }
 inline Expr times(const Expr& a, const Expr& b) { return a.dtype() == DType::Bool ? a & b : a * b; }
+/// Interpolates from the nearer end, so that both ends are exact.
+inline Expr lerp(const Expr& start, const Expr& end, const Expr& weight) {
+  const Expr isNearStart = abs(weight) < 0.5;
+  return select(isNearStart, weight, weight - 1) * (end - start) + select(isNearStart, start, end);
+}
 
 DType promoteTypes(DType a, DType b);
 /// As `torch.result_type`: numbers and tensors of rank 0 count only if they are of a higher kind.

@@ -15,12 +15,6 @@ std::function<Expr(const Expr&)> rounding(Op op) {
   return [=](const Expr& x) { return isFloat(x.dtype()) ? apply(op, {x}) : x; };
 }
 
-/// From the nearer end, so that both ends are exact.
-Expr lerp(const Expr& start, const Expr& end, const Expr& weight) {
-  const Expr isNearStart = abs(weight) < 0.5;
-  return select(isNearStart, weight, weight - 1) * (end - start) + select(isNearStart, start, end);
-}
-
 /// `self` plus `fn` of `value` and the two other tensors. `value` has no part in the promotion.
 Lowering addScaled(Promote promote, const ScalarFn& fn) {
   return [=](const Call& c) {

@@ -1,22 +1,12 @@
-// Reductions and running totals.
+// Reductions.
 #include "lowering/ops/reductions.h"
 
+#include "lowering/ops/elementary.h"
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
 namespace {
-
-/// Integers are summed and multiplied as i64 unless the call says otherwise.
-DType totalType(const Call& call) {
-  return call.dtypeOr(isFloat(call.self().dtype) ? call.self().dtype : DType::I64);
-}
-
-/// Bools add as "or" and multiply as "and".
-Op onBools(Op combine, DType dtype) {
-  if (dtype != DType::Bool) return combine;
-  return combine == Op::Add ? Op::Or : Op::And;
-}
 
 Tensor finished(const Call& call, const Axes& axes, const Tensor& reduced, DType dtype) {
   return axes.finish(convert(reduced, dtype), call.flag("keepdim"));
@@ -105,17 +95,66 @@ void addSpread(OperatorTable& ops, std::string_view name) {
           lower);
 }
 
-Lowering runningTotal(Op combine) {
-  return [=](const Call& call) {
-    const Tensor x = call.self();
-    const DType dtype = totalType(call);
-    const DType carried = dtype == DType::F32 ? DType::F64 : mathType(dtype);
-    const Op op = onBools(combine, dtype);
-    return scan(x, call.integer("dim"), dtype, identityOf(op, carried),
-                [&](const Index& i, const Expr& previous) {
-                  return apply(op, previous, cast(cast(x(i), dtype), carried));
-                });
-  };
+Expr orZero(const Expr& x) { return select(isNan(x), 0, x); }
+
+Tensor nanMean(const Call& call) {
+  const Tensor x = call.self();
+  const DType dtype = call.dtypeOr(x.dtype);
+  const Axes axes = Axes::of(call);
+  const auto element = [&](const Index& i) { return widen(cast(x(i), dtype)); };
+  const Tensor sum = axes.reduce(Op::Add, [&](const Index& i) { return orZero(element(i)); });
+  const Tensor count =
+      axes.reduce(Op::Add, [&](const Index& i) { return cast(~isNan(element(i)), DType::I64); });
+  return finished(
+      call, axes,
+      map({sum, count}, [](const Scalars& e) { return e[0] / cast(e[1], e[0].dtype()); }), dtype);
+}
+
+Tensor logSumExp(const Call& call) {
+  const Tensor x = call.self();
+  const DType dtype = floatType(x.dtype);
+  const Axes axes = Axes::of(call);
+  const auto element = [&](const Index& i) { return cast(x(i), mathType(dtype)); };
+  const Tensor shift = map({axes.reduce(Op::Max, element)}, [](const Scalars& most) {
+    return select(math::isInf(most[0]), 0, most[0]);
+  });
+  const Tensor sum =
+      axes.reduce(Op::Add, [&](const Index& i) { return exp(element(i) - shift.broadcast(i)); });
+  return finished(call, axes, map({sum, shift}, [](const Scalars& e) { return log(e[0]) + e[1]; }),
+                  dtype);
+}
+
+Tensor sumToSize(const Call& call) {
+  const Tensor x = call.self();
+  const Shape shape = call.sizes("size");
+  if (shape == x.shape) return x;
+  const int added = x.rank() - static_cast<int>(shape.size());
+  std::vector<int64_t> dims;
+  for (int d = 0; d < x.rank(); ++d) {
+    if (d < added || shape[d - added] == 1) dims.push_back(d);
+  }
+  return reshape(sumOver(x, Axes(x, dims), totalType(call)), shape);
+}
+
+void addOtherTotals(OperatorTable& ops) {
+  ops.add("nansum (self, dim=None, keepdim=False, dtype=None)", [](const Call& c) {
+    const Axes axes = Axes::of(c);
+    const Tensor numbers =
+        pointwise({c.self()}, Promote::Common, [](const Scalars& x) { return orZero(x[0]); });
+    return axes.finish(sumOver(numbers, axes, totalType(c)), c.flag("keepdim"));
+  });
+  ops.add("nanmean (self, dim=None, keepdim=False, dtype=None)", nanMean);
+  ops.add("logsumexp special_logsumexp (self, dim, keepdim=False)", logSumExp);
+  ops.add("sum_to_size (self, size)", sumToSize);
+  ops.add({"count_nonzero (self, dim=None)", "count_nonzero.dim_IntList (self, dim)"},
+          [](const Call& c) {
+            const Axes axes = Axes::of(c);
+            return axes.finish(sumOver(convert(c.self(), DType::Bool), axes, DType::I64), false);
+          });
+  ops.add("trace (self)", [](const Call& c) {
+    const Tensor elements = diagonal(c.self(), 0, 0, 1);
+    return reshape(sumOver(elements, Axes::from(elements, 0), totalType(c)), {});
+  });
 }
 
 }  // namespace
@@ -184,6 +223,20 @@ Tensor Axes::finish(const Tensor& reduced, bool keep) const {
   return keep ? reduced : reshape(reduced, shape);
 }
 
+DType totalType(const Call& call) {
+  return call.dtypeOr(isFloat(call.self().dtype) ? call.self().dtype : DType::I64);
+}
+
+Op onBools(Op combine, DType dtype) {
+  if (dtype != DType::Bool) return combine;
+  return combine == Op::Add ? Op::Or : Op::And;
+}
+
+Tensor sumOver(const Tensor& x, const Axes& axes, DType dtype) {
+  const auto element = [&](const Index& i) { return widen(cast(x(i), dtype)); };
+  return convert(axes.reduce(onBools(Op::Add, dtype), element), dtype);
+}
+
 Moments moments(const Tensor& x, const Axes& axes) {
   // Two passes: the mean of the squares less the square of the mean would cancel.
   const Tensor mean = axes.mean([&](const Index& i) { return widen(x(i)); });
@@ -205,6 +258,12 @@ Tensor scan(const Tensor& like, int64_t dim, DType dtype, const Expr& initial,
                             dtype, like.shape);
 }
 
+Tensor runningCount(const Tensor& x, int64_t dim) {
+  return scan(x, dim, DType::I64, ir::indexValue(0), [&](const Index& i, const Expr& previous) {
+    return previous + cast(x(i), DType::I64);
+  });
+}
+
 void addReductionOperators(OperatorTable& ops) {
   ops.add({"sum (self, dtype=None)", "sum.dim_IntList (self, dim, keepdim=False, dtype=None)"},
           total(Op::Add));
@@ -223,8 +282,13 @@ void addReductionOperators(OperatorTable& ops) {
   addQuantifier(ops, "any", Op::Or);
   addQuantifier(ops, "all", Op::And);
   for (const std::string_view name : {"var", "std", "var_mean", "std_mean"}) addSpread(ops, name);
-  ops.add("cumsum (self, dim, dtype=None)", runningTotal(Op::Add));
-  ops.add("cumprod (self, dim, dtype=None)", runningTotal(Op::Mul));
+  addOtherTotals(ops);
+  ops.add("aminmax (self, dim=None, keepdim=False)", [](const Call& c) {
+    const Tensor x = c.self();
+    const Axes axes = Axes::of(c);
+    return Results{finished(c, axes, extreme(x, axes, Op::Min), x.dtype),
+                   finished(c, axes, extreme(x, axes, Op::Max), x.dtype)};
+  });
 }
 
 }  // namespace aotc::lowering

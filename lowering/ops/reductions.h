@@ -37,6 +37,13 @@ class Axes {
   std::vector<bool> reduced_;
 };
 
+/// Integers are summed and multiplied as i64 unless the call says otherwise.
+DType totalType(const Call& call);
+/// Bools add as "or" and multiply as "and".
+Op onBools(Op combine, DType dtype);
+/// The sum of the elements, each first converted to `dtype`. The reduced dimensions stay.
+Tensor sumOver(const Tensor& x, const Axes& axes, DType dtype);
+
 /// The mean of the widened elements, and their mean squared deviation from it.
 struct Moments {
   Tensor mean;
@@ -47,5 +54,7 @@ Moments moments(const Tensor& x, const Axes& axes);
 /// See `prim::kScan`. `step` gets the index and the previous step.
 Tensor scan(const Tensor& like, int64_t dim, DType dtype, const Expr& initial,
             const std::function<Expr(const Index&, const Expr&)>& step);
+/// The running total of integers or bools, as i64.
+Tensor runningCount(const Tensor& x, int64_t dim);
 
 }  // namespace aotc::lowering

@@ -19,6 +19,12 @@ void addScalarOperators(OperatorTable& ops) {
     c.builder().require(holds, c.text("assert_msg"));
     return Results{};
   });
+  ops.add({"_assert_async (self)", "_assert_async.msg (self, assert_msg)"}, [](const Call& c) {
+    const Sym holds = c.builder().measure(convert(convert(c.self(), DType::Bool), DType::I64), 1);
+    c.builder().require(less(0, holds),
+                        c.has("assert_msg") ? c.text("assert_msg") : "an assertion failed");
+    return Results{};
+  });
   ops.add("sym_constrain_range sym_constrain_range_for_size (size, min=None, max=None)",
           [](const Call& c) {
             const Sym size = c.size("size");

@@ -176,11 +176,21 @@ const OperatorTable& operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable ops;
     addViewOperators(ops);
+    addSplitOperators(ops);
+    // After the views, whose copying twins it declares.
     addCopyOperators(ops);
     addCreationOperators(ops);
     addSpecialOperators(ops);
     addDivisionOperators(ops);
     addLogicOperators(ops);
+    addCumulativeOperators(ops);
+    addRearrangingOperators(ops);
+    addMagnitudeOperators(ops);
+    addSortingOperators(ops);
+    addSelectionOperators(ops);
+    addHistogramOperators(ops);
+    addScatterOperators(ops);
+    addRandomOperators(ops);
     addPointwiseOperators(ops);
     addActivationOperators(ops);
     addReductionOperators(ops);

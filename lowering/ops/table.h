@@ -80,6 +80,10 @@ struct Operator {
   Lowering lower;
 };
 
+/// The parameters that the operators which make a new tensor have in common.
+inline constexpr std::string_view kTensorOptions =
+    "dtype=None, layout=None, device=None, pin_memory=None";
+
 class OperatorTable {
  public:
   /// Declares ATen operators that share parameters and a lowering:
@@ -106,6 +110,15 @@ void addCreationOperators(OperatorTable& ops);
 void addSpecialOperators(OperatorTable& ops);
 void addDivisionOperators(OperatorTable& ops);
 void addLogicOperators(OperatorTable& ops);
+void addSplitOperators(OperatorTable& ops);
+void addCumulativeOperators(OperatorTable& ops);
+void addRearrangingOperators(OperatorTable& ops);
+void addMagnitudeOperators(OperatorTable& ops);
+void addSortingOperators(OperatorTable& ops);
+void addSelectionOperators(OperatorTable& ops);
+void addHistogramOperators(OperatorTable& ops);
+void addScatterOperators(OperatorTable& ops);
+void addRandomOperators(OperatorTable& ops);
 void addPointwiseOperators(OperatorTable& ops);
 void addActivationOperators(OperatorTable& ops);
 void addReductionOperators(OperatorTable& ops);

@@ -2,6 +2,8 @@
 #include "lowering/ops/views.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "lowering/ops/elementwise.h"
 
@@ -56,35 +58,70 @@ Tensor squeeze(const Tensor& x, const std::vector<int64_t>& dims) {
   return reshape(x, shape);
 }
 
-Tensors splitWithSizes(const Tensor& x, const Shape& sizes, int64_t dim) {
-  Tensors parts;
-  Sym start;
-  for (const Sym& size : sizes) {
-    x.builder->require(lessEqual(0, size), "a part's size, {0}, is negative", size);
-    parts.push_back(narrow(x, dim, start, size));
-    start = start + size;
+/// The first elements of the storage, which grows if it has to.
+Tensor resize(const Call& call, const Shape& shape) {
+  const Tensor x = call.self();
+  Builder& builder = call.builder();
+  const bool rearranges =
+      call.has("memory_format") && call.text("memory_format") != "contiguous_format";
+  if (x.shape == shape && !rearranges) return x;
+  if (rearranges || !hasMemoryFormat(x, "contiguous")) {
+    throw Unsupported("only contiguous tensors can be resized");
   }
-  x.builder->require(equal(start, x.size(dim)), "parts of {0} elements in all cannot split {1}",
-                     start, x.size(dim));
-  return parts;
+  const Tensor flat = flattened(x);
+  const Sym fits = lessEqual(product(shape), x.numel());
+  if (fits == 1) return reshape(narrow(flat, 0, 0, product(shape)), shape);
+  if (builder.rootOf(x) != x.value) throw Unsupported("a view cannot be enlarged");
+  Tensor grown = builder.compute(shape, [&](const Index& i) {
+    return guarded(less(flatten(i, shape), x.numel()), flat({flatten(i, shape)}), 0);
+  });
+  if (x.numel() != 0) builder.standIn(grown, x, call.node().op);
+  return grown;
 }
 
-/// Parts of `size` elements and a shorter last one, as many as export saw.
-Tensors splitEvenly(const Call& call, const Sym& size) {
-  const Tensor x = call.self();
-  const int64_t dim = call.integer("dim");
-  const auto count = std::ssize(call.node().results);
-  const Sym last = x.size(dim) - size * (count - 1);
-  const Sym keepsCount = both(lessEqual(count == 1 ? 0 : 1, last), lessEqual(last, size));
-  x.builder->require(either(keepsCount, equal(size, 0)),
-                     "a size of {0} does not split into the {1} parts that export saw", x.size(dim),
-                     count);
-  Shape sizes(count, size);
-  sizes.back() = last;
-  return splitWithSizes(x, sizes, dim);
+void addBroadcasts(OperatorTable& ops) {
+  for (int rank = 1; rank <= 3; ++rank) {
+    ops.add(fmt::format("atleast_{}d (self)", rank),
+            [=](const Call& c) { return atLeast(c.self(), rank); });
+    ops.add(fmt::format("atleast_{}d.Sequence (tensors)", rank), [=](const Call& c) {
+      Tensors all = c.tensors("tensors");
+      for (Tensor& x : all) x = atLeast(x, rank);
+      return all;
+    });
+  }
+  ops.add("broadcast_tensors (tensors)", [](const Call& c) {
+    Tensors all = c.tensors("tensors");
+    std::vector<Shape> shapes;
+    for (const Tensor& x : all) shapes.push_back(x.shape);
+    const Shape shape = broadcastShapes(c.builder(), shapes);
+    for (Tensor& x : all) x = expand(x, shape);
+    return all;
+  });
+  ops.add({"meshgrid (tensors)", "meshgrid.indexing (tensors, indexing)"}, [](const Call& c) {
+    Tensors grids = meshgrid(c.tensors("tensors"));
+    if (c.has("indexing") && c.text("indexing") == "xy" && grids.size() > 1) {
+      for (Tensor& grid : grids) grid = transpose(grid, 0, 1);
+    }
+    return grids;
+  });
 }
 
 void addReshapes(OperatorTable& ops) {
+  ops.add("view.dtype (self, dtype)", [](const Call& c) {
+    const Tensor x = c.self();
+    if (c.dtypeOr(x.dtype) == x.dtype) return x;
+    const Tensor result = reinterpret(x, c.dtypeOr(x.dtype));
+    c.builder().standIn(result, x, c.node().op);
+    return result;
+  });
+  ops.add("resize_ (self, size, memory_format=None)",
+          [](const Call& c) { return resize(c, c.sizes("size")); });
+  ops.add("resize_as_ (self, the_template, memory_format=None)",
+          [](const Call& c) { return resize(c, c.tensor("the_template").shape); });
+  ops.add("ravel (self)", [](const Call& c) {
+    const Tensor flat = flattened(c.self());
+    return hasMemoryFormat(c.self(), "contiguous") ? flat : clone(flat);
+  });
   ops.add("view _unsafe_view (self, size)",
           [](const Call& c) { return reshape(c.self(), c.sizes("size")); });
   ops.add("view_as (self, other)",
@@ -139,26 +176,11 @@ void addSlices(OperatorTable& ops) {
   });
   ops.add("select.int (self, dim, index)",
           [](const Call& c) { return selectAt(c.self(), c.integer("dim"), c.size("index")); });
-  ops.add("unbind.int (self, dim=0)", [](const Call& c) {
-    const int64_t dim = c.integer("dim");
-    const auto count = std::ssize(c.node().results);
-    c.builder().require(equal(c.self().size(dim), count), "cannot unbind {0} elements into {1}",
-                        c.self().size(dim), count);
-    Tensors parts;
-    for (int64_t i = 0; i < count; ++i) parts.push_back(selectAt(c.self(), dim, i));
-    return parts;
-  });
-  ops.add("split.Tensor unsafe_split.Tensor (self, split_size, dim=0)",
-          [](const Call& c) { return splitEvenly(c, c.size("split_size")); });
-  ops.add("chunk unsafe_chunk (self, chunks, dim=0)", [](const Call& c) {
-    return splitEvenly(c, ceilDiv(c.self().size(c.integer("dim")), c.size("chunks")));
-  });
-  ops.add("split_with_sizes (self, split_sizes, dim=0)", [](const Call& c) {
-    return splitWithSizes(c.self(), c.sizes("split_sizes"), c.integer("dim"));
-  });
-  ops.add("diagonal (self, offset=0, dim1=0, dim2=1)", [](const Call& c) {
-    return diagonal(c.self(), c.integer("offset"), c.integer("dim1"), c.integer("dim2"));
-  });
+  ops.add({"diagonal (self, offset=0, dim1=0, dim2=1)",
+           "linalg_diagonal (A, offset=0, dim1=-2, dim2=-1)"},
+          [](const Call& c) {
+            return diagonal(c.self(), c.integer("offset"), c.integer("dim1"), c.integer("dim2"));
+          });
   ops.add("unfold (self, dimension, size, step)", [](const Call& c) {
     const Tensor x = c.self();
     const Sym size = c.size("size");
@@ -175,10 +197,7 @@ void addSlices(OperatorTable& ops) {
   ops.add("as_strided (self, size, stride, storage_offset=None)", [](const Call& c) {
     const Tensor x = c.self();
     const Sym offset = c.has("storage_offset") ? c.size("storage_offset") : x.traced.value().offset;
-    return c.builder().emit(
-        prim::kStridedView,
-        {{"source", {x.value}}, {"strides", listOf(c.sizes("stride"))}, {"offset", {offset}}},
-        x.dtype, c.sizes("size"));
+    return c.builder().stridedView(x, c.sizes("size"), {c.sizes("stride"), offset});
   });
 }
 
@@ -234,12 +253,13 @@ Tensor transpose(const Tensor& x, int64_t first, int64_t second) {
   return permute(x, dims);
 }
 
-Tensor moveDim(const Tensor& x, int64_t from, int64_t to) {
-  std::vector<int64_t> dims;
-  for (int d = 0; d < x.rank(); ++d) {
-    if (d != x.axis(from)) dims.push_back(d);
+Tensor moveDims(const Tensor& x, const std::vector<int64_t>& from, const std::vector<int64_t>& to) {
+  if (x.rank() == 0) return x;
+  std::vector<int64_t> dims(x.rank(), -1);
+  for (size_t n = 0; n < from.size(); ++n) dims[x.axis(to.at(n))] = x.axis(from[n]);
+  for (int64_t d = 0; d < x.rank(); ++d) {
+    if (std::ranges::find(dims, d) == dims.end()) *std::ranges::find(dims, -1) = d;
   }
-  dims.insert(dims.begin() + x.axis(to), x.axis(from));
   return permute(x, dims);
 }
 
@@ -304,6 +324,50 @@ Tensor diagonal(const Tensor& x, int64_t offset, int64_t first, int64_t second) 
   });
 }
 
+Tensor reinterpret(const Tensor& x, DType dtype) {
+  const auto unsignedOf = [](DType type) {
+    return std::array{DType::U8, DType::U16, DType::U32, DType::U64}.at(
+        std::countr_zero(static_cast<unsigned>(byteSize(type))));
+  };
+  const auto bitsAt = [&](const Index& i) {
+    const DType own = unsignedOf(x.dtype);
+    return cast(x.dtype == DType::Bool ? x(i) : bitcast(x(i), own), DType::U64);
+  };
+  const int from = byteSize(x.dtype);
+  const int to = byteSize(dtype);
+  const int last = x.rank() - 1;
+  Shape shape = x.shape;
+  if (from != to) {
+    shape.at(last) = floorDiv(x.shape[last] * from, to);
+    x.builder->require(equal(shape[last] * to, x.shape[last] * from),
+                       "{0} bytes are not a multiple of {1}", x.shape[last] * from, to);
+  }
+  return x.builder->compute(shape, [&](const Index& i) {
+    Expr bits = bitsAt(from == to ? i : with(i, last, floorDiv(i[last] * to, from)));
+    if (to < from) bits = bits >> cast(indexValue(mod(i[last] * to, from) * 8), DType::U64);
+    for (int k = 1; k < to / from; ++k) {
+      bits = bits | (bitsAt(with(i, last, i[last] * (to / from) + k)) << (8 * from * k));
+    }
+    bits = cast(bits, unsignedOf(dtype));
+    return dtype == DType::Bool ? cast(bits, dtype) : bitcast(bits, dtype);
+  });
+}
+
+Tensor atLeast(const Tensor& x, int rank) {
+  if (x.rank() >= rank) return x;
+  return atLeast(unsqueeze(x, x.rank() == 2 ? -1 : 0), rank);
+}
+
+Tensors meshgrid(Tensors vectors) {
+  Shape shape;
+  for (const Tensor& x : vectors) shape.push_back(x.numel());
+  for (size_t d = 0; d < vectors.size(); ++d) {
+    vectors[d] = vectors[d].builder->view(atLeast(vectors[d], 1), shape,
+                                          [&](const Index& i) { return Index{i[d]}; });
+  }
+  return vectors;
+}
+
 bool hasMemoryFormat(const Tensor& x, std::string_view format) {
   if (format.starts_with("preserve") || !x.traced || x.numel().hint() == 0) return true;
   Order order = rowMajor(x.rank());
@@ -323,17 +387,30 @@ Tensor clone(const Tensor& x) {
 void addViewOperators(OperatorTable& ops) {
   addReshapes(ops);
   addSlices(ops);
-  ops.add("alias detach detach_ lift_fresh resolve_conj resolve_neg positive (self)",
+  addBroadcasts(ops);
+  ops.add({"alias detach detach_ lift_fresh resolve_conj resolve_neg positive real conj "
+           "conj_physical (self)",
+           "requires_grad_ (self, requires_grad=True)"},
           [](const Call& c) { return c.self(); });
   ops.add("permute (self, dims)",
           [](const Call& c) { return permute(c.self(), c.integers("dims")); });
   ops.add("transpose.int swapdims (self, dim0, dim1)",
           [](const Call& c) { return transpose(c.self(), c.integer("dim0"), c.integer("dim1")); });
   ops.add("t (self)", [](const Call& c) { return transpose(c.self(), 0, -1); });
-  ops.add("mT (self)", [](const Call& c) { return transpose(c.self(), -2, -1); });
-  ops.add("movedim.int moveaxis.int (self, source, destination)", [](const Call& c) {
-    return moveDim(c.self(), c.integer("source"), c.integer("destination"));
+  ops.add("swapaxes (self, axis0, axis1)", [](const Call& c) {
+    return transpose(c.self(), c.integer("axis0"), c.integer("axis1"));
   });
+  ops.add("mT mH matrix_H adjoint (self)", [](const Call& c) {
+    return c.self().rank() == 0 ? c.self() : transpose(c.self(), -2, -1);
+  });
+  ops.add("numpy_T (self)", [](const Call& c) {
+    const Order all = rowMajor(c.self().rank());
+    return permute(c.self(), {all.rbegin(), all.rend()});
+  });
+  ops.add("movedim.int movedim.intlist moveaxis.int moveaxis.intlist (self, source, destination)",
+          [](const Call& c) {
+            return moveDims(c.self(), c.integers("source"), c.integers("destination"));
+          });
 }
 
 }  // namespace aotc::lowering

@@ -6,6 +6,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import torch
+
 from . import __doc__ as usage
 from . import verdicts
 from .cases import Suite, default_cache
@@ -105,6 +107,8 @@ def main():
         if not any(suite.entries([pattern]) for suite in suites):
             parser.error(f"no entry is called {pattern}")
 
+    # The first comparison imports much of torch, which every forked process would repeat.
+    torch.testing.assert_close(torch.ones(1), torch.ones(1))
     LAST_VERDICTS.mkdir(parents=True, exist_ok=True)
     results = {suite.name: run(suite, options) for suite in suites}
     if options.report:
