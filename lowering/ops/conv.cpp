@@ -1,63 +1,165 @@
-// Convolutions.
+// Convolutions, their transposes and their gradients.
+#include "lowering/ops/copies.h"
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/matmul.h"
+#include "lowering/ops/norms.h"
 #include "lowering/ops/views.h"
+#include "lowering/ops/window.h"
 
 namespace aotc::lowering {
 namespace {
 
-/// Per spatial dimension.
-struct Geometry {
-  Shape stride;
-  Shape dilation;
-  Shape before;
-  Shape after;
-};
+/// What follows the batch and the channel.
+Index spatial(const Index& all) { return sliceOf(all, 2, all.size()); }
 
+void requireChannels(const Tensor& input, const Sym& expected) {
+  input.builder->require(equal(input.size(1), expected),
+                         "the input has {0} channels, but the weights are for {1}", input.size(1),
+                         expected);
+}
+
+/// A convolution whose result has the spatial shape `places`.
 Tensor convolve(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
-                const Geometry& geometry, const Sym& groups) {
-  if (input.rank() < weight.rank()) {
-    return selectAt(convolve(unsqueeze(input, 0), weight, bias, geometry, groups), 0, 0);
-  }
-  Builder& builder = *input.builder;
-  builder.require(equal(input.size(1), weight.size(1) * groups),
-                  "the input has {0} channels, but the weights are for {1}", input.size(1),
-                  weight.size(1) * groups);
-  Shape shape = {input.size(0), weight.size(0)};
-  for (int d = 0; d + 2 < input.rank(); ++d) {
-    const Sym padded = input.size(d + 2) + geometry.before.at(d) + geometry.after.at(d);
-    const Sym span = (weight.size(d + 2) - 1) * geometry.dilation.at(d) + 1;
-    builder.require(lessEqual(span, padded), "a kernel of {0} does not fit in {1}", span, padded);
-    shape.push_back(floorDiv(padded - span, geometry.stride.at(d)) + 1);
-  }
+                const Window& window, const Sym& groups, const Shape& places) {
+  requireChannels(input, weight.size(1) * groups);
   const DType dtype = mathType(input.dtype);
-  const Tensor result = builder.emit(prim::kConv,
-                                     {{"input", {convert(input, dtype).value}},
-                                      {"weight", {convert(weight, dtype).value}},
-                                      {"bias", bias ? Arg{convert(*bias, dtype).value} : Arg{}},
-                                      {"stride", listOf(geometry.stride)},
-                                      {"padding", listOf(geometry.before)},
-                                      {"dilation", listOf(geometry.dilation)},
-                                      {"groups", {groups}}},
-                                     dtype, shape);
+  const Tensor result =
+      input.builder->emit(prim::kConv,
+                          {{"input", {convert(input, dtype).value}},
+                           {"weight", {convert(weight, dtype).value}},
+                           {"bias", bias ? Arg{convert(*bias, dtype).value} : Arg{}},
+                           {"stride", listOf(window.stride)},
+                           {"padding", listOf(window.padding)},
+                           {"dilation", listOf(window.dilation)},
+                           {"groups", {groups}}},
+                          dtype, concat({input.size(0), weight.size(0)}, places));
   return convert(result, input.dtype);
 }
 
-Tensor convolution(const Call& call) {
-  if (call.flag("transposed")) throw Unsupported("the convolution is transposed");
-  const Tensor weight = call.tensor("weight");
-  const size_t dims = weight.shape.size() - 2;
-  Geometry geometry{call.sizes("stride", dims), call.sizes("dilation", dims)};
-  if (call.arg("padding").getIf<std::string>() == nullptr) {
-    geometry.before = geometry.after = call.sizes("padding", dims);
-  } else {
-    for (size_t d = 0; d < dims; ++d) {
-      const Sym lost = (weight.shape[d + 2] - 1) * geometry.dilation.at(d);
-      const Sym total = call.text("padding") == "same" ? lost : 0;
-      geometry.before.push_back(floorDiv(total, 2));
-      geometry.after.push_back(total - geometry.before.back());
-    }
+/// With a stride of 1, a transposed convolution is a plain one with its kernel mirrored.
+Tensor convolveMirrored(const Tensor& input, const Tensor& weight,
+                        const std::optional<Tensor>& bias, Window window, const Sym& groups,
+                        const Shape& image) {
+  const Sym inputs = floorDiv(weight.size(0), groups);
+  const Shape outputs = {groups, weight.size(1)};
+  const Shape shape = concat({product(outputs), inputs}, window.kernel);
+  const Tensor mirrored = input.builder->compute(shape, [&](const Index& i) {
+    const Index output = unflatten(i[0], outputs);
+    Index source = {output[0] * inputs + i[1], output[1]};
+    for (size_t d = 0; d < window.dims(); ++d) source.push_back(window.kernel[d] - 1 - i[d + 2]);
+    return weight(source);
+  });
+  for (size_t d = 0; d < window.dims(); ++d) {
+    window.padding[d] = window.span(d) - 1 - window.padding[d];
   }
-  return convolve(call.self(), weight, call.optionalTensor("bias"), geometry, call.size("groups"));
+  return convolve(input, mirrored, bias, window, groups, image);
+}
+
+/// A transposed convolution whose result has the spatial shape `image`. One product gives what each
+/// input adds through each tap, and each result then sums its share: no zeros are multiplied.
+Tensor convolveTransposed(const Tensor& input, const Tensor& weight,
+                          const std::optional<Tensor>& bias, const Window& window,
+                          const Sym& groups, const Shape& image) {
+  requireChannels(input, weight.size(0));
+  if (window.stride == Shape(window.dims(), 1)) {
+    return convolveMirrored(input, weight, bias, window, groups, image);
+  }
+  Builder& builder = *input.builder;
+  const Sym inputs = floorDiv(weight.size(0), groups);
+  const Sym outputs = weight.size(1);
+  const Shape places = spatial(input.shape);
+  const Shape columns = concat(window.kernel, {outputs});
+  const Tensor rows = builder.view(
+      input, concat(concat({groups, input.size(0)}, places), {inputs}), [&](const Index& i) {
+        return concat({i[1], i[0] * inputs + i.back()}, beforeLast(spatial(i), 1));
+      });
+  const Tensor taps = builder.view(weight, {groups, inputs, product(columns)}, [&](const Index& i) {
+    const Index column = unflatten(i[2], columns);
+    return concat({i[0] * inputs + i[1], column.back()}, beforeLast(column, 1));
+  });
+  const Tensor shares = multiplyRows(rows, taps);
+  const Shape shape = concat({input.size(0), groups * outputs}, image);
+  return builder.compute(shape, [&](const Index& i) {
+    const Index channel = unflatten(i[1], {groups, outputs});
+    const Expr sum = window.sumAt(spatial(i), places, [&](const Index& place, const Index& tap) {
+      const Sym column = flatten(concat(tap, {channel[1]}), columns);
+      return shares(concat(concat({channel[0], i[0]}, place), {column}));
+    });
+    return cast(bias ? sum + cast((*bias)({i[1]}), sum.dtype()) : sum, input.dtype);
+  });
+}
+
+Tensor convolution(const Call& call, const Tensor& input, bool transposed) {
+  const Tensor weight = call.tensor("weight");
+  if (input.rank() < weight.rank()) {
+    return selectAt(convolution(call, unsqueeze(input, 0), transposed), 0, 0);
+  }
+  const std::optional<Tensor> bias = call.optionalTensor("bias");
+  const Sym groups = call.size("groups");
+  Window window = Window::of(call, spatial(weight.shape));
+  Shape image = spatial(input.shape);
+  if (transposed) {
+    const Shape extra = call.sizes("output_padding", window.dims());
+    for (size_t d = 0; d < window.dims(); ++d) {
+      image[d] =
+          (image[d] - 1) * window.stride[d] + window.span(d) - 2 * window.padding[d] + extra.at(d);
+      call.builder().require(less(0, image[d]), "padding leaves a size of {0}", image[d]);
+    }
+    return convolveTransposed(input, weight, bias, window, groups, image);
+  }
+  const auto* mode = call.arg("padding").getIf<std::string>();
+  if (mode == nullptr || *mode != "same") {
+    return convolve(input, weight, bias, window, groups, window.places(call.builder(), image));
+  }
+  for (size_t d = 0; d < window.dims(); ++d) window.padding[d] = floorDiv(window.span(d) - 1, 2);
+  return convolve(input, weight, bias, window, groups, image);
+}
+
+/// Sums, over the batch and the places, each channel of `atPlaces` times each tap of `image`.
+Tensor correlate(const Tensor& atPlaces, const Tensor& image, const Window& window,
+                 const Sym& groups, const Tensor& weight) {
+  Builder& builder = *image.builder;
+  const Shape depth = without(atPlaces.shape, 1);
+  const Shape columns = without(weight.shape, 0);
+  const Sym rows = floorDiv(weight.size(0), groups);
+  const Tensor lhs = builder.view(atPlaces, {groups, rows, product(depth)}, [&](const Index& i) {
+    return inserted(unflatten(i[2], depth), 1, i[0] * rows + i[1]);
+  });
+  const Tensor rhs =
+      builder.compute({groups, product(depth), product(columns)}, [&](const Index& i) {
+        const Index place = unflatten(i[1], depth);
+        const Index tap = unflatten(i[2], columns);
+        const Index source = concat({place[0], i[0] * columns[0] + tap[0]},
+                                    window.position(without(place, 0), without(tap, 0)));
+        return paddedElement(image, source, 2, constant(image.dtype, 0));
+      });
+  return reshape(convert(multiplyRows(lhs, rhs), weight.dtype), weight.shape);
+}
+
+Results convolutionBackward(const Call& call) {
+  const Tensor gradient = call.tensor("grad_output");
+  const Tensor input = call.tensor("input");
+  const Tensor weight = call.tensor("weight");
+  const Window window = Window::of(call, spatial(weight.shape));
+  const Sym groups = call.size("groups");
+  const bool transposed = call.flag("transposed");
+  const auto reverse = transposed ? convolve : convolveTransposed;
+  const Axes others = allBut(gradient, 1);
+  const Tensor sum = others.reduce(Op::Add, [&](const Index& i) { return widen(gradient(i)); });
+  return wanted(call, {reverse(gradient, weight, {}, window, groups, spatial(input.shape)),
+                       transposed ? correlate(input, gradient, window, groups, weight)
+                                  : correlate(gradient, input, window, groups, weight),
+                       others.finish(convert(sum, gradient.dtype), false)});
+}
+
+/// Over [time, batch, channel], with weights of [tap, input, output].
+Tensor convolveTimeFirst(const Call& call) {
+  const Tensor input = permute(call.self(), {1, 2, 0});
+  const Tensor weight = permute(call.tensor("weight"), {2, 1, 0});
+  const Window window{
+      .kernel = {weight.size(2)}, .stride = {1}, .padding = {call.size("pad")}, .dilation = {1}};
+  const Shape places = window.places(call.builder(), {input.size(2)});
+  return permute(convolve(input, weight, call.tensor("bias"), window, 1, places), {2, 0, 1});
 }
 
 }  // namespace
@@ -67,9 +169,21 @@ void addConvOperators(OperatorTable& ops) {
            "groups=1)",
            "conv1d.padding conv2d.padding conv3d.padding (input, weight, bias=None, stride=1, "
            "padding='valid', dilation=1, groups=1)",
+           "_convolution_mode (input, weight, bias, stride, padding, dilation, groups)",
            "convolution (input, weight, bias, stride, padding, dilation, transposed, "
-           "output_padding, groups)"},
-          convolution);
+           "output_padding, groups)",
+           "_convolution (input, weight, bias, stride, padding, dilation, transposed, "
+           "output_padding, groups, benchmark, deterministic, cudnn_enabled, allow_tf32)"},
+          [](const Call& c) { return convolution(c, c.self(), c.flag("transposed")); });
+  ops.add(
+      "conv_transpose1d conv_transpose2d.input conv_transpose3d.input (input, weight, bias=None, "
+      "stride=1, padding=0, output_padding=0, groups=1, dilation=1)",
+      [](const Call& c) { return convolution(c, c.self(), true); });
+  ops.add("conv_tbc (self, weight, bias, pad=0)", convolveTimeFirst);
+  ops.add(
+      "convolution_backward (grad_output, input, weight, bias_sizes, stride, padding, dilation, "
+      "transposed, output_padding, groups, output_mask)",
+      convolutionBackward);
 }
 
 }  // namespace aotc::lowering

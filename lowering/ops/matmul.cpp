@@ -15,66 +15,25 @@ Tensor withBatch(const Tensor& x, const Shape& batch) {
   return expand(x, concat(batch, {x.size(-2), x.size(-1)}));
 }
 
-/// `beta*self + alpha*product`. A beta of 0 ignores `self`, NaN included.
+/// `beta*self + alpha*product`. A beta of 0 ignores `self`, and an alpha of 0 the product, NaN
+/// included.
 Tensor addProduct(const Call& call, const Tensor& product) {
   return map({product, call.self()}, [&](const Scalars& x) {
-    const Expr scaled = x[0] * call.scalar("alpha", product.dtype);
+    const Expr alpha = call.scalar("alpha", product.dtype);
+    const Expr scaled = alpha == constant(product.dtype, 0) ? alpha : x[0] * alpha;
     const Expr beta = call.scalar("beta", product.dtype);
     const bool ignoresSelf = beta == constant(product.dtype, 0);
     return cast(ignoresSelf ? scaled : scaled + widen(x[1]) * beta, call.self().dtype);
   });
 }
 
-Tensor linear(const Call& call) {
-  const Tensor x = call.self();
-  const Tensor product = matmul(x, transpose(call.tensor("weight"), 0, -1));
-  if (!call.has("bias")) return convert(product, x.dtype);
-  return map({product, call.tensor("bias")},
-             [&](const Scalars& e) { return cast(e[0] + widen(e[1]), x.dtype); });
+/// What is added to the score at `index`, of [batch, head, query, key].
+Expr biasOf(const Attention& parts, const Index& index) {
+  const DType dtype = parts.scale.dtype();
+  if (!parts.mask) return constant(dtype, 0);
+  if (parts.mask->dtype != DType::Bool) return cast((*parts.mask)(index), dtype);
+  return select((*parts.mask)(index), constant(dtype, 0), -HUGE_VAL);
 }
-
-/// The operands of an attention, each as [batch, heads, length, depth].
-struct Attention {
-  Tensor query;
-  Tensor key;
-  Tensor value;
-  std::optional<Tensor> mask;
-  Expr scale;
-  bool causal;
-
-  /// What is added to the score at `index`, of [batch, head, query, key].
-  Expr bias(const Index& index) const {
-    const DType dtype = scale.dtype();
-    if (!mask) return constant(dtype, 0);
-    if (mask->dtype != DType::Bool) return cast((*mask)(index), dtype);
-    return select((*mask)(index), constant(dtype, 0), -HUGE_VAL);
-  }
-
-  Tensor fused() const {
-    const Shape domain = {query.size(0), query.size(2), query.size(1),
-                          value.size(3), key.size(2),   key.size(3)};
-    const Index i = indexOver(domain);
-    const Tensor result =
-        query.builder->emit(prim::kAttention,
-                            {{"extents", listOf(domain)},
-                             {"query", {widen(query({i[0], i[2], i[1], i[5]})) * scale}},
-                             {"key", {widen(key({i[0], i[2], i[4], i[5]}))}},
-                             {"value", {widen(value({i[0], i[2], i[4], i[3]}))}},
-                             {"bias", {bias({i[0], i[2], i[1], i[4]})}},
-                             {"causal", {causal}}},
-                            DType::F32, sliceOf(domain, 0, 4));
-    return transpose(result, 1, 2);
-  }
-
-  Tensor unfused() const {
-    const Tensor products = matmul(query, transpose(key, 2, 3));
-    const Tensor scores = query.builder->compute(products.shape, [&](const Index& i) {
-      const Sym hidden = causal ? less(i[2], i[3]) : 0;
-      return select(condition(hidden), -HUGE_VAL, products(i) * scale + bias(i));
-    });
-    return matmul(softmax(scores, 3, Softmax::Safe), value);
-  }
-};
 
 /// Repeats each head of grouped keys or values for the query heads that share it.
 Tensor repeatHeads(const Tensor& x, const Sym& heads) {
@@ -86,14 +45,27 @@ Tensor repeatHeads(const Tensor& x, const Sym& heads) {
                          [&](const Index& i) { return with(i, d, floorDiv(i[d], group)); });
 }
 
-Tensor attention(const Call& call) {
-  if (call.real("dropout_p") != 0) {
+/// log(sum(exp(scores))) over the keys, and 0 for a query that may see none.
+Tensor logSumOfRows(const Tensor& scores) {
+  const Axes keys(scores, {3});
+  const Tensor peak = keys.reduce(Op::Max, [&](const Index& i) { return scores(i); });
+  const Tensor sum =
+      keys.reduce(Op::Add, [&](const Index& i) { return exp(scores(i) - peak.broadcast(i)); });
+  const auto logSum = [](const Scalars& x) {
+    return select(eq(x[0], -HUGE_VAL), 0, x[0] + log(x[1]));
+  };
+  return keys.finish(map({peak, sum}, logSum), false);
+}
+
+Results attention(const Call& call) {
+  if (call.real("dropout_p") != 0 || call.has("dropout_mask")) {
     throw Unsupported("dropout is active; call model.eval() before exporting");
   }
   const Tensor query = call.tensor("query");
   Tensor key = call.tensor("key");
   Tensor value = call.tensor("value");
-  if (call.flag("enable_gqa")) {
+  // The flash operator shares heads without being asked.
+  if (call.flag("enable_gqa") || call.node().op.find("flash") != std::string::npos) {
     key = repeatHeads(key, query.size(-3));
     value = repeatHeads(value, query.size(-3));
   }
@@ -120,14 +92,16 @@ Tensor attention(const Call& call) {
     const Shape scores = concat(batch, {query.size(-2), key.size(-2)});
     parts.mask = canonical(expand(call.tensor("attn_mask"), scores));
   }
-  // The fused kernel holds blocks of whole heads on the stack.
-  constexpr int64_t kDeepestHead = 256;
-  const auto fits = [](const Sym& depth) {
-    return depth.constant() && depth.hint() > 0 && depth.hint() <= kDeepestHead;
+  const auto shaped = [&](const Tensor& x, DType to) {
+    return reshape(convert(x, to), concat(batch, sliceOf(x.shape, 2, x.shape.size())));
   };
-  const bool fuses = dtype == DType::F32 && fits(key.size(-1)) && fits(value.size(-1));
-  const Tensor result = convert(fuses ? parts.fused() : parts.unfused(), query.dtype);
-  return reshape(result, concat(batch, {query.size(-2), value.size(-1)}));
+  const Tensor result = shaped(parts.result(), query.dtype);
+  if (call.node().results.size() == 1) return result;
+  const DType second = call.traced(1).dtype;
+  if (call.node().op.ends_with("_math.default")) {
+    return {result, shaped(softmax(parts.scores(), 3, Softmax::Safe), second)};
+  }
+  return {result, shaped(logSumOfRows(parts.scores()), second)};
 }
 
 }  // namespace
@@ -138,33 +112,89 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   Builder& builder = *a.builder;
   builder.require(equal(a.size(-1), b.size(-2)), "cannot multiply {0} columns by {1} rows",
                   a.size(-1), b.size(-2));
-  Tensor lhs = convert(a, mathType(a.dtype));
-  Tensor rhs = convert(b, mathType(a.dtype));
-  if (b.rank() > 2) {
-    const Shape batch = broadcastShapes(builder, {batchOf(a), batchOf(b)});
-    lhs = withBatch(lhs, batch);
-    rhs = withBatch(rhs, batch);
+  if (b.rank() == 2) return multiplyRows(a, b);
+  const Shape batch = broadcastShapes(builder, {batchOf(a), batchOf(b)});
+  return multiplyRows(withBatch(a, batch), withBatch(b, batch));
+}
+
+Tensor multiplyRows(const Tensor& a, const Tensor& b) {
+  if (a.dtype == DType::Bool) throw Unsupported("bools cannot be multiplied as matrices");
+  const Tensor lhs = convert(a, mathType(a.dtype));
+  const Tensor rhs = convert(b, lhs.dtype);
+  return a.builder->emit(prim::kMatmul, {{"lhs", {lhs.value}}, {"rhs", {rhs.value}}}, lhs.dtype,
+                         with(lhs.shape, lhs.rank() - 1, b.size(-1)));
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {
+  const Tensor product = matmul(x, transpose(weight, 0, -1));
+  if (!bias) return product;
+  return map({product, *bias}, [&](const Scalars& e) { return e[0] + cast(e[1], product.dtype); });
+}
+
+Tensor Attention::scores() const {
+  const Tensor products = matmul(query, transpose(key, 2, 3));
+  return query.builder->compute(products.shape, [&](const Index& i) {
+    const Sym hidden = causal ? less(i[2], i[3]) : 0;
+    return select(condition(hidden), -HUGE_VAL, products(i) * scale + biasOf(*this, i));
+  });
+}
+
+Tensor Attention::result() const {
+  // The fused kernel holds blocks of whole heads on the stack.
+  constexpr int64_t kDeepestHead = 256;
+  const auto fits = [](const Sym& depth) {
+    return depth.constant() && depth.hint() > 0 && depth.hint() <= kDeepestHead;
+  };
+  if (scale.dtype() != DType::F32 || !fits(key.size(-1)) || !fits(value.size(-1))) {
+    return matmul(softmax(scores(), 3, Softmax::Safe), value);
   }
-  return builder.emit(prim::kMatmul, {{"lhs", {lhs.value}}, {"rhs", {rhs.value}}}, lhs.dtype,
-                      with(lhs.shape, lhs.rank() - 1, b.size(-1)));
+  const Shape domain = {query.size(0), query.size(2), query.size(1),
+                        value.size(3), key.size(2),   key.size(3)};
+  const Index i = indexOver(domain);
+  const Tensor result =
+      query.builder->emit(prim::kAttention,
+                          {{"extents", listOf(domain)},
+                           {"query", {widen(query({i[0], i[2], i[1], i[5]})) * scale}},
+                           {"key", {widen(key({i[0], i[2], i[4], i[5]}))}},
+                           {"value", {widen(value({i[0], i[2], i[4], i[3]}))}},
+                           {"bias", {biasOf(*this, {i[0], i[2], i[1], i[4]})}},
+                           {"causal", {causal}}},
+                          DType::F32, sliceOf(domain, 0, 4));
+  return transpose(result, 1, 2);
 }
 
 void addMatmulOperators(OperatorTable& ops) {
-  ops.add("linear (input, weight, bias=None)", linear);
-  ops.add({"matmul (self, other)", "mm bmm (self, mat2)", "mv (self, vec)", "dot (self, tensor)"},
+  ops.add("linear (input, weight, bias=None)", [](const Call& c) {
+    return convert(linear(c.self(), c.tensor("weight"), c.optionalTensor("bias")), c.self().dtype);
+  });
+  ops.add({"matmul linalg_matmul vdot (self, other)", "mm bmm (self, mat2)", "mv (self, vec)",
+           "dot (self, tensor)"},
           [](const Call& c) {
             return convert(matmul(c.self(), c.tensor(c.parameters()[1].name)), c.self().dtype);
           });
+  ops.add("_int_mm (self, mat2)",
+          [](const Call& c) { return matmul(convert(c.self(), DType::I32), c.tensor("mat2")); });
   ops.add({"addmm (self, mat1, mat2, beta=1, alpha=1)", "addmv (self, mat, vec, beta=1, alpha=1)",
            "baddbmm (self, batch1, batch2, beta=1, alpha=1)"},
           [](const Call& c) {
             return addProduct(
                 c, matmul(c.tensor(c.parameters()[1].name), c.tensor(c.parameters()[2].name)));
           });
-  ops.add(
-      "scaled_dot_product_attention (query, key, value, attn_mask=None, dropout_p=0.0, "
-      "is_causal=False, scale=None, enable_gqa=False)",
-      attention);
+  ops.add("addbmm (self, batch1, batch2, beta=1, alpha=1)", [](const Call& c) {
+    const Tensor a = transpose(c.tensor("batch1"), 0, 1);
+    const Tensor b = c.tensor("batch2");
+    c.builder().require(equal(a.size(1), b.size(0)), "batches of {0} and {1} must match", a.size(1),
+                        b.size(0));
+    return addProduct(c, matmul(reshape(a, {a.size(0), a.size(1) * a.size(2)}),
+                                reshape(b, {b.size(0) * b.size(1), b.size(2)})));
+  });
+  ops.add({"scaled_dot_product_attention (query, key, value, attn_mask=None, dropout_p=0.0, "
+           "is_causal=False, scale=None, enable_gqa=False)",
+           "_scaled_dot_product_attention_math (query, key, value, attn_mask=None, dropout_p=0.0, "
+           "is_causal=False, dropout_mask=None, scale=None, enable_gqa=False)",
+           "_scaled_dot_product_flash_attention_for_cpu (query, key, value, dropout_p=0.0, "
+           "is_causal=False, attn_mask=None, scale=None)"},
+          attention);
 }
 
 }  // namespace aotc::lowering

@@ -199,6 +199,16 @@ const OperatorTable& operatorTable() {
     addMatmulOperators(ops);
     addConvOperators(ops);
     addPoolOperators(ops);
+    addBatchNormOperators(ops);
+    addPatchOperators(ops);
+    addInterpolationOperators(ops);
+    addGridOperators(ops);
+    addProductOperators(ops);
+    addEmbeddingOperators(ops);
+    addRecurrentOperators(ops);
+    addTransformerOperators(ops);
+    addDistanceOperators(ops);
+    addLossOperators(ops);
     addScalarOperators(ops);
     return ops;
   }();

@@ -127,6 +127,16 @@ void addIndexOperators(OperatorTable& ops);
 void addMatmulOperators(OperatorTable& ops);
 void addConvOperators(OperatorTable& ops);
 void addPoolOperators(OperatorTable& ops);
+void addBatchNormOperators(OperatorTable& ops);
+void addPatchOperators(OperatorTable& ops);
+void addInterpolationOperators(OperatorTable& ops);
+void addGridOperators(OperatorTable& ops);
+void addProductOperators(OperatorTable& ops);
+void addEmbeddingOperators(OperatorTable& ops);
+void addRecurrentOperators(OperatorTable& ops);
+void addTransformerOperators(OperatorTable& ops);
+void addDistanceOperators(OperatorTable& ops);
+void addLossOperators(OperatorTable& ops);
 void addScalarOperators(OperatorTable& ops);
 
 }  // namespace aotc::lowering
