@@ -84,7 +84,9 @@ void requireSpread(const Call& call, const Axes& axes) {
 }
 
 Lowering batchNorm(std::optional<bool> alwaysTrains) {
-  return [=](const Call& call) {
+  return [=](const Call& call) -> Results {
+    // Eager lets an empty input have any rank.
+    if (call.self().shape == Shape{0} && call.node().results.size() == 1) return clone(call.self());
     const Axes axes = allBut(call.self(), 1);
     const bool trains = alwaysTrains.value_or(call.flag("training"));
     if (trains) requireSpread(call, axes);

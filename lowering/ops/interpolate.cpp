@@ -3,45 +3,14 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <numbers>
 
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/filters.h"
 #include "lowering/ops/sampling.h"
 #include "lowering/ops/views.h"
-#include "lowering/ops/window.h"
 
 namespace aotc::lowering {
 namespace {
-
-/// How one dimension is resized.
-struct Resize {
-  Builder* builder;
-  int axis;
-  Sym from;
-  Sym to;
-  /// Where it is given, it places the samples, whatever the rounding of `to`.
-  std::optional<double> factor;
-  bool alignsCorners;
-  /// Of coordinates and weights.
-  DType dtype;
-
-  Expr real(const Sym& number) const { return cast(indexValue(number), dtype); }
-
-  /// The distance between results, in elements of the input.
-  Expr step() const {
-    if (alignsCorners) return select(condition(less(1, to)), real(from - 1) / real(to - 1), 0);
-    return factor ? constant(dtype, 1 / *factor) : real(from) / real(to);
-  }
-  /// A whole number that is at least `step()` and at least 1.
-  Sym longestStep() const {
-    if (alignsCorners) return max(ceilDiv(from - 1, max(to - 1, 1)), 1);
-    return factor ? static_cast<int64_t>(std::ceil(1 / *factor)) : max(ceilDiv(from, to), 1);
-  }
-  /// Where a result lies, with the input's elements at whole numbers.
-  Expr source(const Sym& result) const {
-    return alignsCorners ? step() * real(result) : step() * (real(result) + 0.5) - 0.5;
-  }
-};
 
 Sym scaledSize(const Sym& size, double factor) {
   if (factor == std::floor(factor)) return size * static_cast<int64_t>(factor);
@@ -81,6 +50,12 @@ std::vector<Resize> resizesOf(const Call& call, size_t dims) {
                        .alignsCorners = call.flag("align_corners"),
                        .dtype = x.dtype == DType::F64 ? DType::F64 : DType::F32});
   }
+  Sym shrinks = 1;
+  for (const Resize& resize : resizes) {
+    const Sym own = resize.factor ? (*resize.factor <= 1 ? 1 : 0) : lessEqual(resize.to, resize.from);
+    shrinks = both(shrinks, own);
+  }
+  for (Resize& resize : resizes) resize.onlyShrinks = shrinks;
   return resizes;
 }
 
@@ -128,104 +103,52 @@ Tensor nearest(const Call& call, size_t dims, bool exact) {
   return x;
 }
 
-/// Each result is a weighted sum of neighbouring elements; those past an edge repeat it.
-struct Filter {
-  Tensor first;    ///< [result]
-  Tensor weights;  ///< [result, tap]
-  /// [result]: how many taps count. All do if there is none.
-  std::optional<Tensor> counts;
-};
-
-Filter linearFilter(const Resize& resize) {
-  const auto source = [&](const Sym& result) {
-    return select(condition(equal(resize.from, resize.to)), resize.real(result),
-                  maximum(resize.source(result), 0));
-  };
-  const Tensor first = resize.builder->compute({resize.to}, [&](const Index& i) {
-    return minimum(cast(source(i[0]), DType::I64), indexValue(resize.from - 1));
-  });
-  return {first, resize.builder->compute({resize.to, 2}, [&](const Index& i) {
-            const Expr fraction = clamp(source(i[0]) - cast(first({i[0]}), resize.dtype), 0, 1);
-            return select(condition(equal(i[1], 0)), 1 - fraction, fraction);
-          })};
-}
-
-Filter cubicFilter(const Resize& resize) {
-  const Tensor first = resize.builder->compute({resize.to}, [&](const Index& i) {
-    return minimum(cast(floor(resize.source(i[0])), DType::I64), indexValue(resize.from - 1)) - 1;
-  });
-  return {first, resize.builder->compute({resize.to, 4}, [&](const Index& i) {
-            const Expr before = cast(first({i[0]}) + 1, resize.dtype);
-            const Expr fraction = clamp(resize.source(i[0]) - before, 0, 1);
-            return cubicWeight(abs(fraction - resize.real(i[1] - 1)), kCubicSharpness);
-          })};
-}
-
-/// Stretches `curve`, which is 0 beyond `radius`, to cover all that a result stands for.
-Filter antialiasing(const Resize& resize, int64_t radius,
-                    const std::function<Expr(const Expr&)>& curve) {
-  Builder& builder = *resize.builder;
-  const Sym taps = min(2 * radius * resize.longestStep() + 1, resize.from);
-  const Expr stretch = maximum(resize.step(), 1);
-  const Expr reach = stretch * static_cast<double>(radius);
-  const auto center = [&](const Sym& result) {
-    return resize.step() * (resize.real(result) + 0.5);
-  };
-  const Tensor first = builder.compute({resize.to}, [&](const Index& i) {
-    return maximum(cast(center(i[0]) - reach + 0.5, DType::I64), 0);
-  });
-  const Tensor counts = builder.compute({resize.to}, [&](const Index& i) {
-    return minimum(cast(center(i[0]) + reach + 0.5, DType::I64), indexValue(resize.from)) -
-           first(i);
-  });
-  const Tensor raw = builder.compute({resize.to, taps}, [&](const Index& i) {
-    const Expr position = cast(first({i[0]}) + indexValue(i[1]), resize.dtype);
-    return select(indexValue(i[1]) < counts({i[0]}),
-                  curve(abs((position - center(i[0]) + 0.5) / stretch)), 0);
-  });
-  const Tensor weights = builder.compute(raw.shape, [&](const Index& i) {
-    const Expr total = reduce(Op::Add, {taps}, [&](const Index& k) { return raw({i[0], k[0]}); });
-    return select(eq(total, 0), raw(i), raw(i) / total);
-  });
-  return {first, weights, counts};
-}
-
-Expr sinc(const Expr& x) {
-  const Expr angle = x * std::numbers::pi;
-  return select(eq(x, 0), 1, sin(angle) / angle);
-}
-
 Tensor filterAlong(const Tensor& x, const Resize& resize, const Filter& filter) {
   return x.builder->compute(with(x.shape, resize.axis, resize.to), [&](const Index& i) {
     const Sym& result = i[resize.axis];
     const auto term = [&](const Index& tap) {
       const Expr element = atClamped(filter.first({result}) + indexValue(tap[0]), resize.from,
                                      [&](const Sym& k) { return x(with(i, resize.axis, k)); });
-      const Expr weighted = widen(element) * filter.weights({result, tap[0]});
+      const Expr weighted = cast(element, filter.weights.dtype) * filter.weights({result, tap[0]});
       return filter.counts ? select(indexValue(tap[0]) < (*filter.counts)({result}), weighted, 0)
                            : weighted;
     };
     const Sym taps = filter.weights.size(1);
-    if (filter.counts) {
-      // Eager's antialiasing leaves alone a dimension that keeps its size.
-      return guarded(equal(resize.from, resize.to), widen(x(i)), reduce(Op::Add, {taps}, term));
-    }
+    if (filter.counts) return reduce(Op::Add, {taps}, term);
     Expr sum = term({0});
     for (int64_t tap = 1; tap < taps.hint(); ++tap) sum = sum + term({tap});
     return sum;
   });
 }
 
-Lowering filtered(size_t dims, const std::function<Filter(const Resize&)>& filterOf) {
-  return [=](const Call& call) {
-    Tensor x = call.self();
-    if (!isFloat(x.dtype)) {
-      throw Unsupported("only floats can be interpolated; convert the {} image", name(x.dtype));
-    }
-    const std::vector<Resize> resizes = resizesOf(call, dims);
-    for (size_t d = dims; d-- > 0;) x = filterAlong(x, resizes[d], filterOf(resizes[d]));
-    return convert(x, call.self().dtype);
-  };
+using FilterOf = Filter (*)(const Resize&);
+
+Tensor filterBytesAlong(const Tensor& x, Resize resize, FilterOf filterOf) {
+  resize.dtype = DType::F64;
+  const FixedPointFilter fixed = toFixedPoint(filterOf(resize), resize);
+  return map({filterAlong(x, resize, fixed.filter)}, [&](const Scalars& sum) {
+    const Expr half = 1 << (fixed.fractionBits - 1);
+    return cast(clamp((sum[0] + half) >> fixed.fractionBits, 0, 255), DType::U8);
+  });
+}
+
+Tensor filtered(const Call& call, size_t dims, FilterOf filterOf) {
+  Tensor x = call.self();
+  const bool bytes = x.dtype == DType::U8 && dims == 2 && filterOf != areaFilter;
+  if (!bytes && !isFloat(x.dtype)) throw Unsupported("it takes floats, not {}", name(x.dtype));
+  // These forms leave alone a dimension that keeps its size, whatever its scale factor.
+  const bool skips = bytes || call.node().op.find("_aa.") != std::string::npos;
+  const std::vector<Resize> resizes = resizesOf(call, dims);
+  for (size_t d = dims; d-- > 0;) {
+    const Resize& resize = resizes[d];
+    const Tensor resized = bytes ? filterBytesAlong(x, resize, filterOf)
+                                 : filterAlong(x, resize, filterOf(resize));
+    const Sym keeps = skips ? equal(resize.from, resize.to) : 0;
+    x = call.builder().compute(resized.shape, [&](const Index& i) {
+      return guarded(keeps, cast(x(i), resized.dtype), resized(i));
+    });
+  }
+  return convert(x, call.self().dtype);
 }
 
 void addBothForms(OperatorTable& ops, std::string_view name, size_t dims, std::string_view options,
@@ -245,24 +168,18 @@ void addInterpolationOperators(OperatorTable& ops) {
     addBothForms(ops, fmt::format("_upsample_nearest_exact{}d", dims), dims, "",
                  [=](const Call& c) { return nearest(c, dims, true); });
   }
-  const auto add = [&](std::string_view name, size_t dims,
-                       const std::function<Filter(const Resize&)>& filterOf) {
-    addBothForms(ops, name, dims, "align_corners, ", filtered(dims, filterOf));
+  const auto add = [&](std::string_view name, size_t dims, FilterOf filterOf) {
+    addBothForms(ops, name, dims, filterOf == areaFilter ? "" : "align_corners, ",
+                 [=](const Call& c) { return filtered(c, dims, filterOf); });
   };
   add("upsample_linear1d", 1, linearFilter);
   add("upsample_bilinear2d", 2, linearFilter);
   add("upsample_trilinear3d", 3, linearFilter);
   add("upsample_bicubic2d", 2, cubicFilter);
-  add("_upsample_bilinear2d_aa", 2, [](const Resize& resize) {
-    return antialiasing(resize, 1, [](const Expr& x) { return maximum(1 - x, 0); });
-  });
-  add("_upsample_bicubic2d_aa", 2, [](const Resize& resize) {
-    return antialiasing(resize, 2, [](const Expr& x) { return cubicWeight(x, -0.5); });
-  });
-  add("_upsample_lanczos2d_aa", 2, [](const Resize& resize) {
-    return antialiasing(resize, 3,
-                        [](const Expr& x) { return select(x < 3, sinc(x) * sinc(x / 3), 0); });
-  });
+  add("_upsample_bilinear2d_aa", 2, antialiasedLinearFilter);
+  add("_upsample_bicubic2d_aa", 2, antialiasedCubicFilter);
+  add("_upsample_lanczos2d_aa", 2, lanczosFilter);
+  add("_upsample_inter_area2d", 2, areaFilter);
 }
 
 }  // namespace aotc::lowering

@@ -118,6 +118,21 @@ Results groupNormBackward(const Call& call) {
                       Axes(x, {0, 3}), {flat[1]});
 }
 
+Lowering softmaxBackward(Softmax kind) {
+  return [=](const Call& call) {
+    const Tensor gradient = call.self();
+    const Tensor y = call.tensor("output");
+    const Tensor sum = Axes(y, {call.integer("dim")}).reduce(Op::Add, [&](const Index& i) {
+      return kind == Softmax::Log ? widen(gradient(i)) : widen(gradient(i)) * widen(y(i));
+    });
+    return map({gradient, y, sum}, [&](const Scalars& x) {
+      return cast(kind == Softmax::Log ? widen(x[0]) - exp(widen(x[1])) * x[2]
+                                       : (widen(x[0]) - x[2]) * widen(x[1]),
+                  call.traced().dtype);
+    });
+  };
+}
+
 Lowering softmaxOf(Softmax kind) {
   return [=](const Call& call) {
     const DType dtype = call.flag("half_to_float") ? DType::F32 : call.dtypeOr(call.self().dtype);
@@ -225,6 +240,10 @@ void addNormOperators(OperatorTable& ops) {
            "_log_softmax (self, dim, half_to_float)"},
           softmaxOf(Softmax::Log));
   ops.add("_safe_softmax (self, dim, dtype=None)", softmaxOf(Softmax::Safe));
+  ops.add("_softmax_backward_data (grad_output, output, dim, input_dtype)",
+          softmaxBackward(Softmax::Plain));
+  ops.add("_log_softmax_backward_data (grad_output, output, dim, input_dtype)",
+          softmaxBackward(Softmax::Log));
 }
 
 }  // namespace aotc::lowering
