@@ -9,10 +9,17 @@ add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
 
 root_include = include_directories('.')
 threads_dep = dependency('threads')
+
+subdir('loader')
+subdir('samples')
+subdir('tests/targets')
+if get_option('loader_only')
+  subdir_done()
+endif
+
 fmt_dep = dependency('fmt')
 spdlog_dep = dependency('spdlog')
 
-subdir('loader')
 subdir('ir')
 subdir('exporter')
 subdir('lowering')
@@ -20,5 +27,4 @@ subdir('kernels')
 subdir('packager')
 subdir('cli')
 subdir('python')
-subdir('samples')
 subdir('tests')

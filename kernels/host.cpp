@@ -17,6 +17,34 @@ bool canFail(const Kernel& kernel) {
   return found;
 }
 
+template <typename... Kinds>
+bool isAny(const lowering::Step& step) {
+  return (std::holds_alternative<Kinds>(step.action) || ...);
+}
+
+/// For each step, the inputs that are no longer needed after it. Such a step is in no branch or
+/// loop, and comes after the guards.
+std::vector<std::vector<int>> findFinishedInputs(const Schedule& schedule,
+                                                 const std::vector<lowering::Lifetime>& lifetimes) {
+  std::vector<std::vector<int>> inputs(schedule.steps.size());
+  for (size_t b = 0; b < lifetimes.size(); ++b) {
+    if (schedule.buffers[b].kind == Buffer::Kind::Input && lifetimes[b].last >= 0) {
+      inputs[lifetimes[b].last].push_back(schedule.buffers[b].position);
+    }
+  }
+  std::vector<int> waiting;
+  int depth = 0;
+  for (size_t at = 0; at < inputs.size(); ++at) {
+    const lowering::Step& step = schedule.steps[at];
+    const bool closes = isAny<lowering::EndIf, lowering::EndLoop>(step);
+    depth += (isAny<lowering::If, lowering::Loop>(step) ? 1 : 0) - (closes ? 1 : 0);
+    waiting.insert(waiting.end(), inputs[at].begin(), inputs[at].end());
+    inputs[at].clear();
+    if (depth == 0 && (closes || isAny<lowering::Launch>(step))) inputs[at].swap(waiting);
+  }
+  return inputs;
+}
+
 class HostFunction {
  public:
   HostFunction(Code& code, const Val& call, const Schedule& schedule,
@@ -39,6 +67,7 @@ class HostFunction {
       const bool isDynamic = schedule_.buffers[b].kind == Buffer::Kind::Dynamic;
       if (isDynamic && lifetimes[b].last >= 0) released_[lifetimes[b].last].push_back(b);
     }
+    finished_ = findFinishedInputs(schedule_, lifetimes);
     emitSteps();
     for (const lowering::Held& result : schedule_.results) pointerTo(result.buffer);
     code_.leave(code_.integer(0, DType::I32));
@@ -57,6 +86,8 @@ class HostFunction {
       if (ends) return;
       for (const int b : released_[at_])
         service(offsetof(aotc_abi_host, release), {pointerTo(b)}, false);
+      for (const int input : finished_[at_])
+        service(offsetof(aotc_abi_host, done_with_input), {code_.integer(input)}, false);
     }
   }
 
@@ -214,6 +245,7 @@ class HostFunction {
   std::vector<bool> canFail_;
   /// For each step, the buffers that it is the last to use and that the host allocated.
   std::vector<std::vector<int>> released_;
+  std::vector<std::vector<int>> finished_;
   size_t at_ = 0;
   std::optional<Val> arena_;
   std::vector<std::optional<Val>> requested_;

@@ -1,9 +1,4 @@
 # The compiler writes the schema through C++ classes, and the loader reads it through C.
-schema_cpp = custom_target(
-  input: 'artifact.proto',
-  output: ['artifact.pb.cc', 'artifact.pb.h'],
-  command: [find_program('protoc'), '-I@SOURCE_ROOT@', '--cpp_out=@BUILD_ROOT@', '@INPUT@'],
-)
 schema_c = custom_target(
   input: 'artifact.proto',
   output: ['artifact.pb-c.c', 'artifact.pb-c.h'],
@@ -48,20 +43,6 @@ runtime_dep = declare_dependency(
   dependencies: runtime_deps,
 )
 
-# What the compiler needs: the schema, the container's writer, and a way to run its own code.
-protobuf_dep = dependency('protobuf-lite')
-writer_lib = static_library(
-  'aotc_writer',
-  'container_writer.cpp',
-  schema_cpp,
-  dependencies: [runtime_dep, protobuf_dep],
-)
-loader_core_dep = declare_dependency(
-  sources: schema_cpp[1],
-  link_with: writer_lib,
-  dependencies: [runtime_dep, protobuf_dep],
-)
-
 api_lib = static_library(
   'aotc_api',
   'c_api.cpp',
@@ -102,4 +83,27 @@ install_headers(
   'include/aotc/artifact.h',
   'include/aotc/tensor.h',
   subdir: 'aotc',
+)
+
+if get_option('loader_only')
+  subdir_done()
+endif
+
+# What the compiler needs: the schema, the container's writer, and a way to run its own code.
+schema_cpp = custom_target(
+  input: 'artifact.proto',
+  output: ['artifact.pb.cc', 'artifact.pb.h'],
+  command: [find_program('protoc'), '-I@SOURCE_ROOT@', '--cpp_out=@BUILD_ROOT@', '@INPUT@'],
+)
+protobuf_dep = dependency('protobuf-lite')
+writer_lib = static_library(
+  'aotc_writer',
+  'container_writer.cpp',
+  schema_cpp,
+  dependencies: [runtime_dep, protobuf_dep],
+)
+loader_core_dep = declare_dependency(
+  sources: schema_cpp[1],
+  link_with: writer_lib,
+  dependencies: [runtime_dep, protobuf_dep],
 )

@@ -4,6 +4,7 @@ import collections
 import os
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -190,6 +191,31 @@ def test_sessions_own_their_state_and_writes_reach_the_inputs(counter):
     assert [first(x).tolist(), second(x).tolist()] == [[5, 9], [48, 86]]
     with pytest.raises(aotc.Error, match="input 'x', but it is read-only"):
         first(np.broadcast_to(np.ones(2, np.float32), 2))
+
+
+@pytest.mark.parametrize("convert", [torch.clone, lambda x: x.numpy().copy()])
+def test_call_boxed_frees_each_input_before_the_call_ends(model, ranker, convert):
+    (x, features, _), kwargs = arguments(5)
+    inputs = [convert(value) for value in (x, features["items"][0], kwargs["mask"])]
+    before, calls_when_freed = model.info().calls, []
+    watched = inputs[0].untyped_storage() if torch.is_tensor(inputs[0]) else inputs[0]
+    weakref.finalize(watched, lambda: calls_when_freed.append(model.info().calls))
+    del watched
+    scores, _ = model.call_boxed(inputs)
+    assert (inputs, calls_when_freed) == ([], [before])
+    assert_close(torch.as_tensor(scores), ranker(x, features, **kwargs).scores)
+
+
+def test_an_input_that_only_a_loop_reads_is_donated_after_the_loop():
+    class Repeat(nn.Module):
+        def forward(self, x):
+            start = (torch.tensor(0), torch.zeros(x.shape))
+            return torch.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y + x), start)[1]
+
+    model = aotc.compile(Repeat(), (torch.ones(2),), dynamic_shapes=[{0: torch.export.Dim("n")}])
+    # So large that it is unmapped when it is freed.
+    (result,) = model.call_boxed([np.ones(10_000_000, np.float32)])
+    assert (result == 3).all()
 
 
 def test_threads_and_forked_children_get_the_same_bits(model):

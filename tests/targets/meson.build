@@ -1,0 +1,1 @@
+executable('run_raw', 'run_raw.cpp', dependencies: libaotc_dep)

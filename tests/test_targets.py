@@ -1,0 +1,135 @@
+"""Artifacts on other CPUs, under qemu-user. `./dev aarch64` builds the loader for that family."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+ROOT = Path(__file__).parents[1]
+X86_RUNNER = ROOT / "build" / "tests" / "targets" / "run_raw"
+ARM_RUNNER = ROOT / "build-aarch64" / "tests" / "targets" / "run_raw"
+
+
+class Mixed(nn.Module):
+    """Uses each kind of kernel, and has weights that take arithmetic to prepare."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Sequential(
+            nn.Conv2d(3, 20, 3, padding=1),
+            nn.BatchNorm2d(20),
+            nn.SiLU(),
+            nn.Conv2d(20, 20, 3, groups=20),
+            nn.MaxPool2d(2),
+        )
+        self.conv[1].running_var.uniform_(0.5, 2)
+        self.table = nn.Embedding(11, 20).half()
+        self.first, self.second = (nn.Parameter(torch.randn(20, 20) / 4) for _ in range(2))
+        self.head = nn.Linear(20, 37)
+
+    def forward(self, image, ids):
+        x = self.conv(image).flatten(2).transpose(1, 2) + self.table(ids).float()
+        x = nn.functional.gelu(x @ (self.first.tanh() @ self.second.exp() / 20))
+        heads = nn.functional.layer_norm(x, [20]).unflatten(2, (2, 10)).transpose(1, 2)
+        x = nn.functional.scaled_dot_product_attention(heads, heads.sin(), heads, is_causal=True)
+        y = self.head(x.transpose(1, 2).flatten(2))
+        return y.log_softmax(2), y.cumsum(1), x.bfloat16().float()
+
+
+class Case:
+    def __init__(self, cli, folder):
+        torch.manual_seed(0)
+        self.cli, self.folder = cli, folder
+        self.module = Mixed().eval().requires_grad_(False)
+        self.inputs = (torch.randn(3, 3, 12, 12), torch.randint(11, (3, 25)))
+        batch = {0: torch.export.Dim("batch")}
+        program = torch.export.export(self.module, self.inputs, dynamic_shapes=(batch, batch))
+        torch.export.save(program, folder / "model.pt2")
+        safetensors.torch.save_file(self.module.state_dict(), folder / "weights.safetensors")
+
+    def export(self, target):
+        path = self.folder / (target or "default")
+        if not path.exists():
+            options = [
+                "-o",
+                path,
+                "--format",
+                "unpacked",
+                *(["--target", target] if target else []),
+            ]
+            self.cli("export", self.folder / "model.pt2", *options)
+        return path
+
+    def run(self, command, artifact):
+        return subprocess.run(
+            [*command, artifact, self.folder / "weights.safetensors", self.folder / "saved"],
+            input=b"".join(tensor.numpy().tobytes() for tensor in self.inputs),
+            capture_output=True,
+        )
+
+    def check(self, command, artifact, target):
+        result = self.run(command, artifact)
+        assert (result.returncode, result.stderr.decode().splitlines()[-1]) == (
+            0,
+            f"ran on {target}",
+        )
+        assert weights_of(self.folder / "saved") == weights_of(artifact)
+        expected = self.module(*self.inputs)
+        flat = torch.frombuffer(bytearray(result.stdout), dtype=torch.float32)
+        outputs = flat.split([tensor.numel() for tensor in expected])
+        for got, wanted, tolerance in zip(outputs, expected, (1e-4, 1e-4, 2**-7), strict=True):
+            assert (got - wanted.flatten()).abs().max() <= tolerance * wanted.abs().max()
+
+
+def weights_of(artifact):
+    return (artifact / "weights.bin").read_bytes()
+
+
+def on_x86(cpu):
+    return ["qemu-x86_64", "-cpu", cpu, X86_RUNNER]
+
+
+@pytest.fixture(scope="module")
+def case(cli, tmp_path_factory):
+    return Case(cli, tmp_path_factory.mktemp("targets"))
+
+
+def test_the_default_artifact_runs_with_avx2_alone(case):
+    case.check(on_x86("Haswell"), case.export(None), "x86-64-v3")
+
+
+def test_x86_64_v2_runs_without_avx(case):
+    case.check(on_x86("Nehalem"), case.export("x86-64-v2"), "x86-64-v2")
+
+
+@pytest.mark.parametrize(
+    ("cpu", "level"),
+    [("core2duo", "x86-64"), ("SandyBridge", "x86-64-v2"), ("Haswell,-xsave", "x86-64-v2")],
+)
+def test_a_cpu_with_none_of_the_variants_gets_a_message(case, cpu, level):
+    result = case.run(on_x86(cpu), case.export(None))
+    assert result.returncode == 1
+    assert f"code for x86-64-v4, x86-64-v3, and this CPU is {level};" in result.stderr.decode()
+
+
+def test_an_older_build_host_makes_the_same_bytes(cli, fixtures, tmp_path):
+    export = ["export", fixtures / "2.16.0" / "mlp.pt2", "--target", "x86-64-v4", "-o"]
+    cli(*export, tmp_path / "here.so")
+    cli(*export, tmp_path / "there.so", under=["qemu-x86_64", "-cpu", "Nehalem"])
+    assert (tmp_path / "there.so").read_bytes() == (tmp_path / "here.so").read_bytes()
+
+
+def test_aarch64_is_cross_compiled_over_the_same_weights(case):
+    artifact = case.export("aarch64")
+    assert b"AArch64" in subprocess.check_output(["readelf", "-h", artifact / "code.so"])
+    assert weights_of(artifact) == weights_of(case.export(None))
+    assert b"has code for aarch64" in case.run([X86_RUNNER], artifact).stderr
+
+
+@pytest.mark.skipif(not ARM_RUNNER.exists(), reason="needs the loader that ./dev aarch64 builds")
+def test_aarch64_runs(case):
+    command = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu", ARM_RUNNER]
+    case.check(command, case.export("aarch64"), "aarch64")
