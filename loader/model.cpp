@@ -221,7 +221,7 @@ void Model::run(const Request& request, StateView& state) {
 void Model::runIn(Frame& frame, const Request& request, StateView& state) {
   if (state.torn) {
     throw Error(Code::BadInput, "an earlier call failed midway, and may have left the session's ",
-                "state half written; reset the session");
+                "state half written; reset the session, or write all of its state");
   }
   const aotc_run_options& options = request.options;
   const Entry& entry = findEntry(options.entry);

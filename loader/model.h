@@ -47,6 +47,8 @@ struct StateView {
   std::vector<void*> tensors;
   /// A call stopped midway, and may have written some of them and not others.
   bool torn = false;
+  /// For each tensor, whether the caller has written it since.
+  std::vector<bool> restored;
 };
 
 /// Any thread may use it. Functions throw Error.

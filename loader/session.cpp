@@ -31,6 +31,13 @@ void Session::write(std::string_view name, const aotc_tensor& value) {
   model_->state()[index].check(value, "state");
   const auto lock = lockState();
   copyTensor(tensorAt(index), value, model_->pool());
+  if (!state_.torn) return;
+  state_.restored.resize(state_.tensors.size());
+  state_.restored[index] = true;
+  if (std::ranges::all_of(state_.restored, std::identity())) {
+    state_.torn = false;
+    state_.restored.clear();
+  }
 }
 
 std::unique_lock<std::mutex> Session::lockState() {
@@ -62,6 +69,7 @@ void Session::restoreInitialValues(const WeightBlock& weights) {
                       static_cast<std::byte*>(state_.tensors[i]));
   }
   state_.torn = false;
+  state_.restored.clear();
 }
 
 size_t Session::find(std::string_view name) const {

@@ -27,6 +27,8 @@ Lowered lower(Graph graph, const StageObserver& observe) {
   run("select-kernels", selectCpuKernels);
   // Before layouts, which follow from what a node really loads.
   run("inline-views", inlineViews);
+  // After views, so that its conditions are formulas of the index.
+  run("recover-writes", recoverWrites);
   run("split-reductions", splitReductions);
   // Before fusion, which has to know the order of the loops.
   run("choose-layouts", chooseLayouts);

@@ -58,6 +58,7 @@ lowering_lib = static_library(
   'ops/window.cpp',
   'partition.cpp',
   'prims.cpp',
+  'recover_writes.cpp',
   'reinplace.cpp',
   'schedule.cpp',
   'scheduler.cpp',

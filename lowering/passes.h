@@ -25,6 +25,10 @@ void selectCpuKernels(Graph& graph);
 /// Reads through nodes that only index, convert or count, so that they are never stored.
 void inlineViews(Graph& graph);
 
+/// Turns a choice between one new slice and the rest of a tensor that is being updated into a write
+/// of that slice.
+void recoverWrites(Graph& graph);
+
 /// Gives every tensor that we store an order of dimensions, and drops the copy before a
 /// `prim.gemm` where its source already lies as the kernel needs.
 void chooseLayouts(Graph& graph);

@@ -100,6 +100,7 @@ void package(exporter::Program& program, const fs::path& output, const CompileOp
     compiled = compileProgram(program, weights, settings, stages, dump);
     storeCompiled(cache, key, *compiled);
   }
+  refuseSharedState(weights, compiled->metadata);
   recordBuild(program, options, settings.targets, compiled->metadata);
 
   // The metadata has the archive's hash, so this key stands for the whole artifact.

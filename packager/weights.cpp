@@ -47,6 +47,29 @@ ArchivedWeights listWeights(const exporter::Program& program) {
   return all;
 }
 
+void refuseSharedState(const ArchivedWeights& weights, const format::Metadata& metadata) {
+  std::vector<const ArchivedWeight*> all;
+  for (const ArchivedWeight& weight : weights.parameters) all.push_back(&weight);
+  for (const ArchivedWeight& weight : weights.constants) all.push_back(&weight);
+  for (const format::State& state : metadata.state()) {
+    const auto own = std::ranges::find_if(all, [&](const ArchivedWeight* weight) {
+      return std::ranges::count(weight->description.names(), state.name()) > 0;
+    });
+    if (own == all.end()) throw InternalError("the state '{}' is not a weight", state.name());
+    const loader::Bytes written = (*own)->bytes;
+    for (const ArchivedWeight* other : all) {
+      const std::byte* first = std::max(written.data(), other->bytes.data());
+      const std::byte* end =
+          std::min(written.data() + written.size(), other->bytes.data() + other->bytes.size());
+      if (other == *own || first >= end) continue;
+      throw UserError(
+          "'{}' is written, and shares memory with '{}'\n"
+          "  help: keep one of them, take views of it in forward, then export again",
+          state.name(), other->description.names(0));
+    }
+  }
+}
+
 format::Weights describeBlock(const lowering::Preparation& preparation, const ir::Graph& graph,
                               const std::vector<ArchivedWeight>& weights, int64_t fixedBytes) {
   format::Weights block;

@@ -31,6 +31,10 @@ struct ArchivedWeights {
 
 ArchivedWeights listWeights(const exporter::Program& program);
 
+/// Throws UserError if a buffer that the model writes overlaps another weight, which would not see
+/// the write.
+void refuseSharedState(const ArchivedWeights& weights, const format::Metadata& metadata);
+
 /// How `preparation` extends a block of `fixedBytes` from `weights`. If it has any steps, the
 /// result has one preparation, with no variants.
 format::Weights describeBlock(const lowering::Preparation& preparation, const ir::Graph& graph,

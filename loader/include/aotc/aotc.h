@@ -195,7 +195,8 @@ typedef struct aotc_run_options {
 } aotc_run_options;
 
 /* The state of a model, which lasts from call to call. It takes one call at a time, if the model
- * has any state. After a call that fails midway, it refuses calls until it is reset. */
+ * has any state. After a call that fails midway, it refuses calls until it is reset or all of its
+ * state is written. */
 typedef struct aotc_session aotc_session;
 
 AOTC_API aotc_error* aotc_session_create(const aotc_model* model, aotc_session** session);
