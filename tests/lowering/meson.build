@@ -1,0 +1,12 @@
+test(
+  'lowering',
+  executable(
+    'lowering_test',
+    'memory_test.cpp',
+    'passes_test.cpp',
+    dependencies: [lowering_dep, gtest_dep],
+    override_options: ['optimization=0'],
+    build_by_default: false,
+  ),
+  protocol: 'gtest',
+)

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/text.h"
+#include "lowering/lower.h"
+
+namespace aotc::lowering {
+
+inline Lowered lowerText(std::string_view text) {
+  return lower(ir::parse(text), [](auto&&...) {});
+}
+
+/// The kind of each kernel that the schedule launches, in order.
+inline std::vector<std::string> launchesOf(const Schedule& schedule) {
+  std::vector<std::string> kinds;
+  for (const Step& step : schedule.steps) {
+    const auto* launch = std::get_if<Launch>(&step.action);
+    if (launch != nullptr) kinds.push_back(describe(schedule.kernels[launch->kernel]).op);
+  }
+  return kinds;
+}
+
+}  // namespace aotc::lowering

@@ -1,0 +1,109 @@
+"""Runs random programs against eager, several to an export, since exporting is the slow part."""
+
+import copy
+import logging
+import tempfile
+from collections import Counter
+
+import torch
+
+import aotc
+import oracle
+from programs.generate import generate
+
+
+class Together(torch.nn.Module):
+    def __init__(self, programs):
+        super().__init__()
+        self.functions = [program.function() for program in programs]
+        for i, program in enumerate(programs):
+            self.register_buffer(f"state{i}", program.calls[0][-1].clone())
+
+    def forward(self, arguments):
+        return [
+            function(*arguments[i], getattr(self, f"state{i}"))
+            for i, function in enumerate(self.functions)
+        ]
+
+
+class Unexportable(Exception):
+    pass
+
+
+def exported_from(programs, module, example):
+    auto = torch.export.Dim.AUTO
+    shapes = [
+        [{d: auto for d, letter in enumerate(letters) if letter != "."} for letters in p.dynamic]
+        for p in programs
+    ]
+    try:
+        exported = oracle.export(module, (example,), [shapes])
+        with tempfile.NamedTemporaryFile(suffix=".pt2") as archive:
+            torch.export.save(exported, archive.name)
+            return exported, aotc.compile(archive.name, target="native", threads=2)
+    except aotc.Error:
+        raise
+    except Exception as error:
+        raise Unexportable from error
+
+
+def compare(programs):
+    """Returns how many calls each program made at sizes other than its example's."""
+    module = Together(programs)
+    example = [program.calls[0][:-1] for program in programs]
+    exported, model = exported_from(programs, module, example)
+
+    # Export may have assumed things of the sizes. A program whose call is refused repeats one.
+    calls, others = [example], 0
+    for turn in (1, 2):
+        call = list(example)
+        for i, program in enumerate(programs):
+            trial = [*example[:i], program.calls[turn % len(program.calls)][:-1], *example[i + 1 :]]
+            if admits(exported, model, trial):
+                call[i] = trial[i]
+                others += "?" in "".join(program.dynamic)
+        calls.append(call)
+    oracle.assert_agrees(model, module, [(call,) for call in calls], rtol=0, atol=0)
+    return others
+
+
+def admits(exported, model, call):
+    """A refusal of the sizes counts only if the exported program refuses them too."""
+    try:
+        model.session()(copy.deepcopy(call))
+    except aotc.Error as ours:
+        try:
+            copy.deepcopy(exported.module())(copy.deepcopy(call))
+        except (AssertionError, RuntimeError):
+            return False
+        raise ours
+    return True
+
+
+def check(seeds, report=print):
+    """Returns a count of each outcome. Whatever fails together is tried again in halves."""
+    logging.disable(logging.CRITICAL)
+    try:
+        return _check([(seed, generate(seed)) for seed in seeds], report)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _check(cases, report):
+    try:
+        others = compare([program for _, program in cases])
+        return Counter({"agreed": len(cases), "calls at other sizes": others})
+    except (AssertionError, aotc.Error, Unexportable) as error:
+        if len(cases) > 1:
+            half = len(cases) // 2
+            outcomes = _check(cases[:half], report) + _check(cases[half:], report)
+            if outcomes["agreed"] == len(cases) and not isinstance(error, Unexportable):
+                report(f"seeds {[seed for seed, _ in cases]} fail only together: {error}")
+                outcomes["FAILED"] += 1
+            return outcomes
+        if isinstance(error, Unexportable):
+            return Counter(["not exportable"])
+        seed, program = cases[0]
+        shapes = [[(tuple(x.shape), x.stride()) for x in call] for call in program.calls]
+        report(f"seed {seed}: {error}\n{program.source}\n{shapes}\n")
+        return Counter(["FAILED"])
