@@ -30,8 +30,9 @@ std::vector<Job> planJobs(const std::vector<Function>& functions) {
   for (const Function& function : functions) {
     const Target& target = function.target;
     const auto launcherOf = [&function](const Kernel& kernel) {
-      return symbolOf(function, kernel.name);
+      return symbolOf(function, "launch_" + kernel.name);
     };
+    std::vector<Work> works;
     for (const Kernel& kernel : function.schedule->kernels) {
       const Work work =
           std::visit([&](const auto& body) { return planWork(kernel, body, target); }, kernel.body);
@@ -40,14 +41,20 @@ std::vector<Job> planJobs(const std::vector<Function>& functions) {
         jobs.push_back({target, [=](Module& module) { defineMicrokernel(module, width, target); }});
       }
       jobs.push_back({target, [=, &function, &kernel](Module& module) {
-                        defineLauncher(module, launcherOf(kernel), *function.schedule, kernel,
-                                       work);
+                        defineTask(module, symbolOf(function, kernel.name), *function.schedule,
+                                   kernel, work);
                       }});
+      works.push_back(work);
     }
     symbols.push_back(symbolOf(function));
-    // The host function is long, and spends no time of its own.
+    // The host function and the launchers are long, and spend no time of their own.
     jobs.push_back({target,
                     [=, &function](Module& module) {
+                      for (size_t i = 0; i < works.size(); ++i) {
+                        const Kernel& kernel = function.schedule->kernels[i];
+                        defineLauncher(module, launcherOf(kernel), symbolOf(function, kernel.name),
+                                       *function.schedule, kernel, works[i]);
+                      }
                       defineHostFunction(module, symbolOf(function), *function.schedule,
                                          launcherOf);
                     },

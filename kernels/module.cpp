@@ -5,9 +5,11 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include <array>
 #include <mutex>
 
 namespace aotc::kernels {
@@ -15,7 +17,8 @@ namespace {
 
 /// The generators vectorize, unroll and hoist for themselves, so little is left to do.
 constexpr const char* kPasses =
-    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),adce)";
+    "always-inline,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa("
+    "licm),adce)";
 
 std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
   static std::once_flag once;
@@ -24,6 +27,9 @@ std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
     llvm::InitializeAllTargets();
     llvm::InitializeAllTargetMCs();
     llvm::InitializeAllAsmPrinters();
+    // These take a fifth of the time, and do nothing for loops that are already in their best form.
+    const std::array options = {"aotc", "-disable-lsr", "-enable-misched=false"};
+    llvm::cl::ParseCommandLineOptions(options.size(), options.data());
   });
   std::string error;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(target.triple, error);
@@ -65,14 +71,17 @@ void Module::define(const Signature& signature,
   std::vector<llvm::Type*> types;
   types.reserve(signature.parameters.size());
   for (const Type type : signature.parameters) types.push_back(state_->typeOf(type));
-  const auto linkage = signature.visibility == Visibility::Module ? llvm::Function::InternalLinkage
-                                                                  : llvm::Function::ExternalLinkage;
+  const auto linkage = signature.visibility == Visibility::Inlined
+                           ? llvm::Function::InternalLinkage
+                           : llvm::Function::ExternalLinkage;
   llvm::Function& function = *llvm::Function::Create(
       llvm::FunctionType::get(state_->typeOf(signature.result), types, false), linkage,
       signature.name, state_->module);
   if (signature.visibility == Visibility::Library) {
     function.setVisibility(llvm::Function::HiddenVisibility);
   }
+  if (signature.visibility == Visibility::Inlined)
+    function.addFnAttr(llvm::Attribute::AlwaysInline);
   const Target& target = state_->target;
   function.setDoesNotThrow();
   function.setUWTableKind(llvm::UWTableKind::Default);

@@ -21,7 +21,7 @@ class Module {
     /// What is written through it is reached through no other parameter.
     Unaliased,
   };
-  enum class Visibility : uint8_t { Module, Library, Exported };
+  enum class Visibility : uint8_t { Inlined, Library, Exported };
 
   struct Signature {
     std::string name;

@@ -102,8 +102,16 @@ Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Targ
   const auto emitColumns = [=, &loop](Emitter& emitter, const Number& begin, const Number& end) {
     emitter.hoist(loop.target->op == Op::Let ? loop.target->operands[0] : loop.value);
     emitter.hoist(loop.value);
-    emitter.forLanes(column, begin, end, lanes, mod(columns, lanes).constant(),
-                     [&] { emitElement(emitter, loop); });
+    const auto element = [&] { emitElement(emitter, loop); };
+    const std::optional<int64_t> left = mod(columns, lanes).constant();
+    if (left.value_or(0) == 0) return emitter.forLanes(column, begin, end, lanes, left, element);
+    // A tail of known length takes no more vectors than it fills.
+    Code& code = emitter.code();
+    const Val tail = end.in(code)&code.integer(-lanes);
+    emitter.forLanes(column, begin, tail, lanes, 0, element);
+    const int count = lanesFor(*left, lanes);
+    const Mask mask = count == *left ? Mask() : code.iota(count, DType::I32) < *left;
+    code.when(tail < end, [&] { emitter.withLanes({column, tail, count, mask}, element); });
   };
   const auto emitRow = [=](Emitter& emitter) { emitColumns(emitter, 0, emitter.index(columns)); };
   // An empty row has no unit, since even what is hoisted from it may be out of range.

@@ -100,12 +100,9 @@ class Tile {
   /// A tile of few rows waits on memory, and streams in a line for each that it uses. Taller ones
   /// come several to a panel, and can each fetch less.
   void prefetch(int linesUsed) {
-    const int linesEach = rows_ <= 3 || linesUsed % 2 != 0 ? 1 : 2;
-    const Val gap = minimum(product_.aheadPerLine * linesEach, kLineBytes);
-    for (int line = 0; line < linesUsed; line += linesEach) {
-      code_.prefetch(ahead_.get());
-      ahead_.set(ahead_.get() + gap);
-    }
+    const int lines = rows_ <= 3 ? linesUsed : (linesUsed + 1) / 2;
+    for (int line = 0; line < lines; ++line) code_.prefetch(ahead_.get() + line * kLineBytes);
+    ahead_.set(ahead_.get() + product_.aheadPerLine * linesUsed);
   }
 
   Code& code_;

@@ -68,51 +68,51 @@ Work workOver(const Index& variables, const Sym& cyclesPerUnit,
           }};
 }
 
-void defineLauncher(Module& module, const std::string& name, const Schedule& schedule,
-                    const Kernel& kernel, const Work& work) {
+void defineTask(Module& module, const std::string& name, const Schedule& schedule,
+                const Kernel& kernel, const Work& work) {
   const Parameters parameters{kernel};
-  const auto local = Module::Visibility::Module;
-  const std::string bodyName = name + ".body";
-  const std::string taskName = name + ".task";
-
-  const auto bodyTypes =
-      lowering::concat(parameters.types(Type::Unaliased), {Type::I64, Type::I64});
-  module.define({bodyName, bodyTypes, Type::Void, local}, [&](Code& code, const auto& values) {
-    Emitter emitter = parameters.emitter(code, schedule, values);
-    emitRuns(emitter, work, values[parameters.count()], values.back());
-  });
-
-  // The closure holds the parameters, the units in an item, and the number of units.
-  constexpr size_t kField = 8;
   const size_t count = parameters.count();
-  module.define({taskName, {Type::Pointer, Type::I64, Type::I64}, Type::Void, local},
+  // Only as parameters can the operands be declared not to overlap.
+  const std::string body = name + ".body";
+  const auto types = lowering::concat(parameters.types(Type::Unaliased), {Type::I64, Type::I64});
+  module.define({body, types, Type::Void, Module::Visibility::Inlined},
+                [&](Code& code, const auto& values) {
+                  Emitter emitter = parameters.emitter(code, schedule, values);
+                  emitRuns(emitter, work, values[count], values.back());
+                });
+
+  module.define({name, {Type::Pointer, Type::I64, Type::I64}},
                 [&](Code& code, const std::vector<Val>& values) {
                   std::vector<Val> fields;
                   for (size_t i = 0; i < count + 2; ++i) {
-                    fields.push_back(parameters.isPointer(i)
-                                         ? code.pointerAt(values[0], i * kField)
-                                         : code.integerAt(values[0], i * kField));
+                    const size_t offset = i * sizeof(int64_t);
+                    fields.push_back(parameters.isPointer(i) ? code.pointerAt(values[0], offset)
+                                                             : code.integerAt(values[0], offset));
                   }
                   const Val grain = fields[count];
                   fields[count] = values[1] * grain;
                   fields.back() = minimum(values[2] * grain, fields.back());
-                  code.call(bodyName, fields);
+                  code.call(body, fields);
                 });
+}
 
+void defineLauncher(Module& module, const std::string& name, const std::string& task,
+                    const Schedule& schedule, const Kernel& kernel, const Work& work) {
+  const Parameters parameters{kernel};
   module.define({name, parameters.types(Type::Pointer)}, [&](Code& code, const auto& values) {
     Emitter emitter = parameters.emitter(code, schedule, values);
     const Val units = emitter.index(product(work.units));
     const Val grain = divideUp(kCyclesPerItem, maximum(emitter.index(work.cyclesPerUnit), 1));
-    const auto alone = [&] {
-      code.call(bodyName, lowering::concat(values, {code.integer(0), units}));
-    };
+    // The closure holds the parameters, the units in an item, and the number of units.
+    const std::vector<Val> fields = lowering::concat(values, {grain, units});
+    const Val closure = code.array(DType::I64, std::ssize(fields));
+    for (int64_t i = 0; i < std::ssize(fields); ++i) code.store(closure + i, fields[i]);
+    const Val items = divideUp(units, grain);
+    const auto alone = [&] { code.call(task, {closure, code.integer(0), items}); };
     const auto shared = [&] {
-      const std::vector<Val> fields = lowering::concat(values, {grain, units});
-      const Val closure = code.array(DType::I64, std::ssize(fields));
-      for (int64_t i = 0; i < std::ssize(fields); ++i) code.store(closure + i, fields[i]);
       const Val host = code.pointerAt(values[0], offsetof(aotc_abi_call, host));
       code.call(code.pointerAt(host, offsetof(aotc_abi_host, parallel_for)),
-                {values[0], code.function(taskName), closure, divideUp(units, grain)});
+                {values[0], code.function(task), closure, items});
     };
     code.when(0 < units, [&] { code.when(units < grain * 2, alone, shared); });
   });

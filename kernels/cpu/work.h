@@ -35,9 +35,13 @@ Work planWork(const Kernel& kernel, const lowering::AttentionKernel& attention,
 /// Work whose units are the iterations of `variables`, which are bound when `body` is called.
 Work workOver(const Index& variables, const Sym& cyclesPerUnit, std::function<void(Emitter&)> body);
 
-/// Defines the function `name(call, operands..., symbols...)`, which does all of the work, and
-/// returns when it is done. It goes to the thread pool only with enough to be worth that.
-void defineLauncher(Module& module, const std::string& name, const Schedule& schedule,
-                    const Kernel& kernel, const Work& work);
+/// Defines `name`, an `aotc_abi_task` that does some of the work.
+void defineTask(Module& module, const std::string& name, const Schedule& schedule,
+                const Kernel& kernel, const Work& work);
+
+/// Defines `name(call, operands..., symbols...)`, which runs `task` until all of the work is done.
+/// It goes to the thread pool only with enough to be worth that.
+void defineLauncher(Module& module, const std::string& name, const std::string& task,
+                    const Schedule& schedule, const Kernel& kernel, const Work& work);
 
 }  // namespace aotc::kernels
