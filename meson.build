@@ -12,6 +12,7 @@ threads_dep = dependency('threads')
 
 subdir('loader')
 subdir('samples')
+subdir('benchmarks/programs')
 subdir('tests/targets')
 if get_option('loader_only')
   subdir_done()
