@@ -466,6 +466,12 @@ void Code::loopWhile(const std::function<Val()>& holds, const Body& body) {
   state_->builder.SetInsertPoint(after);
 }
 
+void Code::endBlock() {
+  llvm::BasicBlock* next = state_->newBlock();
+  state_->builder.CreateBr(next);
+  state_->builder.SetInsertPoint(next);
+}
+
 void Code::choose(const Val& chosen, int first, int last, const std::function<void(int)>& body) {
   if (first == last) return body(last);
   when(eq(chosen, last), [&] { body(last); }, [&] { choose(chosen, first, last - 1, body); });

@@ -147,6 +147,8 @@ class Code {
   void loop(const Number& begin, const Number& end, const Number& step,
             const std::function<void(const Val&)>& body);
   void loopWhile(const std::function<Val()>& holds, const Body& body);
+  /// Starts a new basic block, since allocating registers takes time quadratic in a block's length.
+  void endBlock();
   /// Calls `body(i)` in the code for each `i` in [first, last] that `chosen` may be.
   void choose(const Val& chosen, int first, int last, const std::function<void(int)>& body);
   /// The result is a pointer to bytes if `returnsPointer`, and is otherwise meaningless.

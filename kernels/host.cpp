@@ -9,6 +9,8 @@ namespace {
 
 using lowering::Buffer;
 
+constexpr size_t kStepsInBlock = 64;
+
 bool canFail(const Kernel& kernel) {
   bool found = false;
   forEachLeaf(describe(kernel), [&](const ir::Arg& arg) {
@@ -84,6 +86,7 @@ class HostFunction {
           },
           schedule_.steps[at_].action);
       if (ends) return;
+      if (at_ % kStepsInBlock == kStepsInBlock - 1) code_.endBlock();
       for (const int b : released_[at_])
         service(offsetof(aotc_abi_host, release), {pointerTo(b)}, false);
       for (const int input : finished_[at_])

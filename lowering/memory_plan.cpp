@@ -3,29 +3,44 @@
 #include "lowering/memory_plan.h"
 
 #include <algorithm>
+#include <climits>
+#include <set>
 
 #include "loader/abi.h"
 
 namespace aotc::lowering {
 namespace {
 
-struct Slot {
-  Sym bytes;
-  int lastUse;
-};
-
-/// The free slot that grows least and then wastes least; of equals, the one likeliest to be cached.
-std::optional<size_t> bestSlot(const std::vector<Slot>& slots, int64_t bytes, int step) {
-  std::optional<size_t> best;
-  std::tuple<int64_t, int64_t, int> bestCost;
-  for (size_t i = 0; i < slots.size(); ++i) {
-    if (slots[i].lastUse >= step) continue;
-    const int64_t spare = slots[i].bytes.hint() - bytes;
-    const std::tuple cost{std::max<int64_t>(-spare, 0), spare, -slots[i].lastUse};
-    if (!best || cost < bestCost) best = i, bestCost = cost;
+class Slots {
+ public:
+  /// Lifetimes come in the order in which they start.
+  size_t take(const Sym& bytes, const Lifetime& lifetime) {
+    for (; !busy_.empty() && busy_.begin()->first < lifetime.first; busy_.erase(busy_.begin())) {
+      const auto [lastUse, slot] = *busy_.begin();
+      free_.emplace(sizes_[slot].hint(), -lastUse, slot);
+    }
+    size_t slot = sizes_.size();
+    if (free_.empty()) {
+      sizes_.push_back(bytes);
+    } else {
+      // The one that grows least and then wastes least; of equals, the likeliest to be cached.
+      const int64_t wanted = std::min(bytes.hint(), std::get<0>(*free_.rbegin()));
+      slot = std::get<2>(free_.extract(free_.lower_bound({wanted, INT_MIN, 0})).value());
+      sizes_[slot] = max(sizes_[slot], bytes);
+    }
+    busy_.emplace(lifetime.last, slot);
+    return slot;
   }
-  return best;
-}
+
+  const std::vector<Sym>& sizes() const { return sizes_; }
+
+ private:
+  std::vector<Sym> sizes_;
+  /// Each slot after its last use.
+  std::set<std::pair<int, size_t>> busy_;
+  /// Each slot after its size in the example and its last use, negated.
+  std::set<std::tuple<int64_t, int, size_t>> free_;
+};
 
 }  // namespace
 
@@ -38,20 +53,17 @@ void planMemory(Schedule& schedule) {
   }
   std::ranges::sort(scratch, {}, [&](size_t i) { return std::pair(lifetimes[i].first, i); });
 
-  std::vector<Slot> slots;
+  Slots slots;
   std::vector<size_t> chosen;
-  for (const size_t i : scratch) {
-    const Sym& bytes = schedule.buffers[i].bytes;
-    chosen.push_back(bestSlot(slots, bytes.hint(), lifetimes[i].first).value_or(slots.size()));
-    if (chosen.back() == slots.size()) slots.push_back({bytes, 0});
-    slots[chosen.back()] = {max(slots[chosen.back()].bytes, bytes), lifetimes[i].last};
-  }
+  chosen.reserve(scratch.size());
+  for (const size_t i : scratch)
+    chosen.push_back(slots.take(schedule.buffers[i].bytes, lifetimes[i]));
 
   std::vector<Sym> offsets = {0};
-  for (const Slot& slot : slots) {
+  for (const Sym& bytes : slots.sizes()) {
     // Never empty, so that two slots never have the same offset. A size in a branch that is not
     // taken may even be negative.
-    const Sym lines = floorDiv(max(slot.bytes, 0), AOTC_ABI_ALIGNMENT) + 1;
+    const Sym lines = floorDiv(max(bytes, 0), AOTC_ABI_ALIGNMENT) + 1;
     offsets.push_back(offsets.back() + lines * AOTC_ABI_ALIGNMENT);
   }
   for (size_t n = 0; n < scratch.size(); ++n)
