@@ -26,6 +26,7 @@ lowering_lib = static_library(
   'ops/elementary.cpp',
   'ops/elementwise.cpp',
   'ops/embedding.cpp',
+  'ops/experts.cpp',
   'ops/filters.cpp',
   'ops/forms.cpp',
   'ops/grid_sample.cpp',

@@ -5,6 +5,7 @@
 
 #include "lowering/ops/elementary.h"
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/random.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
@@ -53,13 +54,22 @@ Tensor gatedLinearUnit(const Call& call) {
 }
 
 Results randomLeakyRelu(const Call& call) {
+  Builder& builder = call.builder();
+  const Tensor x = call.self();
+  const double lower = call.real("lower");
+  const double upper = call.real("upper");
+  Tensor slopes = builder.number(constant(DType::F64, (lower + upper) / 2));
+  const bool functional = call.node().results.size() == 2;
   if (call.flag("training")) {
-    throw Unsupported("its slopes are random; call model.eval() before exporting");
+    const RandomStream stream(builder, x.shape);
+    slopes = builder.compute(x.shape, [&](const Index& i) {
+      const Expr drawn = stream.uniform(i, x.dtype) * (upper - lower) + lower;
+      return cast(select(widen(x(i)) <= 0, drawn, 1), x.dtype);
+    });
+    if (call.has("noise") && !functional) builder.write(call.tensor("noise"), slopes);
   }
-  const double slope = (call.real("lower") + call.real("upper")) / 2;
-  const Tensor result = prelu(call.self(), call.builder().number(constant(DType::F64, slope)));
-  if (call.node().results.size() == 1) return result;
-  return {result, clone(call.tensor("noise"))};
+  if (!functional) return prelu(x, slopes);
+  return {prelu(x, slopes), call.flag("training") ? slopes : clone(call.tensor("noise"))};
 }
 
 void addRectifiers(OperatorTable& ops) {

@@ -29,9 +29,14 @@ Expr catElement(std::span<const Tensor> parts, const Index& index, int axis, DTy
 }
 
 /// Where a padded position reads, for the modes that read the tensor itself.
-Sym paddedPosition(std::string_view mode, const Sym& position, const Sym& size) {
+Sym paddedPosition(std::string_view mode, const Sym& position, const Sym& size, const Sym& before,
+                   const Sym& after) {
   if (mode == "replicate") return min(max(position, 0), size - 1);
-  if (mode == "circular") return mod(position, size);
+  if (mode == "circular") {
+    // It wraps around what negative padding leaves.
+    const Sym start = max(-before, 0);
+    return start + mod(position - start, size + min(after, 0) - start);
+  }
   const Sym mirrored = max(position, -position);
   return min(mirrored, 2 * (size - 1) - mirrored);
 }
@@ -50,13 +55,15 @@ Tensor pad(const Call& call, const Shape& amounts, std::string_view mode) {
     if (mode == "constant") continue;
     const Sym widest = max(amounts[pair], amounts[pair + 1]);
     const Sym needed = mode == "replicate" ? 1 : max(widest + (mode == "reflect" ? 1 : 0), 1);
-    builder.require(lessEqual(needed, x.shape[d]), "padding of {0} is too wide for a size of {1}",
-                    widest, x.shape[d]);
+    const Sym cropped = mode == "circular" ? min(amounts[pair], 0) + min(amounts[pair + 1], 0) : 0;
+    builder.require(lessEqual(needed, x.shape[d] + cropped),
+                    "padding of {0} is too wide for a size of {1}", widest, x.shape[d] + cropped);
   }
   return builder.compute(shape, [&](Index i) {
     for (int d = first; d < x.rank(); ++d) {
       i[d] = i[d] - before[d];
-      if (mode != "constant") i[d] = paddedPosition(mode, i[d], x.shape[d]);
+      if (mode == "constant") continue;
+      i[d] = paddedPosition(mode, i[d], x.shape[d], before[d], shape[d] - x.shape[d] - before[d]);
     }
     if (mode != "constant") return x(i);
     const Expr fill = call.has("value") ? call.scalar("value", x.dtype) : constant(x.dtype, 0);

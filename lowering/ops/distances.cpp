@@ -2,8 +2,8 @@
 #include "lowering/ops/distances.h"
 
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/magnitudes.h"
 #include "lowering/ops/matmul.h"
-#include "lowering/ops/pnorm.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
@@ -62,7 +62,7 @@ Tensor cosineSimilarity(const Call& call) {
       broadcastShapes(call.builder(), {call.tensor("x1").shape, call.tensor("x2").shape});
   const auto unit = [&](std::string_view name) {
     const Tensor x = expand(convert(call.tensor(name), mathType(dtype)), shape);
-    return map({x, pNorm(Axes(x, {call.integer("dim")}), 2, x)},
+    return map({x, vectorNorm(x, Axes(x, {call.integer("dim")}), 2)},
                [&](const Scalars& e) { return e[0] / maximum(e[1], call.real("eps")); });
   };
   const Tensor a = unit("x1");
@@ -80,7 +80,8 @@ Tensor distance(const Tensor& a, const Tensor& b, double p, double offset) {
     const Expr real = cast(exact, mathType(floatType(common)));
     return offset == 0 ? real : real + offset;
   });
-  return pNorm(Axes(difference, {-1}), p, difference);
+  // Points without coordinates coincide, even under the infinity norm.
+  return vectorNorm(difference, Axes(difference, {-1}), difference.size(-1) == 0 ? 1 : p);
 }
 
 void addDistanceOperators(OperatorTable& ops) {

@@ -1,7 +1,7 @@
 // Bags of embeddings, and the other operators that take class or row numbers.
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/magnitudes.h"
 #include "lowering/ops/norms.h"
-#include "lowering/ops/pnorm.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
@@ -87,8 +87,10 @@ Results embeddingBag(const Call& call) {
   });
 
   // The rest are for a backward pass, and eager leaves them empty where that has no use for them.
-  Tensors results = {result, unusedResult(call, 1), asTraced(call, narrow(sizes, 0, 0, bags), 2),
-                     unusedResult(call, 3)};
+  const Tensor counts = builder.compute(call.traced(2).shape, [&](const Index& i) {
+    return cast(guarded(less(i[0], bags), sizes(i), 0), call.traced(2).dtype);
+  });
+  Tensors results = {result, unusedResult(call, 1), counts, unusedResult(call, 3)};
   if (call.traced(1).shape == ids.shape) results[1] = asTraced(call, owners, 1);
   if (mode == BagMode::Max) {
     const Expr none = identityOf(Op::Min, DType::I64);
@@ -134,8 +136,7 @@ Tensor renormalizeRows(const Call& call) {
                           [&](const Sym& id) { return table({id, i[1]}); });
   };
   const Tensor rows = builder.compute({ids.size(0), table.size(1)}, rowOf);
-  const Tensor norms = pNorm(Axes(rows, {1}), call.real("norm_type"),
-                             [&](const Index& i) { return widen(rows(i)); });
+  const Tensor norms = vectorNorm(rows, Axes(rows, {1}), call.real("norm_type"));
   const Expr most = call.scalar("max_norm", norms.dtype);
   const auto shrunk = [&](const Index& i, const Expr&) {
     const Expr norm = norms.broadcast(i);

@@ -100,8 +100,8 @@ Filter areaFilter(const Resize& resize) {
   Resize exact = resize;
   exact.dtype = DType::F64;
   Builder& builder = *resize.builder;
-  const Expr density =
-      resize.factor ? constant(DType::F64, *resize.factor) : exact.real(resize.to) / exact.real(resize.from);
+  const Expr density = resize.factor ? constant(DType::F64, *resize.factor)
+                                     : exact.real(resize.to) / exact.real(resize.from);
   const auto start = [&](const Sym& result) { return exact.real(result) * (1 / density); };
   const Tensor first =
       builder.compute({resize.to}, [&](const Index& i) { return cast(start(i[0]), DType::I64); });
@@ -133,15 +133,16 @@ FixedPointFilter toFixedPoint(const Filter& filter, const Resize& resize) {
   Filter fixed = filter.counts ? filter : foldEdges(filter, resize);
   const Tensor real = fixed.weights;
   const auto unit = [](const Expr& bits) { return cast(1 << bits, DType::F64); };
-  const Tensor largest = resize.builder->compute(
-      {}, [&](const Index&) { return reduce(Op::Max, real.shape, real); });
+  const Tensor largest =
+      resize.builder->compute({}, [&](const Index&) { return reduce(Op::Max, real.shape, real); });
   const Tensor bits = resize.builder->compute({}, [&](const Index&) {
     return reduce(Op::Add, {kMostBits}, [&](const Index& k) {
       return cast(largest({}) * unit(indexValue(k[0] + 1)) + 0.5 < kLimit, DType::I32);
     });
   });
   fixed.weights = resize.builder->compute(real.shape, [&](const Index& i) {
-    return cast(real(i) * unit(bits({})) + copySign(constant(DType::F64, 0.5), real(i)), DType::I32);
+    return cast(real(i) * unit(bits({})) + copySign(constant(DType::F64, 0.5), real(i)),
+                DType::I32);
   });
   return {fixed, bits({})};
 }

@@ -52,7 +52,8 @@ std::vector<Resize> resizesOf(const Call& call, size_t dims) {
   }
   Sym shrinks = 1;
   for (const Resize& resize : resizes) {
-    const Sym own = resize.factor ? (*resize.factor <= 1 ? 1 : 0) : lessEqual(resize.to, resize.from);
+    const Sym own =
+        resize.factor ? (*resize.factor <= 1 ? 1 : 0) : lessEqual(resize.to, resize.from);
     shrinks = both(shrinks, own);
   }
   for (Resize& resize : resizes) resize.onlyShrinks = shrinks;
@@ -141,8 +142,8 @@ Tensor filtered(const Call& call, size_t dims, FilterOf filterOf) {
   const std::vector<Resize> resizes = resizesOf(call, dims);
   for (size_t d = dims; d-- > 0;) {
     const Resize& resize = resizes[d];
-    const Tensor resized = bytes ? filterBytesAlong(x, resize, filterOf)
-                                 : filterAlong(x, resize, filterOf(resize));
+    const Tensor resized =
+        bytes ? filterBytesAlong(x, resize, filterOf) : filterAlong(x, resize, filterOf(resize));
     const Sym keeps = skips ? equal(resize.from, resize.to) : 0;
     x = call.builder().compute(resized.shape, [&](const Index& i) {
       return guarded(keeps, cast(x(i), resized.dtype), resized(i));

@@ -1,32 +1,14 @@
 // Vector and matrix norms.
+#include "lowering/ops/magnitudes.h"
+
 #include <cmath>
 
 #include "lowering/ops/elementary.h"
 #include "lowering/ops/elementwise.h"
-#include "lowering/ops/reductions.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
 namespace {
-
-/// In the widened dtype, with the reduced dimensions kept.
-Tensor vectorNorm(const Tensor& x, const Axes& axes, double order) {
-  const auto size = [&](const Index& i) { return abs(widen(x(i))); };
-  if (order == 0) {
-    return axes.reduce(Op::Add,
-                       [&](const Index& i) { return cast(ne(size(i), 0), mathType(x.dtype)); });
-  }
-  if (std::isinf(order)) {
-    x.builder->require(less(0, axes.count()), "there is no infinity norm of no elements");
-    return axes.reduce(order > 0 ? Op::Max : Op::Min, size);
-  }
-  const auto power = [](const Expr& base, double exponent) {
-    return math::pow(base, constant(base.dtype(), exponent));
-  };
-  if (axes.count() == 1) return axes.reduce(Op::Add, size);
-  const Tensor sum = axes.reduce(Op::Add, [&](const Index& i) { return power(size(i), order); });
-  return map({sum}, [&](const Scalars& e) { return power(e[0], 1 / order); });
-}
 
 Tensor operandOf(const Call& call) { return convert(call.self(), call.dtypeOr(call.self().dtype)); }
 
@@ -70,6 +52,24 @@ Tensor renorm(const Call& call) {
 }
 
 }  // namespace
+
+Tensor vectorNorm(const Tensor& x, const Axes& axes, double order) {
+  const auto size = [&](const Index& i) { return abs(widen(x(i))); };
+  if (order == 0) {
+    return axes.reduce(Op::Add,
+                       [&](const Index& i) { return cast(ne(size(i), 0), mathType(x.dtype)); });
+  }
+  if (std::isinf(order)) {
+    x.builder->require(less(0, axes.count()), "there is no infinity norm of no elements");
+    return axes.reduce(order > 0 ? Op::Max : Op::Min, size);
+  }
+  const auto power = [](const Expr& base, double exponent) {
+    return math::pow(base, constant(base.dtype(), exponent));
+  };
+  if (axes.count() == 1) return axes.reduce(Op::Add, size);
+  const Tensor sum = axes.reduce(Op::Add, [&](const Index& i) { return power(size(i), order); });
+  return map({sum}, [&](const Scalars& e) { return power(e[0], 1 / order); });
+}
 
 void addMagnitudeOperators(OperatorTable& ops) {
   ops.add("linalg_vector_norm (self, ord=2, dim=None, keepdim=False, dtype=None)",

@@ -5,6 +5,7 @@
 
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/norms.h"
+#include "lowering/ops/random.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
@@ -58,9 +59,7 @@ Tensor logSumOfRows(const Tensor& scores) {
 }
 
 Results attention(const Call& call) {
-  if (call.real("dropout_p") != 0 || call.has("dropout_mask")) {
-    throw Unsupported("dropout is active; call model.eval() before exporting");
-  }
+  if (call.has("dropout_mask")) throw Unsupported("a dropout mask cannot be given");
   const Tensor query = call.tensor("query");
   Tensor key = call.tensor("key");
   Tensor value = call.tensor("value");
@@ -95,12 +94,13 @@ Results attention(const Call& call) {
   const auto shaped = [&](const Tensor& x, DType to) {
     return reshape(convert(x, to), concat(batch, sliceOf(x.shape, 2, x.shape.size())));
   };
-  const Tensor result = shaped(parts.result(), query.dtype);
+  const double dropout = call.real("dropout_p");
+  const Tensor shares = droppedOut(softmax(parts.scores(), 3, Softmax::Safe), dropout);
+  const Tensor result =
+      shaped(dropout == 0 ? parts.result() : matmul(shares, parts.value), query.dtype);
   if (call.node().results.size() == 1) return result;
   const DType second = call.traced(1).dtype;
-  if (call.node().op.ends_with("_math.default")) {
-    return {result, shaped(softmax(parts.scores(), 3, Softmax::Safe), second)};
-  }
+  if (call.node().op.ends_with("_math.default")) return {result, shaped(shares, second)};
   return {result, shaped(logSumOfRows(parts.scores()), second)};
 }
 

@@ -251,6 +251,10 @@ Expr RandomStream::normal(const Index& index, DType dtype) const {
   return radius * cos(turn * (2 * std::numbers::pi));
 }
 
+Tensor droppedOut(const Tensor& x, double p) {
+  return p == 0 ? x : scaledByMask(x, survivors(x, p, false), inverseSurvival(p));
+}
+
 void addRandomOperators(OperatorTable& ops) {
   addFactories(ops);
   addDropout(ops);

@@ -25,4 +25,7 @@ class RandomStream {
   Tensor key_;
 };
 
+/// As `torch.dropout` in training.
+Tensor droppedOut(const Tensor& x, double p);
+
 }  // namespace aotc::lowering

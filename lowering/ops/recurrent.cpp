@@ -5,8 +5,10 @@
 #include "lowering/ops/activations.h"
 #include "lowering/ops/copies.h"
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/loops.h"
 #include "lowering/ops/matmul.h"
 #include "lowering/ops/norms.h"
+#include "lowering/ops/random.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
@@ -67,16 +69,24 @@ struct Layer {
 
   /// Takes `state` through `sequence`, of [time, batch, features], and gives each hidden state.
   Tensor run(const Tensor& sequence, Tensors& state, bool backward) const {
-    const std::optional<int64_t> length = sequence.size(0).constant();
-    if (!length) throw Unsupported("the length of its sequence may not depend on the inputs");
+    Builder& builder = *sequence.builder;
+    const Sym length = sequence.size(0);
+    builder.require(less(0, length), "a recurrent layer cannot take an empty sequence");
     const Tensor inputs = linear(sequence, inputWeight, inputBias);
-    Tensors hidden(*length);
-    for (int64_t n = 0; n < *length; ++n) {
-      const int64_t time = backward ? *length - 1 - n : n;
-      state = step(selectAt(inputs, 0, time), state);
-      hidden[time] = unsqueeze(state[0], 0);
-    }
-    return cat(hidden, 0);
+    const Tensor hidden = builder.compute(concat({length}, state[0].shape),
+                                          [&](const Index&) { return constant(inputs.dtype, 0); });
+    for (Tensor& part : state) part = clone(part);
+    repeat(builder, length, [&](const Sym& n) {
+      const auto now = [&](const Tensor& x) {
+        return builder.view(x, without(x.shape, 0), [&](const Index& i) {
+          return inserted(i, 0, backward ? length - 1 - n : n);
+        });
+      };
+      const Tensors next = step(now(inputs), state);
+      for (size_t i = 0; i < state.size(); ++i) builder.write(state[i], next[i]);
+      builder.write(now(hidden), next[0]);
+    });
+    return hidden;
   }
 };
 
@@ -110,9 +120,6 @@ Results oneStep(const Call& call, const Cell& cell) {
 
 Results network(const Call& call, const Cell& cell) {
   const int64_t layers = call.integer("num_layers");
-  if (call.flag("train") && call.real("dropout") != 0 && layers > 1) {
-    throw Unsupported("dropout is active; call model.eval() before exporting");
-  }
   const auto timeFirst = [&](const Tensor& x) {
     return call.flag("batch_first") ? transpose(x, 0, 1) : x;
   };
@@ -134,7 +141,8 @@ Results network(const Call& call, const Cell& cell) {
       outputs.push_back(layer.run(sequence, state, n % directions == 1));
       for (size_t i = 0; i < state.size(); ++i) finals[i].push_back(unsqueeze(state[i], 0));
     }
-    sequence = cat(outputs, 2);
+    const bool drops = call.flag("train") && level + 1 < layers;
+    sequence = droppedOut(cat(outputs, 2), drops ? call.real("dropout") : 0);
   }
   Tensors results = {timeFirst(sequence)};
   for (const Tensors& parts : finals) results.push_back(cat(parts, 0));

@@ -155,7 +155,9 @@ void OperatorTable::add(std::string_view declaration, const Lowering& lower) {
   }
   for (const std::string_view shortName : split(declaration.substr(0, open), ' ')) {
     const bool hasOverload = shortName.find('.') != std::string_view::npos;
-    std::string name = fmt::format("aten.{}{}", shortName, hasOverload ? "" : ".default");
+    std::string name = fmt::format("{}{}", shortName, hasOverload ? "" : ".default");
+    const size_t colons = name.find("::");
+    name = colons == std::string::npos ? "aten." + name : name.replace(colons, 2, ".");
     if (!operators_.emplace(name, Operator{name, std::string(schema), parameters, lower}).second) {
       throw InternalError("{} is declared twice", name);
     }
@@ -209,6 +211,7 @@ const OperatorTable& operatorTable() {
     addTransformerOperators(ops);
     addDistanceOperators(ops);
     addLossOperators(ops);
+    addExpertOperators(ops);
     addScalarOperators(ops);
     return ops;
   }();

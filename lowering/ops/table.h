@@ -88,6 +88,7 @@ class OperatorTable {
  public:
   /// Declares ATen operators that share parameters and a lowering:
   /// "add.Tensor add.Scalar (self, other, alpha=1)". A name with no overload is the default one.
+  /// One outside ATen starts with its namespace, as in "torchvision::nms".
   /// Defaults are written as in ATen's schemas, and a dtype by its IR name.
   void add(std::string_view declaration, const Lowering& lower);
   /// Several declarations with one lowering.
@@ -137,6 +138,7 @@ void addRecurrentOperators(OperatorTable& ops);
 void addTransformerOperators(OperatorTable& ops);
 void addDistanceOperators(OperatorTable& ops);
 void addLossOperators(OperatorTable& ops);
+void addExpertOperators(OperatorTable& ops);
 void addScalarOperators(OperatorTable& ops);
 
 }  // namespace aotc::lowering
