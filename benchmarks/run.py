@@ -1,156 +1,137 @@
-"""Measures aotc beside eager PyTorch and AOTInductor: latency, and time to compile.
-
-Both compilers start from the same archive, with dynamic sizes, and end with a file on disk.
-"""
+"""Measures aotc beside its peers: latency, peak memory and time to compile."""
 
 import argparse
+import contextlib
 import json
 import os
-import statistics
+import platform
+import re
 import subprocess
+import sys
 import tempfile
-import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
-import aotc
+import build
+import report
+import runners
 import timing
 import zoo
 
 TOLERANCE = 1e-4
+# Measured besides each model's own size, from the same artifact.
+MORE_SIZES: dict[str, list[zoo.Size]] = {"resnet50": [(16,)], "bert": [(1, 512)]}
 
 
-@dataclass(frozen=True)
-class Result:
-    model: str
-    size: zoo.Size
-    latency_seconds: dict[str, float]
-    compile_seconds: dict[str, float]
-
-    @property
-    def latency_ratio(self) -> float:
-        return self.latency_seconds["aotc"] / self.latency_seconds["aotinductor"]
+def measure_machine(threads: int, scratch: Path) -> report.Machine:
+    source, program = Path(__file__).with_name("roofline.c"), scratch / "roofline"
+    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
+    subprocess.run(["cc", *flags, source, "-o", program], check=True)
+    flops, bandwidth = map(float, subprocess.check_output([program, str(threads)]).split())
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return report.Machine(names[0] if names else platform.machine(), threads, flops, bandwidth)
 
 
-def seconds_of(action: Callable[[], object]) -> float:
-    os.sync()  # So that nobody waits for another's writes.
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
+def build_all(model: zoo.Model, stem: Path, peers: list[str]) -> dict[str, float]:
+    """Makes those of the peers' files that are missing, and returns the times to compile."""
+    archive, package, onnx, xml = map(stem.with_suffix, (".pt2", ".aoti.pt2", ".onnx", ".xml"))
+    if not archive.exists():
+        torch.export.save(model.export(), archive)
+    if {"onnxruntime", "openvino"} & set(peers) and not onnx.exists():
+        build.export_to_onnx(model, onnx)
+    if "openvino" in peers and not xml.exists():
+        build.convert_to_openvino(model, onnx, xml)
+    seconds = {}
+    if "aotinductor" in peers and not package.exists():
+        seconds["aotinductor"] = build.compile_with_aotinductor(archive, package)
+    return seconds | {"aotc": build.compile_with_aotc(archive, stem.with_suffix(".so"))}
 
 
-def compile_with_aotc(archive: Path, output: Path) -> float:
-    """Times the whole process, with the default targets and an empty cache."""
-    command = [os.environ.get("AOTC_COMPILER", "aotc"), "export", "-q", archive, "-o", output]
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"XDG_CACHE_HOME": cache, "AOTC_CACHE_DIR": cache}
-        return seconds_of(lambda: subprocess.run(command, check=True, env=environment))
+def weight_bytes(module: torch.nn.Module) -> int:
+    """Leaves out tables, of which a call reads only some rows."""
+    tables = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+    layers = [layer for layer in module.modules() if not isinstance(layer, tables)]
+    return sum(p.nbytes for p in {p for layer in layers for p in layer.parameters(recurse=False)})
 
 
-def compile_with_aotinductor(archive: Path, output: Path) -> float:
-    """Times only the compiler: torch is imported and the archive is read beforehand."""
-    from torch._inductor import aoti_compile_and_package, cpu_vec_isa
-
-    if not cpu_vec_isa.pick_vec_isa():
-        raise RuntimeError("Inductor found no vector instructions, and would emit scalar code")
-    program = torch.export.load(archive)
-    settings = {"freezing": True}
-    with torch.no_grad():
-        return seconds_of(
-            lambda: aoti_compile_and_package(
-                program, package_path=str(output), inductor_configs=settings
-            )
-        )
-
-
-def check(name: str, actual: Any, expected: Any) -> None:
-    for got, wanted in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
-        error = float((got - wanted).abs().max() / wanted.abs().max())
+def check(name: str, outputs: Path, expected: list[np.ndarray]) -> None:
+    for got, wanted in zip(np.load(outputs).values(), expected, strict=True):
+        error = float(abs(got - wanted).max() / abs(wanted).max())
         if not error <= TOLERANCE:
             raise RuntimeError(f"{name} is off by {error:.1e} of the largest output")
 
 
-def measure(name: str, directory: Path, threads: int, rounds: int) -> Result:
-    model = zoo.load(name)
-    archive, ours, theirs = (directory / f"{name}{end}" for end in (".pt2", ".so", ".aoti.pt2"))
-    if not archive.exists():
-        torch.export.save(model.export(), archive)
-    compile_seconds = {"aotc": compile_with_aotc(archive, ours)}
-    if not theirs.exists():
-        compile_seconds["aotinductor"] = compile_with_aotinductor(archive, theirs)
-
-    inputs = model.make_inputs(model.bench_size)
-    runners = {
-        "eager": model.module,
-        "aotinductor": torch._inductor.aoti_load_package(str(theirs)),
-        "aotc": aotc.CompiledArtifact.load(ours, threads=threads),
-    }
-
-    def call(runner: Any) -> Callable[[], Any]:
-        return lambda: runner(**inputs)
-
-    calls = {peer: call(runner) for peer, runner in runners.items()}
-    with torch.inference_mode():
-        for peer, run in calls.items():
-            check(f"{name} on {peer}", run(), calls["eager"]())
-        return Result(name, model.bench_size, timing.interleaved(calls, rounds), compile_seconds)
-
-
-def row(result: Result) -> str:
-    cells = [result.model, "x".join(map(str, result.size))]
-    cells += [f"{seconds * 1e3:.3g}" for seconds in result.latency_seconds.values()]
-    cells.append(f"{result.latency_ratio:.2f}")
-    ours, theirs = result.compile_seconds["aotc"], result.compile_seconds.get("aotinductor")
-    cells += [f"{theirs:.1f}" if theirs else "", f"{ours:.2f}"]
-    cells.append(f"{theirs / ours:.1f}" if theirs else "")
-    return f"| {' | '.join(cells)} |"
+def measure(name: str, directory: Path, options: argparse.Namespace) -> Iterator[report.Result]:
+    model, stem = zoo.load(name), directory / name
+    with contextlib.redirect_stdout(sys.stderr):
+        compile_seconds = build_all(model, stem, options.peers)
+    inputs_file, outputs_file = directory / "inputs.npz", directory / "outputs.npz"
+    # Peers may specialize for the batch. Where the length varies too, everyone has to allow for it.
+    shapes = "fixed" if len(model.bench_size) == 1 else "dynamic"
+    for size in [model.bench_size, *MORE_SIZES.get(name, [])]:
+        inputs = model.make_inputs(size)
+        np.savez(inputs_file, **{key: tensor.numpy() for key, tensor in inputs.items()})
+        # In these forms the counter sees the products inside attention and recurrent layers.
+        plain = sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(enabled=False)
+        with torch.no_grad(), plain[0], plain[1], FlopCounterMode(display=False) as counter:
+            expected = runners.leaves(model.module(**inputs))
+        with contextlib.ExitStack() as stack:
+            contestants = {}
+            for runner in [*options.peers, "aotc"]:
+                arguments = [runner, stem, inputs_file, outputs_file, options.threads, shapes]
+                contestants[runner] = timing.Contestant(arguments)
+                stack.callback(contestants[runner].close)
+                check(f"{name} on {runner}", outputs_file, expected)
+            latency = timing.interleaved(contestants, options.rounds)
+            peaks = {runner: process.peak_bytes() for runner, process in contestants.items()}
+        work = counter.get_total_flops(), weight_bytes(model.module)
+        yield report.Result(name, size, *work, latency, peaks, compile_seconds)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options() -> argparse.Namespace:
+    peers = [name for name in runners.RUNNERS if name != "aotc"]
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("models", nargs="*", help=f"by default all: {', '.join(zoo.NAMES)}")
+    parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--json", type=Path, help="also write the results here")
-    parser.add_argument(
-        "--keep", type=Path, help="keep archives and AOTInductor's packages here, and reuse them"
-    )
+    parser.add_argument("--chart", type=Path, help="also draw the latencies here, as SVG")
+    parser.add_argument("--keep", type=Path, help="keep the peers' files here, and reuse them")
     options = parser.parse_args()
     if unknown := set(options.models) - set(zoo.NAMES):
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
-    torch.set_num_threads(options.threads)
+    return options
 
+
+def main() -> None:
+    options = parse_options()
+    torch.set_num_threads(options.threads)
     results = []
     with tempfile.TemporaryDirectory(prefix="aotc-bench-") as scratch:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/inductor"
-        # What Inductor does only once on a machine, such as probing it, is not held against it.
-        warm_up = Path(scratch, "warm_up.pt2")
-        torch.export.save(torch.export.export(torch.nn.GELU(), (torch.ones(64),)), warm_up)
-        compile_with_aotinductor(warm_up, Path(scratch, "warm_up.aoti.pt2"))
-
-        print(
-            "| Model | Size | Eager, ms | AOTInductor, ms | aotc, ms | aotc / AOTInductor "
-            "| AOTInductor compiles in, s | aotc compiles in, s | Times faster |"
-        )
-        print("|---" * 9 + "|")
+        machine = measure_machine(options.threads, Path(scratch))
+        if "aotinductor" in options.peers:
+            build.warm_up_aotinductor(Path(scratch))
         for name in options.models or zoo.NAMES:
             with tempfile.TemporaryDirectory(dir=scratch) as own:
                 directory = options.keep or Path(own)
                 directory.mkdir(parents=True, exist_ok=True)
-                results.append(measure(name, directory, options.threads, options.rounds))
-            print(row(results[-1]), flush=True)
+                for result in measure(name, directory, options):
+                    print(f"{result.label}: {result.speedup():.2f}", file=sys.stderr, flush=True)
+                    results.append(result)
 
-    if ratios := [result.latency_ratio for result in results if result.model != "mlp"]:
-        mean = statistics.geometric_mean(ratios)
-        print(f"\nLatency over AOTInductor's without the MLP: geometric mean {mean:.2f}", end="")
-        print(f", worst {max(ratios):.2f}, on {options.threads} threads.")
+    print(report.as_markdown(results, machine))
     if options.json:
-        options.json.write_text(json.dumps([asdict(result) for result in results], indent=2))
+        everything = {"machine": asdict(machine), "results": [asdict(r) for r in results]}
+        options.json.write_text(json.dumps(everything, indent=2))
+    if options.chart:
+        options.chart.write_text(report.as_svg(results))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import torch
 
+import build
 import run
 import zoo
 
@@ -28,6 +29,7 @@ Command = list[str | Path]
 # libraries: this prints when it started, after the two numbers that the other programs print.
 ONNX_RUNTIME = """
 import sys, time, numpy, onnxruntime
+onnxruntime.disable_telemetry_events()
 start = time.monotonic_ns()
 session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
 ones = numpy.ones([int(size) for size in sys.argv[2:]], numpy.int64)
@@ -56,7 +58,7 @@ def build_against_torch(output: Path) -> None:
 
 
 def compiled(archive: Path) -> Path:
-    run.compile_with_aotc(archive, archive.with_suffix(".so"))
+    build.compile_with_aotc(archive, archive.with_suffix(".so"))
     return archive.with_suffix(".so")
 
 
@@ -103,7 +105,7 @@ def measure_bert(directory: Path) -> dict[str, str]:
     ones = {name: torch.ones_like(x) for name, x in model.make_inputs(model.bench_size).items()}
     archive = made(directory / "bert.pt2", lambda path: torch.export.save(model.export(), path))
     package = made(
-        directory / "bert.aoti.pt2", lambda path: run.compile_with_aotinductor(archive, path)
+        directory / "bert.aoti.pt2", lambda path: build.compile_with_aotinductor(archive, path)
     )
     onnx = made(
         directory / "bert.onnx",

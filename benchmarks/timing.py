@@ -1,33 +1,61 @@
-"""Measures competing implementations so that a noisy machine treats them alike."""
+"""Measures competing runtimes so that a noisy machine treats them alike."""
 
+import re
+import signal
 import statistics
-import time
-from collections.abc import Callable, Mapping
-
-# Long enough for a thread pool that spins after a call to go to sleep.
-_SETTLING_SECONDS = 0.05
-_TURN_SECONDS = 0.1
-
-
-def _turn(call: Callable[[], object]) -> float:
-    """Returns the median of calls made back to back, after one that wakes the threads."""
-    time.sleep(_SETTLING_SECONDS)
-    call()
-    times: list[float] = []
-    deadline = time.perf_counter() + _TURN_SECONDS
-    while len(times) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 
-def interleaved(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Returns each call's median time in seconds. They take turns, and the order rotates."""
-    names = list(calls)
+class Contestant:
+    """A process of runners.py. It is stopped between turns, so its idle threads cannot spin."""
+
+    def __init__(self, arguments: Sequence[object]) -> None:
+        script = Path(__file__).with_name("runners.py")
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, script, *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+        )
+        self._await_reply()
+
+    def turn(self) -> float:
+        self._process.send_signal(signal.SIGCONT)
+        print(file=self._process.stdin, flush=True)
+        return float(self._await_reply())
+
+    def peak_bytes(self) -> int:
+        """The most that has been resident, mapped files included."""
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+
+    def close(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
+        self._process.communicate()
+        self._log.close()
+
+    def _await_reply(self) -> str:
+        assert self._process.stdout is not None
+        reply = self._process.stdout.readline()
+        if not reply:
+            self._log.seek(0)
+            raise RuntimeError(f"{self._process.args!r} failed:\n{self._log.read()}")
+        self._process.send_signal(signal.SIGSTOP)
+        return reply
+
+
+def interleaved(contestants: Mapping[str, Contestant], rounds: int) -> dict[str, float]:
+    """Returns each one's median time in seconds. They take turns, and the order rotates."""
+    names = list(contestants)
     turns: dict[str, list[float]] = {name: [] for name in names}
     for round_number in range(rounds):
         first = round_number % len(names)
         for name in names[first:] + names[:first]:
-            turns[name].append(_turn(calls[name]))
+            turns[name].append(contestants[name].turn())
     return {name: statistics.median(times) for name, times in turns.items()}

@@ -151,6 +151,81 @@ def _llama(small: bool) -> Model:
     return _text_model(LlamaForCausalLM(LlamaConfig(**options)), 128)
 
 
+def _convnext(small: bool) -> Model:
+    import timm
+
+    if small:
+        options = {"depths": (1, 1, 1, 1), "dims": (16, 24, 40, 80), "ls_init_value": 0.5}
+        return _image_model(timm.models.ConvNeXt(num_classes=10, **options), "x", 64)
+    return _image_model(timm.create_model("convnext_tiny", ls_init_value=0.5), "x", 224)
+
+
+def _whisper_encoder(small: bool) -> Model:
+    from transformers import WhisperConfig, WhisperModel
+
+    if small:
+        layers = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 100}
+        whole = WhisperModel(WhisperConfig(d_model=48, max_source_positions=50, **layers))
+    else:
+        whole = WhisperModel.from_pretrained("openai/whisper-tiny")
+
+    def make_inputs(size: Size) -> Inputs:
+        return {"input_features": torch.randn(size[0], 80, 2 * whole.config.max_source_positions)}
+
+    return Model(whole.encoder.eval(), make_inputs, (2,), [(1,), (3,), (4,)], (1,), (256,))
+
+
+class _Tagger(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(width, width, num_layers=2, batch_first=True)
+        self.head = nn.Linear(width, 32)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(self.lstm(x)[0])
+
+
+def _lstm(small: bool) -> Model:
+    width, length = (24, 5) if small else (256, 64)
+
+    def make_inputs(size: Size) -> Inputs:
+        return {"x": torch.randn(size[0], length, width)}
+
+    return Model(_Tagger(width).eval(), make_inputs, (2,), [(1,), (3,), (9,)], (1,), (256,))
+
+
+class _Recommender(nn.Module):
+    """Pools a bag of ids from each table, and scores the products of all pairs of features."""
+
+    def __init__(self, tables: int, rows: int, width: int) -> None:
+        super().__init__()
+        self.tables = nn.ModuleList(nn.EmbeddingBag(rows, width) for _ in range(tables))
+        self.bottom = nn.Sequential(nn.Linear(13, 256), nn.ReLU(), nn.Linear(256, width), nn.ReLU())
+        features = (tables + 1) ** 2 + width
+        self.top = nn.Sequential(
+            nn.Linear(features, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 1)
+        )
+
+    def forward(self, dense: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        own = self.bottom(dense)
+        features = torch.stack([own, *(t(ids[:, i]) for i, t in enumerate(self.tables))], 1)
+        pairs = (features @ features.transpose(1, 2)).flatten(1)
+        return self.top(torch.cat([own, pairs], 1)).sigmoid()
+
+
+def _recommender(small: bool) -> Model:
+    tables, rows, width = (3, 50, 8) if small else (8, 50_000, 64)
+
+    def make_inputs(size: Size) -> Inputs:
+        return {
+            "dense": torch.randn(size[0], 13),
+            "ids": torch.randint(rows, (size[0], tables, 20)),
+        }
+
+    module = _Recommender(tables, rows, width).eval()
+    return Model(module, make_inputs, (2,), [(1,), (7,), (100,)], (128,), (4096,))
+
+
 _MAKERS: dict[str, Callable[[bool], Model]] = {
     "mlp": _mlp,
     "resnet50": _resnet50,
@@ -160,6 +235,10 @@ _MAKERS: dict[str, Callable[[bool], Model]] = {
     "bert": _bert_like("google-bert/bert-base-uncased", 4, 128),
     "distilgpt2": _distilgpt2,
     "llama": _llama,
+    "convnext": _convnext,
+    "whisper_encoder": _whisper_encoder,
+    "lstm": _lstm,
+    "recommender": _recommender,
 }
 
 NAMES = list(_MAKERS)
