@@ -1,4 +1,6 @@
 // Bags of embeddings, and the other operators that take class or row numbers.
+#include <cmath>
+
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/magnitudes.h"
 #include "lowering/ops/norms.h"
@@ -69,9 +71,19 @@ Results embeddingBag(const Call& call) {
   });
   const std::optional<Tensor> weights = call.optionalTensor("per_sample_weights");
   if (weights) broadcastShapes(builder, {weights->shape, ids.shape});
+  const Expr none = identityOf(Op::Min, DType::I64);
+  const Tensor starts = accumulateRows(filled(builder, {bags + 1}, none), rows, Op::Min,
+                                       [](const Index& i) { return indexValue(i[0]); });
   const auto element = [&](const Index& i) {
     const Expr found = builder.lookup(ids({i[0]}), table.size(0), false,
                                       [&](const Sym& id) { return widen(table({id, i[1]})); });
+    if (mode == BagMode::Max) {
+      // Eager's greatest is NaN only if the first of its bag is.
+      const Expr isFirst = builder.lookup(rows({i[0]}), bags + 1, false, [&](const Sym& bag) {
+        return eq(starts({bag}), indexValue(i[0]));
+      });
+      return select(isNan(found) & ~isFirst, -HUGE_VAL, found);
+    }
     return weights ? found * widen((*weights)({i[0]})) : found;
   };
   const Op combine = mode == BagMode::Max ? Op::Max : Op::Add;
@@ -93,7 +105,6 @@ Results embeddingBag(const Call& call) {
   Tensors results = {result, unusedResult(call, 1), counts, unusedResult(call, 3)};
   if (call.traced(1).shape == ids.shape) results[1] = asTraced(call, owners, 1);
   if (mode == BagMode::Max) {
-    const Expr none = identityOf(Op::Min, DType::I64);
     const Tensor first =
         accumulateRows(filled(builder, all, none), rows, Op::Min, [&](const Index& i) {
           const Expr most = builder.lookup(rows({i[0]}), bags + 1, false,

@@ -173,6 +173,23 @@ Results lstmLayer(const Call& call) {
   return results;
 }
 
+/// Stacks sequences, each padded to the length of the longest.
+Tensor padSequences(const Call& call) {
+  Tensors sequences = call.tensors("sequences");
+  Sym longest;
+  for (const Tensor& x : sequences) longest = max(longest, x.size(0));
+  const int dim = call.flag("batch_first") ? 0 : 1;
+  const Expr fill = call.scalar("padding_value", sequences.at(0).dtype);
+  for (Tensor& x : sequences) {
+    const Sym before = call.text("padding_side") == "left" ? longest - x.size(0) : 0;
+    const auto element = [&](const Index& i) {
+      return paddedElement(x, with(i, 0, i[0] - before), 0, fill);
+    };
+    x = unsqueeze(call.builder().compute(with(x.shape, 0, longest), element), dim);
+  }
+  return cat(sequences, dim);
+}
+
 }  // namespace
 
 void addRecurrentOperators(OperatorTable& ops) {
@@ -192,6 +209,8 @@ void addRecurrentOperators(OperatorTable& ops) {
       "mkldnn_rnn_layer (input, weight0, weight1, weight2, weight3, hx_, cx_, reverse, "
       "batch_sizes, mode, hidden_size, num_layers, has_biases, bidirectional, batch_first, train)",
       lstmLayer);
+  ops.add("pad_sequence (sequences, batch_first=False, padding_value=0.0, padding_side='right')",
+          padSequences);
 }
 
 }  // namespace aotc::lowering

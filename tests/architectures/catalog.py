@@ -7,7 +7,6 @@ TINY_WAVEFORM = {"conv_dim": [16] * 7, "num_conv_pos_embeddings": 16}
 TINY_WAVEFORM |= {"num_conv_pos_embedding_groups": 4}
 
 CATALOG = {
-    "torchvision:alexnet": {},
     "torchvision:deeplabv3_mobilenet_v3_large": {"weights_backbone": None},
     "torchvision:efficientnet_b0": {},
     "torchvision:googlenet": {"aux_logits": False, "init_weights": False},

@@ -1,9 +1,11 @@
 """Exports an architecture with a dynamic batch, compiles it, and compares it with eager."""
 
 import hashlib
+import io
 import logging
 import os
 import warnings
+from contextlib import redirect_stderr
 from importlib.metadata import version
 from pathlib import Path
 
@@ -53,7 +55,8 @@ def prepare(name):
         partial = runs.with_suffix(f".{os.getpid()}")
         logging.disable(logging.CRITICAL)
         try:
-            with warnings.catch_warnings(action="ignore"):
+            # A failed export prints its whole graph.
+            with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
                 torch.save(export(name, archive), partial)
         except Exception as error:
             raise CannotExport(f"{type(error).__name__}: {error}") from error

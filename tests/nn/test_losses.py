@@ -52,6 +52,7 @@ def test_losses_over_classes():
 
 def test_bags_of_embeddings():
     table = torch.randn(9, 21)
+    table[4, 2] = torch.nan
 
     def cases(ids, offsets, weights):
         return {

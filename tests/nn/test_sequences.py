@@ -28,13 +28,38 @@ def test_recurrent_layers():
     check(cases, lambda n: [torch.randn(n, 3, 7)], [(2,), (1,), (19,)], layers=everything)
 
 
-def test_decomposed_lstm():
+def test_recurrent_layers_of_dynamic_length():
+    from torch.export import _patches
+
+    layers = [nn.LSTM(7, 9, bidirectional=True), nn.GRU(7, 5)]
+
+    def cases(x):
+        return {"lstm": layers[0](x), "gru": layers[1](x)}
+
+    with (
+        _patches.register_lstm_while_loop_decomposition(),
+        _patches.register_gru_while_loop_decomposition(),
+    ):
+        check(
+            cases, lambda *size: [torch.randn(*size, 7)], [(5, 2), (1, 3), (40, 1)], layers=layers
+        )
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+def test_other_forms_of_lstm(decompose):
     layer = nn.LSTM(7, 9, bidirectional=True)
 
     def cases(x):
-        return {"lstm": layer(x)}
+        state = x[:, :, :1].sum(0).repeat(1, 9)
+        weights = layer.all_weights[1]
+        options = (True, [], 2, 9, 1, True, False, False, False)
+        return {
+            "lstm": layer(x),
+            "layer": aten.mkldnn_rnn_layer(x, *weights, state, -state, *options)[:3],
+            "padded": nn.utils.rnn.pad_sequence([x[:2], x, x[2:]], True, 5, "left"),
+        }
 
-    check(cases, lambda: [torch.randn(3, 2, 7)], [()], layers=[layer], decompose=True)
+    check(cases, lambda: [torch.randn(3, 2, 7)], [()], layers=[layer], decompose=decompose)
 
 
 def test_attention():
