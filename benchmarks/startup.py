@@ -52,7 +52,14 @@ def our_program(name: str) -> Path:
 
 def build_against_torch(output: Path) -> None:
     root = Path(torch.__file__).parent
-    flags = [f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-ltorch_cpu", "-lc10"]
+    # A package needs libtorch.so, which in a CUDA build of torch loads all of CUDA. An empty one
+    # stands in for that of a CPU build.
+    empty = output.with_name("libtorch.so")
+    subprocess.run(["g++", "-shared", "-xc", os.devnull, "-o", empty], check=True)
+    flags = [f"-I{root}/include", "-Wl,--no-as-needed"]
+    for folder in (output.parent.resolve(), root / "lib"):
+        flags += [f"-L{folder}", f"-Wl,-rpath,{folder}"]
+    flags += ["-ltorch", "-ltorch_cpu", "-lc10"]
     source = PROGRAMS / "first_result_aotinductor.cpp"
     subprocess.run(["g++", "-std=c++20", "-O1", source, *flags, "-o", output], check=True)
 

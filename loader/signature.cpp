@@ -1,6 +1,7 @@
 #include "loader/signature.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
 
@@ -9,6 +10,13 @@
 
 namespace aotc::loader {
 namespace {
+
+/// A file can hold any number in an enum's field, and reading one that is out of range as the enum
+/// would be undefined.
+template <typename Enum>
+int32_t numberOf(const Enum& field) {
+  return std::bit_cast<int32_t>(field);
+}
 
 std::string describeRange(int64_t min, int64_t max) {
   if (min == max) return concat(min);
@@ -38,8 +46,9 @@ void replaceAll(std::string& text, std::string_view mark, const std::string& rep
 
 }  // namespace
 
-aotc_dtype dtypeOf(schema::DType type) {
-  switch (type) {
+aotc_dtype dtypeOf(const schema::DType& type) {
+  const int32_t number = numberOf(type);
+  switch (number) {
     case AOTC__FORMAT__DTYPE__BOOL: return {AOTC_BOOL, 8, 1};
     case AOTC__FORMAT__DTYPE__UINT8: return {AOTC_UINT, 8, 1};
     case AOTC__FORMAT__DTYPE__UINT16: return {AOTC_UINT, 16, 1};
@@ -54,7 +63,7 @@ aotc_dtype dtypeOf(schema::DType type) {
     case AOTC__FORMAT__DTYPE__FLOAT32: return {AOTC_FLOAT, 32, 1};
     case AOTC__FORMAT__DTYPE__FLOAT64: return {AOTC_FLOAT, 64, 1};
     default:
-      throw Error(Code::Incompatible, "the artifact uses dtype number ", static_cast<int>(type),
+      throw Error(Code::Incompatible, "the artifact uses dtype number ", number,
                   ", which this loader does not know; upgrade aotc");
   }
 }
@@ -80,7 +89,7 @@ Port::Port(const schema::Port& port) : aotc_port{}, order_(port.order, port.orde
     example_.push_back(dimension->example);
     expressions_.emplace_back(dimension->expression);
   }
-  scalar = port.kind == AOTC__FORMAT__PORT__KIND__SCALAR ? 1 : 0;
+  scalar = numberOf(port.kind) == AOTC__FORMAT__PORT__KIND__SCALAR ? 1 : 0;
   written = port.written;
   publish(port.name, port.dtype);
 }
@@ -94,7 +103,7 @@ Port::Port(const schema::State& state)
   publish(state.name, state.dtype);
 }
 
-void Port::publish(const char* portName, schema::DType type) {
+void Port::publish(const char* portName, const schema::DType& type) {
   std::vector<int32_t> rowMajor(min_.size());
   std::iota(rowMajor.begin(), rowMajor.end(), 0);
   if (order_.empty()) order_ = rowMajor;

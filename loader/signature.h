@@ -14,7 +14,7 @@
 namespace aotc::loader {
 
 /// These two throw Error for what this release does not know.
-aotc_dtype dtypeOf(schema::DType type);
+aotc_dtype dtypeOf(const schema::DType& type);
 const schema::Site& siteOf(const Failure& failure, std::span<schema::Site* const> sites);
 /// The site's message with the failure's numbers, and its source line.
 std::string explain(const Failure& failure, const schema::Site& site);
@@ -41,7 +41,7 @@ class Port : public aotc_port {
                            std::string_view why = {}) const;
 
  private:
-  void publish(const char* portName, schema::DType type);
+  void publish(const char* portName, const schema::DType& type);
 
   std::vector<int64_t> min_, max_, example_;
   std::vector<int32_t> order_;

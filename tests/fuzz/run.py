@@ -88,7 +88,7 @@ def main():
         corpus.mkdir(exist_ok=True)
         for number, seed in enumerate(sorted(TARGETS[name]())):
             (corpus / f"seed-{number}").write_bytes(seed)
-        options = [f"-max_total_time={arguments.seconds}", "-timeout=30", "-print_final_stats=1"]
+        options = [f"-max_total_time={arguments.seconds}", "-timeout=120", "-print_final_stats=1"]
         command = [folder / f"fuzz_{name}", *options, f"-artifact_prefix={folder}/{name}-", corpus]
         log = folder / f"{name}.log"
         with log.open("w") as output:

@@ -204,6 +204,9 @@ TEST_F(Containers, SayWhatTheLoaderOrTheMachineLacks) {
   };
   expectLacking("lacks: time-travel", [](auto& m) { m.add_required_features("time-travel"); });
   expectLacking("operator my.op", [](auto& m) { m.add_foreign_operators()->set_name("my.op"); });
+  expectLacking("dtype number -5", [](auto& m) {
+    m.mutable_entries(0)->mutable_inputs(0)->set_dtype(static_cast<format::DType>(-5));
+  });
   expectLacking("ABI version 2", [](auto& m) { m.set_abi_version(2); });
   expectLacking("device 'tpu'", [](auto& m) { m.set_device("tpu"); });
   expectLacking("has code for riscv64, and this CPU is",
