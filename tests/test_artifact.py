@@ -150,6 +150,19 @@ def test_an_export_that_is_stopped_leaves_the_old_artifact(
         assert model.info().content_id == before or model.metadata()["labels"]
 
 
+def test_a_full_disk_leaves_the_old_artifact(cli, archive, artifact, tmp_path):
+    in_namespace = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = f"mount -t tmpfs -o size={artifact.stat().st_size + 100_000} none {tmp_path}"
+    if subprocess.run([*in_namespace, mount], capture_output=True).returncode != 0:
+        pytest.skip("this machine does not let a test mount a small file system")
+    script = f"""{mount} && cd {tmp_path} && cp {artifact} model.so && "$0" "$@"
+        status=$?; cmp model.so {artifact} && ls -A && exit $status"""
+    for format in ("binary", "unpacked"):
+        export = ["export", archive, "-o", "model.so", "--format", format, "--label", "build=2"]
+        result = cli(*export, under=[*in_namespace, script], fails="No space left on device")
+        assert result.stdout == "model.so\n"
+
+
 def test_the_cache_gives_the_same_bytes(cached_export, archive, artifact, tmp_path):
     assert cached_export(archive, "a.so") == "miss"
     assert cached_export(archive, "b.so") == "hit"

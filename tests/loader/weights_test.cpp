@@ -161,6 +161,22 @@ TEST_F(Weights, ARunningCallFinishesOnTheOldOnes) {
   }
 }
 
+TEST_F(Weights, ThatWereEmbeddedGiveBackTheirMemoryWhenReplaced) {
+  constexpr int64_t kKib = 32 << 10;
+  Recipe recipe = Recipe::stateless().withParameters();
+  recipe.weights.resize(kKib * 1024 / sizeof(float));
+  recipe.metadata.mutable_weights()->set_bytes(kKib * 1024);
+  model = load(recipe, {.copyWeights = true});
+  const auto privateKib = [] {
+    const std::string status = readFile("/proc/self/status");
+    return std::stoll(status.substr(status.find(':', status.find("RssAnon")) + 1));
+  };
+  const int64_t before = privateKib();
+  model.load_weights({table(fresh), scale(fresh)});  // Touches only the start of the new block.
+  EXPECT_LT(privateKib(), before - kKib / 2);
+  EXPECT_EQ(blockOf(model), fresh);
+}
+
 TEST_F(Weights, SixteenThreadsLoadRunAndSwapAtOnce) {
   model = CompiledArtifact::load(path, {.threads = 4});
   std::vector<std::jthread> threads(16);
