@@ -375,6 +375,14 @@ void visit(const Expr& root, const std::function<void(const Expr&)>& visitor) {
   walk(root);
 }
 
+std::vector<Expr> findAll(const Expr& root, Op op) {
+  std::vector<Expr> found;
+  visit(root, [&](const Expr& x) {
+    if (x->op == op) found.push_back(x);
+  });
+  return found;
+}
+
 Expr rewrite(const Expr& root, const Rewrite& changes) {
   Substitution variables = changes.variables;
   std::erase_if(variables, [](const auto& pair) {

@@ -141,6 +141,9 @@ Expr identityOf(Op combine, DType dtype);
 /// Visits each distinct subexpression once, operands first.
 void visit(const Expr& root, const std::function<void(const Expr&)>& visitor);
 
+/// The distinct subexpressions with this operator, in that order.
+std::vector<Expr> findAll(const Expr& root, Op op);
+
 /// What `rewrite` changes. Each part may be left empty.
 struct Rewrite {
   /// Free variables and their replacements, all made at once.

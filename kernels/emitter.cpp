@@ -111,7 +111,7 @@ Val Emitter::compute(const Expr& x) {
     case Op::Cast: return convert(x);
     case Op::Bitcast: return code_.bitcast(value(x->operands[0]), x.dtype());
     case Op::If: return branch(x);
-    case Op::Reduce: return reduce(x);
+    case Op::Reduce: reduceTogether({x}); return *find(x.hash());
     case Op::Check: return check(x);
     case Op::Let: {
       Val result = value(x->operands[0]);

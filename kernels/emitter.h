@@ -44,6 +44,8 @@ class Emitter {
   Val value(const Expr& x);
   /// Computes now those parts of `x` that can be, so that the loops that follow need not.
   void hoist(const Expr& x);
+  /// Computes reductions over the same variables in one loop, so that they can share their loads.
+  void reduceTogether(const std::vector<Expr>& reductions);
   /// Stores to the element that `target` loads. `element` is given a way to load what was there.
   void update(const Expr& target,
               const std::function<Val(const std::function<Val()>& old)>& element);
@@ -96,7 +98,6 @@ class Emitter {
 
   // In emitter_reduce.cpp.
   class Reduction;
-  Val reduce(const Expr& x);
 
   Code& code_;
   const Schedule& schedule_;

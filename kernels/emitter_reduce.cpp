@@ -19,21 +19,29 @@ constexpr int kLargestUnrolledBody = 12;
 /// innermost variable, and are combined at the end.
 class Emitter::Reduction {
  public:
-  Reduction(Emitter& emitter, const Expr& node)
+  Reduction(Emitter& emitter, const std::vector<Expr>& nodes)
       : emitter_(emitter),
         code_(emitter.code_),
-        node_(node),
-        body_(node->operands[0]),
-        sharesOut_(!emitter.varies(node) && !emitter.usesAccumulator(node)),
+        nodes_(nodes),
+        node_(nodes[0]),
+        body_(node_->operands[0]),
+        sharesOut_(!emitter.varies(node_) && !emitter.usesAccumulator(node_)),
         count_(countLanes()),
-        carried_(carriedType()),
-        total_(code_.splat(identity(), count_)) {}
+        carried_(carriedType()) {
+    for (const Expr& node : nodes) {
+      bodies_.push_back(node->operands[0]);
+      totals_.emplace_back(code_.splat(identity(), count_));
+    }
+  }
 
-  Val run() {
-    emitter_.hoist(body_);
+  void run() {
+    hoist();
     emitter_.scoped([&] { nest(0); });
-    const Val total = total_.get();
-    return code_.cast(sharesOut_ ? code_.fold(node_->combine, total) : total, node_.dtype());
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      const Val total =
+          sharesOut_ ? code_.fold(node_->combine, totals_[i].get()) : totals_[i].get();
+      emitter_.remember(nodes_[i].hash(), code_.cast(total, node_.dtype()));
+    }
   }
 
  private:
@@ -54,48 +62,64 @@ class Emitter::Reduction {
 
   Val identity() const { return emitter_.value(identityOf(node_->combine, carried_)); }
 
+  void hoist() {
+    for (const Expr& body : bodies_) emitter_.hoist(body);
+  }
+
   void nest(size_t depth) {
-    if (depth == node_->indices.size()) return combine(body_);
+    if (depth == node_->indices.size()) return combine(bodies_);
     const Sym& variable = node_->indices[depth];
     const Sym extent = extentOf(variable);
     const bool innermost = depth + 1 == node_->indices.size();
     const auto inside = [&] {
-      if (!innermost) emitter_.hoist(body_);
+      if (!innermost) hoist();
       nest(depth + 1);
     };
     if (innermost && sharesOut_) return emitter_.forLanes(variable, count_, inside);
     if (innermost && extent.constant() && extent.hint() <= kLongestUnrolled &&
-        lowering::sizeOf(body_) <= kLargestUnrolledBody) {
+        lowering::sizeOf(body_) * std::ssize(bodies_) <= kLargestUnrolledBody) {
       for (int64_t k = 0; k < extent.hint(); ++k) emitter_.forEach(variable, k, k + 1, inside);
       return;
     }
     emitter_.forEach(variable, 0, emitter_.index(extent), inside);
   }
 
-  void combine(const Expr& term) {
+  void combine(std::vector<Expr> terms) {
     // Padding is skipped, which also lets a product fuse with the sum.
-    if (term->op == Op::If && !emitter_.varies(term->operands[0]) &&
-        term->operands[2] == identityOf(node_->combine, term.dtype())) {
-      return code_.when(emitter_.value(term->operands[0]),
-                        [&] { emitter_.scoped([&] { combine(term->operands[1]); }); });
+    const Expr first = terms[0];
+    const auto isGuarded = [&](const Expr& term) {
+      return term->op == Op::If && term->operands[0] == first->operands[0] &&
+             term->operands[2] == identityOf(node_->combine, term.dtype());
+    };
+    if (std::ranges::all_of(terms, isGuarded) && !emitter_.varies(first->operands[0])) {
+      for (Expr& term : terms) term = Expr(term->operands[1]);
+      return code_.when(emitter_.value(first->operands[0]),
+                        [&] { emitter_.scoped([&] { combine(terms); }); });
     }
-    const Val element = code_.cast(emitter_.value(term), carried_);
-    const Val before = total_.get();
-    const Val after = code_.apply(node_->combine, {before, element});
-    const Mask& mask = emitter_.lanes_.mask;
-    total_.set(sharesOut_ && mask ? select(*mask, after, before) : after);
+    for (size_t i = 0; i < terms.size(); ++i) {
+      const Val element = code_.cast(emitter_.value(terms[i]), carried_);
+      const Val before = totals_[i].get();
+      const Val after = code_.apply(node_->combine, {before, element});
+      const Mask& mask = emitter_.lanes_.mask;
+      totals_[i].set(sharesOut_ && mask ? select(*mask, after, before) : after);
+    }
   }
 
   Emitter& emitter_;
   Code& code_;
+  const std::vector<Expr>& nodes_;
+  /// The first, which stands for all.
   const Expr& node_;
   const Expr& body_;
   bool sharesOut_;
   int count_;
   DType carried_;
-  Var total_;
+  std::vector<Expr> bodies_;
+  std::vector<Var> totals_;
 };
 
-Val Emitter::reduce(const Expr& x) { return Reduction(*this, x).run(); }
+void Emitter::reduceTogether(const std::vector<Expr>& reductions) {
+  Reduction(*this, reductions).run();
+}
 
 }  // namespace aotc::kernels

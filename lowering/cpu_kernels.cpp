@@ -104,6 +104,8 @@ void selectMatmul(Builder& builder, const Node& node) {
   define(builder, node, [&](const Index& i) { return product(i); });
 }
 
+constexpr int64_t kWidestWrittenOut = 9;
+
 class Convolution {
  public:
   Convolution(Builder& builder, const Node& node)
@@ -140,11 +142,10 @@ class Convolution {
     return at;
   }
 
-  Expr padded(const Sym& image, const Sym& channel, Index at,
-              const std::function<Expr(const Expr&)>& use) const {
+  /// The index into the input, which may lie outside it, of a place in the padded input.
+  Index unpadded(const Sym& image, const Sym& channel, Index at) const {
     for (size_t d = 0; d < at.size(); ++d) at[d] = at[d] - padding_[d];
-    const Index index = concat({image, channel}, at);
-    return guarded(isInside(input_, index, 2), use(input_(index)), 0);
+    return concat({image, channel}, at);
   }
 
   /// Loops over the window, with vectors across the channels.
@@ -154,10 +155,34 @@ class Convolution {
     const Tensor taps =
         builder_.stored(weight_.shape, channelsLast, [&](const Index& i) { return weight_(i); });
     return [this, taps](const Index& i) {
-      return reduce(Op::Add, sliceOf(taps.shape, 1, taps.shape.size()), [&](const Index& k) {
+      const Shape window = sliceOf(taps.shape, 1, taps.shape.size());
+      const auto placeOf = [&](const Index& k) {
         const Sym channel = floorDiv(i[1], outputsPerGroup_) * inputsPerGroup_ + k[0];
-        return padded(i[0], channel, tap(spatial(i), without(k, 0)),
-                      [&](const Expr& x) { return x * taps(concat({i[1]}, k)); });
+        return unpadded(i[0], channel, tap(spatial(i), without(k, 0)));
+      };
+      const int64_t width = window.back().bounds().max;
+      if (!window.back().constant() || width > kWidestWrittenOut) {
+        return reduce(Op::Add, window, [&](const Index& k) {
+          return guarded(isInside(input_, placeOf(k), 2),
+                         input_(placeOf(k)) * taps(concat({i[1]}, k)), 0);
+        });
+      }
+      // With a row of the window written out, neighbouring results can share its loads.
+      return reduce(Op::Add, without(window, window.size() - 1), [&](const Index& row) {
+        std::optional<Expr> sum;
+        Sym rowIsInside = 1;
+        for (int64_t column = 0; column < width; ++column) {
+          const Index k = concat(row, {column});
+          const Index place = placeOf(k);
+          const Expr term = guarded(isInside(input_, place, place.size() - 1), input_(place), 0) *
+                            taps(concat({i[1]}, k));
+          sum = sum ? *sum + term : term;
+          for (size_t d = 2; column == 0 && d + 1 < place.size(); ++d) {
+            rowIsInside =
+                both(rowIsInside, both(lessEqual(0, place[d]), less(place[d], input_.shape[d])));
+          }
+        }
+        return guarded(rowIsInside, sum.value(), 0);
       });
     };
   }
@@ -169,12 +194,13 @@ class Convolution {
     for (size_t d = 0; d < dims; ++d) {
       const Sym needed = (places_[d] - 1) * stride_[d] + (kernel_[d] - 1) * dilation_[d] + 1;
       reach.push_back(max(needed, input_.shape[d + 2] + padding_[d]));
-      const bool unpadded = padding_[d] == 0 && lessEqual(needed, input_.shape[d + 2]) == 1;
-      if (unpadded) reach.back() = input_.shape[d + 2];
+      if (padding_[d] == 0 && lessEqual(needed, input_.shape[d + 2]) == 1)
+        reach.back() = input_.shape[d + 2];
     }
     const Shape shape = concat(concat({input_.size(0)}, reach), {input_.size(1)});
     const Tensor source = builder_.stored(shape, rowMajor(shape.size()), [&](const Index& i) {
-      return padded(i[0], i.back(), sliceOf(i, 1, dims + 1), [](const Expr& x) { return x; });
+      const Index place = unpadded(i[0], i.back(), sliceOf(i, 1, dims + 1));
+      return guarded(isInside(input_, place, 2), input_(place), 0);
     });
 
     // The channels of neighbouring taps lie side by side, and make one longer run.

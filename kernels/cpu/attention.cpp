@@ -69,6 +69,7 @@ class Head {
         results_(code_.array(DType::F32, queriesPerBlock_ * valueDepth_)),
         peaks_(code_.array(DType::F32, queriesPerBlock_)),
         totals_(code_.array(DType::F32, queriesPerBlock_)),
+        newPeaks_(code_.array(DType::F32, height_)),
         queryOffsets_(offsetsOfRows(paddedDepth_)),
         scoreOffsets_(offsetsOfRows(keysPerBlock_)) {}
 
@@ -227,9 +228,10 @@ class Head {
         code_.choose(panelWidth(block, key) / kLineFloats, 1, kPanel / kLineFloats,
                      [&](int lines) { callMicrokernel(code_, lines * kLineFloats, product); });
       });
-      forQueries(begin, end, [&](const Val& query) {
-        emitSoftmax(block, query, scores_ + (query - begin) * keysPerBlock_, count);
-      });
+      // In two loops, so that one row's long chain of dependent steps overlaps with the next row's.
+      forQueries(begin, end,
+                 [&](const Val& query) { finishScores(block, query, query - begin, count); });
+      forQueries(begin, end, [&](const Val& query) { weigh(block, query, query - begin, count); });
       for (int64_t column = 0; column < valueDepth_; column += kPanel) {
         product.lhs = scores_;
         product.rowOffsets = scoreOffsets_;
@@ -244,8 +246,9 @@ class Head {
     });
   }
 
-  /// Turns one query's `count` scores into weights, which are yet to be divided by their total.
-  void emitSoftmax(const Block& block, const Val& query, const Val& scores, const Val& count) {
+  /// Adds the bias to one query's `count` scores, masks them, and finds its greatest so far.
+  void finishScores(const Block& block, const Val& query, const Val& rowOfTile, const Val& count) {
+    const Val scores = scores_ + rowOfTile * keysPerBlock_;
     // A NaN need not win here: it reaches the total anyway.
     const auto greater = [](const Val& a, const Val& b) { return select(a < b, b, a); };
     Var peaks(fill(-HUGE_VAL));
@@ -266,9 +269,16 @@ class Head {
           peaks.set(greater(peaks.get(), score));
         });
 
+    const Val before = code_.load(peaks_ + (query - block.firstQuery));
+    code_.store(newPeaks_ + rowOfTile, greater(before, code_.fold(greater, peaks.get())));
+  }
+
+  /// Turns those scores into weights, which are yet to be divided by their total.
+  void weigh(const Block& block, const Val& query, const Val& rowOfTile, const Val& count) {
+    const Val scores = scores_ + rowOfTile * keysPerBlock_;
     const Val row = query - block.firstQuery;
     const Val before = code_.load(peaks_ + row);
-    const Val peak = greater(before, code_.fold(greater, peaks.get()));
+    const Val peak = code_.load(newPeaks_ + rowOfTile);
     code_.store(peaks_ + row, peak);
     const Val shift = select(eq(peak, code_.real(-HUGE_VAL)), 0, peak);
     Var totals(fill(0));
@@ -311,6 +321,7 @@ class Head {
   Val results_;
   Val peaks_;
   Val totals_;
+  Val newPeaks_;
   Val queryOffsets_;
   Val scoreOffsets_;
 };

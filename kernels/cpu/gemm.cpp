@@ -16,6 +16,10 @@ using lowering::GemmKernel;
 /// Two slabs of a panel, and the rows that meet them, should fit in the second-level cache.
 constexpr int64_t kDeepestSlab = 768;
 constexpr int64_t kRowsPerBlock = 256;
+/// Weights as few as this stay in the cache. Then it is the rows that come from afar, and short
+/// blocks of them go through all the panels while they are at hand.
+constexpr int64_t kCachedWeightFloats = 64 * 1024;
+constexpr int64_t kRowsPerShortBlock = 48;
 /// A single tile streams its panel once, and prefetches only this far ahead.
 constexpr int64_t kStreamingBytes = 4096;
 
@@ -33,7 +37,8 @@ class Gemm {
         slabs_(lowering::without(depth_, depth_.size() - 1)),
         run_(depth_.back()) {
     const Sym tiles = RowTiles::count(rows_, height_);
-    blocks_ = ceilDiv(tiles, kRowsPerBlock / height_);
+    const bool cached = (product(depth_) * columns_).bounds().max <= kCachedWeightFloats;
+    blocks_ = ceilDiv(tiles, (cached ? kRowsPerShortBlock : kRowsPerBlock) / height_);
     tilesPerBlock_ = ceilDiv(tiles, max(blocks_, 1));
     if (!slabs_.empty() && (slabs_.back() * run_).bounds().max <= kDeepestSlab) {
       segments_ = slabs_.back();
@@ -87,9 +92,11 @@ class Gemm {
         product.out = isOneSlab ? sums : sums + (row - firstRow) * gemm_.panel;
         product.ahead = product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes / 4,
                                                slabFloats + (tile - blockStart) * share);
+        const Val isLast = eq(slab, slabCount - 1);
+        code.when(isLast,
+                  [&] { prefetchForEpilogue(emitter, product, row, outer[2] * gemm_.panel); });
         callMicrokernel(code, gemm_.panel, product);
-        code.when(eq(slab, slabCount - 1),
-                  [&] { emitEpilogue(emitter, product, row, outer[2] * gemm_.panel); });
+        code.when(isLast, [&] { emitEpilogue(emitter, product, row, outer[2] * gemm_.panel); });
       });
     });
   }
@@ -128,6 +135,33 @@ class Gemm {
       }
     });
     return product;
+  }
+
+  /// Asks for the tile's part of the result, and of any residual, so that it arrives meanwhile.
+  void prefetchForEpilogue(Emitter& emitter, const TileProduct& product, const Val& firstRow,
+                           const Val& firstColumn) const {
+    Code& code = emitter.code();
+    const Sym& row = variables_[GemmKernel::kRow];
+    const Sym& column = variables_[GemmKernel::kColumn];
+    std::vector<Expr> streams = {gemm_.target};
+    visit(gemm_.epilogue, [&](const Expr& x) {
+      const auto isOwn = [&](const Sym& variable) {
+        return variable.atom()->id < ir::kFirstBoundVariable;
+      };
+      if (x->op == Op::Load && x.uses(row) && x.uses(column) &&
+          strideOf(x->indices[0], column) == 1 && std::ranges::all_of(x->freeVariables, isOwn)) {
+        streams.push_back(x);
+      }
+    });
+    emitter.forEach(row, firstRow, firstRow + product.rows, [&] {
+      emitter.bind(column, firstColumn);
+      for (const Expr& stream : streams) {
+        const Val first =
+            emitter.operand(stream->source, stream.dtype()) + emitter.index(stream->indices[0]);
+        for (int i = 0; i < gemm_.panel; i += kLineBytes / byteSize(stream.dtype()))
+          code.prefetch(first + i);
+      }
+    });
   }
 
   void emitEpilogue(Emitter& emitter, const TileProduct& product, const Val& firstRow,

@@ -2,6 +2,7 @@
 // others number the rows that threads share out.
 #include <algorithm>
 
+#include "kernels/cpu/windows.h"
 #include "kernels/cpu/work.h"
 #include "lowering/indexing.h"
 #include "lowering/prims.h"
@@ -11,14 +12,6 @@ namespace {
 
 /// A long row is cut into pieces of this many elements.
 constexpr int64_t kPiece = 4096;
-
-std::vector<Expr> findAll(const Expr& root, Op op) {
-  std::vector<Expr> found;
-  visit(root, [&](const Expr& x) {
-    if (x->op == op) found.push_back(x);
-  });
-  return found;
-}
 
 /// How many operations on elements one row takes, if each is done as far out as it can be.
 Sym operationsPerRow(const Expr& root, const Sym& column, const Sym& columns) {
@@ -117,6 +110,9 @@ Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Targ
   // An empty row has no unit, since even what is hoisted from it may be out of range.
   const Sym anyColumns = less(0, columns);
 
+  if (lanes > 1) {
+    if (std::optional<Work> work = planWindows(kernel, loop, target)) return *work;
+  }
   if (!loop.distinct) {
     return {{less(0, product(kernel.extents))}, 0, [=](Emitter& emitter, auto&&...) {
               const std::function<void(size_t)> nest = [&](size_t d) {
