@@ -9,7 +9,7 @@ kernels_lib = static_library(
   'cpu/microkernel.cpp',
   'cpu/ordered.cpp',
   'cpu/target.cpp',
-  'cpu/windows.cpp',
+  'cpu/groups.cpp',
   'cpu/work.cpp',
   'emitter.cpp',
   'emitter_index.cpp',

@@ -1,75 +1,13 @@
-// Matmul and convolution on the CPU. Both become one contraction over a packed right operand.
-// Packing is an ordinary node, so for weights it moves to compile time like any other constant.
+// Chooses how the CPU does each matmul and convolution.
 #include <algorithm>
-#include <array>
 
+#include "lowering/contraction.h"
 #include "lowering/ops/copies.h"
 #include "lowering/passes.h"
+#include "lowering/winograd.h"
 
 namespace aotc::lowering {
 namespace {
-
-/// The panel width, in floats, that wastes least. It is a multiple of a cache line, and so suits
-/// every vector width. Narrow panels keep fewer accumulators busy, which counts against them.
-int64_t choosePanel(const Sym& columns) {
-  struct Candidate {
-    int64_t width;
-    int64_t costPerColumn;
-  };
-  constexpr std::array<Candidate, 5> kCandidates = {
-      {{64, 100}, {80, 104}, {48, 104}, {32, 115}, {16, 160}}};
-  if (!columns.constant()) return kCandidates[0].width;
-  return std::ranges::min(kCandidates, {},
-                          [&](const Candidate& c) {
-                            return ceilDiv(columns, c.width).hint() * c.width * c.costPerColumn;
-                          })
-      .width;
-}
-
-/// A product of shape `result`, whose last axis is its columns.
-struct Contraction {
-  Shape result;
-  /// The axes, other than the columns, on which the right operand depends.
-  std::vector<int> batch;
-  Shape depth;
-  /// Each takes an index into the result and one into the depth.
-  std::function<Expr(const Index&, const Index&)> lhs;
-  std::function<Expr(const Index&, const Index&)> rhs;
-};
-
-Tensor emitGemm(Builder& builder, const Contraction& c) {
-  const int64_t panel = choosePanel(c.result.back());
-  Shape packedShape;
-  Shape batchAxes;
-  for (const int axis : c.batch) {
-    packedShape.push_back(c.result[axis]);
-    batchAxes.emplace_back(axis);
-  }
-  packedShape.push_back(ceilDiv(c.result.back(), panel));
-  packedShape = concat(concat(packedShape, c.depth), {panel});
-  const Tensor packed =
-      builder.stored(packedShape, rowMajor(packedShape.size()), [&](const Index& i) {
-        const size_t batchRank = c.batch.size();
-        Index at(c.result.size());
-        for (size_t d = 0; d < batchRank; ++d) at[c.batch[d]] = i[d];
-        at.back() = i[batchRank] * panel + i.back();
-        return guarded(less(at.back(), c.result.back()),
-                       c.rhs(at, sliceOf(i, batchRank + 1, i.size() - 1)), 0);
-      });
-
-  const Shape extents = concat(c.result, c.depth);
-  const Index i = indexOver(extents);
-  const size_t rank = c.result.size();
-  return builder.emit(prim::kGemm,
-                      {{"extents", listOf(extents)},
-                       {"rank", {Sym(static_cast<int64_t>(rank))}},
-                       {"batch", listOf(batchAxes)},
-                       {"lhs", {c.lhs(sliceOf(i, 0, rank), sliceOf(i, rank, i.size()))}},
-                       {"rhs", {packed.value}},
-                       {"panel", {Sym(panel)}},
-                       {"epilogue", {accumulator(DType::F32)}}},
-                      DType::F32, c.result);
-}
 
 /// Defines the node's result, by a function of its index.
 void define(Builder& builder, const Node& node, const ElementFn& element) {
@@ -122,9 +60,16 @@ class Convolution {
         inputsPerGroup_(weight_.size(1)),
         outputsPerGroup_(floorDiv(weight_.size(0), groups_)) {}
 
-  void select() {
+  void select(bool weightIsConstant) {
     const bool depthwise = inputsPerGroup_ == 1 && groups_ != 1;
-    const ElementFn sum = depthwise || input_.dtype != DType::F32 ? direct() : asGemm();
+    const Shape ones(kernel_.size(), 1);
+    std::optional<ElementFn> chosen;
+    if (depthwise || input_.dtype != DType::F32) {
+      chosen = direct();
+    } else if (weightIsConstant && groups_ == 1 && stride_ == ones && dilation_ == ones) {
+      chosen = convolveByWinograd(input_, weight_, padding_, places_);
+    }
+    const ElementFn sum = chosen ? *chosen : asGemm();
     const Arg& bias = node_.arg("bias");
     define(builder_, node_, [&](const Index& i) {
       return bias.isNone() ? sum(i) : sum(i) + builder_.tensor(bias.get<Value>())({i[1]});
@@ -249,13 +194,14 @@ class Convolution {
 }  // namespace
 
 void selectCpuKernels(Graph& graph) {
+  const std::vector<bool> constant = findConstants(graph);
   Builder builder(graph);
   for (Node& node : graph.body.nodes) {
     builder.setLocation(node.location);
     if (node.op == prim::kMatmul) {
       selectMatmul(builder, node);
     } else if (node.op == prim::kConv) {
-      Convolution(builder, node).select();
+      Convolution(builder, node).select(constant[node.arg("weight").get<Value>().id]);
     } else {
       builder.append(std::move(node));
     }

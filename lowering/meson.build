@@ -1,5 +1,6 @@
 lowering_lib = static_library(
   'aotc_lowering',
+  'contraction.cpp',
   'cpu_kernels.cpp',
   'decompose.cpp',
   'fold_scales.cpp',
@@ -66,6 +67,7 @@ lowering_lib = static_library(
   'simplify.cpp',
   'split_reductions.cpp',
   'verify_memory.cpp',
+  'winograd.cpp',
   dependencies: ir_dep,
 )
 lowering_dep = declare_dependency(link_with: lowering_lib, dependencies: ir_dep)

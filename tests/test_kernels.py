@@ -195,6 +195,28 @@ def test_fixed_sizes_leave_their_tails_right(target, tmp_path):
     assert_near(load_for(target, export(f, args), tmp_path / "model.so")(*args), f(*args))
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_convolutions_of_fixed_images(target, tmp_path):
+    """Only these take Winograd's transforms, and share loads between depthwise windows."""
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.wide = nn.Conv2d(50, 49, 3, padding=1)
+            self.narrow = nn.Conv2d(49, 48, 3, padding=(0, 2), bias=False)
+            self.depthwise = nn.Conv2d(50, 50, 7, padding=3, groups=50)
+            self.strided = nn.Conv2d(50, 50, (5, 3), stride=2, padding=1, groups=50)
+
+        def forward(self, x):
+            y = self.wide(x).relu()
+            return y, self.narrow(y), self.depthwise(x[..., :11]) + 1, self.strided(x)
+
+    module, x = Model(), randn(3, 50, 24, 28)
+    model = load_for(target, export(module, (x[:2],), ["n..."]), tmp_path / "model.so")
+    with torch.no_grad():
+        assert_near(model(x), module(x))
+
+
 def arguments_for(dtype):
     """Every magnitude, densely where functions bend, and the special values."""
     info = torch.finfo(dtype)

@@ -92,6 +92,15 @@ class Gemm {
         product.out = isOneSlab ? sums : sums + (row - firstRow) * gemm_.panel;
         product.ahead = product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes / 4,
                                                slabFloats + (tile - blockStart) * share);
+        if (isOneSlab && rowsAreDense()) {
+          // Past the first block the weights are in a cache, and it is the rows that are new.
+          const Val wantsRows = eq(outer[2], 0) & (0 < outer[1]);
+          const Val next =
+              product.lhs + code.load(product.rowOffsets) + product.run * (2 * height_);
+          product.ahead = select(wantsRows, next, product.ahead);
+          product.aheadPerLine =
+              select(wantsRows, (height_ * kLineBytes - 1) / gemm_.panel + 1, aheadPerLine);
+        }
         const Val isLast = eq(slab, slabCount - 1);
         code.when(isLast,
                   [&] { prefetchForEpilogue(emitter, product, row, outer[2] * gemm_.panel); });
@@ -113,6 +122,12 @@ class Gemm {
     Sym offset = gemm_.lhs->indices[0];
     for (size_t d = 0; d < depth_.size(); ++d) offset = offset - strideAlong(d) * depthVariable(d);
     return offset;
+  }
+
+  bool rowsAreDense() const {
+    const Sym& row = variables_[GemmKernel::kRow];
+    return row != 0 && strideOf(rowOffset(), row) == depth_.back() &&
+           product(depth_) == depth_.back();
   }
 
   /// The parts of a tile's product that depend only on the slab.

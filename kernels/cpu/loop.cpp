@@ -2,7 +2,7 @@
 // others number the rows that threads share out.
 #include <algorithm>
 
-#include "kernels/cpu/windows.h"
+#include "kernels/cpu/groups.h"
 #include "kernels/cpu/work.h"
 #include "lowering/indexing.h"
 #include "lowering/prims.h"
@@ -112,6 +112,7 @@ Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Targ
 
   if (lanes > 1) {
     if (std::optional<Work> work = planWindows(kernel, loop, target)) return *work;
+    if (std::optional<Work> work = planChoices(kernel, loop, target)) return *work;
   }
   if (!loop.distinct) {
     return {{less(0, product(kernel.extents))}, 0, [=](Emitter& emitter, auto&&...) {

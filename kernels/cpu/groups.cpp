@@ -1,4 +1,4 @@
-#include "kernels/cpu/windows.h"
+#include "kernels/cpu/groups.h"
 
 #include <algorithm>
 #include <unordered_set>
@@ -51,6 +51,14 @@ std::optional<Group> groupRows(const lowering::LoopKernel& loop, const Sym& row,
   return distinct.size() * 2 <= loads ? std::optional(group) : std::nullopt;
 }
 
+/// Whether the iterations may be done in any order, and even twice.
+bool onlyWrites(const lowering::LoopKernel& loop) {
+  const auto readsResult = [&](const Expr& x) { return x->source == loop.target->source; };
+  return loop.distinct && loop.target->op == Op::Load &&
+         !lowering::contains(loop.value, Op::Accumulator) &&
+         std::ranges::none_of(findAll(loop.value, Op::Load), readsResult);
+}
+
 /// Whether `part` is evaluated whenever `root` is.
 bool isUnconditional(const Expr& root, const Expr& part) {
   const auto hides = [&](const Expr& x) {
@@ -66,19 +74,16 @@ std::optional<Work> planWindows(const Kernel& kernel, const lowering::LoopKernel
   const Index variables = indexOver(kernel.extents);
   const std::vector<Expr> reductions = findAll(loop.value, Op::Reduce);
   // With fewer variables there would be nothing for threads to share.
-  if (variables.size() < 3 || reductions.size() != 1 || loop.target->op != Op::Load ||
-      !loop.distinct || lowering::sizeOf(loop.value) > kLargestBody) {
+  if (variables.size() < 3 || reductions.size() != 1 || !onlyWrites(loop) ||
+      lowering::sizeOf(loop.value) > kLargestBody) {
     return std::nullopt;
   }
   const size_t last = variables.size() - 2;
   const Sym& column = variables.back();
   const Sym extent = kernel.extents[last];
-  // Rows that are done twice must not read what they write.
-  const auto readsResult = [&](const Expr& x) { return x->source == loop.target->source; };
+
   if (!extent.constant() || extent.hint() < kFewestRows || !reductions[0].uses(column) ||
-      !isUnconditional(loop.value, reductions[0]) ||
-      lowering::contains(loop.value, Op::Accumulator) ||
-      std::ranges::any_of(findAll(loop.value, Op::Load), readsResult)) {
+      !isUnconditional(loop.value, reductions[0])) {
     return std::nullopt;
   }
   const int64_t count = rowsAtOnce(extent.hint());
@@ -99,6 +104,44 @@ std::optional<Work> planWindows(const Kernel& kernel, const lowering::LoopKernel
             emitter.store(group->targets[r], emitter.value(group->values[r]));
         });
       });
+    });
+  });
+}
+
+std::optional<Work> planChoices(const Kernel& kernel, const lowering::LoopKernel& loop,
+                                const Target& target) {
+  constexpr int64_t kMostCases = 36;
+  const std::vector<Expr> loads = findAll(loop.value, Op::Load);
+  if (loads.size() < 4 || !onlyWrites(loop) || lowering::contains(loop.value, Op::Reduce))
+    return std::nullopt;
+  Index rows = indexOver(kernel.extents);
+  const Sym column = rows.back();
+  rows.pop_back();
+  Index choosers;
+  Shape counts;
+  std::erase_if(rows, [&](const Sym& row) {
+    const auto uses = [&](const Expr& x) { return x.uses(row); };
+    if (!extentOf(row).constant() || !uses(loop.value) || std::ranges::any_of(loads, uses))
+      return false;
+    choosers.push_back(row);
+    counts.push_back(extentOf(row));
+    return true;
+  });
+  const int64_t cases = product(counts).hint();
+  if (choosers.empty() || cases > kMostCases || rows.empty()) return std::nullopt;
+
+  std::vector<std::pair<Expr, Expr>> stores;
+  for (int64_t n = 0; n < cases; ++n) {
+    ir::Rewrite chosen;
+    const Index at = lowering::unflatten(n, counts);
+    for (size_t d = 0; d < at.size(); ++d) chosen.variables.emplace_back(choosers[d], at[d]);
+    stores.emplace_back(rewrite(loop.target, chosen), rewrite(loop.value, chosen));
+  }
+  const int lanes = lanesFor(extentOf(column), target.floatLanes());
+  return workOver(rows, ceilDiv(extentOf(column), lanes) * (cases * 4), [=](Emitter& emitter) {
+    for (const auto& [place, value] : stores) emitter.hoist(value);
+    emitter.forLanes(column, lanes, [&] {
+      for (const auto& [place, value] : stores) emitter.store(place, emitter.value(value));
     });
   });
 }

@@ -1,0 +1,26 @@
+// The CPU's one form of matmul and convolution: a contraction over a packed right operand. Packing
+// is an ordinary node, so for weights it moves to compile time like any other constant.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "lowering/ops/builder.h"
+
+namespace aotc::lowering {
+
+/// A product of shape `result`, whose last axis is its columns.
+struct Contraction {
+  Shape result;
+  /// The axes, other than the columns, on which the right operand depends.
+  std::vector<int> batch;
+  Shape depth;
+  /// Each takes an index into the result and one into the depth.
+  std::function<Expr(const Index&, const Index&)> lhs;
+  std::function<Expr(const Index&, const Index&)> rhs;
+};
+
+/// Emits the packing, and a `prim::kGemm`.
+Tensor emitGemm(Builder& builder, const Contraction& c);
+
+}  // namespace aotc::lowering
