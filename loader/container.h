@@ -37,6 +37,8 @@ struct Container {
   /// What the parts point into, if they were read.
   std::vector<loader::Mapping> storage;
   bool wasCompressed = false;
+  /// A piece whose memory saving may release.
+  loader::Bytes spent;
 
   const Part& part(std::string_view name) const;
   /// The bytes of any part but the code, in a container that was read.

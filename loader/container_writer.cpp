@@ -68,6 +68,7 @@ std::string write(const std::filesystem::path& path, const Contents& contents, F
         compressInFrames(contents.weights, container.storage.emplace_back(), *pool);
     container.parts.back() = {std::string(kCompressedWeightsPart), frames, digestOf(frames, *pool)};
   }
+  container.spent = contents.spent;
   save(container, path, format);
   return contentId;
 }

@@ -19,6 +19,8 @@ struct Contents {
   /// Pieces, concatenated into one block.
   std::vector<std::span<const std::byte>> weights;
   bool compressWeights = false;
+  /// One of `weights` that is a whole Mapping, and that nobody reads afterward.
+  std::span<const std::byte> spent;
 };
 
 /// As an artifact holds it.

@@ -58,14 +58,27 @@ Descriptor createNamed(const fs::path& path, mode_t mode) {
   return file;
 }
 
-void fillFile(const Descriptor& file, const Pieces& pieces) {
+void fillFile(const Descriptor& file, const Pieces& pieces, Bytes spent = {}) {
   // Finds a full disk early, and spares ext4 the flush that it forces when a file with unallocated
   // blocks is renamed. Not every file system can do it.
   const auto size = static_cast<off_t>(sizeOf(pieces));
   if (size != 0 && fallocate(file.get(), 0, 0, size) != 0 && errno == ENOSPC) {
     throwErrno("write it");
   }
-  writeAll(file, pieces);
+  constexpr size_t kSliceBytes = size_t{8} << 20;
+  const auto isSpent = [&](Bytes piece) {
+    return !spent.empty() && piece.data() == spent.data() && piece.size() == spent.size();
+  };
+  const auto found = std::ranges::find_if(pieces, isSpent);
+  writeAll(file, {pieces.begin(), found});
+  if (found != pieces.end()) {
+    // The page cache takes over the very pages that are given back, so the weights exist only once.
+    for (const Pieces& slice : cutIntoChunks({spent}, kSliceBytes)) {
+      writeAll(file, slice);
+      discardPages(slice.at(0));
+    }
+    writeAll(file, {found + 1, pieces.end()});
+  }
   // Network file systems report failed writes when a descriptor is closed.
   if (close(fcntl(file.get(), F_DUPFD_CLOEXEC, 0)) != 0) throwErrno("write it");
 }
@@ -170,7 +183,7 @@ void createFile(const fs::path& path, const Pieces& pieces) {
   fillFile(createNamed(path, 0666), pieces);
 }
 
-void replaceWithFile(const fs::path& path, const Pieces& pieces, bool executable) {
+void replaceWithFile(const fs::path& path, const Pieces& pieces, bool executable, Bytes spent) {
   const Staging staging(path);
   const mode_t mode = executable ? 0777 : 0666;
   // A file with no name leaves nothing behind if this process is killed.
@@ -178,12 +191,12 @@ void replaceWithFile(const fs::path& path, const Pieces& pieces, bool executable
       open(staging.directory().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
   const std::string link = concat("/proc/self/fd/", unnamed.get());
   if (unnamed.valid() && access(link.c_str(), F_OK) == 0) {
-    fillFile(unnamed, pieces);
+    fillFile(unnamed, pieces, spent);
     if (linkat(AT_FDCWD, link.c_str(), AT_FDCWD, staging.path().c_str(), AT_SYMLINK_FOLLOW) != 0) {
       throwErrno("create it");
     }
   } else {
-    fillFile(createNamed(staging.path(), mode), pieces);
+    fillFile(createNamed(staging.path(), mode), pieces, spent);
   }
   staging.commit();
 }

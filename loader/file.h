@@ -53,7 +53,9 @@ void createFile(const std::filesystem::path& path, const Pieces& pieces);
 
 /// Readers of `path` see the old contents or all of the new, even if this process is killed.
 /// A directory at `path` is replaced too: the caller has decided that it may be.
-void replaceWithFile(const std::filesystem::path& path, const Pieces& pieces, bool executable);
+/// `spent`, if not empty, is a piece that is not needed again: its pages go as they are written.
+void replaceWithFile(const std::filesystem::path& path, const Pieces& pieces, bool executable,
+                     Bytes spent = {});
 
 /// Likewise, with a directory that `fill` writes under another name.
 void replaceWithDirectory(const std::filesystem::path& path,

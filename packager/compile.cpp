@@ -121,7 +121,8 @@ void package(exporter::Program& program, const fs::path& output, const CompileOp
                             {.code = loader::bytesOf(compiled->code),
                              .metadata = &compiled->metadata,
                              .weights = {isAllFixed ? compiled->fixedWeights : prepared.bytes()},
-                             .compressWeights = options.compress},
+                             .compressWeights = options.compress,
+                             .spent = prepared.bytes()},
                             formatOf(options));
   });
   cache.store(idKey, {loader::bytesOf(contentId)});
