@@ -180,7 +180,7 @@ class Functionalizer {
     const ir::Tensor owner = graph_[base];
     const ir::Strided layout = owner.traced.value();
     const Order order = orderOf(owner.shape, layout.strides);
-    const Index all = indexOver(owner.shape);
+
     const Shape shape = graph_[node.results[0]].shape;
     const std::vector<Sym> strides = symsOf(node.arg("strides"));
     const Sym first = node.arg("offset").get<Sym>() - layout.offset;
@@ -188,14 +188,20 @@ class Functionalizer {
     for (size_t d = 0; d < shape.size(); ++d) last = last + (shape[d] - 1) * strides.at(d);
     const Sym inside = either(equal(product(shape), 0),
                               both(lessEqual(0, first), less(last, product(owner.shape))));
-    const bool dense = dot(all, layout.strides) == dot(all, denseStrides(owner.shape, order));
-    if (inside == 0 || (!dense && product(shape) != 0) ||
-        movesWithLoop(node.arg("source").get<Value>())) {
+    // Export may spell a dense stride in a way that is only equal to ours, such as max(1, size).
+    const std::vector<Sym> wanted = denseStrides(owner.shape, order);
+    Sym dense = 1;
+    for (size_t d = 0; d < wanted.size(); ++d) {
+      dense = both(dense, either(equal(owner.shape[d], 1), equal(layout.strides[d], wanted[d])));
+    }
+    dense = either(dense, equal(product(shape), 0));
+    if (inside == 0 || dense.hint() == 0 || movesWithLoop(node.arg("source").get<Value>())) {
       throw UserError(
           "aten.as_strided reaches storage that is not part of '{}'\n  at {}\n"
           "  help: make that tensor contiguous, then export again",
           owner.name, graph_.source(node.location));
     }
+    builder_.require(dense, "as_strided is applied to a tensor with gaps in its storage");
     builder_.require(inside, "as_strided reaches element {0} of a storage of {1}", last,
                      product(owner.shape));
     addView(node.results[0], base,

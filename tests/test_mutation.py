@@ -22,6 +22,15 @@ def test_writes_through_chains_of_views():
     check(f, (randn(4, 6),))
 
 
+def test_as_strided_on_a_tensor_of_derived_size():
+    def f(x):
+        y = x[:, 1:] + 0
+        y.as_strided((3,), (3,), 1).neg_()
+        return y
+
+    check(f, (randn(6, 8),), (randn(8, 31),), dynamic=["??"])
+
+
 def test_overlapping_slices():
     def f(x):
         x[1:] = x[:-1].clone()
