@@ -37,6 +37,12 @@ Expr Tensor::broadcast(const Index& index) const {
   return (*this)(own);
 }
 
+void Builder::append(Node node) {
+  if (node.op == prim::kLoop) iterations_.push_back(node.binds.at(0));
+  if (node.op == prim::kEndLoop) iterations_.pop_back();
+  nodes_.push_back(std::move(node));
+}
+
 Tensor Builder::tensor(Value value) {
   const ir::Tensor& info = graph_[value];
   return {.builder = this, .value = value, .dtype = info.dtype, .shape = info.shape};
@@ -135,9 +141,9 @@ void Builder::bind(const Sym& symbol, const Tensor& source) {
                     .location = location_});
 }
 
-Sym Builder::measure(const Tensor& count, int64_t hint) {
-  Sym symbol = Sym::symbol(fmt::format("n{}", graph_.tensors.size()), {.min = 0}, hint);
-  bind(symbol, count);
+Sym Builder::measure(const Tensor& source, int64_t hint, ir::Interval range) {
+  Sym symbol = Sym::symbol(fmt::format("n{}", graph_.tensors.size()), range, hint);
+  bind(symbol, source);
   return symbol;
 }
 

@@ -58,7 +58,9 @@ class Builder {
   void setLocation(int location) { location_ = location; }
   Graph& graph() { return graph_; }
   std::vector<Node> takeNodes() { return std::move(nodes_); }
-  void append(Node node) { nodes_.push_back(std::move(node)); }
+  void append(Node node);
+  /// The iteration numbers of the loops that the next node is in.
+  const std::vector<Sym>& iterations() const { return iterations_; }
 
   Tensor tensor(Value value);
   Tensor number(const Expr& value);
@@ -80,8 +82,9 @@ class Builder {
   Tensor emit(std::string_view op, std::vector<ir::NamedArg> args, DType dtype, const Shape& shape);
   /// Gives `symbol` the value of a one-element tensor.
   void bind(const Sym& symbol, const Tensor& source);
-  /// A new symbol for the count in a one-element tensor. `hint` is a likely value.
-  Sym measure(const Tensor& count, int64_t hint);
+  /// A new symbol for the integer in a one-element tensor, by default a count. `hint` is a likely
+  /// value.
+  Sym measure(const Tensor& source, int64_t hint, ir::Interval range = {.min = 0});
   /// The tensor that owns the storage of `x`.
   Value rootOf(const Tensor& x) const;
   /// Has `copy` stand in for an alias of `base`: any later write to either is refused.
@@ -99,6 +102,7 @@ class Builder {
   Graph& graph_;
   std::vector<Node> nodes_;
   int location_ = -1;
+  std::vector<Sym> iterations_;
   std::map<Value, Value> roots_;
   /// Roots that may not be written, each with the operator to blame.
   std::map<Value, std::string> frozen_;

@@ -227,7 +227,11 @@ RandomStream::RandomStream(Builder& builder, Shape shape) : shape_(std::move(sha
   // No two streams are made while the graph has the same number of tensors.
   const Expr stream = word(builder.graph().tensors.size() * kGoldenStep);
   const Expr seed = cast(indexValue(Sym::symbol("seed", {}, 0)), DType::U64);
-  key_ = builder.compute({}, [&](const Index&) { return mix(mix(seed) + stream); });
+  Expr key = mix(mix(seed) + stream);
+  for (const Sym& iteration : builder.iterations()) {
+    key = mix(key + cast(indexValue(iteration + 1), DType::U64) * word(kGoldenStep));
+  }
+  key_ = builder.compute({}, [&](const Index&) { return key; });
 }
 
 Expr RandomStream::bits(const Index& index) const {

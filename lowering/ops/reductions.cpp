@@ -151,6 +151,15 @@ void addOtherTotals(OperatorTable& ops) {
             const Axes axes = Axes::of(c);
             return axes.finish(sumOver(convert(c.self(), DType::Bool), axes, DType::I64), false);
           });
+  ops.add("hash_tensor (self, dim=[], keepdim=False, mode=0)", [](const Call& c) {
+    if (c.integer("mode") != 0) throw Unsupported("only mode 0 is known");
+    const Tensor x = c.self();
+    const Axes axes = Axes::of(c);
+    const auto bits = [&](const Index& i) {
+      return bitcast(cast(x(i), isFloat(x.dtype) ? DType::F64 : DType::I64), DType::U64);
+    };
+    return finished(c, axes, axes.reduce(Op::Xor, bits), DType::U64);
+  });
   ops.add("trace (self)", [](const Call& c) {
     const Tensor elements = diagonal(c.self(), 0, 0, 1);
     return reshape(sumOver(elements, Axes::from(elements, 0), totalType(c)), {});

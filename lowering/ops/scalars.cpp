@@ -1,5 +1,6 @@
 // Operators that read a number back from a tensor, or assert something.
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/loops.h"
 
 namespace aotc::lowering {
 
@@ -20,8 +21,7 @@ void addScalarOperators(OperatorTable& ops) {
     return Results{};
   });
   ops.add({"_assert_async (self)", "_assert_async.msg (self, assert_msg)"}, [](const Call& c) {
-    const Sym holds = c.builder().measure(convert(convert(c.self(), DType::Bool), DType::I64), 1);
-    c.builder().require(less(0, holds),
+    c.builder().require(truthOf(c.self()),
                         c.has("assert_msg") ? c.text("assert_msg") : "an assertion failed");
     return Results{};
   });

@@ -219,27 +219,6 @@ Expr airyAi(const Expr& x) {
                 select(abs(x) < fitted::kAiryNear.high, evaluate(fitted::kAiryNear, x), far));
 }
 
-/// The polynomial of kind 't', 'u', 'v' or 'w', by its closed form in the angle whose cosine,
-/// circular or hyperbolic, is |x|.
-Expr chebyshev(char kind, const Expr& x, const Expr& degree) {
-  const Expr n = trunc(degree);
-  const Expr a = abs(x);
-  const Expr isInside = a < 1;
-  const Expr angle = select(isInside, math::acos(a), math::acosh(a));
-  const auto cosine = [&](const Expr& t) { return select(isInside, cos(t), math::cosh(t)); };
-  const auto sineRatio = [&](const Expr& multiple, const Expr& t) {
-    const auto sine = [&](const Expr& u) { return select(isInside, sin(u), math::sinh(u)); };
-    return select(eq(a, 1), multiple, sine(multiple * t) / sine(t));
-  };
-  // Changing the sign of x exchanges the third kind and the fourth.
-  const Expr isThird = kind == 'v' ? x >= 0 : x < 0;
-  Expr value = select(isThird, cosine((n + 0.5) * angle) / cosine(angle * 0.5),
-                      sineRatio(n * 2 + 1, angle * 0.5));
-  if (kind == 't') value = cosine(n * angle);
-  if (kind == 'u') value = sineRatio(n + 1, angle);
-  return select(n >= 0, select(eq(n, 0), 1, select((x < 0) & isOdd(n), -value, value)), 0);
-}
-
 using Unary = std::function<Expr(const Expr&)>;
 
 Tensor applyWide(const Tensor& x, const Unary& fn) {
@@ -311,17 +290,6 @@ void addSpecialOperators(OperatorTable& ops) {
   addWide(ops, "special_spherical_bessel_j0 (x)",
           [](const Expr& x) { return select(isInf(x), 0, select(eq(x, 0), 1, sin(x) / x)); });
   addWide(ops, "special_airy_ai (x)", airyAi);
-
-  for (const char kind : {'t', 'u', 'v', 'w'}) {
-    for (const bool shifted : {false, true}) {
-      const std::string name =
-          fmt::format("special_{}chebyshev_polynomial_{}", shifted ? "shifted_" : "", kind);
-      addWide(ops, fmt::format("{0} {0}.x_scalar {0}.n_scalar (x, n)", name),
-              [=](const Expr& x, const Expr& n) {
-                return chebyshev(kind, shifted ? x * 2 - 1 : x, n);
-              });
-    }
-  }
 }
 
 }  // namespace aotc::lowering

@@ -54,6 +54,20 @@ Tensors splitAlong(const Call& call, int64_t dim) {
                               : splitAt(call.self(), call.sizes("indices"), dim);
 }
 
+Tensors splitByTensor(const Call& call) {
+  const Tensor given = call.tensor("tensor_indices_or_sections");
+  const auto count = std::ssize(call.node().results);
+  const Sym asked = given.rank() == 0 ? call.builder().measure(given, count, {}) : given.numel() + 1;
+  call.builder().require(equal(asked, count), "cannot split into {0} parts where export saw {1}",
+                         asked, count);
+  if (given.rank() == 0) return splitIntoSections(call.self(), count, call.integer("dim"));
+  Shape positions;
+  for (int64_t n = 1; n < count; ++n) {
+    positions.push_back(call.builder().measure(selectAt(given, 0, n - 1), n, {}));
+  }
+  return splitAt(call.self(), positions, call.integer("dim"));
+}
+
 }  // namespace
 
 void addSplitOperators(OperatorTable& ops) {
@@ -80,6 +94,8 @@ void addSplitOperators(OperatorTable& ops) {
   ops.add({"tensor_split.sections (self, sections, dim=0)",
            "tensor_split.indices (self, indices, dim=0)"},
           [](const Call& c) { return splitAlong(c, c.integer("dim")); });
+  ops.add("tensor_split.tensor_indices_or_sections (self, tensor_indices_or_sections, dim=0)",
+          splitByTensor);
   ops.add({"vsplit.int (self, sections)", "vsplit.array (self, indices)"},
           [](const Call& c) { return splitAlong(c, 0); });
   ops.add({"hsplit.int (self, sections)", "hsplit.array (self, indices)"},

@@ -193,6 +193,11 @@ const OperatorTable& operatorTable() {
     addHistogramOperators(ops);
     addScatterOperators(ops);
     addRandomOperators(ops);
+    addPolynomialOperators(ops);
+    linalg::addEliminationOperators(ops);
+    linalg::addTriangularOperators(ops);
+    linalg::addHouseholderOperators(ops);
+    linalg::addSpectralOperators(ops);
     addPointwiseOperators(ops);
     addActivationOperators(ops);
     addReductionOperators(ops);

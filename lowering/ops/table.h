@@ -120,6 +120,7 @@ void addSelectionOperators(OperatorTable& ops);
 void addHistogramOperators(OperatorTable& ops);
 void addScatterOperators(OperatorTable& ops);
 void addRandomOperators(OperatorTable& ops);
+void addPolynomialOperators(OperatorTable& ops);
 void addPointwiseOperators(OperatorTable& ops);
 void addActivationOperators(OperatorTable& ops);
 void addReductionOperators(OperatorTable& ops);
@@ -140,5 +141,11 @@ void addDistanceOperators(OperatorTable& ops);
 void addLossOperators(OperatorTable& ops);
 void addExpertOperators(OperatorTable& ops);
 void addScalarOperators(OperatorTable& ops);
+namespace linalg {
+void addEliminationOperators(OperatorTable& ops);
+void addTriangularOperators(OperatorTable& ops);
+void addHouseholderOperators(OperatorTable& ops);
+void addSpectralOperators(OperatorTable& ops);
+}  // namespace linalg
 
 }  // namespace aotc::lowering

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import sys
 import textwrap
+import warnings
 from pathlib import Path
 
 import torch
@@ -107,6 +108,7 @@ def main():
         if not any(suite.entries([pattern]) for suite in suites):
             parser.error(f"no entry is called {pattern}")
 
+    warnings.simplefilter("ignore")
     # The first comparison imports much of torch, which every forked process would repeat.
     torch.testing.assert_close(torch.ones(1), torch.ones(1))
     LAST_VERDICTS.mkdir(parents=True, exist_ok=True)

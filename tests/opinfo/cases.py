@@ -178,6 +178,9 @@ def export(samples, form, path):
     program = torch.export.export(Program(samples), (inputs,), dynamic_shapes=shapes)
     if form == "core":
         program = program.run_decompositions()
+    if form != "dynamic" and program.range_constraints:
+        # Export sometimes bounds a data-dependent size wrongly, and then its own program fails.
+        program.module()([fresh(sample.tensors) for sample in samples])
     program.example_inputs = None
     torch.export.save(program, path)
 

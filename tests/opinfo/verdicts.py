@@ -36,7 +36,7 @@ def judge(suite, entry, target=None):
     if excuse and excuse.kind == exceptions.Kind.MISTRACED:
         return Verdict(CANNOT_EXPORT, excuse.reason)
     try:
-        model = aotc.compile(suite.archive(entry), target=target, threads=1)
+        model = aotc.compile(suite.archive(entry), target=target, cache=False, threads=1)
     except aotc.Error as error:
         return Verdict(FAILED if error.code == aotc.Code.INTERNAL else REFUSED, str(error))
     inputs = [fresh(sample["inputs"]) for sample in case["samples"]]

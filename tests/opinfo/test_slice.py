@@ -1,0 +1,42 @@
+"""A fixed part of the OpInfo run, with an entry or two for each family of operators."""
+
+import pytest
+
+from . import verdicts
+from .cases import Suite
+
+SLICE = {
+    "float32": """
+        atan2 div.floor_rounding lgamma special.bessel_y1 special.legendre_polynomial_p isclose
+        as_strided_scatter diag_embed tensor_split hstack rot90 linspace triu_indices resize_
+        logsumexp var_mean linalg.vector_norm cummax gradient sort nanmedian nanquantile
+        searchsorted nonzero unique masked_scatter histogram __getitem__ index_put take_along_dim
+        scatter_reduce.mean index_reduce.amax multinomial linalg.lu_solve linalg.matrix_rank
+        einsum nn.functional.conv_transpose2d nn.functional.max_pool2d nn.functional.pad.circular
+        nn.functional.interpolate.bicubic nn.functional.cross_entropy nn.functional.group_norm
+    """,
+    "int64": "pow remainder bitwise_right_shift lcm cumprod mode bincount repeat_interleave addmm",
+    "bfloat16": "add nextafter sum index_add topk softmax",
+    "float32-inplace": "floor_divide index_fill polygamma.polygamma_n_2",
+    "float32-out": "cumsum kthvalue aminmax",
+    "float32-dynamic": "roll unfold",
+}
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("opinfo")
+
+
+@pytest.mark.parametrize(
+    ("suite", "entry"), [(suite, entry) for suite in SLICE for entry in SLICE[suite].split()]
+)
+def test_passes(cache, suite, entry):
+    verdict = verdicts.judge(Suite(suite, cache), entry, "native")
+    assert verdict.kind == verdicts.PASSED, verdict.detail
+
+
+def test_what_is_missing_is_refused_by_name(cache):
+    verdict = verdicts.judge(Suite("float32", cache), "linalg.eigh", "native")
+    assert verdict.kind == verdicts.REFUSED
+    assert verdicts.refused_operators(verdict.detail) == ["aten.linalg_eigh.default"]
