@@ -141,7 +141,7 @@ Tensors gradient(const Call& call) {
 
 /// The powers of each element, from the 0th up.
 Tensor powers(const Call& call) {
-  const Tensor x = call.self();
+  const Tensor x = atLeast(call.self(), 1);
   const DType dtype = call.traced().dtype;
   const Sym count = call.has("N") ? call.size("N") : x.size(-1);
   const Tensor factors = call.builder().compute(concat(x.shape, {count}), [&](const Index& i) {

@@ -27,13 +27,10 @@ Tensor tally(const Tensor& bins, const Sym& count, const std::optional<Tensor>& 
 
 Tensor binCount(const Call& call) {
   const Tensor x = convert(call.self(), DType::I64);
-  const Tensor most = Axes::from(x, 0).reduce(Op::Max, [&](const Index& i) {
-    return call.builder().check(x(i) >= 0, x(i) + 1, "bincount takes no negative numbers");
+  const Tensor needed = map({x}, [&](const Scalars& e) {
+    return call.builder().check(e[0] >= 0, e[0] + 1, "bincount takes no negative numbers");
   });
-  const Tensor needed = map({most}, [&](const Scalars& e) {
-    return maximum(maximum(e[0], 0), call.scalar("minlength", DType::I64));
-  });
-  const Sym count = call.builder().measure(needed, x.numel().hint());
+  const Sym count = max(measureGreatest(needed, x.numel().hint()), call.size("minlength"));
   return convert(tally(x, count, call.optionalTensor("weights")), call.traced().dtype);
 }
 

@@ -39,8 +39,7 @@ Lowering byRecurrence(Recurrence next) {
     const Tensor degree = map(operands, [](const Scalars& e) { return cast(e[1], DType::I64); });
     const Tensor last = map({degree}, [](const Scalars& n) { return cast(n[0] >= 0, DType::F64); });
     const Tensor before = map({x}, [](const Scalars&) { return constant(DType::F64, 0); });
-    const Tensor highest = Axes::from(degree, 0).reduce(Op::Max, [&](const Index& i) { return degree(i); });
-    repeat(builder, builder.measure(highest, 1, {}), [&](const Sym& k) {
+    repeat(builder, measureGreatest(degree), [&](const Sym& k) {
       const Tensor after = map({x, degree, last, before}, [&](const Scalars& e) {
         return select(indexValue(k) < e[1], next(e[0], cast(indexValue(k), DType::F64), e[2], e[3]), e[2]);
       });

@@ -246,6 +246,11 @@ Tensor sumOver(const Tensor& x, const Axes& axes, DType dtype) {
   return convert(axes.reduce(onBools(Op::Add, dtype), element), dtype);
 }
 
+Sym measureGreatest(const Tensor& x, int64_t hint) {
+  const Tensor most = Axes::from(x, 0).reduce(Op::Max, [&](const Index& i) { return x(i); });
+  return x.builder->measure(map({most}, [](const Scalars& e) { return maximum(e[0], 0); }), hint);
+}
+
 Moments moments(const Tensor& x, const Axes& axes) {
   // Two passes: the mean of the squares less the square of the mean would cancel.
   const Tensor mean = axes.mean([&](const Index& i) { return widen(x(i)); });

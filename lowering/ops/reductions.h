@@ -44,6 +44,9 @@ Op onBools(Op combine, DType dtype);
 /// The sum of the elements, each first converted to `dtype`. The reduced dimensions stay.
 Tensor sumOver(const Tensor& x, const Axes& axes, DType dtype);
 
+/// The greatest element of an i64 tensor, and at least 0, as a size.
+Sym measureGreatest(const Tensor& x, int64_t hint = 1);
+
 /// The mean of the widened elements, and their mean squared deviation from it.
 struct Moments {
   Tensor mean;

@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 
 from . import __doc__ as usage
-from . import verdicts
+from . import manual, verdicts
 from .cases import Suite, default_cache
 from .verdicts import Verdict
 
-SECONDS_PER_ENTRY = 600
+SECONDS_PER_ENTRY = 180
 LAST_VERDICTS = Path(__file__).parents[2] / ".cache" / "opinfo"
 
 
@@ -99,7 +99,11 @@ def main():
     parser.add_argument("--target", default="native", help="as for `aotc export`")
     parser.add_argument("--cache", type=Path, default=default_cache())
     parser.add_argument("-v", "--verbose", action="store_true")
+    parser.add_argument("--update-docs", action="store_true", help="rewrite docs/operators.md")
     options = parser.parse_args()
+    if options.update_docs:
+        manual.PAGE.write_text(manual.updated(manual.PAGE.read_text(), manual.operator_table()))
+        return 0
     try:
         suites = [Suite(name, options.cache) for name in options.suites.split(",")]
     except ValueError as error:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 
 class Kind(enum.Enum):
-    ROUNDING = "may instead be as close to a float64 run as eager is"
-    TIES = "may choose other positions among equal elements"
-    MISTRACED = "counts as not exportable"
+    ROUNDING = "rounding"  # A result may instead be as close to a float64 run as eager's is.
+    TIES = "ties"  # Other positions among equal elements will do.
+    MISTRACED = "mistraced"  # The entry counts as one that cannot be exported.
 
 
 class Excuse(NamedTuple):

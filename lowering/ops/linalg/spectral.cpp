@@ -180,7 +180,7 @@ Tensors exponential(const Call& call) {
   });
   const Tensor most =
       Axes::from(halvings, 0).reduce(Op::Max, [&](const Index& i) { return halvings(i); });
-  forEach(builder, builder.measure(most, 4, {}), [&](const Sym& k) {
+  forEach(builder, measureGreatest(halvings), [&](const Sym& k) {
     const Tensor square = matmul(total, total);
     update(total, [&](const Index& i) {
       return select(indexValue(k) < halvings.broadcast(i), square(i), total(i));

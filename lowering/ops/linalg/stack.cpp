@@ -1,6 +1,7 @@
 #include "lowering/ops/linalg/stack.h"
 
 #include "lowering/ops/loops.h"
+#include "lowering/ops/reductions.h"
 
 namespace aotc::lowering::linalg {
 
@@ -86,12 +87,8 @@ Tensor firstFailure(const Tensor& stack, const std::function<Expr(const Expr&)>&
 }
 
 void requireSuccess(const Tensor& failures, std::string message) {
-  Builder& builder = *failures.builder;
-  const Tensor worst = builder.compute({}, [&](const Index&) {
-    return maximum(reduce(Op::Max, failures.shape, [&](const Index& k) { return failures(k); }), 0);
-  });
-  const Sym position = builder.measure(worst, 0);
-  builder.require(equal(position, 0), std::move(message), position);
+  const Sym position = measureGreatest(failures);
+  failures.builder->require(equal(position, 0), std::move(message), position);
 }
 
 }  // namespace aotc::lowering::linalg
