@@ -41,22 +41,14 @@ Sym paddedPosition(std::string_view mode, const Sym& position, const Sym& size, 
   return min(mirrored, 2 * (size - 1) - mirrored);
 }
 
-Tensor pad(const Call& call, Shape amounts, std::string_view mode) {
-  Tensor x = call.self();
+Tensor pad(const Call& call, const Shape& amounts, std::string_view mode) {
+  const Tensor x = call.self();
   Builder& builder = call.builder();
   const int first = x.rank() - static_cast<int>(amounts.size() / 2);
   Shape shape = x.shape;
   Shape before(shape.size());
   for (int d = first; d < x.rank(); ++d) {
     const size_t pair = 2 * static_cast<size_t>(x.rank() - 1 - d);
-    if (mode == "circular") {
-      // What a negative amount cuts off does not come round again.
-      const Sym kept = shape.at(d) + min(amounts[pair], 0) + min(amounts[pair + 1], 0);
-      builder.require(lessEqual(0, kept), "padding leaves a size of {0}", kept);
-      x = narrow(x, d, max(-amounts[pair], 0), kept);
-      shape[d] = kept;
-      for (const size_t side : {pair, pair + 1}) amounts[side] = max(amounts[side], 0);
-    }
     before.at(d) = amounts[pair];
     shape[d] = shape[d] + amounts[pair] + amounts[pair + 1];
     builder.require(lessEqual(0, shape[d]), "padding leaves a size of {0}", shape[d]);

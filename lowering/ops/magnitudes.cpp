@@ -6,7 +6,6 @@
 #include "lowering/ops/elementary.h"
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/linalg/stack.h"
-#include "lowering/ops/reductions.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
@@ -26,15 +25,19 @@ Tensor matrixNorm(const Tensor& x, std::vector<int64_t> dims, const Arg& order) 
   const Axes axes(x, dims);
   if (name != nullptr && *name == "fro") return vectorNorm(x, axes, 2);
   const auto* whole = order.getIf<Sym>();
-  const double p = name != nullptr ? 0 : whole != nullptr ? static_cast<double>(whole->hint()) : order.get<double>();
+  const double p = name != nullptr    ? 0
+                   : whole != nullptr ? static_cast<double>(whole->hint())
+                                      : order.get<double>();
   const auto extreme = [&](const Tensor& all, int64_t dim) {
-    const Tensor found = Axes(all, {dim}).reduce(p > 0 ? Op::Max : Op::Min, [&](const Index& i) { return all(i); });
+    const Tensor found =
+        Axes(all, {dim}).reduce(p > 0 ? Op::Max : Op::Min, [&](const Index& i) { return all(i); });
     return map({found}, [](const Scalars& e) { return maximum(e[0], 0); });
   };
   if (name != nullptr || std::abs(p) == 2) {
     const Tensor values = linalg::singularValues(linalg::stackOf(moveDims(x, dims, {-2, -1})));
-    return reshape(name != nullptr ? sumOver(values, Axes(values, {1}), DType::F64) : extreme(values, 1),
-                   with(with(x.shape, x.axis(dims[0]), 1), x.axis(dims[1]), 1));
+    return reshape(
+        name != nullptr ? sumOver(values, Axes(values, {1}), DType::F64) : extreme(values, 1),
+        with(with(x.shape, x.axis(dims[0]), 1), x.axis(dims[1]), 1));
   }
   if (std::isinf(p)) std::swap(dims.at(0), dims.at(1));
   return extreme(vectorNorm(x, Axes(x, {dims.at(0)}), 1), dims.at(1));
@@ -42,7 +45,8 @@ Tensor matrixNorm(const Tensor& x, std::vector<int64_t> dims, const Arg& order) 
 
 Tensor matrixNormOf(const Call& call) {
   const Tensor x = operandOf(call);
-  const std::vector<int64_t> dims = call.has("dim") ? call.integers("dim") : std::vector<int64_t>{0, 1};
+  const std::vector<int64_t> dims =
+      call.has("dim") ? call.integers("dim") : std::vector<int64_t>{0, 1};
   const Tensor norm = matrixNorm(x, dims, call.has("ord") ? call.arg("ord") : Arg{"nuc"});
   return Axes(x, dims).finish(convert(norm, x.dtype), call.flag("keepdim"));
 }
@@ -52,16 +56,21 @@ Tensors conditionNumber(const Call& call) {
   const Tensor a = linalg::stackOf(call.self());
   const bool isNamed = call.arg("p").getIf<std::string>() != nullptr;
   const double p = call.has("p") && !isNamed ? call.real("p") : 2;
-  if (a.size(1) * a.size(2) == 0) return linalg::resultsOf(call, {sumOver(a, Axes::from(a, 1), a.dtype)});
+  if (a.size(1) * a.size(2) == 0)
+    return linalg::resultsOf(call, {sumOver(a, Axes::from(a, 1), a.dtype)});
   if (!isNamed && std::abs(p) == 2) {
     const Tensor values = linalg::singularValues(a);
-    return linalg::resultsOf(call, {map({selectAt(values, 1, 0), selectAt(values, 1, -1)},
-                                        [&](const Scalars& e) { return p > 0 ? e[0] / e[1] : e[1] / e[0]; })});
+    return linalg::resultsOf(
+        call, {map({selectAt(values, 1, 0), selectAt(values, 1, -1)},
+                   [&](const Scalars& e) { return p > 0 ? e[0] / e[1] : e[1] / e[0]; })});
   }
   const linalg::Inverse inverse = linalg::invert(linalg::squareStackOf(call.self()));
-  const Tensors factors = {matrixNorm(a, {1, 2}, call.arg("p")), matrixNorm(inverse.matrices, {1, 2}, call.arg("p")),
+  const Tensors factors = {matrixNorm(a, {1, 2}, call.arg("p")),
+                           matrixNorm(inverse.matrices, {1, 2}, call.arg("p")),
                            reshape(inverse.failures, {a.size(0), 1, 1})};
-  return linalg::resultsOf(call, {map(factors, [](const Scalars& e) { return select(e[2] > 0, HUGE_VAL, e[0] * e[1]); })});
+  return linalg::resultsOf(
+      call,
+      {map(factors, [](const Scalars& e) { return select(e[2] > 0, HUGE_VAL, e[0] * e[1]); })});
 }
 
 /// Scales each slice along `dim` down to a norm of at most `maxnorm`.
@@ -108,7 +117,7 @@ void addMagnitudeOperators(OperatorTable& ops) {
   ops.add({"linalg_matrix_norm (self, ord, dim=[-2,-1], keepdim=False, dtype=None)",
            "linalg_matrix_norm.str_ord (self, ord='fro', dim=[-2,-1], keepdim=False, dtype=None)",
            "linalg_norm.ord_str (self, ord, dim=None, keepdim=False, dtype=None)",
-"nuclear_norm (self, keepdim=False)", "nuclear_norm.dim (self, dim, keepdim=False)"},
+           "nuclear_norm (self, keepdim=False)", "nuclear_norm.dim (self, dim, keepdim=False)"},
           matrixNormOf);
   ops.add({"linalg_cond (self, p=None)", "linalg_cond.p_str (self, p)"}, conditionNumber);
   ops.add("linalg_norm (self, ord=None, dim=None, keepdim=False, dtype=None)", [](const Call& c) {

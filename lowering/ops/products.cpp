@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/linalg/stack.h"
 #include "lowering/ops/matmul.h"
 #include "lowering/ops/reductions.h"
 #include "lowering/ops/views.h"
@@ -326,7 +327,11 @@ Tensor multiplyChain(const Tensors& chain) {
 }
 
 Tensor matrixPower(const Tensor& x, int64_t exponent) {
-  if (exponent < 0) throw Unsupported("a negative power needs an inverse");
+  if (exponent < 0) {
+    const linalg::Inverse inverse = linalg::invert(linalg::squareStackOf(x));
+    linalg::requireSuccess(inverse.failures, "a singular matrix has no negative power");
+    return convert(matrixPower(reshape(inverse.matrices, x.shape), -exponent), x.dtype);
+  }
   if (exponent == 0) {
     return x.builder->compute(x.shape, [&](const Index& i) {
       return cast(condition(equal(i.back(), i.at(i.size() - 2))), x.dtype);

@@ -83,7 +83,7 @@ Lowering median(bool skipsNan) {
     const Rows rows(call);
     const Expr length = indexValue(rows.elements.size(-1));
     const Tensor ranks = map({rows.countNumbers()}, [&](const Scalars& count) {
-      const Expr middle = maximum(count[0] - 1, 0) >> 1;
+      const Expr middle = (select(eq(count[0], 0), length, count[0]) - 1) >> 1;
       return skipsNan ? middle : select(count[0] < length, count[0], middle);
     });
     const Tensor order = argsort(rows.elements);

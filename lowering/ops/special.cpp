@@ -176,7 +176,7 @@ Expr scaledBesselI(int order, const Expr& x) {
   const Expr near = order == 0 ? evaluate(fitted::kI0Near, a) : evaluate(fitted::kI1Near, a) * a;
   const Expr far = order == 0 ? evaluate(fitted::kI0Far, 8 / a) : evaluate(fitted::kI1Far, 8 / a);
   const Expr result = select(a <= 8, near, far / sqrt(a));
-  return order == 0 ? result : copySign(result, x);
+  return order == 0 ? result : select(x < 0, -result, result);
 }
 
 Expr besselI(int order, const Expr& x) { return exp(abs(x)) * scaledBesselI(order, x); }

@@ -15,7 +15,6 @@ ELEMENTARY = [
     *(torch.expm1, torch.log1p, torch.exp2, torch.log2, torch.log10, torch.tan, torch.asin),
     *(torch.acos, torch.atan, torch.asinh, torch.acosh, torch.atanh, torch.erfc, torch.erfinv),
     *(special.erfcx, special.log_ndtr, special.ndtri, special.i0e, special.i1e),
-    *(special.scaled_modified_bessel_k0, special.scaled_modified_bessel_k1),
 ]
 # These have zeros, near which only the absolute error is small.
 CROSSING = [torch.lgamma, torch.sinc, special.spherical_bessel_j0]
@@ -59,6 +58,9 @@ def test_functions_of_one_number(dtype, rtol):
         zeros = (x == 0) & (function(x) == 0)
         assert torch.equal(ours[zeros].signbit(), function(x)[zeros].signbit()), function.__name__
     assert_accurate(CROSSING, (x[x.abs() < 1e30],), rtol, 1e-14)
+    # Eager rounds half of a subnormal number.
+    decaying = [special.scaled_modified_bessel_k0, special.scaled_modified_bessel_k1]
+    assert_accurate(decaying, (x[(x.abs() >= tiny) | (x == 0)],), rtol, tiny)
     # Eager's vector code overflows a little early.
     moderate = x[(x.abs() < 700) | ~x.isfinite()]
     assert_accurate([torch.sinh, torch.cosh, torch.i0, special.i1], (moderate,), rtol, tiny)
@@ -117,7 +119,7 @@ def test_integer_arithmetic_at_the_limits(dtype):
     info = torch.iinfo(dtype)
     values = [info.min + 1, -7, -1, 0, 1, 2, 7, 8, 63, 64, 89, info.max - 1, info.max]
     values = torch.tensor([v for v in values if v >= info.min], dtype=dtype)
-    check(program, tuple(torch.cartesian_prod(values, values).T.clone().unbind()))
+    check(program, (values.repeat(len(values)), values.repeat_interleave(len(values))))
 
 
 def test_gcd_of_the_slowest_pairs():

@@ -43,7 +43,9 @@ def test_sorting_and_searching():
             *(torch.searchsorted(ordered, x), torch.isin(ties, ties[0] * 2), x.histc(7, -1, 1)),
         )
 
-    check(program, *calls(lambda n: (torch.randn(3, n), torch.randint(9, (3, n)))), dynamic=[".n"] * 2)
+    check(
+        program, *calls(lambda n: (torch.randn(3, n), torch.randint(9, (3, n)))), dynamic=[".?"] * 2
+    )
 
 
 def test_nan_sorts_last_and_spreads():
@@ -122,7 +124,11 @@ def test_bad_data_is_an_error_and_the_next_call_works():
         x = torch.arange(3)
         return (
             *(x // divisor, x % divisor, x.index_fill(0, position, 5), x.take(position)),
-            *(x.repeat_interleave(repeats), torch.linalg.inv(matrix), torch.linalg.cholesky(matrix)),
+            *(
+                x.repeat_interleave(repeats),
+                torch.linalg.inv(matrix),
+                torch.linalg.cholesky(matrix),
+            ),
         )
 
     good = (torch.tensor([1, 2, -3]), torch.tensor([-1]), torch.tensor([1, 0, 2]), torch.eye(2))

@@ -2,7 +2,6 @@
 
 import enum
 import fnmatch
-from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -17,10 +16,16 @@ class Excuse(NamedTuple):
     suites: str  # Patterns, separated by spaces, as are the entries.
     entries: str
     reason: str
-    is_valid: Callable | None = None  # For ties: (result number, our results, sample) -> bool.
 
 
-EXCUSES = []
+EXCUSES = [
+    Excuse(
+        Kind.TIES,
+        "*",
+        "kthvalue mode topk",
+        "Eager does not say which of several equal elements it picks. aotc sorts stably.",
+    ),
+]
 
 
 def find(suite, entry):

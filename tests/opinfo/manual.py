@@ -26,9 +26,9 @@ CORE_ELSEWHERE = {
 
 
 def operator_table():
-    """The parameters of each operator, by its full name."""
+    """The parameters of each ATen operator, by its full name."""
     listing = subprocess.run([_find_compiler(), "ops"], capture_output=True, text=True, check=True)
-    return dict(re.findall(r"^([\w.]+)(\(.*\))$", listing.stdout, re.MULTILINE))
+    return dict(re.findall(r"^(aten\.[\w.]+)(\(.*\))$", listing.stdout, re.MULTILINE))
 
 
 def core_operators():
@@ -58,11 +58,14 @@ def updated(page, table):
     """The page, with each part between its two marks written anew."""
     core = [f"| {quoted(names)} | {reason} |" for names, reason in CORE_ELSEWHERE.items()]
     excuses = [
-        f"| {quoted(e.entries)} | {quoted(e.suites)} | {e.kind.value} | {e.reason} |" for e in EXCUSES
+        f"| {quoted(e.entries)} | {quoted(e.suites)} | {e.kind.value} | {e.reason} |"
+        for e in EXCUSES
     ]
     parts = {
         "core": "\n".join(["| Operators | Status |", "|---|---|", *core]),
-        "exceptions": "\n".join(["| Entries | Suites | Kind | Reason |", "|---" * 4 + "|", *excuses]),
+        "exceptions": "\n".join(
+            ["| Entries | Suites | Kind | Reason |", "|---" * 4 + "|", *excuses]
+        ),
         "list": f"{len(table)} overloads, named in brackets unless there is only `default`.\n\n"
         + listing(table),
     }

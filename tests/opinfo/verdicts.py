@@ -1,5 +1,6 @@
 """Compiles and runs an entry, and compares what comes out with eager's results."""
 
+import contextlib
 import re
 from typing import NamedTuple
 
@@ -77,8 +78,23 @@ def compare(actual, sample, case, excuse):
         except AssertionError:
             if kind == exceptions.Kind.ROUNDING and sample["float64"] and eager.is_floating_point():
                 assert_as_accurate(ours, eager, sample["float64"][i], rtol, atol)
-            elif not (kind == exceptions.Kind.TIES and excuse.is_valid(i, actual, sample)):
+            elif not (kind == exceptions.Kind.TIES and i and holds_values(ours, sample)):
                 raise
+
+
+def holds_values(positions, sample):
+    """Whether, along some dimension, they are distinct and the input has eager's values there."""
+    x, values = sample["inputs"][0], sample["expected"][0]
+    if positions.dtype != torch.int64 or positions.shape != values.shape:
+        return False
+    for dim in range(x.dim()):
+        spread = positions if positions.dim() == x.dim() else positions.unsqueeze(dim)
+        with contextlib.suppress(RuntimeError):
+            found = x.gather(dim, spread).reshape(values.shape)
+            is_same = torch.allclose(found, values, rtol=0, atol=0, equal_nan=True)
+            if is_same and spread.sort(dim).values.diff(dim=dim).all():
+                return True
+    return False
 
 
 def assert_as_accurate(ours, eager, exact, rtol, atol):
