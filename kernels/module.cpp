@@ -1,6 +1,9 @@
 #include "kernels/module.h"
 
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -37,6 +40,28 @@ std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
   return std::unique_ptr<llvm::TargetMachine>(
       backend->createTargetMachine(target.triple, target.cpu, "", {}, llvm::Reloc::PIC_,
                                    std::nullopt, llvm::CodeGenOptLevel::None));
+}
+
+/// LLVM 19 folds a choice between `x` and `(x & c) | (y & ~c)` into one masked AVX-512 `vpternlog`
+/// with the wrong truth table. A fence, which costs no instruction, keeps the two apart.
+void fenceMergedBits(llvm::SelectInst& select) {
+  const unsigned bits = select.getType()->getScalarSizeInBits();
+  if (!select.getType()->isVectorTy() || (bits != 32 && bits != 64)) return;
+  llvm::IRBuilder<> builder(&select);
+  for (const unsigned arm : {1, 2}) {
+    llvm::Value* source = select.getOperand(arm);
+    while (auto* cast = llvm::dyn_cast<llvm::BitCastInst>(source)) source = cast->getOperand(0);
+    const auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(source);
+    if (llvm::Operator::getOpcode(source) != llvm::Instruction::Or &&
+        (call == nullptr || call->getIntrinsicID() != llvm::Intrinsic::copysign)) {
+      continue;
+    }
+    llvm::Type* real =
+        select.getType()->getWithNewType(bits == 32 ? builder.getFloatTy() : builder.getDoubleTy());
+    llvm::Value* fenced =
+        builder.CreateArithmeticFence(builder.CreateBitCast(select.getOperand(arm), real), real);
+    select.setOperand(arm, builder.CreateBitCast(fenced, select.getType()));
+  }
 }
 
 }  // namespace
@@ -119,6 +144,12 @@ void Module::optimize() {
                     reinterpret_cast<LLVMTargetMachineRef>(state_->machine.get()), options);
   LLVMDisposePassBuilderOptions(options);
   if (error != nullptr) throw InternalError("{}", llvm::toString(llvm::unwrap(error)));
+  if (state_->target.vectorBytes < 64) return;
+  for (llvm::Function& function : state_->module) {
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+      if (auto* select = llvm::dyn_cast<llvm::SelectInst>(&instruction)) fenceMergedBits(*select);
+    }
+  }
 }
 
 std::string Module::text() const {

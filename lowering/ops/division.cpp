@@ -45,6 +45,10 @@ Tensor divide(const Call& call, Division fn) {
   const bool isQuotient = fn == truncatedQuotient || fn == flooredQuotient;
   const Tensors operands = {given[0], isQuotient ? given[1] : convert(given[1], dtype)};
   return pointwise(operands, Promote::Common, [&](const Scalars& x) {
+    // Eager rounds the quotient of two half-precision tensors before it truncates.
+    if (fn == truncatedQuotient && isHalf(dtype) && given[1].numel() != 1) {
+      return trunc(widen(cast(x[0] / x[1], dtype)));
+    }
     if (isFloat(dtype)) return fn(x[0], x[1]);
     return call.builder().check(ne(x[1], 0), fn(x[0], x[1]), "integer division by zero");
   });

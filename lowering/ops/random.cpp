@@ -187,7 +187,7 @@ void addDropout(OperatorTable& ops) {
     return Results{scaledByMask(x, mask, inverseSurvival(c.real("p"))), mask};
   });
   ops.add("native_dropout_backward (grad_output, mask, scale)",
-          [](const Call& c) { return scaledByMask(c.self(), c.tensor("mask"), c.real("scale")); });
+          [](const Call& c) { return scaledByMask(convert(c.self(), floatType(c.self().dtype)), c.tensor("mask"), c.real("scale")); });
 }
 
 void addFactories(OperatorTable& ops) {

@@ -93,6 +93,21 @@ def test_representation(dtype):
     check(program, pairs(dtype), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("count", [5, 8, 100])
+def test_a_choice_between_merged_bits_and_one_of_their_sources(count):
+    def program(mask, x, y, half):
+        merged = (x & 0xFF) | (y & ~0xFF)
+        wide = (x.long() & 0xF0F) | (y.long() & ~0xF0F)
+        return (
+            *(torch.where(mask, merged, x), torch.where(~mask, y, merged)),
+            *(torch.where(mask, wide, x.long()), half.fmod(half[0])),
+        )
+
+    torch.manual_seed(0)
+    x, y = (torch.randint(2**31, (count,), dtype=torch.int32) for _ in range(2))
+    check(program, (torch.rand(count) < 0.5, x, y, torch.randn(count).bfloat16()), rtol=0, atol=0)
+
+
 def test_whole_powers_and_logarithms_are_exact():
     def program(n):
         return 2.0**n, torch.pow(n, n % 5), torch.exp2(n), torch.log2(2**n), torch.log10(10**n)
