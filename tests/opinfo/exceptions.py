@@ -25,6 +25,28 @@ EXCUSES = [
         "kthvalue mode topk",
         "Eager does not say which of several equal elements it picks. aotc sorts stably.",
     ),
+    Excuse(
+        Kind.ROUNDING,
+        "bfloat16* float16*",
+        "addbmm addr cross linalg.cross linalg.vecdot log_softmax *batch_norm* native_layer_norm "
+        "*.instance_norm *.bilinear *.conv_transpose* *.cosine_similarity *.adaptive_avg_pool3d "
+        "*.interpolate.* *grid_sample* *.scaled_dot_product_attention *.linear_cross_entropy "
+        "*.binary_cross_entropy_with_logits *.hinge_embedding_loss *.poisson_nll_loss "
+        "*flash_attention_for_cpu gradient masked.logsumexp",
+        "Eager rounds partial sums, weights or coordinates to 16 bits, and aotc only the result.",
+    ),
+    Excuse(
+        Kind.ROUNDING,
+        "float32*",
+        "nn.functional.conv_transpose3d *flash_attention_for_cpu",
+        "Sums of large products nearly cancel, and are taken in another order.",
+    ),
+    Excuse(
+        Kind.ROUNDING,
+        "float32* bfloat16* float16*",
+        "matrix_exp *polygamma_n_0 special.hermite_polynomial_he",
+        "Eager loses digits in the operand's dtype, or overflows, where aotc computes in float64.",
+    ),
 ]
 
 
