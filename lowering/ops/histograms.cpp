@@ -64,10 +64,13 @@ Tensor histc(const Call& call) {
   const Range range =
       usable(call.builder(), given.low == given.high ? rangeOf(x, given) : given, 1);
   const Tensor bins = map({x}, [&](const Scalars& e) {
+    // Eager rounds each step to the dtype, which decides the bin of an element near an edge.
+    const auto rounded = [&](const Expr& step) { return widen(cast(step, x.dtype)); };
     const Expr value = widen(e[0]);
-    const Expr low = widen(cast(range.low, x.dtype));
-    const Expr high = widen(cast(range.high, x.dtype));
-    const Expr place = (value - low) * cast(indexValue(count), value.dtype()) / (high - low);
+    const Expr low = rounded(range.low);
+    const Expr high = rounded(range.high);
+    const Expr scaled = rounded(rounded(value - low) * rounded(indexValue(count)));
+    const Expr place = rounded(scaled / rounded(high - low));
     return select((value >= low) & (value <= high),
                   clamp(cast(place, DType::I64), 0, indexValue(count - 1)), indexValue(count));
   });
