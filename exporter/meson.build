@@ -13,6 +13,6 @@ exporter_lib = static_library(
   'pt2/stored_tensor.cpp',
   'pt2/symbols.cpp',
   'pt2/zip.cpp',
-  dependencies: [ir_dep, spdlog_dep, dependency('minizip'), dependency('nlohmann_json')],
+  dependencies: [ir_dep, spdlog_dep, dependency('zlib'), dependency('nlohmann_json')],
 )
 exporter_dep = declare_dependency(link_with: exporter_lib, dependencies: ir_dep)

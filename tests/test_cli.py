@@ -178,6 +178,16 @@ def test_export_says_what_a_foreign_file_is(cli, archive, artifact, scorer, tmp_
     cli("run", archive, fails="compile it with `aotc export`")
 
 
+def test_an_archive_may_lie_beyond_4_gib(cli, archive, tmp_path):
+    with (tmp_path / "far.pt2").open("wb") as file, zipfile.ZipFile(archive) as near:
+        file.write(b"PK\3\4")
+        file.seek(5 << 30)  # A hole, which takes no room.
+        with zipfile.ZipFile(file, "w") as far:
+            for i, name in enumerate(near.namelist()):
+                far.writestr(name, near.read(name), zipfile.ZIP_DEFLATED if i % 2 else None)
+    assert cli("inspect", tmp_path / "far.pt2").stdout == cli("inspect", archive).stdout
+
+
 def test_export_checks_its_options_before_compiling(cli, archive, tmp_path):
     cli("export", archive, "--target", "avx9", fails="no target 'avx9'.*x86-64-v3")
     cli("export", archive, "--target", "aarch64,x86-64-v3", fails="cannot share")

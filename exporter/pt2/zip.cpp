@@ -1,14 +1,18 @@
+// The directory is read here, since libzip does not tell where an entry lies, and Debian 12's
+// minizip misreads offsets beyond 4 GiB.
 #include "exporter/pt2/zip.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <unzip.h>
+
+#define ZLIB_CONST
+#include <zlib.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
+#include <climits>
 #include <system_error>
 
 #include "ir/error.h"
@@ -20,54 +24,94 @@ namespace {
 constexpr uint64_t kBestCompression = 1032;
 /// For all the compressed entries that are read from one archive. Stored entries have no limit.
 constexpr uint64_t kMostExpandedBytes = uint64_t{16} << 30;
-constexpr size_t kLongestName = 0xffff;
+/// In a field of 32 bits: the number is in the entry's zip64 record instead.
+constexpr uint64_t kSeeZip64 = 0xffffffff;
 
-/// The memory that minizip reads as if it were a file.
-struct Stream {
-  std::span<const std::byte> data;
-  uint64_t position = 0;
+/// Reads little-endian records. Past the end it gives zeros, and is no longer good.
+class Cursor {
+ public:
+  explicit Cursor(std::string_view bytes, uint64_t position = 0) : rest_(bytes) { take(position); }
+
+  bool good() const { return good_; }
+
+  std::string_view take(uint64_t size) {
+    good_ = good_ && size <= rest_.size();
+    const std::string_view taken = rest_.substr(0, good_ ? size : 0);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+  uint64_t number(size_t size) {
+    uint64_t value = 0;
+    std::ranges::copy(take(size), reinterpret_cast<char*>(&value));
+    return value;
+  }
+  Cursor& skip(uint64_t size) { return take(size), *this; }
+  Cursor& expect(std::string_view signature) {
+    good_ = take(signature.size()) == signature;
+    return *this;
+  }
+
+ private:
+  std::string_view rest_;
+  bool good_ = true;
 };
 
-Stream& streamOf(void* opaque) { return *static_cast<Stream*>(opaque); }
+struct Directory {
+  uint64_t count = 0;
+  std::string_view records;
+};
 
-zlib_filefunc64_def functionsFor(Stream& stream) {
-  zlib_filefunc64_def functions{};
-  functions.opaque = &stream;
-  functions.zopen64_file = [](void* opaque, const void*, int) { return opaque; };
-  functions.zclose_file = [](void*, void*) { return 0; };
-  functions.zerror_file = [](void*, void*) { return 0; };
-  functions.ztell64_file = [](void* opaque, void*) -> ZPOS64_T {
-    return streamOf(opaque).position;
-  };
-  functions.zread_file = [](void* opaque, void*, void* buffer, uLong size) -> uLong {
-    Stream& from = streamOf(opaque);
-    size = std::min<uint64_t>(size, from.data.size() - from.position);
-    std::copy_n(from.data.data() + from.position, size, static_cast<std::byte*>(buffer));
-    from.position += size;
-    return size;
-  };
-  functions.zseek64_file = [](void* opaque, void*, ZPOS64_T offset, int origin) -> long {
-    Stream& in = streamOf(opaque);
-    if (origin == ZLIB_FILEFUNC_SEEK_CUR) offset += in.position;
-    if (origin == ZLIB_FILEFUNC_SEEK_END) offset += in.data.size();
-    if (offset > in.data.size()) return -1;
-    in.position = offset;
-    return 0;
-  };
-  return functions;
+Directory findDirectory(std::string_view file) {
+  constexpr size_t kLongestEnd = 22 + 0xffff;
+  constexpr size_t kLocatorBytes = 20;
+  const size_t tail = file.size() - std::min(file.size(), kLongestEnd);
+  const size_t found = file.substr(tail).rfind("PK\5\6");
+  const size_t end = found == std::string_view::npos ? file.size() : tail + found;
+  Cursor record(file, end);
+  uint64_t count = record.skip(10).number(2);
+  uint64_t size = record.number(4);
+  uint64_t start = record.number(4);
+  record.skip(2);
+  if (Cursor locator(file, end - kLocatorBytes); record.good() && locator.expect("PK\6\7").good()) {
+    record = Cursor(file, locator.skip(4).number(8));
+    count = record.expect("PK\6\6").skip(28).number(8);
+    size = record.number(8);
+    start = record.number(8);
+  }
+  Cursor directory(file, start);
+  const std::string_view records = directory.take(size);
+  if (!record.good() || !directory.good()) {
+    throw UserError("the zip archive has no directory at its end: it is truncated or damaged");
+  }
+  return {count, records};
+}
+
+/// The contents of the zip64 record among an entry's extra ones.
+Cursor findZip64(std::string_view extra) {
+  Cursor records(extra);
+  while (records.good()) {
+    const uint64_t kind = records.number(2);
+    const std::string_view contents = records.take(records.number(2));
+    if (kind == 1) return Cursor(contents);
+  }
+  return Cursor({});
 }
 
 std::string lastError() { return std::generic_category().message(errno); }
 
-/// Expands the open entry, and closes it. False if its data or its checksum is wrong.
-bool inflateEntry(unzFile file, std::span<std::byte> out) {
-  while (!out.empty()) {
-    const size_t chunk = std::min<size_t>(out.size(), size_t{1} << 30);
-    const int count = unzReadCurrentFile(file, out.data(), static_cast<unsigned>(chunk));
-    if (count <= 0) break;
-    out = out.subspan(count);
+/// False unless `deflated` expands to exactly fill `out`.
+bool inflateAll(std::string_view deflated, std::span<std::byte> out) {
+  z_stream stream{.next_in = reinterpret_cast<const Bytef*>(deflated.data()),
+                  .next_out = reinterpret_cast<Bytef*>(out.data())};
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+  int status = Z_OK;
+  while (status == Z_OK) {
+    stream.avail_in = std::min<size_t>(deflated.size() - stream.total_in, UINT_MAX);
+    stream.avail_out = std::min<size_t>(out.size() - stream.total_out, UINT_MAX);
+    status = inflate(&stream, Z_NO_FLUSH);
   }
-  return unzCloseCurrentFile(file) == UNZ_OK && out.empty();
+  inflateEnd(&stream);
+  return status == Z_STREAM_END && stream.total_out == out.size();
 }
 
 }  // namespace
@@ -90,88 +134,76 @@ Bytes mapFile(const std::filesystem::path& path) {
           std::shared_ptr<void>(start, [size](void* mapped) { munmap(mapped, size); })};
 }
 
-struct Zip::Reader {
-  Bytes archive;
-  Stream stream;
-  uint64_t expandedBytes = 0;
-  std::unique_ptr<void, int (*)(unzFile)> file{nullptr, unzClose};
-};
-
-Zip::Zip(Bytes archive) : reader_(std::make_shared<Reader>()) {
-  reader_->stream.data = archive.data;
-  reader_->archive = std::move(archive);
-  zlib_filefunc64_def functions = functionsFor(reader_->stream);
-  reader_->file.reset(unzOpen2_64("", &functions));
-  unzFile file = reader_->file.get();
-  unz_global_info64 totals{};
-  if (file == nullptr || unzGetGlobalInfo64(file, &totals) != UNZ_OK) {
-    throw UserError("the zip archive has no directory at its end: it is truncated or damaged");
-  }
-  std::string buffer(kLongestName + 1, '\0');
-  for (uint64_t i = 0; i < totals.number_entry; ++i) {
-    unz_file_info64 info{};
-    unz64_file_pos position{};
-    if ((i == 0 ? unzGoToFirstFile(file) : unzGoToNextFile(file)) != UNZ_OK ||
-        unzGetCurrentFileInfo64(file, &info, buffer.data(), buffer.size(), nullptr, 0, nullptr,
-                                0) != UNZ_OK ||
-        unzGetFilePos64(file, &position) != UNZ_OK) {
+Zip::Zip(Bytes archive) : archive_(std::move(archive)) {
+  const Directory directory = findDirectory(archive_.text());
+  Cursor records(directory.records);
+  for (uint64_t i = 0; i < directory.count; ++i) {
+    Entry entry{.isEncrypted = (records.expect("PK\1\2").skip(4).number(2) & 1) != 0,
+                .method = records.number(2),
+                .checksum = records.skip(4).number(4),
+                .storedBytes = records.number(4),
+                .bytes = records.number(4)};
+    const uint64_t nameBytes = records.number(2);
+    const uint64_t extraBytes = records.number(2);
+    const uint64_t commentBytes = records.number(2);
+    entry.headerOffset = records.skip(8).number(4);
+    std::string name(records.take(nameBytes));
+    Cursor wide = findZip64(records.take(extraBytes));
+    for (uint64_t* field : {&entry.bytes, &entry.storedBytes, &entry.headerOffset}) {
+      if (*field == kSeeZip64) *field = wide.number(8);
+    }
+    if (!records.skip(commentBytes).good() || !wide.good()) {
       throw UserError("the zip archive's directory cannot be read: it is truncated or damaged");
     }
-    std::string name = buffer.substr(0, info.size_filename);
     if (name.ends_with('/')) continue;
-    if (!entries_.emplace(name, Entry{position.pos_in_zip_directory, position.num_of_file})
-             .second) {
+    if (!entries_.emplace(name, entry).second) {
       throw UserError("the zip archive has two entries named '{}'", name);
     }
     names_.push_back(std::move(name));
   }
 }
 
-const Bytes& Zip::file() const { return reader_->archive; }
-
 Bytes Zip::read(std::string_view name, uint64_t limit) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) throw UserError("the zip archive has no entry '{}'", name);
+  const Entry& entry = found->second;
   const auto damaged = [&] { return UserError("the zip entry '{}' is damaged", name); };
-
-  unzFile file = reader_->file.get();
-  const unz64_file_pos position{found->second.directoryOffset, found->second.number};
-  unz_file_info64 info{};
-  if (unzGoToFilePos64(file, &position) != UNZ_OK ||
-      unzGetCurrentFileInfo64(file, &info, nullptr, 0, nullptr, 0, nullptr, 0) != UNZ_OK) {
-    throw damaged();
+  if (entry.bytes > limit) {
+    throw UserError("the zip entry '{}' has {} bytes; the limit is {}", name, entry.bytes, limit);
   }
-  if (info.uncompressed_size > limit) {
-    throw UserError("the zip entry '{}' has {} bytes; the limit is {}", name,
-                    info.uncompressed_size, limit);
-  }
-  if ((info.flag & 1) != 0) throw UserError("the zip entry '{}' is encrypted", name);
-  if (info.compression_method != 0 && info.compression_method != Z_DEFLATED) {
+  if (entry.isEncrypted) throw UserError("the zip entry '{}' is encrypted", name);
+  if (entry.method != 0 && entry.method != Z_DEFLATED) {
     throw UserError("the zip entry '{}' uses compression method {}; only deflate is supported",
-                    name, info.compression_method);
+                    name, entry.method);
   }
-  if (unzOpenCurrentFile(file) != UNZ_OK) throw damaged();
 
-  const std::span<const std::byte> all = reader_->archive.data;
-  const uint64_t start = unzGetCurrentFileZStreamPos64(file);
-  if (start > all.size() || info.compressed_size > all.size() - start) throw damaged();
-  if (info.compression_method == 0) {
-    if (info.uncompressed_size != info.compressed_size) throw damaged();
-    return {all.subspan(start, info.compressed_size), reader_->archive.owner};
+  Cursor local(archive_.text(), entry.headerOffset);
+  const uint64_t nameBytes = local.expect("PK\3\4").skip(22).number(2);
+  const uint64_t extraBytes = local.number(2);
+  if (local.take(nameBytes) != name) throw damaged();
+  const std::string_view stored = local.skip(extraBytes).take(entry.storedBytes);
+  if (!local.good()) throw damaged();
+  if (entry.method == 0) {
+    if (entry.bytes != stored.size()) throw damaged();
+    return {std::as_bytes(std::span(stored)), archive_.owner};
   }
-  if (info.uncompressed_size / kBestCompression > info.compressed_size) throw damaged();
-  if (info.uncompressed_size > kMostExpandedBytes - reader_->expandedBytes) {
+
+  if (entry.bytes / kBestCompression > stored.size()) throw damaged();
+  if (entry.bytes > kMostExpandedBytes - expandedBytes_) {
     throw UserError(
         "its compressed entries expand to more than the limit of {} GiB\n  help: store them "
         "uncompressed, as torch.export.save does",
         kMostExpandedBytes >> 30);
   }
-  reader_->expandedBytes += info.uncompressed_size;
+  expandedBytes_ += entry.bytes;
   // Uninitialised, so that an entry which lies about its size touches no more than it holds.
   const std::shared_ptr<std::byte[]> owner =
-      std::make_unique_for_overwrite<std::byte[]>(info.uncompressed_size);
-  const std::span<std::byte> expanded(owner.get(), info.uncompressed_size);
-  if (!inflateEntry(file, expanded)) throw damaged();
+      std::make_unique_for_overwrite<std::byte[]>(entry.bytes);
+  const std::span<std::byte> expanded(owner.get(), entry.bytes);
+  if (!inflateAll(stored, expanded) ||
+      crc32_z(0, reinterpret_cast<const Bytef*>(owner.get()), entry.bytes) != entry.checksum) {
+    throw damaged();
+  }
   return {expanded, owner};
 }
 

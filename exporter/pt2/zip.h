@@ -33,7 +33,7 @@ class Zip {
  public:
   explicit Zip(Bytes archive);
 
-  const Bytes& file() const;
+  const Bytes& file() const { return archive_; }
   /// The entries that are not directories, in the archive's order.
   const std::vector<std::string>& names() const { return names_; }
   bool contains(std::string_view name) const { return entries_.contains(name); }
@@ -45,12 +45,16 @@ class Zip {
 
  private:
   struct Entry {
-    uint64_t directoryOffset;
-    uint64_t number;
+    bool isEncrypted;
+    uint64_t method;
+    uint64_t checksum;
+    uint64_t storedBytes;
+    uint64_t bytes;
+    uint64_t headerOffset;
   };
-  struct Reader;
 
-  std::shared_ptr<Reader> reader_;
+  Bytes archive_;
+  mutable uint64_t expandedBytes_ = 0;
   std::vector<std::string> names_;
   std::map<std::string, Entry, std::less<>> entries_;
 };
