@@ -18,15 +18,42 @@ struct ExportCommand {
   packager::CompileOptions options;
 };
 
-struct RunCommand {
+/// Of every command that calls a model.
+struct ModelOptions {
   std::filesystem::path artifact;
   std::vector<std::filesystem::path> inputs;
-  /// Empty means that a summary is printed.
-  std::filesystem::path outputs;
   std::filesystem::path weights;
   std::string entry;
+  std::string device = "cpu";
   int threads = 0;
+};
+
+/// Throws unless models can run on the device.
+void checkDevice(const std::string& device);
+
+struct RunCommand : ModelOptions {
+  /// Empty means that a summary is printed.
+  std::filesystem::path outputs;
   std::optional<uint64_t> seed;
+};
+
+/// Of the commands that time a model.
+struct TrialOptions : ModelOptions {
+  /// Names of inputs to make up, with their shapes.
+  std::vector<std::pair<std::string, std::vector<int64_t>>> sizes;
+  double seconds = 2;
+  /// For each caller. Unless it is 0, it takes the place of `seconds`.
+  int64_t calls = 0;
+  bool json = false;
+};
+
+struct BenchCommand : TrialOptions {
+  int concurrency = 1;
+};
+
+struct ProfileCommand : TrialOptions {
+  /// Empty means that none is written.
+  std::filesystem::path trace;
 };
 
 struct InspectCommand {
@@ -43,6 +70,8 @@ struct OpsCommand {};
 
 void execute(const ExportCommand& command);
 void execute(const RunCommand& command);
+void execute(const BenchCommand& command);
+void execute(const ProfileCommand& command);
 void execute(const InspectCommand& command);
 void execute(const ConfigCommand& command);
 void execute(const OpsCommand& command);

@@ -116,10 +116,6 @@ bool isArchive(const fs::path& path) {
   return start == "PK" || (path.extension() == ".pt2" && start != "\177E");
 }
 
-void printRow(std::string_view label, std::string_view text) {
-  fmt::print("{:<12}{}\n", label, text);
-}
-
 std::string textOf(const Json& value) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }

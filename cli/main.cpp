@@ -4,6 +4,8 @@
 #include <spdlog/spdlog.h>
 
 #include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 
@@ -76,21 +78,81 @@ void addExport(CLI::App& app) {
       ->type_name("DIR");
 }
 
-void addRun(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("run", "Run an artifact on tensors from files");
-  auto& arguments = bind<RunCommand>(command);
+void addModelOptions(CLI::App& command, ModelOptions& arguments) {
   command.add_option("artifact", arguments.artifact)->type_name("PATH")->required();
   command.add_option("--inputs", arguments.inputs, ".npz, .npy or .safetensors; may be repeated")
       ->type_name("FILE")
       ->allow_extra_args(false);
-  command.add_option("--outputs", arguments.outputs, "Likewise; without it a summary is printed")
-      ->type_name("FILE");
   command.add_option("--weights-file", arguments.weights, "Safetensors, or an index of shards")
       ->type_name("PATH");
   command.add_option("--entry", arguments.entry, "By default the first")->type_name("NAME");
+  command.add_option("--device", arguments.device, "Where the model runs")
+      ->type_name("DEVICE")
+      ->capture_default_str();
   command.add_option("--threads", arguments.threads, "By default the usable cores")
       ->check(CLI::Range(1, 1024));
+}
+
+void addRun(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("run", "Run an artifact on tensors from files");
+  auto& arguments = bind<RunCommand>(command);
+  addModelOptions(command, arguments);
+  command
+      .add_option("--outputs", arguments.outputs,
+                  "As for --inputs; without it a summary is printed")
+      ->type_name("FILE");
   command.add_option("--seed", arguments.seed, "Keys the random numbers; by default fresh");
+}
+
+/// From such as "input_ids=8x128".
+std::pair<std::string, std::vector<int64_t>> parseSizes(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  bool isValid = equals != 0 && equals != std::string::npos && !text.ends_with('x');
+  std::vector<int64_t> shape;
+  for (const std::string& part : CLI::detail::split(text.substr(equals + 1), 'x')) {
+    const char* end = part.data() + part.size();
+    const auto [stop, error] = std::from_chars(part.data(), end, shape.emplace_back());
+    isValid = isValid && error == std::errc() && stop == end && shape.back() >= 0;
+  }
+  if (isValid) return {text.substr(0, equals), shape};
+  throw CLI::ValidationError("--sizes", "expected such as input_ids=8x128, got '" + text + "'");
+}
+
+void addTrialOptions(CLI::App& command, TrialOptions& arguments) {
+  addModelOptions(command, arguments);
+  command.add_option("--sizes", "Of an input to make up, such as ids=8x128; may be repeated")
+      ->type_name("NAME=SIZES")
+      ->take_all()
+      ->each(
+          [&arguments](const std::string& text) { arguments.sizes.push_back(parseSizes(text)); });
+  const auto refuseNan = [](const std::string& text) {  // It passes the check of the range.
+    if (std::isnan(std::strtod(text.c_str(), nullptr))) throw CLI::ValidationError("not a number");
+  };
+  CLI::Option* seconds = command.add_option("--seconds", arguments.seconds, "How long to measure")
+                             ->check(CLI::Range(0.0, 1e6))
+                             ->each(refuseNan)
+                             ->capture_default_str();
+  command.add_option("--calls", arguments.calls, "How many calls to measure, in place of a time")
+      ->check(CLI::Range(1, 1'000'000'000))
+      ->excludes(seconds);
+  command.add_flag("--json", arguments.json, "Print the report as JSON");
+}
+
+void addBench(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("bench", "Measure latency, throughput and memory");
+  auto& arguments = bind<BenchCommand>(command);
+  addTrialOptions(command, arguments);
+  command.add_option("--concurrency", arguments.concurrency, "Callers at once")
+      ->check(CLI::Range(1, 128))
+      ->capture_default_str();
+}
+
+void addProfile(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("profile", "Measure each kernel, and show its source");
+  auto& arguments = bind<ProfileCommand>(command);
+  addTrialOptions(command, arguments);
+  command.add_option("--trace", arguments.trace, "Write the first calls for Perfetto, as JSON")
+      ->type_name("FILE");
 }
 
 void addInspect(CLI::App& app) {
@@ -115,6 +177,8 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   addExport(app);
   addRun(app);
+  addBench(app);
+  addProfile(app);
   addInspect(app);
   addConfig(app);
   bind<OpsCommand>(*app.add_subcommand("ops", "List the operators that are compiled natively"));

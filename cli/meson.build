@@ -11,11 +11,16 @@ tensor_file_dep = declare_dependency(link_with: tensor_file_lib)
 
 cli_lib = static_library(
   'aotc_cli',
+  'bench.cpp',
   'config.cpp',
   'export.cpp',
   'inspect.cpp',
   'main.cpp',
+  'profile.cpp',
   'run.cpp',
+  'sizes.cpp',
+  'trial.cpp',
+  'trial_inputs.cpp',
   cpp_args: [
     '-DAOTC_BINDIR_TO_INCLUDEDIR="@0@"'.format(
       fs.relative_to(prefix / get_option('includedir'), bindir),

@@ -9,6 +9,7 @@
 
 #include "cli/commands.h"
 #include "cli/tensor_file.h"
+#include "ir/error.h"
 
 namespace aotc::cli {
 namespace {
@@ -80,7 +81,13 @@ TensorFile readInputs(const std::vector<std::filesystem::path>& paths, const Ent
 
 }  // namespace
 
+void checkDevice(const std::string& device) {
+  if (device == "cpu") return;
+  throw UserError("this release cannot run on the device '{}'; expected cpu", device);
+}
+
 void execute(const RunCommand& command) {
+  checkDevice(command.device);
   spdlog::stopwatch watch;
   const auto model = CompiledArtifact::load(
       command.artifact, {.threads = command.threads, .weights = command.weights});

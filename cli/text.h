@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace aotc::cli {
 
@@ -14,6 +15,17 @@ inline std::string formatBytes(uint64_t bytes) {
   if (size < 1e6) return fmt::format("{:.1f} kB", size / 1e3);
   if (size < 1e9) return fmt::format("{:.1f} MB", size / 1e6);
   return fmt::format("{:.2f} GB", size / 1e9);
+}
+
+/// Such as "12.35 ms".
+inline std::string formatTime(double milliseconds) {
+  if (milliseconds < 1) return fmt::format("{:.2f} us", milliseconds * 1e3);
+  if (milliseconds < 1e3) return fmt::format("{:.2f} ms", milliseconds);
+  return fmt::format("{:.2f} s", milliseconds / 1e3);
+}
+
+inline void printRow(std::string_view label, std::string_view text) {
+  fmt::print("{:<12}{}\n", label, text);
 }
 
 }  // namespace aotc::cli

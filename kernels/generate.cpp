@@ -55,8 +55,8 @@ std::vector<Job> planJobs(const std::vector<Function>& functions) {
                         defineLauncher(module, launcherOf(kernel), symbolOf(function, kernel.name),
                                        *function.schedule, kernel, works[i]);
                       }
-                      defineHostFunction(module, symbolOf(function), *function.schedule,
-                                         launcherOf);
+                      defineHostFunction(module, symbolOf(function), *function.schedule, launcherOf,
+                                         function.isObservable);
                     },
                     false});
   }

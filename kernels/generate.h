@@ -16,6 +16,8 @@ struct Function {
   std::string name;
   const lowering::Schedule* schedule;
   Target target;
+  /// Whether a profiler can watch its launches.
+  bool isObservable = false;
 };
 
 struct Observer {

@@ -2,6 +2,7 @@
 
 #include "kernels/emitter.h"
 #include "loader/abi.h"
+#include "lowering/cost.h"
 #include "lowering/prims.h"
 
 namespace aotc::kernels {
@@ -58,6 +59,17 @@ class HostFunction {
         emitter_(code, schedule, call, {}),
         requested_(schedule.buffers.size()) {
     for (const Kernel& kernel : schedule.kernels) canFail_.push_back(canFail(kernel));
+  }
+
+  /// Makes the function report its launches, if the host asks for that.
+  void offerLaunches() {
+    for (const Kernel& kernel : schedule_.kernels) costs_.emplace_back(kernel);
+    const Val host = code_.pointerAt(call_, offsetof(aotc_abi_call, host));
+    constexpr int64_t kHook = offsetof(aotc_abi_host, end_launch);
+    Var hook(code_.null());
+    code_.when(kHook < code_.integerAt(host, offsetof(aotc_abi_host, struct_bytes)),
+               [&] { hook.set(code_.pointerAt(host, kHook)); });
+    endLaunch_ = hook.get();
   }
 
   void emit() {
@@ -162,7 +174,15 @@ class HostFunction {
     std::vector<Val> arguments = {call_};
     for (const int buffer : launch.operands) arguments.push_back(pointerTo(buffer));
     for (const Sym& symbol : kernel.symbols) arguments.push_back(emitter_.index(symbol));
+    whenObserved([&] {
+      const lowering::KernelCost& cost = costs_[launch.kernel];
+      service(offsetof(aotc_abi_host, begin_launch),
+              {code_.integer(launches_++), emitter_.index(cost.operations()),
+               emitter_.index(cost.bytes(schedule_, launch))},
+              false);
+    });
     code_.call(launcherOf_(kernel), arguments);
+    whenObserved([&] { code_.call(*endLaunch_, {call_}); });
     if (canFail_[launch.kernel])
       stopIf(~eq(code_.integerAt(call_, offsetof(aotc_abi_call, failed)), 0));
   }
@@ -189,6 +209,10 @@ class HostFunction {
       });
       code_.leave(code_.integer(1, DType::I32));
     });
+  }
+
+  void whenObserved(const Code::Body& body) {
+    if (endLaunch_) code_.rarely(~code_.isNull(*endLaunch_), [&] { emitter_.scoped(body); });
   }
 
   void stopIf(const Val& failed) {
@@ -249,6 +273,9 @@ class HostFunction {
   /// For each step, the buffers that it is the last to use and that the host allocated.
   std::vector<std::vector<int>> released_;
   std::vector<std::vector<int>> finished_;
+  std::vector<lowering::KernelCost> costs_;
+  std::optional<Val> endLaunch_;
+  int64_t launches_ = 0;
   size_t at_ = 0;
   std::optional<Val> arena_;
   std::vector<std::optional<Val>> requested_;
@@ -257,10 +284,13 @@ class HostFunction {
 }  // namespace
 
 void defineHostFunction(Module& module, const std::string& name, const Schedule& schedule,
-                        const std::function<std::string(const Kernel&)>& launcherOf) {
+                        const std::function<std::string(const Kernel&)>& launcherOf,
+                        bool isObservable) {
   module.define({name, {Module::Type::Pointer}, Module::Type::I32},
                 [&](Code& code, const std::vector<Val>& parameters) {
-                  HostFunction(code, parameters[0], schedule, launcherOf).emit();
+                  HostFunction function(code, parameters[0], schedule, launcherOf);
+                  if (isObservable) function.offerLaunches();
+                  function.emit();
                 });
 }
 

@@ -10,9 +10,10 @@
 namespace aotc::kernels {
 
 /// Defines `name`, an `aotc_abi_run` that does the schedule's steps. `launcherOf` names the
-/// function that runs a kernel.
+/// function that runs a kernel. Only an observable one reports its launches to the host.
 void defineHostFunction(Module& module, const std::string& name, const Schedule& schedule,
-                        const std::function<std::string(const Kernel&)>& launcherOf);
+                        const std::function<std::string(const Kernel&)>& launcherOf,
+                        bool isObservable);
 
 /// Defines the library's one exported symbol, which lists these functions.
 void defineQuery(Module& module, const std::vector<std::string>& functions);

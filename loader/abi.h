@@ -41,6 +41,11 @@ typedef struct aotc_abi_host {
   /// Says that the code is done with an input, its shape included, so that a donated one can be
   /// freed. Optional, and at most once for each input, after every guard.
   void (*done_with_input)(aotc_abi_call* call, int64_t index);
+  /// For a profiler: both are NULL, or lie beyond `struct_bytes`, unless the call is watched. They
+  /// enclose each run of a kernel. `launch` is a position among the entry's launches, and the
+  /// other two numbers estimate the work.
+  void (*begin_launch)(aotc_abi_call* call, int64_t launch, int64_t operations, int64_t bytes);
+  void (*end_launch)(aotc_abi_call* call);
 } aotc_abi_host;
 
 /// A dense tensor, aligned to its element, whose dimensions lie in the order that the metadata

@@ -81,9 +81,23 @@ const aotc_abi_host Call::kServices = {
         },
 };
 
-std::optional<Failure> Call::run(aotc_abi_run function, const aotc_abi_call& arguments) {
+const aotc_abi_host& Call::observedServices() {
+  static const aotc_abi_host services = [] {
+    aotc_abi_host all = kServices;
+    all.begin_launch = [](aotc_abi_call* base, int64_t launch, int64_t operations, int64_t bytes) {
+      static_cast<Call*>(base)->observer_->beginLaunch(launch, operations, bytes);
+    };
+    all.end_launch = [](aotc_abi_call* base) { static_cast<Call*>(base)->observer_->endLaunch(); };
+    return all;
+  }();
+  return services;
+}
+
+std::optional<Failure> Call::run(aotc_abi_run function, const aotc_abi_call& arguments,
+                                 LaunchObserver* observer) {
   static_cast<aotc_abi_call&>(*this) = arguments;
-  host = &kServices;
+  observer_ = observer;
+  host = observer != nullptr ? &observedServices() : &kServices;
   const int32_t status = function(this);
   scratch_->allocations.clear();
   if (exception_) std::rethrow_exception(exception_);

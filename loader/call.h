@@ -60,6 +60,16 @@ class Caller {
   ~Caller() = default;
 };
 
+/// As `aotc_abi_host::begin_launch` and `end_launch`.
+class LaunchObserver {
+ public:
+  virtual void beginLaunch(int64_t launch, int64_t operations, int64_t bytes) noexcept = 0;
+  virtual void endLaunch() noexcept = 0;
+
+ protected:
+  ~LaunchObserver() = default;
+};
+
 class Call : aotc_abi_call {
  public:
   /// `caller` is null for code that has no outputs.
@@ -72,10 +82,12 @@ class Call : aotc_abi_call {
 
   /// `arguments` needs no `host`. Returns the check that failed, if one did, and throws what a
   /// service threw. An object runs once.
-  std::optional<Failure> run(aotc_abi_run function, const aotc_abi_call& arguments);
+  std::optional<Failure> run(aotc_abi_run function, const aotc_abi_call& arguments,
+                             LaunchObserver* observer = nullptr);
 
  private:
   static const aotc_abi_host kServices;
+  static const aotc_abi_host& observedServices();
 
   /// Whether the caller is the first to fail, and so may record why.
   bool markFailed();
@@ -87,6 +99,7 @@ class Call : aotc_abi_call {
   ThreadPool::Lease lease_;
   Scratch* scratch_;
   Caller* caller_;
+  LaunchObserver* observer_ = nullptr;
   std::optional<Failure> failure_;
   std::exception_ptr exception_;
 };

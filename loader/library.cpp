@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include <cerrno>
+#include <cstdlib>
 
 #include "loader/error.h"
 
@@ -40,11 +41,25 @@ std::string unusedNameFor(const Descriptor& file) {
   }
 }
 
+/// perf, and a debugger with a core file, read symbols after the process has gone. Returns the path
+/// of a new file, which only this user can write.
+std::string keptCopyOf(const Pieces& code, const char* directory) {
+  constexpr std::string_view kSuffix = ".so";
+  std::string path = std::filesystem::absolute(directory) / concat("aotc-XXXXXX", kSuffix);
+  const Descriptor file(mkostemps(path.data(), kSuffix.size(), O_CLOEXEC));
+  if (!file.valid()) throwErrno(concat("create a file in ", directory, ", the AOTC_CODE_DIR"));
+  writeAll(file, code);
+  return path;
+}
+
 }  // namespace
 
-Library::Library(const Pieces& code)
-    : file_(sealedCopyOf(code)),
-      handle_(dlopen(unusedNameFor(file_).c_str(), RTLD_NOW | RTLD_LOCAL)) {
+Library::Library(const Pieces& code) {
+  const char* directory = secure_getenv("AOTC_CODE_DIR");
+  const bool keeps = directory != nullptr && *directory != '\0';
+  if (!keeps) file_ = sealedCopyOf(code);
+  const std::string path = keeps ? keptCopyOf(code, directory) : unusedNameFor(file_);
+  handle_.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
   if (!handle_) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): the message belongs to this thread.
     throw Error(Code::Incompatible, "cannot load the model's code: ", dlerror());

@@ -10,7 +10,7 @@
 namespace aotc::loader {
 
 /// Loads a private copy of a linked library, whatever else the process has loaded, and unloads it
-/// when destroyed. Throws Error.
+/// when destroyed. If AOTC_CODE_DIR is set, the copy is a file that stays there. Throws Error.
 class Library {
  public:
   explicit Library(std::span<const std::byte> code) : Library(Pieces{code}) {}
@@ -24,7 +24,7 @@ class Library {
     void operator()(void* handle) const;
   };
 
-  /// Stays open, so that debuggers and profilers can read the library by its name.
+  /// Stays open, so that debuggers can read the library by its name.
   Descriptor file_;
   std::unique_ptr<void, Close> handle_;
   std::span<const aotc_abi_run> functions_;

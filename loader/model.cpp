@@ -240,7 +240,7 @@ void Model::runIn(Frame& frame, const Request& request, StateView& state) {
   };
   setTorn(true);
   const std::optional<Failure> failure =
-      Call(executor_, frame.scratch(), &frame).run(entry.function, arguments);
+      Call(executor_, frame.scratch(), &frame).run(entry.function, arguments, request.observer);
   setTorn(failure && !entry.isGuard(*failure));
   if (failure) throw Error(Code::BadInput, entry.explain(*failure, frame.inputs()));
   frame.finish(request.outputs);

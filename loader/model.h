@@ -40,6 +40,7 @@ struct Request {
   std::span<const aotc_argument> inputs;
   aotc_run_options options;
   std::span<aotc_buffer*> outputs;
+  LaunchObserver* observer = nullptr;
 };
 
 /// A session's state tensors, as a call sees them.
@@ -61,6 +62,8 @@ class Model {
   ~Model();
 
   std::span<const Entry> entries() const { return entries_; }
+  /// Null means the first.
+  const Entry& findEntry(const char* name) const;
   std::span<const StateTensor> state() const { return state_; }
   const std::string& metadataJson();
   aotc_model_info info() const;
@@ -69,6 +72,7 @@ class Model {
 
   /// Those that a call starting now would use. Throws Error if there are none yet.
   SharedWeights weights() const;
+  bool hasWeights() const { return weights_.get() != nullptr; }
   /// A failure changes nothing.
   void setWeights(std::span<const aotc_argument> tensors);
   void loadWeights(const std::filesystem::path& checkpoint);
@@ -82,7 +86,6 @@ class Model {
  private:
   void prepare(const aotc_load_options& options);
   void readWeights();
-  const Entry& findEntry(const char* name) const;
   void runIn(Frame& frame, const Request& request, StateView& state);
   uint64_t freshSeed();
 

@@ -56,6 +56,7 @@ class Signature : public aotc_entry {
   explicit Signature(const schema::Entry& entry);
   Signature(Signature&&) = default;
 
+  const schema::Entry& description() const { return *entry_; }
   std::span<const Port> inputPorts() const { return inputs_; }
   std::span<const Port> outputPorts() const { return outputs_; }
 

@@ -132,6 +132,8 @@ class LoopFuser {
         Node* reader = *readers[node.results[0].id].begin();
         if (reader != nullptr && depths[reader - nodes.data()] == depths[i] &&
             shouldInline(node, *reader)) {
+          // The time goes to the reduction, so a profile should name that.
+          if (!isElementwise(node) && isElementwise(*reader)) reader->location = node.location;
           inlineInto(graph_, *reader, [&](Value value) {
             return value == node.results[0] ? &bodyOf(node) : nullptr;
           });

@@ -1,6 +1,7 @@
 lowering_lib = static_library(
   'aotc_lowering',
   'contraction.cpp',
+  'cost.cpp',
   'cpu_kernels.cpp',
   'decompose.cpp',
   'fold_scales.cpp',

@@ -43,7 +43,7 @@ void generateCode(const lowering::Lowered& lowered, const Settings& settings,
   }
   for (const std::string& target : settings.targets) {
     add(*compiled.metadata.mutable_entries(0)->add_variants(), target,
-        {kEntryName, &lowered.run, kernels::findTarget(target)});
+        {kEntryName, &lowered.run, kernels::findTarget(target), true});
   }
   compiled.code = link(kernels::generate(functions, observer));
 }
@@ -102,6 +102,9 @@ ir::Hash cacheKeyOf(const exporter::Program& program, const ArchivedWeights& wei
   };
   const exporter::Signature& signature = program.signature;
   key.add(print(program.graph)).add(signature.inputTree).add(signature.outputTree);
+  addList(program.graph.locations, [&key](const ir::Location& location) {
+    key.add(location.node).add(location.modulePath);
+  });
   addList(signature.inputs, addLeaf);
   addList(signature.outputs, addLeaf);
   addList(signature.argumentNames, addText);

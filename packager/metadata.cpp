@@ -1,5 +1,7 @@
 #include "packager/metadata.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "loader/abi.h"
@@ -45,6 +47,12 @@ void describeSignature(const exporter::Signature& signature, const ir::Graph& gr
   }
   describePorts(graph, signature.inputs, arguments, *entry.mutable_input_leaves(),
                 *entry.mutable_inputs());
+  int position = 0;
+  for (const ir::Input& input : graph.inputs) {
+    if (input.role != ir::Role::Argument) continue;
+    format::Port& port = *entry.mutable_inputs(position++);
+    if (input.scalar && port.dtype() != format::FLOAT64) port.set_example(input.scalar->hint());
+  }
   describePorts(graph, signature.outputs, graph.body.results, *entry.mutable_output_leaves(),
                 *entry.mutable_outputs());
   entry.set_input_tree(signature.inputTree);
@@ -52,15 +60,35 @@ void describeSignature(const exporter::Signature& signature, const ir::Graph& gr
   for (const std::string& name : signature.argumentNames) entry.add_argument_names(name);
 }
 
+void describeKernel(const lowering::Kernel& from, format::Kernel& kernel) {
+  std::vector<std::string> extents;
+  for (const ir::Sym& extent : from.extents) {
+    const bool isSum = extent.terms().size() + (extent.constantTerm() != 0 ? 1 : 0) > 1;
+    extents.push_back(isSum ? "(" + extent.str() + ")" : extent.str());
+  }
+  kernel.set_name(from.name);
+  kernel.set_extents(extents.empty() ? "1" : fmt::format("{}", fmt::join(extents, " x ")));
+}
+
+void describeLaunch(int kernel, int location, const ir::Graph& graph, format::Launch& launch) {
+  launch.set_kernel(kernel);
+  if (location < 0) return;
+  const ir::Location& origin = graph.locations.at(location);
+  launch.set_module(origin.modulePath);
+  launch.set_node(origin.node);
+  if (!origin.stackTrace.empty()) launch.set_source(origin.summary());
+}
+
 void describeSchedule(const lowering::Schedule& schedule, const ir::Graph& graph,
                       format::Entry& entry) {
   describeSites(schedule, graph, *entry.mutable_sites());
   for (const lowering::Kernel& kernel : schedule.kernels)
-    entry.add_kernels()->set_name(kernel.name);
+    describeKernel(kernel, *entry.add_kernels());
   for (const lowering::Step& step : schedule.steps) {
     if (const auto* launch = std::get_if<lowering::Launch>(&step.action)) {
       format::Kernel& kernel = *entry.mutable_kernels(launch->kernel);
       kernel.set_launches(kernel.launches() + 1);
+      describeLaunch(launch->kernel, step.location, graph, *entry.add_launches());
     }
   }
   entry.set_example_arena_bytes(schedule.arenaBytes.hint());

@@ -1,0 +1,292 @@
+// Gathers a report as JSON, and prints either that or tables of it.
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include "cli/commands.h"
+#include "cli/text.h"
+#include "cli/trial.h"
+#include "ir/error.h"
+#include "loader/error.h"
+
+namespace aotc::cli {
+namespace {
+
+using loader::schema::Entry;
+
+/// What some runs of kernels add up to.
+struct Tally {
+  Clock::duration time{};
+  double runs = 0;
+  double operations = 0;
+  double bytes = 0;
+
+  void add(const Tally& other) {
+    time += other.time;
+    runs += other.runs;
+    operations += other.operations;
+    bytes += other.bytes;
+  }
+};
+
+/// The tallies of call after call.
+class Series {
+ public:
+  void add(const Tally& tally) {
+    total_.add(tally);
+    if (count_++ % stride_ != 0) return;
+    samples_.push_back(tally.time);
+    if (samples_.size() < kMostSamples) return;
+    for (size_t i = 0; i < kMostSamples / 2; ++i) samples_[i] = samples_[2 * i];
+    samples_.resize(kMostSamples / 2);
+    stride_ *= 2;
+  }
+
+  int64_t count() const { return count_; }
+
+  /// As if every call had taken the median time. A mean would blame a launch for an interruption.
+  Tally total() const {
+    Tally total = total_;
+    std::vector<Clock::duration> sorted = samples_;
+    std::ranges::sort(sorted);
+    if (count_ != 0) total.time = sorted[(sorted.size() - 1) / 2] * count_;
+    return total;
+  }
+
+ private:
+  static constexpr size_t kMostSamples = 512;
+
+  Tally total_;
+  int64_t count_ = 0;
+  /// The time of every `stride_`th call.
+  std::vector<Clock::duration> samples_;
+  int64_t stride_ = 1;
+};
+
+struct Event {
+  static constexpr int64_t kWholeCall = -1;
+  int64_t launch = kWholeCall;
+  Clock::time_point begin;
+  Tally tally;
+};
+
+class Recorder final : public loader::LaunchObserver {
+ public:
+  Recorder(size_t launchCount, bool traces)
+      : launches(launchCount), inThisCall_(launchCount), traces_(traces) {
+    if (traces) events.reserve(kMostEvents + 1);
+  }
+
+  void beginLaunch(int64_t launch, int64_t operations, int64_t bytes) noexcept override {
+    current_ = {launch, {}, {{}, 1, static_cast<double>(operations), static_cast<double>(bytes)}};
+    current_.begin = Clock::now();
+  }
+
+  void endLaunch() noexcept override {
+    current_.tally.time = Clock::now() - current_.begin;
+    if (static_cast<size_t>(current_.launch) >= launches.size()) return;
+    inThisCall_[current_.launch].add(current_.tally);
+    if (!traces_) return;
+    if (events.size() < kMostEvents) return events.push_back(current_);
+    isCutShort = true;
+  }
+
+  void endCall(const Trial::Caller::Span& span) {
+    calls.add({span.length});
+    for (size_t i = 0; i < launches.size(); ++i) {
+      if (inThisCall_[i].runs != 0) launches[i].add(std::exchange(inThisCall_[i], {}));
+    }
+    if (traces_) events.push_back({Event::kWholeCall, span.begin, {span.length}});
+    traces_ = traces_ && calls.count() < kMostCalls && events.size() < kMostEvents;
+  }
+
+  Series calls;
+  std::vector<Series> launches;
+  /// Of the first calls.
+  std::vector<Event> events;
+  /// The last of them lacks some launches.
+  bool isCutShort = false;
+
+ private:
+  static constexpr int kMostCalls = 10;
+  static constexpr size_t kMostEvents = 100'000;
+
+  std::vector<Tally> inThisCall_;
+  bool traces_;
+  Event current_;
+};
+
+/// A model's source is not always UTF-8.
+std::string textOf(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+void checkLaunches(const Entry& entry) {
+  if (entry.n_launches == 0 && entry.n_kernels != 0) {
+    throw UserError("the artifact does not list its launches\n  help: export it again");
+  }
+  for (const auto* launch : std::span(entry.launches, entry.n_launches)) {
+    if (launch->kernel < entry.n_kernels) continue;
+    throw loader::Error(loader::Code::Corrupt, "the artifact launches a kernel that it lacks");
+  }
+}
+
+Json originOf(const Entry& entry, size_t position) {
+  const auto& launch = *entry.launches[position];
+  return {{"launch", position},
+          {"kernel", entry.kernels[launch.kernel]->name},
+          {"module", launch.module},
+          {"node", launch.node},
+          {"source", launch.source}};
+}
+
+/// `row`, with the tally's figures for one of so many calls, and its rates.
+Json withFigures(Json row, const Tally& tally, double calls) {
+  const double nanoseconds = std::max(millisecondsOf(tally.time) * 1e6, 1.0);
+  row.update(Json{{"runs", tally.runs / calls},
+                  {"ms", millisecondsOf(tally.time) / calls},
+                  {"operations", tally.operations / calls},
+                  {"bytes", tally.bytes / calls},
+                  {"gflop_per_second", tally.operations / nanoseconds},
+                  {"gb_per_second", tally.bytes / nanoseconds}});
+  return row;
+}
+
+Json reportOn(const Trial& trial, const Recorder& recorder) {
+  const Entry& entry = trial.entry().description();
+  const auto calls = static_cast<double>(recorder.calls.count());
+  Json launches = Json::array();
+  std::vector<Tally> tallies(entry.n_kernels);
+  // A kernel is described by the launch at which it spends most.
+  std::vector<std::optional<size_t>> slowest(entry.n_kernels);
+  Tally total;
+  for (size_t i = 0; i < entry.n_launches; ++i) {
+    const Tally tally = recorder.launches[i].total();
+    const uint32_t kernel = entry.launches[i]->kernel;
+    launches.push_back(withFigures(originOf(entry, i), tally, calls));
+    tallies[kernel].add(tally);
+    total.add(tally);
+    std::optional<size_t>& chosen = slowest[kernel];
+    if (!chosen || recorder.launches[*chosen].total().time < tally.time) chosen = i;
+  }
+  std::vector<Json> kernels;
+  for (size_t k = 0; k < entry.n_kernels; ++k) {
+    const std::optional<size_t>& chosen = slowest[k];
+    if (!chosen) continue;
+    Json row = originOf(entry, *chosen);
+    row["extents"] = entry.kernels[k]->extents;
+    kernels.push_back(withFigures(row, tallies[k], calls));
+  }
+  std::ranges::sort(kernels, {}, [](const Json& row) {
+    return std::pair(-row.at("ms").get<double>(), row.at("launch").get<size_t>());
+  });
+
+  Json report = trial.describe();
+  report["calls"] = recorder.calls.count();
+  report["call_ms"] = millisecondsOf(recorder.calls.total().time) / calls;
+  report["total"] = withFigures(Json::object(), total, calls);
+  report["kernels"] = kernels;
+  report["launches"] = launches;
+  return report;
+}
+
+/// In Chrome's trace event format.
+void writeTrace(const std::filesystem::path& path, const Entry& entry, const Recorder& recorder) {
+  const auto origin = std::ranges::min(recorder.events, {}, &Event::begin).begin;
+  std::vector<Event> ordered = recorder.events;
+  std::ranges::sort(ordered, {}, [](const Event& e) { return std::pair(e.begin, e.launch); });
+  Json events = Json::array();
+  for (const Event& event : ordered) {
+    Json& slice = events.emplace_back(Json{{"name", entry.name},
+                                           {"cat", "call"},
+                                           {"ph", "X"},
+                                           {"pid", 1},
+                                           {"tid", 1},
+                                           {"ts", millisecondsOf(event.begin - origin) * 1e3},
+                                           {"dur", millisecondsOf(event.tally.time) * 1e3}});
+    if (event.launch == Event::kWholeCall) continue;
+    const Json about = withFigures(originOf(entry, event.launch), event.tally, 1);
+    slice.update(Json{{"name", about.at("kernel")}, {"cat", "kernel"}, {"args", about}});
+  }
+  const std::string text = textOf({{"traceEvents", std::move(events)}}, -1);
+  try {
+    loader::replaceWithFile(path, {loader::bytesOf(text)}, false);
+  } catch (const loader::Error& error) {
+    throw UserError("{}: {}", path.string(), error.what());
+  }
+  if (recorder.isCutShort) spdlog::warn("the trace ends within a call: it has too many launches");
+}
+
+/// `key` names the second column.
+void printTable(const Json& rows, const char* key, double totalTime) {
+  const auto text = [](const Json& value) {
+    return value.is_string() ? value.get<std::string>() : value.dump();
+  };
+  const auto moduleOf = [&](const Json& row) {
+    return text(row.at("module")).empty() ? "-" : text(row.at("module"));
+  };
+  const auto widthOf = [&](std::string_view title, const auto& cell) {
+    size_t width = title.size();
+    for (const Json& row : rows) width = std::max(width, cell(row).size());
+    return width;
+  };
+  const size_t kernelWidth = widthOf("kernel", [&](auto& row) { return text(row.at("kernel")); });
+  const size_t keyWidth = widthOf(key, [&](auto& row) { return text(row.at(key)); });
+  const size_t moduleWidth = widthOf("module", moduleOf);
+  const auto printLine = [&](const std::string& kernel, const std::string& detail,
+                             const std::string& figures, const std::string& module,
+                             const std::string& source) {
+    fmt::print("{:<{}}  {:<{}} {}  {:<{}}  {}\n", kernel, kernelWidth, detail, keyWidth, figures,
+               module, moduleWidth, source);
+  };
+  fmt::print("\n");
+  printLine("kernel", key, " runs       time   share  GFLOP/s    GB/s", "module", "source");
+  for (const Json& row : rows) {
+    const auto number = [&](const char* name) { return row.at(name).get<double>(); };
+    const std::string figures =
+        fmt::format("{:5g} {:>10} {:6.1f}% {:8.1f} {:7.1f}", number("runs"),
+                    formatTime(number("ms")), 100 * number("ms") / std::max(totalTime, 1e-9),
+                    number("gflop_per_second"), number("gb_per_second"));
+    const std::string source = text(row.at("source"));
+    printLine(text(row.at("kernel")), text(row.at(key)), figures, moduleOf(row),
+              source.empty() ? text(row.at("node")) : source);
+  }
+}
+
+void printSummary(const Json& report) {
+  const double callTime = report.at("call_ms");
+  const Json& total = report.at("total");
+  Trial::printDescription(report);
+  printTable(report.at("launches"), "launch", total.at("ms"));
+  printTable(report.at("kernels"), "extents", total.at("ms"));
+  fmt::print("\n");
+  printRow("call",
+           fmt::format("{}, the median of {}", formatTime(callTime), report.at("calls").dump()));
+  printRow("in kernels", fmt::format("{}, {:.1f} GFLOP/s, {:.1f} GB/s", formatTime(total.at("ms")),
+                                     total.at("gflop_per_second").get<double>(),
+                                     total.at("gb_per_second").get<double>()));
+}
+
+}  // namespace
+
+void execute(const ProfileCommand& command) {
+  if (std::filesystem::is_directory(command.trace)) {
+    throw UserError("{} is a directory", command.trace.string());
+  }
+  const Trial trial(command);
+  const Entry& entry = trial.entry().description();
+  checkLaunches(entry);
+  Trial::Caller caller(trial);
+  caller.warmUp(command);
+  Recorder recorder(entry.n_launches, !command.trace.empty());
+  for (Budget budget(command); budget.allowsAnother();) recorder.endCall(caller.call(&recorder));
+
+  if (!command.trace.empty()) writeTrace(command.trace, entry, recorder);
+  const Json report = reportOn(trial, recorder);
+  if (command.json) {
+    fmt::print("{}", textOf(report, 2));
+  } else {
+    printSummary(report);
+  }
+}
+
+}  // namespace aotc::cli

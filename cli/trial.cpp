@@ -1,0 +1,127 @@
+#include "cli/trial.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "cli/text.h"
+#include "ir/error.h"
+#include "loader/error.h"
+
+namespace aotc::cli {
+namespace {
+
+std::shared_ptr<loader::Model> load(const ModelOptions& options) {
+  checkDevice(options.device);
+  aotc_load_options raw{};
+  raw.threads = options.threads;
+  raw.weights = options.weights.empty() ? nullptr : options.weights.c_str();
+  try {
+    return std::make_shared<loader::Model>(options.artifact, raw);
+  } catch (const loader::Error& error) {
+    throw loader::Error(error.code(), options.artifact.string(), ": ", error.what());
+  }
+}
+
+}  // namespace
+
+Budget::Budget(const TrialOptions& options, double share)
+    : calls_(static_cast<int64_t>(std::ceil(static_cast<double>(options.calls) * share))),
+      end_(Clock::now() + std::chrono::duration_cast<Clock::duration>(
+                              std::chrono::duration<double>(options.seconds * share))) {}
+
+bool Budget::allowsAnother() {
+  const int64_t made = made_++;
+  return made == 0 || (calls_ != 0 ? made < calls_ : Clock::now() < end_);
+}
+
+Trial::Trial(const TrialOptions& options) {
+  const Clock::time_point start = Clock::now();
+  model_ = load(options);
+  loadTime_ = Clock::now() - start;
+  if (!model_->hasWeights()) {
+    throw UserError("{} was exported with --weights external\n  help: give --weights-file",
+                    options.artifact.string());
+  }
+  entry_ = &model_->findEntry(options.entry.empty() ? nullptr : options.entry.c_str());
+  inputs_ = gatherInputs(options, *model_, *entry_);
+  try {
+    makeFirstCall();
+  } catch (const loader::Error& error) {
+    const bool isMadeUp = std::ranges::any_of(inputs_, &TrialInput::isMadeUp);
+    if (error.code() != loader::Code::BadInput || !isMadeUp) throw;
+    throw UserError("{}\n  help: the inputs were made up; try other --sizes, or give --inputs",
+                    error.what());
+  }
+}
+
+void Trial::makeFirstCall() {
+  try {
+    firstCallTime_ = Caller(*this).call().length;
+  } catch (const loader::Error& error) {
+    if (error.code() != loader::Code::BadInput || !tryZeros(inputs_, *entry_)) throw;
+    firstCallTime_ = Caller(*this).call().length;
+  }
+}
+
+Json Trial::describe() const {
+  Json inputs = Json::array();
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const aotc_tensor& tensor = inputs_[i].buffer->tensor;
+    inputs.push_back({{"name", entry_->inputPorts()[i].name},
+                      {"dtype", loader::nameOf(tensor.dtype)},
+                      {"shape", std::vector(tensor.shape, tensor.shape + tensor.ndim)},
+                      {"made_up", inputs_[i].isMadeUp}});
+  }
+  return {{"entry", entry_->name},
+          {"target", entry_->variant->target},
+          {"threads", model_->info().threads},
+          {"inputs", inputs}};
+}
+
+void Trial::printDescription(const Json& report) {
+  printRow("entry", report.at("entry").get<std::string>());
+  for (const Json& input : report.at("inputs")) {
+    printRow("input", fmt::format("{}: {}[{}]{}", input.at("name").get<std::string>(),
+                                  input.at("dtype").get<std::string>(),
+                                  fmt::join(input.at("shape").get<std::vector<int64_t>>(), ", "),
+                                  input.at("made_up") ? ", made up" : ""));
+  }
+  printRow("target", report.at("target").get<std::string>());
+  printRow("threads", report.at("threads").dump());
+}
+
+Trial::Caller::Caller(const Trial& trial)
+    : trial_(trial), session_(trial.model_), outputs_(trial.entry_->output_count) {
+  for (size_t i = 0; i < trial.inputs_.size(); ++i) {
+    const loader::Port& port = trial.entry_->inputPorts()[i];
+    const aotc_tensor& tensor = trial.inputs_[i].buffer->tensor;
+    if (port.written == 0) {
+      arguments_.push_back({nullptr, tensor, 0});
+      continue;
+    }
+    copies_.push_back(std::make_unique<aotc_buffer>(port.dtype, tensor.shape, port.dimensionOrder(),
+                                                    trial.model_->cache()));
+    arguments_.push_back({nullptr, copies_.back()->tensor, AOTC_WRITABLE});
+  }
+}
+
+Trial::Caller::Span Trial::Caller::call(loader::LaunchObserver* observer) {
+  if (!trial_.model_->state().empty()) session_.reset();
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    if (arguments_[i].flags == 0) continue;
+    loader::copyTensor(arguments_[i].tensor, trial_.inputs_[i].buffer->tensor,
+                       trial_.model_->pool());
+  }
+  const loader::Request request{arguments_, {.entry = trial_.entry_->name}, outputs_, observer};
+  const Clock::time_point begin = Clock::now();
+  session_.run(request);
+  std::ranges::for_each(outputs_, aotc_buffer_free);
+  return {begin, Clock::now() - begin};
+}
+
+void Trial::Caller::warmUp(const TrialOptions& options) {
+  for (Budget budget(options, 0.1); budget.allowsAnother();) call();
+}
+
+}  // namespace aotc::cli
