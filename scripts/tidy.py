@@ -36,9 +36,9 @@ def compile_commands(build: Path) -> dict[Path, list[str]]:
 
 
 def source_for(file: Path, sources: list[Path]) -> Path | None:
-    """The file itself, or for a header, a source that includes it."""
+    """The file itself if Meson builds it, or for a header, a source that includes it."""
     if file.suffix != ".h":
-        return file
+        return file if file in sources else None
     if file.with_suffix(".cpp") in sources:
         return file.with_suffix(".cpp")
     spelling = f"{file.parent.name}/{file.name}"

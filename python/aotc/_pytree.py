@@ -113,7 +113,8 @@ class Node:
         if self.type == _NAMED_TUPLE:
             kind = _registered_type(self.context)
             if kind is None and keys is not None:
-                kind = collections.namedtuple("Output", keys, rename=True)  # type: ignore[misc]
+                make_type: Any = collections.namedtuple  # mypy would want literal fields.
+                kind = make_type("Output", keys, rename=True)
             return tuple if kind is None else kind._make
         if self.type != "builtins.dict" and (kind := _registered_type(self.type)) is not None:
             decode = _registry().SUPPORTED_SERIALIZED_TYPES[kind].from_dumpable_context
