@@ -54,18 +54,28 @@ class ReadFinder {
     };
     while (!guarded && loops.size() > 1 && !usesAny(loops.back()) && !usesAny(lookedUp_))
       loops.pop_back();
-    if (!seen_.emplace(x.hash(), loops.size(), guarded).second) return;
+    if (!seen_.emplace(keyOf(x), loops.size(), guarded).second) return;
 
     if (x->op == Op::Load && x->source == tensor_) record(x, loops, guarded);
     if (x->op == Op::Reduce) {
       loops.resize(std::max<size_t>(loops.size(), 2));
       loops.push_back(x->indices);
     }
-    if (x->op == Op::Let) lookedUp_.push_back(x->indices[0]);
+    if (x->op == Op::Let)
+      lookedUp_.push_back(x->indices[0]), positions_.push_back(x->operands[0].hash());
     for (size_t i = 0; i < x->operands.size(); ++i) {
       walk(x->operands[i], loops, guarded || (x->op == Op::If && i > 0));
     }
-    if (x->op == Op::Let) lookedUp_.pop_back();
+    if (x->op == Op::Let) lookedUp_.pop_back(), positions_.pop_back();
+  }
+
+  /// Lets may give one variable different values, and so make different reads of one load.
+  ir::Hash keyOf(const Expr& x) const {
+    ir::Hash key = x.hash();
+    for (size_t i = 0; i < lookedUp_.size(); ++i) {
+      if (x.uses(lookedUp_[i])) key.add(positions_[i]);
+    }
+    return key;
   }
 
   void record(const Expr& load, const std::vector<Index>& loops, bool guarded) {
@@ -75,7 +85,7 @@ class ReadFinder {
         evaluations *= static_cast<double>(variable.atom()->operands[0].hint());
       }
     }
-    if (std::ranges::find(reads_.loads, load) == reads_.loads.end()) reads_.loads.push_back(load);
+    if (recorded_.insert(keyOf(load)).second) reads_.loads.push_back(load);
     reads_.evaluations = std::max(reads_.evaluations, evaluations);
     reads_.guarded = reads_.guarded || guarded;
     reads_.inReduction = reads_.inReduction || loops.size() > 2;
@@ -84,6 +94,8 @@ class ReadFinder {
   Value tensor_;
   Reads reads_;
   Index lookedUp_;
+  std::vector<ir::Hash> positions_;
+  std::set<ir::Hash> recorded_;
   std::set<std::tuple<ir::Hash, size_t, bool>> seen_;
 };
 

@@ -87,6 +87,19 @@ TEST(Fusion, StoresWhatABroadcastWouldRecompute) {
               ElementsAre("loop", "loop"));
 }
 
+TEST(Fusion, StoresWhatTwoLookupsRead) {
+  EXPECT_THAT(launches(R"(
+    argument %x: f32[64]
+    argument %first: i64[64]
+    argument %second: i64[64]
+    %a: f32[64] = aten.exp.default(self=%x)
+    %b: f32[64] = aten.index_select.default(self=%a, dim=0, index=%first)
+    %c: f32[64] = aten.index_select.default(self=%a, dim=0, index=%second)
+    %y: f32[64] = aten.add.Tensor(self=%b, other=%c)
+    return %y)"),
+              ElementsAre("loop", "loop"));
+}
+
 constexpr const char* kLinear = R"(
     parameter %w: f32[64, 64] strides[64, 1]
     parameter %b: f32[64] strides[1]
