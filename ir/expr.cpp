@@ -113,7 +113,12 @@ std::optional<Expr> foldIndices(Op op, const std::vector<Expr>& operands) {
   // Tensor arithmetic wraps, and Sym's does not. Sizes are far too small for that to matter.
   const auto isSmall = [](const Sym& x) {
     const auto fits = [](int64_t n) { return n > -(1 << 24) && n < (1 << 24); };
-    return fits(x.constantTerm()) && std::ranges::all_of(x.terms(), fits, &Term::coefficient) &&
+    // A number that was read from a tensor is no size, and may be anything.
+    const auto isWild = [](const Term& t) {
+      return t.factors[0]->kind == AtomKind::Symbol && t.factors[0]->range.min == Interval::kLowest;
+    };
+    return fits(x.constantTerm()) && std::ranges::none_of(x.terms(), isWild) &&
+           std::ranges::all_of(x.terms(), fits, &Term::coefficient) &&
            std::ranges::all_of(x.terms(), [](const Term& t) { return t.factors.size() == 1; });
   };
   if (!a || !b || !isSmall(*a) || !isSmall(*b)) return std::nullopt;

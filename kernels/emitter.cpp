@@ -19,6 +19,12 @@ int lanesFor(const Sym& extent, int count) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(most)));
 }
 
+bool checksInLoopThatMayBeEmpty(const Expr& x) {
+  const auto mayBeEmpty = [](const Sym& k) { return extentOf(k).bounds().min <= 0; };
+  return x->op == Op::Reduce && std::ranges::any_of(x->indices, mayBeEmpty) &&
+         !findAll(x, Op::Check).empty();
+}
+
 Emitter::Emitter(Code& code, const Schedule& schedule, const Val& call, std::vector<Val> operands)
     : code_(code), schedule_(schedule), call_(call), operands_(std::move(operands)) {}
 
@@ -86,7 +92,7 @@ void Emitter::hoist(const Expr& x) {
       value(part);
     } else if (part->op == Op::If) {
       walk(part->operands[0]);
-    } else {
+    } else if (!checksInLoopThatMayBeEmpty(part)) {
       std::ranges::for_each(part->operands, walk);
     }
   };

@@ -35,8 +35,18 @@ class Emitter::Reduction {
   }
 
   void run() {
-    hoist();
-    emitter_.scoped([&] { nest(0); });
+    Sym runs = 1;
+    if (checksInLoopThatMayBeEmpty(node_)) {
+      for (const Sym& k : node_->indices) runs = both(runs, less(0, extentOf(k)));
+    } else {
+      hoist();
+    }
+    code_.when(0 < emitter_.index(runs), [&] {
+      emitter_.scoped([&] {
+        hoist();
+        nest(0);
+      });
+    });
     for (size_t i = 0; i < nodes_.size(); ++i) {
       const Val total =
           sharesOut_ ? code_.fold(node_->combine, totals_[i].get()) : totals_[i].get();

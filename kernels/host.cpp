@@ -163,10 +163,36 @@ class HostFunction {
     });
   }
 
+  /// A count that would wrap becomes one that no host can give.
+  Val bytesToRequest(const Sym& bytes) {
+    constexpr int64_t kTooMany = int64_t{1} << 62;
+    if (bytes.bounds().max < kTooMany) return emitter_.index(bytes);
+    return select(roughly(bytes) < kTooMany, emitter_.index(bytes), kTooMany);
+  }
+
+  /// As an f64, which does not wrap.
+  Val roughly(const Sym& x) {
+    Val total = code_.real(static_cast<double>(x.constantTerm()), DType::F64);
+    for (const ir::Term& term : x.terms()) {
+      Val product = code_.real(static_cast<double>(term.coefficient), DType::F64);
+      for (const auto& atom : term.factors) product = product * roughly(atom);
+      total = total + product;
+    }
+    return total;
+  }
+
+  Val roughly(const std::shared_ptr<const ir::Atom>& atom) {
+    const std::vector<Sym>& operands = atom->operands;
+    if (atom->kind == ir::AtomKind::Max) return maximum(roughly(operands[0]), roughly(operands[1]));
+    if (atom->kind == ir::AtomKind::FloorDiv && operands[1].constant() > 0)
+      return roughly(operands[0]) / operands[1].hint();
+    return code_.cast(emitter_.index(Sym::of(atom)), DType::F64);
+  }
+
   void requestArena() {
     if (!arena_)
       arena_ =
-          service(offsetof(aotc_abi_host, arena), {emitter_.index(schedule_.arenaBytes)}, true);
+          service(offsetof(aotc_abi_host, arena), {bytesToRequest(schedule_.arenaBytes)}, true);
   }
 
   void emitStep(const lowering::Launch& launch) {
@@ -251,7 +277,7 @@ class HostFunction {
       case Buffer::Kind::Dynamic:
         if (!requested)
           requested =
-              service(offsetof(aotc_abi_host, allocate), {emitter_.index(buffer.bytes)}, true);
+              service(offsetof(aotc_abi_host, allocate), {bytesToRequest(buffer.bytes)}, true);
         return *requested;
     }
     throw InternalError("buffer {} is of no known kind", index);

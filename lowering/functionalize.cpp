@@ -2,8 +2,10 @@
 // new contents, and a later read of any of its windows is made afresh from those.
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
+#include "lowering/inlining.h"
 #include "lowering/ops/builder.h"
 #include "lowering/passes.h"
 
@@ -16,10 +18,55 @@ struct Window {
   Index source;
   /// The oldest tensor on the way from the root whose layout export recorded.
   std::optional<Value> tracedBase;
+  /// Several of its elements may be one of the root.
+  bool repeats = false;
   /// A pure value with the window's elements, and the root's contents that it was read from.
   Value snapshot;
   Value snapshotOf;
 };
+
+/// Whether two indices over `shape` reach one offset, at the example's sizes. None if `offset` is
+/// not a sum of strides.
+std::optional<bool> repeatsOffsets(const Sym& offset, const Shape& shape) {
+  std::vector<std::pair<int64_t, int64_t>> steps;
+  for (const Sym& variable : indexOver(shape)) {
+    if (variable == 0) continue;
+    const std::optional<Sym> stride = strideOf(offset, variable);
+    if (!stride || !stride->variables().empty()) return std::nullopt;
+    steps.emplace_back(std::abs(stride->hint()), variable.atom()->operands[0].hint());
+  }
+  if (product(shape).hint() == 0) return false;
+  std::ranges::sort(steps);
+  int64_t reach = 0;
+  bool nested = true;
+  for (const auto& [stride, extent] : steps) {
+    nested = nested && (stride > reach || extent == 1);
+    reach += stride * (extent - 1);
+  }
+  constexpr int64_t kMostListed = 1 << 16;
+  if (nested || product(shape).hint() > kMostListed) return !nested;
+  std::vector<int64_t> offsets = {0};
+  for (const auto& [stride, extent] : steps) {
+    const size_t count = offsets.size();
+    for (size_t i = count; i < count * extent; ++i) offsets.push_back(offsets[i - count] + stride);
+  }
+  std::ranges::sort(offsets);
+  return std::ranges::adjacent_find(offsets) != offsets.end();
+}
+
+/// By value id, the roots whose views have to be followed all the way back: those that are written,
+/// or whose storage is addressed.
+std::unordered_set<int> findTrackedRoots(const Graph& graph) {
+  std::unordered_set<int> tracked;
+  for (size_t at = graph.body.nodes.size(); at-- > 0;) {
+    const Node& node = graph.body.nodes[at];
+    if (node.op == prim::kWrite) tracked.insert(node.arg("target").get<Value>().id);
+    if (node.op == prim::kStridedView) tracked.insert(node.arg("source").get<Value>().id);
+    if (node.op == prim::kView && tracked.contains(node.results[0].id))
+      tracked.insert(bodyOf(node)->source.id);
+  }
+  return tracked;
+}
 
 /// For each branch or loop, by the position of its start: the older roots that it writes to.
 std::unordered_map<size_t, std::vector<Value>> findWrittenRoots(const Graph& graph) {
@@ -64,6 +111,7 @@ class Functionalizer {
 
   void run() {
     auto written = findWrittenRoots(graph_);
+    const std::unordered_set<int> tracked = findTrackedRoots(graph_);
     for (size_t at = 0; at < graph_.body.nodes.size(); ++at) {
       Node& node = graph_.body.nodes[at];
       builder_.setLocation(node.location);
@@ -76,14 +124,21 @@ class Functionalizer {
         throw UserError(
             "the condition of a while_loop writes to a tensor\n"
             "  help: move the write into the loop's body, then export again");
+      } else if (node.op == prim::kView &&
+                 !tracked.contains(window(bodyOf(node)->source).root.id) &&
+                 isTangled(bodyOf(node)->source)) {
+        const Expr element = loadOf(graph_, read(bodyOf(node)->source), bodyOf(node)->indices);
+        builder_.append(computeNode(node.results[0], element, node.location));
       } else if (node.op == prim::kView) {
         addView(node.results[0], bodyOf(node)->source, bodyOf(node)->indices);
       } else if (node.op == prim::kStridedView) {
         addStridedView(node);
       } else if (node.op == prim::kWrite) {
-        write(node.arg("target").get<Value>(), node.arg("source").get<Value>());
+        write(node.arg("target").get<Value>(), node.arg("source").get<Value>(), node.location);
       } else {
         replaceOperands(node, [&](Value operand) { return read(operand); });
+        if (node.op == prim::kCompute && bodyOf(node)->freeVariables.empty())
+          uniform_.insert(node.results[0].id);
         builder_.append(std::move(node));
       }
     }
@@ -137,6 +192,11 @@ class Functionalizer {
     builder_.append(std::move(node));
   }
 
+  bool isTangled(Value value) {
+    const Window& own = window(value);
+    return divisionDepth(loadOf(graph_, own.root, own.source)) >= kDeepestDivision;
+  }
+
   /// Whether the tensor is another part of its root in each iteration of a loop.
   bool movesWithLoop(Value value) {
     std::vector<Sym> symbols;
@@ -166,12 +226,19 @@ class Functionalizer {
     return builder_.compute(last.shape, [&](const Index& i) { return last(i); }).value;
   }
 
-  void addView(Value view, Value base, const Index& index) {
+  /// `offset` is where the view's element lies in some dense arrangement of `base`.
+  void addView(Value view, Value base, const Index& index, const std::optional<Sym>& offset = {}) {
     const Window parent = window(base);
     const Expr element = at(loadOf(graph_, parent.root, parent.source), graph_[base].shape, index);
     Window& own = window(view);
     own.root = parent.root;
     own.source = element->indices;
+    const Shape& shape = graph_[view].shape;
+    const bool stepRepeats =
+        repeatsOffsets(offset ? *offset : flatten(index, graph_[base].shape), shape)
+            .value_or(false);
+    own.repeats = (parent.repeats || stepRepeats) &&
+                  repeatsOffsets(flatten(own.source, graph_[own.root].shape), shape).value_or(true);
     if (parent.tracedBase) own.tracedBase = parent.tracedBase;
   }
 
@@ -204,8 +271,8 @@ class Functionalizer {
     builder_.require(dense, "as_strided is applied to a tensor with gaps in its storage");
     builder_.require(inside, "as_strided reaches element {0} of a storage of {1}", last,
                      product(owner.shape));
-    addView(node.results[0], base,
-            unflatten(first + dot(indexOver(shape), strides), owner.shape, order));
+    const Sym offset = first + dot(indexOver(shape), strides);
+    addView(node.results[0], base, unflatten(offset, owner.shape, order), offset);
   }
 
   Value read(Value value) {
@@ -226,7 +293,7 @@ class Functionalizer {
     return own.snapshot;
   }
 
-  void write(Value target, Value source) {
+  void write(Value target, Value source, int location) {
     const Tensor elements = builder_.tensor(read(source));
     const Window own = window(target);
     const Tensor root = builder_.tensor(contents(own.root));
@@ -234,9 +301,16 @@ class Functionalizer {
       contents_[own.root.id] = elements.value;
       return;
     }
+    if (own.repeats && !uniform_.contains(elements.value.id)) {
+      throw UserError(
+          "a write goes through a view whose elements overlap, as those of expand and unfold do\n  "
+          "at {}\n"
+          "  help: clone that view before writing to it, then export again",
+          graph_.source(location));
+    }
     const Tensor result = builder_.scatter(
         root, elements.shape, [&](const Index&) { return root(own.source); },
-        [&](const Index& i, const Expr&) { return elements(i); }, true);
+        [&](const Index& i, const Expr&) { return elements(i); }, !own.repeats);
     contents_[own.root.id] = result.value;
   }
 
@@ -244,6 +318,8 @@ class Functionalizer {
   Builder builder_;
   std::unordered_map<int, Window> windows_;
   std::vector<OpenRegion> open_;
+  /// The tensors whose elements are all the same.
+  std::unordered_set<int> uniform_;
   /// For each root that has been written, the pure value that it now holds.
   std::unordered_map<int, Value> contents_;
 };

@@ -170,6 +170,9 @@ class LoopFuser {
     const Reads reads = ReadFinder(graph_, reader, value).reads();
     if (size > kLargestBody || reads.loads.size() != 1) return false;
 
+    if (divisionDepth(bodyOf(producer)) + divisionDepth(reads.loads[0]) > kDeepestDivision)
+      return false;
+
     // Padding repeats a little; broadcasting and windows repeat a lot.
     const auto elements = static_cast<double>(product(graph_[value].shape).hint());
     if (reads.evaluations >= 2 * elements) return false;

@@ -9,10 +9,27 @@
 namespace aotc::lowering {
 namespace {
 
+int divisionDepth(const Sym& index) {
+  int deepest = 0;
+  for (const ir::Term& term : index.terms()) {
+    for (const auto& atom : term.factors) {
+      if (atom->kind == ir::AtomKind::Variable) continue;
+      for (const Sym& operand : atom->operands) {
+        if (operand.variables().empty()) continue;
+        // A chain of divisions that only peels digits off one number does not compound.
+        const bool compounds = atom->kind == ir::AtomKind::FloorDiv && operand.atom() == nullptr;
+        deepest = std::max(deepest, divisionDepth(operand) + (compounds ? 1 : 0));
+      }
+    }
+  }
+  return deepest;
+}
+
 /// Whether computing an element costs about as little as loading it. Views and conversions do, and
 /// so do short formulas of the index.
 bool isFree(const Expr& body) {
   if (body->op == Op::Cast) return isFree(body->operands[0]);
+  if (lowering::divisionDepth(body) >= kDeepestDivision) return false;
   if (body->op == Op::Load) return true;
   constexpr int kLongestFormula = 8;
   bool plain = true;
@@ -29,6 +46,14 @@ int sizeOf(const Expr& expr) {
   int size = 0;
   visit(expr, [&](const Expr&) { ++size; });
   return size;
+}
+
+int divisionDepth(const Expr& expr) {
+  int deepest = 0;
+  visit(expr, [&](const Expr& x) {
+    for (const Sym& index : x->indices) deepest = std::max(deepest, divisionDepth(index));
+  });
+  return deepest;
 }
 
 void inlineInto(const Graph& graph, Node& node, const std::function<const Expr*(Value)>& bodyOf) {

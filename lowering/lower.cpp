@@ -34,6 +34,7 @@ Lowered lower(Graph graph, const StageObserver& observe) {
   run("choose-layouts", chooseLayouts);
   run("fuse-loops", fuseLoops);
   run("fuse-epilogues", fuseEpilogues);
+  run("advance-reads", advanceReads);
 
   Lowered lowered = partition(std::move(graph));
   for (const auto& [name, steps] : {std::pair{"fold", &lowered.fold.schedule},

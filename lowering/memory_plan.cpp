@@ -61,8 +61,8 @@ void planMemory(Schedule& schedule) {
 
   std::vector<Sym> offsets = {0};
   for (const Sym& bytes : slots.sizes()) {
-    // Never empty, so that two slots never have the same offset. A size in a branch that is not
-    // taken may even be negative.
+    // Never empty, so that two slots never have the same offset. A size in a loop that does not
+    // run may even be negative.
     const Sym lines = floorDiv(max(bytes, 0), AOTC_ABI_ALIGNMENT) + 1;
     offsets.push_back(offsets.back() + lines * AOTC_ABI_ALIGNMENT);
   }

@@ -1,5 +1,6 @@
 lowering_lib = static_library(
   'aotc_lowering',
+  'advance_reads.cpp',
   'contraction.cpp',
   'cost.cpp',
   'cpu_kernels.cpp',

@@ -39,6 +39,10 @@ void fuseLoops(Graph& graph);
 /// Makes the elementwise reader of a product its epilogue.
 void fuseEpilogues(Graph& graph);
 
+/// Stores, before a write, the small parts of its tensor that are read in or after it, so that the
+/// write can be done in place.
+void advanceReads(Graph& graph);
+
 /// Splits a long reduction with few results into two, so that threads can share it. The split
 /// depends on sizes alone.
 void splitReductions(Graph& graph);

@@ -64,7 +64,9 @@ class Scheduler {
     const Sym bytes = bytesOf(graph_[tensor]);
     std::vector<Sym> symbols;
     collectSymbols(bytes, symbols);
-    const Buffer::Kind kind = dependsOnData(symbols) ? Buffer::Kind::Dynamic : Buffer::Kind::Arena;
+    // A branch may be there just because its sizes would be absurd when it is not taken.
+    const bool waits = dependsOnData(symbols) || (openBranches_ > 0 && !symbols.empty());
+    const Buffer::Kind kind = waits ? Buffer::Kind::Dynamic : Buffer::Kind::Arena;
     return place({tensor, {.kind = kind, .bytes = bytes}});
   }
 
@@ -103,6 +105,7 @@ class Scheduler {
       schedule_.steps.push_back({Define{end.binds[i], sizes[i]}});
     handOver(node, end.results);
     if (node.op == prim::kElse) return schedule_.steps.push_back({Else{}});
+    --openBranches_;
     EndIf step{end.binds};
     for (const Value result : end.results) step.buffers.push_back(bufferOf(result));
     schedule_.steps.push_back({std::move(step)});
@@ -121,6 +124,7 @@ class Scheduler {
 
   void addNode(const Node& node) {
     const auto condition = [&] { return node.arg("condition").get<ir::SymBool>().condition; };
+    if (node.op == prim::kIf) ++openBranches_;
     if (node.op == prim::kIf) return schedule_.steps.push_back({If{condition()}});
     if (node.op == prim::kElse || node.op == prim::kEndIf) return endBranch(node);
     if (node.op == prim::kLoop) {
@@ -214,6 +218,7 @@ class Scheduler {
   std::unordered_map<int, Value> renamed_;
   std::unordered_map<ir::Hash, int, ir::ByHash> kernels_;
   std::vector<Sym> dataSymbols_;
+  int openBranches_ = 0;
   /// The `prim::kEndIf` of each `prim::kElse`.
   std::unordered_map<const Node*, const Node*> ends_;
 };

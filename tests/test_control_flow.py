@@ -45,6 +45,14 @@ def test_the_branch_not_taken_makes_no_checks():
     check(f, (POSITIVE, tensor([3, 0])), (POSITIVE, tensor([400, 0])))
 
 
+def test_the_branch_not_taken_needs_no_memory():
+    def f(x):
+        pairs = lambda x: (x[:, None] * x).cumsum(0).sum()  # noqa: E731
+        return torch.cond(x.shape[0] < 100, pairs, lambda x: x.sum(), (x,))
+
+    check(f, (torch.ones(5),), (torch.ones(2**21),), dynamic=["n"])
+
+
 def test_a_branch_may_write_to_its_operands():
     def f(x, cache):
         def write(cache):

@@ -126,6 +126,39 @@ def test_writing_a_row_costs_a_row(functional):
     assert [extents for _, extents in launches(schedule)] == ["[16]"] * 3
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda c, x, ids: c.index_put_((ids,), c[ids] + x).shape[0],
+        lambda c, x, ids: c[1].copy_(c[0] * 2).shape[0],
+        lambda c, x, ids: (c[3].clone(), c[3].copy_(x))[0] + c[3],
+    ],
+)
+def test_a_row_write_that_also_reads_a_row_copies_nothing_else(f):
+    args = (randn(1000, 16), randn(16), tensor([7, 7]))
+    model, schedule = schedule_of(export(f, args))
+    assert_agrees(model, f, [args])
+    assert not [extents for _, extents in launches(schedule) if "000" in extents]
+
+
+@pytest.mark.parametrize("view", [lambda y: y.expand(3, 6), lambda y: y.unfold(0, 3, 1)])
+def test_a_view_that_overlaps_itself_can_only_be_filled(view):
+    check(lambda x: view(x).fill_(2) + 1, (randn(6),))
+    with pytest.raises(aotc.Error, match="elements overlap"):
+        aotc.compile(
+            export(lambda x, m: view(x).masked_fill_(m, 0), (randn(6), view(randn(6)) > 0))
+        )
+
+
+def test_a_long_chain_of_reshapes():
+    def f(x):
+        for _ in range(12):
+            x = x.reshape(2, 105).t().reshape(210)
+        return x
+
+    check(f, (randn(210),))
+
+
 def test_the_old_value_is_kept_while_it_is_needed():
     def f(cache, row):
         before = cache.clone()

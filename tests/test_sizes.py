@@ -109,3 +109,30 @@ def test_more_than_two_to_the_31_elements():
     exported = torch.export.export(Function(f), (x,))
     exported.example_inputs = None
     assert_close(aotc.compile(exported, target="native")(x), f(x))
+
+
+def test_numbers_read_from_tensors_may_be_extreme():
+    def f(x, divisor, length, limit):
+        torch._check(length.item() >= 0)
+        i = torch.arange(4)
+        total = torch.ones(length.item()).cumsum(0).sum()
+        return x.shape[0] // divisor.item(), total, i[:, None] - i <= limit.item()
+
+    x, two = randn(5), tensor(2)
+    model = check(
+        f,
+        (x, two, tensor(3), tensor(1)),
+        (x, two, tensor(3), tensor(2**63 - 1)),
+        dynamic=["n", "", "", ""],
+    )
+    with pytest.raises(aotc.Error, match="division by zero"):
+        model(x, tensor(0), two, two)
+    with pytest.raises(aotc.Error, match="allocate"):
+        model(x, two, tensor(2**62), two)
+
+
+def test_an_empty_sum_checks_no_index():
+    def f(x):
+        return x[torch.zeros(x.shape[0], dtype=torch.int64)].sum()
+
+    check(f, (randn(5),), (randn(0),), dynamic=["n"])

@@ -321,6 +321,15 @@ bool BlockReader::readArithmetic(const Json& source, std::string_view op) {
   for (const Json& input : source["inputs"].array()) {
     if (const std::optional<Scalar> operand = scalarOf(input["arg"])) operands.push_back(*operand);
   }
+  const bool divides =
+      op == "_operator.floordiv" || op == "_operator.mod" || op == "_operator.truediv";
+  if (divides && operands.size() == 2 && operands[1].kind == Kind::Int) {
+    if (const Sym nonzero = negate(equal(operands[1].value, 0)); nonzero != 1) {
+      block_.nodes.push_back(
+          assertion(nonzero, "division by zero", static_cast<int>(graph_.locations.size())));
+      graph_.locations.push_back(locationOf(source));
+    }
+  }
   if (result->kind == Kind::Bool && operands.size() == source["inputs"].array().size()) {
     scalars_[result->name] = call(op.substr(op.rfind('.') + 1), operands);
   } else {
