@@ -59,7 +59,7 @@ void addArithmetic(OperatorTable& ops) {
     return x.dtype() == DType::Bool ? x : cast(x > 0, x.dtype()) - cast(x < 0, x.dtype());
   });
   addUnary(ops, "angle", Promote::ToFloat,
-           [](const Expr& x) { return select(x < 0, pi, select(isNan(x), x, 0)); });
+           [](const Expr& x) { return select(isNan(x), x, cast(signBit(x), x.dtype()) * pi); });
   addPointwise(ops, "heaviside (self, values)", Promote::Common, [](const Scalars& x) {
     return select(eq(x[0], 0), x[1], cast(x[0] > 0, x[0].dtype()));
   });

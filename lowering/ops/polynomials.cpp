@@ -25,7 +25,8 @@ Expr chebyshev(char kind, const Expr& x, const Expr& degree) {
                       sineRatio(n * 2 + 1, angle * 0.5));
   if (kind == 't') value = cosine(n * angle);
   if (kind == 'u') value = sineRatio(n + 1, angle);
-  return select(n >= 0, select(eq(n, 0), 1, select((x < 0) & math::isOdd(n), -value, value)), 0);
+  return select((n >= 0) & (n < 0x1p63),
+                select(eq(n, 0), 1, select((x < 0) & math::isOdd(n), -value, value)), 0);
 }
 
 /// The polynomial of degree k + 1 at x, from those of degrees k and k - 1.
@@ -41,7 +42,8 @@ Lowering byRecurrence(Recurrence next) {
     const Tensor before = map({x}, [](const Scalars&) { return constant(DType::F64, 0); });
     repeat(builder, measureGreatest(degree), [&](const Sym& k) {
       const Tensor after = map({x, degree, last, before}, [&](const Scalars& e) {
-        return select(indexValue(k) < e[1], next(e[0], cast(indexValue(k), DType::F64), e[2], e[3]), e[2]);
+        return select(indexValue(k) < e[1], next(e[0], cast(indexValue(k), DType::F64), e[2], e[3]),
+                      e[2]);
       });
       builder.write(before, last);
       builder.write(last, after);
@@ -59,11 +61,13 @@ std::string declaration(std::string_view name) {
 void addPolynomialOperators(OperatorTable& ops) {
   for (const char kind : {'t', 'u', 'v', 'w'}) {
     for (const bool shifted : {false, true}) {
-      addPointwise(ops, declaration(fmt::format("{}chebyshev_polynomial_{}", shifted ? "shifted_" : "", kind)),
-                   Promote::ToFloat, [=](const Scalars& e) {
-                     const Expr x = cast(e[0], DType::F64);
-                     return chebyshev(kind, shifted ? x * 2 - 1 : x, cast(e[1], DType::F64));
-                   });
+      addPointwise(
+          ops,
+          declaration(fmt::format("{}chebyshev_polynomial_{}", shifted ? "shifted_" : "", kind)),
+          Promote::ToFloat, [=](const Scalars& e) {
+            const Expr x = cast(e[0], DType::F64);
+            return chebyshev(kind, shifted ? x * 2 - 1 : x, cast(e[1], DType::F64));
+          });
     }
   }
   ops.add(declaration("hermite_polynomial_h"),

@@ -74,14 +74,19 @@ Expr bernoulliSeries(const Expr& x, double (*divisor)(double)) {
   return polynomial(1 / (x * x), terms);
 }
 
+/// What lgamma(x) has beyond (x - 1/2) log(x) - x + log(2π)/2.
+Expr stirlingRest(const Expr& x) {
+  return bernoulliSeries(x, [](double k) { return 2 * k * (2 * k - 1); }) / x;
+}
+
 Expr lgamma(const Expr& x) {
   const Expr positive = select(x < 0, 1 - x, x);
   const Expr isSmall = positive < kAsymptotic;
   Expr rising = positive;
   for (int k = 1; k < kAsymptotic; ++k) rising = rising * (positive + k);
   const Expr z = select(isSmall, positive + kAsymptotic, positive);
-  const Expr stirling = (z - 0.5) * (log(z) - 1) + (0.9189385332046728 - 0.5) +
-                        bernoulliSeries(z, [](double k) { return 2 * k * (2 * k - 1); }) / z;
+  constexpr double kHalfLogTwoPi = 0.9189385332046728;
+  const Expr stirling = (z - 0.5) * (log(z) - 1) + (kHalfLogTwoPi - 0.5) + stirlingRest(z);
   const Expr direct = select(isSmall, stirling - log(abs(rising)), stirling);
   const Expr result = select(x < 0, -log(abs(math::sinPi(x)) / pi) - direct, direct);
   const Expr isPole = isInf(x) | ((x <= 0) & isWhole(x));
@@ -132,7 +137,15 @@ Expr polygamma(int64_t n, const Expr& x) {
   if (n == 0) return digamma(x);
   double scale = 1;
   for (int64_t k = 2; k <= n && std::isfinite(scale); ++k) scale *= -static_cast<double>(k);
-  return zeta(constant(DType::F64, static_cast<double>(n) + 1), x) * scale;
+  // Eager has no value at one of the infinities.
+  return select(eq(x, n == 1 ? -HUGE_VAL : HUGE_VAL), NAN,
+                zeta(constant(DType::F64, static_cast<double>(n) + 1), x) * scale);
+}
+
+/// exp(u) - 1 - u.
+Expr expExcess(const Expr& u) {
+  constexpr std::array kTaylor = {1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720};
+  return select(abs(u) < 0.003, u * u * polynomial(u, kTaylor), math::expm1(u) - u);
 }
 
 /// The regularized incomplete gamma function on the far side of `x` from `a`: the upper one if `x`
@@ -146,9 +159,12 @@ Expr gammaTail(const Expr& a, const Expr& x, const Expr& isUpper) {
     const Expr v = cast(indexValue(k[0]), DType::F64) * kStep - 3.8;
     const Expr w = exp(v - exp(-v));
     const Expr u = math::log1p(w) * select(isUpper, width, -width);
-    return exp(a * u - x * math::expm1(u)) * (w / (w + 1) * (exp(-v) + 1));
+    return exp((a - x) * u - x * expExcess(u)) * (w / (w + 1) * (exp(-v) + 1));
   });
-  return exp(a * log(x) - x - lgamma(a)) * sum * width * kStep;
+  // For a large `a` the plain form cancels, so the leading terms of lgamma are taken out by hand.
+  const Expr large =
+      log(a / (2 * pi)) * 0.5 - a * expExcess(math::log1p((x - a) / a)) - stirlingRest(a);
+  return exp(select(a < kAsymptotic, a * log(x) - x - lgamma(a), large)) * sum * width * kStep;
 }
 
 /// The lower function by its power series, for an `x` below 1.

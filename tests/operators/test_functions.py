@@ -121,6 +121,8 @@ def test_gamma_functions():
     near = a * (1 + torch.randn_like(a) * 0.05)
     # Eager's own are good to about nine digits.
     assert_accurate([torch.igamma, torch.igammac], (a.repeat(2), torch.cat([x, near])), 1e-8, 1e-12)
+    huge = torch.tensor([1e8, 1e20, 1e38], dtype=torch.float64)
+    assert_accurate([torch.igamma], (huge, huge.clone()), 1e-8, 0)
     assert_accurate([special.zeta], (a.clamp(max=30) + 1, x), 1e-12, 0)
     assert_accurate([torch.digamma], (torch.cat([a, -x.clamp(max=50.5)]),), 1e-10, 1e-13)
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 class Kind(enum.Enum):
     ROUNDING = "rounding"  # A result may instead be as close to a float64 run as eager's is.
     TIES = "ties"  # Other positions among equal elements will do.
-    MISTRACED = "mistraced"  # The entry counts as one that cannot be exported.
 
 
 class Excuse(NamedTuple):
@@ -44,8 +43,14 @@ EXCUSES = [
     Excuse(
         Kind.ROUNDING,
         "float32* bfloat16* float16*",
-        "matrix_exp *polygamma_n_0 special.hermite_polynomial_he",
+        "matrix_exp *polygamma_n_0 special.hermite_polynomial_h*",
         "Eager loses digits in the operand's dtype, or overflows, where aotc computes in float64.",
+    ),
+    Excuse(
+        Kind.ROUNDING,
+        "float32-extremes",
+        "mvlgamma.* special.airy_ai",
+        "Eager rounds an argument near a pole, or a large phase, to float32.",
     ),
 ]
 

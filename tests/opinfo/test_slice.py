@@ -8,18 +8,18 @@ from .cases import Suite
 SLICE = {
     "float32": """
         atan2 div.floor_rounding lgamma special.bessel_y1 special.legendre_polynomial_p isclose
-        as_strided_scatter diag_embed tensor_split hstack rot90 linspace triu_indices resize_
+        as_strided_scatter diag_embed hstack rot90 linspace resize_
         logsumexp var_mean linalg.vector_norm cummax gradient sort nanmedian nanquantile
-        searchsorted nonzero unique masked_scatter histogram __getitem__ index_put take_along_dim
-        scatter_reduce.mean index_reduce.amax multinomial linalg.lu_solve linalg.matrix_rank
+        searchsorted nonzero masked_scatter histogram __getitem__ index_put take_along_dim
+        index_reduce.amax multinomial linalg.lu_solve linalg.matrix_rank
         einsum nn.functional.conv_transpose2d nn.functional.max_pool2d nn.functional.pad.circular
-        nn.functional.interpolate.bicubic nn.functional.cross_entropy nn.functional.group_norm
+        nn.functional.cross_entropy nn.functional.group_norm
     """,
-    "int64": "pow remainder bitwise_right_shift lcm cumprod mode bincount repeat_interleave addmm",
+    "int64": "pow remainder bitwise_right_shift triu_indices cumprod mode bincount repeat_interleave addmm",
     "bfloat16": "add nextafter sum index_add topk softmax",
     "float32-inplace": "floor_divide index_fill polygamma.polygamma_n_2",
     "float32-out": "cumsum kthvalue aminmax",
-    "float32-dynamic": "roll unfold",
+    "float32-dynamic": "unfold",
 }
 
 

@@ -34,8 +34,6 @@ def judge(suite, entry, target=None):
     if "problem" in case:
         return Verdict(CANNOT_EXPORT, case["problem"])
     excuse = exceptions.find(suite, entry)
-    if excuse and excuse.kind == exceptions.Kind.MISTRACED:
-        return Verdict(CANNOT_EXPORT, excuse.reason)
     try:
         model = aotc.compile(suite.archive(entry), target=target, cache=False, threads=1)
     except aotc.Error as error:
