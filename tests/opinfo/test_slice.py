@@ -15,7 +15,7 @@ SLICE = {
         einsum nn.functional.conv_transpose2d nn.functional.max_pool2d nn.functional.pad.circular
         nn.functional.cross_entropy nn.functional.group_norm
     """,
-    "int64": "pow remainder bitwise_right_shift triu_indices cumprod mode bincount repeat_interleave addmm",
+    "int64": "pow remainder triu_indices cumprod mode bincount repeat_interleave addmm",
     "bfloat16": "add nextafter sum index_add topk softmax",
     "float32-inplace": "floor_divide index_fill polygamma.polygamma_n_2",
     "float32-out": "cumsum kthvalue aminmax",
