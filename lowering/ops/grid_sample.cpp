@@ -1,4 +1,6 @@
 // Sampling an image at coordinates held in a tensor.
+#include <algorithm>
+
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/sampling.h"
 #include "lowering/ops/window.h"
@@ -73,7 +75,10 @@ Taps tapsAlong(const Tensor& grid, int64_t component, const Ruler& ruler, Interp
     if (mode == Interpolation::Linear) return 1 - distance;
     return select(isNan(distance), distance, cubicWeight(distance, kCubicSharpness));
   };
-  return {grid.builder->compute(shape, index), grid.builder->compute(shape, weight)};
+  // With the taps outermost, vectors run along the places.
+  Order order = rowMajor(shape.size());
+  std::ranges::rotate(order, order.end() - 1);
+  return {grid.builder->stored(shape, order, index), grid.builder->stored(shape, order, weight)};
 }
 
 Tensor gridSample(const Call& call) {

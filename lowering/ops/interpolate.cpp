@@ -1,5 +1,6 @@
 // Resizing images. Every filter is separable, so it is applied to one dimension at a time, from a
 // table of weights that is prepared ahead when the sizes are fixed.
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -139,9 +140,11 @@ Tensor filtered(const Call& call, size_t dims, FilterOf filterOf) {
   if (!bytes && !isFloat(x.dtype)) throw Unsupported("it takes floats, not {}", name(x.dtype));
   // These forms leave alone a dimension that keeps its size, whatever its scale factor.
   const bool skips = bytes || call.node().op.find("_aa.") != std::string::npos;
-  const std::vector<Resize> resizes = resizesOf(call, dims);
-  for (size_t d = dims; d-- > 0;) {
-    const Resize& resize = resizes[d];
+  // The pass along the last dimension gathers, so it is made while the image is smallest. Bytes are
+  // rounded after each pass, and so keep eager's order.
+  std::vector<Resize> resizes = resizesOf(call, dims);
+  if (bytes || resizes[0].onlyShrinks.hint() == 0) std::ranges::reverse(resizes);
+  for (const Resize& resize : resizes) {
     const Tensor resized =
         bytes ? filterBytesAlong(x, resize, filterOf) : filterAlong(x, resize, filterOf(resize));
     const Sym keeps = skips ? equal(resize.from, resize.to) : 0;

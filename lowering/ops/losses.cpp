@@ -226,6 +226,9 @@ Tensor multiMarginLoss(const Call& call) {
 }
 
 Results multiLabelMarginLoss(const Call& call) {
+  if (call.self().rank() == 0 && !call.traced().shape.empty()) {
+    throw Unsupported("for an input of rank 0, export records a shape that eager does not give");
+  }
   const Classes classes(call, call.self());
   Builder& builder = call.builder();
   const Tensor labels = reshape(call.tensor("target"), classes.scores.shape);

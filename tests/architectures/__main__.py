@@ -7,17 +7,17 @@ import aotc
 
 from . import __doc__ as usage
 from .catalog import CATALOG
-from .check import CannotExport, archive_of, check
+from .check import FORMS, CannotExport, archive_of, check
 from .models import LIBRARIES
 
 
-def verdict(name, target):
+def verdict(name, form, target):
     try:
-        return "passed", f"largest error {check(name, target):.1e}"
+        return "passed", "largest error {:.1e} in {} calls".format(*check(name, form, target))
     except CannotExport as error:
         return "cannot export", str(error).splitlines()[0][:200]
     except (aotc.Error, AssertionError) as error:
-        return "FAILED", f"{archive_of(name)}\n{error}"
+        return "FAILED", f"{archive_of(name, form)}\n{error}"
 
 
 def main():
@@ -27,6 +27,8 @@ def main():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", default=["*"], help="which may hold wildcards")
+    forms = "; ".join(f"{name}: {meaning}" for name, meaning in FORMS.items())
+    parser.add_argument("--form", choices=FORMS, default="batch", help=forms)
     parser.add_argument("--target", default="native", help="as for `aotc export`")
     options = parser.parse_args()
     names = [name for given in options.names for name in fnmatch.filter(CATALOG, given) or [given]]
@@ -36,7 +38,7 @@ def main():
 
     counts = collections.Counter()
     for name in names:
-        kind, detail = verdict(name, options.target)
+        kind, detail = verdict(name, options.form, options.target)
         print(f"{kind:13} {name}: {detail}", flush=True)
         counts[kind] += 1
     print(", ".join(f"{count} {kind}" for kind, count in counts.items()))
