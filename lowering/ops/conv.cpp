@@ -165,16 +165,19 @@ Tensor convolveTimeFirst(const Call& call) {
 }  // namespace
 
 void addConvOperators(OperatorTable& ops) {
+  const Lowering lower = [](const Call& c) {
+    return convolution(c, c.self(), c.flag("transposed"));
+  };
+  ops.add("_convolution_mode (input, weight, bias, stride, padding, dilation, groups)", lower);
   ops.add({"conv1d conv2d conv3d (input, weight, bias=None, stride=1, padding=0, dilation=1, "
            "groups=1)",
            "conv1d.padding conv2d.padding conv3d.padding (input, weight, bias=None, stride=1, "
            "padding='valid', dilation=1, groups=1)",
-           "_convolution_mode (input, weight, bias, stride, padding, dilation, groups)",
            "convolution (input, weight, bias, stride, padding, dilation, transposed, "
            "output_padding, groups)",
            "_convolution (input, weight, bias, stride, padding, dilation, transposed, "
            "output_padding, groups, benchmark, deterministic, cudnn_enabled, allow_tf32)"},
-          [](const Call& c) { return convolution(c, c.self(), c.flag("transposed")); });
+          lower);
   ops.add(
       "conv_transpose1d conv_transpose2d.input conv_transpose3d.input (input, weight, bias=None, "
       "stride=1, padding=0, output_padding=0, groups=1, dilation=1)",

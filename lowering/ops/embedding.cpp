@@ -99,7 +99,7 @@ Results embeddingBag(const Call& call) {
   });
 
   // The rest are for a backward pass, and eager leaves them empty where that has no use for them.
-  const Tensor counts = builder.compute(call.traced(2).shape, [&](const Index& i) {
+  const Tensor counts = builder.compute(Shape(call.traced(2).shape), [&](const Index& i) {
     return cast(guarded(less(i[0], bags), sizes(i), 0), call.traced(2).dtype);
   });
   Tensors results = {result, unusedResult(call, 1), counts, unusedResult(call, 3)};

@@ -84,7 +84,7 @@ Tensor nearestAlong(const Tensor& x, const Resize& resize, bool exact, const Sym
   }
   const Tensor sources = x.builder->compute({resize.to}, [&](const Index& i) {
     const Expr position = exact ? resize.real(i[0]) + 0.5 : resize.real(i[0]);
-    const Expr scaled = cast(position * resize.step(), DType::I64);
+    Expr scaled = cast(position * resize.step(), DType::I64);
     if (exact) return scaled;
     const Sym keeps = both(shortcuts, equal(resize.to, resize.from));
     const Sym doubles = both(shortcuts, equal(resize.to, 2 * resize.from));

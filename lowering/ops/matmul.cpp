@@ -126,7 +126,7 @@ Tensor multiplyRows(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {
-  const Tensor product = matmul(x, transpose(weight, 0, -1));
+  Tensor product = matmul(x, transpose(weight, 0, -1));
   if (!bias) return product;
   return map({product, *bias}, [&](const Scalars& e) { return e[0] + cast(e[1], product.dtype); });
 }

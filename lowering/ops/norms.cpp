@@ -194,12 +194,12 @@ Tensor affine(const Call& call, const Tensor& x, bool byChannel) {
 }
 
 Tensor asTraced(const Call& call, const Tensor& x, size_t result) {
-  const ir::Tensor traced = call.traced(result);
+  const Tensor traced = call.builder().tensor(call.node().results.at(result));
   return reshape(convert(x, traced.dtype), traced.shape);
 }
 
 Tensor unusedResult(const Call& call, size_t result) {
-  const ir::Tensor traced = call.traced(result);
+  const Tensor traced = call.builder().tensor(call.node().results.at(result));
   return call.builder().compute(traced.shape,
                                 [&](const Index&) { return constant(traced.dtype, 0); });
 }

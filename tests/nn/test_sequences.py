@@ -28,8 +28,12 @@ def test_recurrent_layers():
     check(cases, lambda n: [torch.randn(n, 3, 7)], [(2,), (1,), (19,)], layers=everything)
 
 
-def test_recurrent_layers_of_dynamic_length():
+def test_recurrent_layers_of_dynamic_length(monkeypatch):
     from torch.export import _patches
+
+    # An earlier export has cached the decompositions that the patches replace.
+    for op in (aten.lstm.input, aten.gru.input):
+        monkeypatch.setattr(op, "_dispatch_cache", {})
 
     layers = [nn.LSTM(7, 9, bidirectional=True), nn.GRU(7, 5)]
 
