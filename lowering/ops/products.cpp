@@ -273,7 +273,7 @@ Tensor addOuter(const Call& call) {
   const Tensors operands = {call.self(), unsqueeze(call.tensor("vec1"), 1), call.tensor("vec2")};
   return pointwise(operands, Promote::Common, [&](const Scalars& x) {
     const DType dtype = x[0].dtype();
-    const Expr product = times(times(call.scalar("alpha", dtype), x[1]), x[2]);
+    Expr product = times(times(call.scalar("alpha", dtype), x[1]), x[2]);
     const Expr beta = call.scalar("beta", dtype);
     if (beta == constant(dtype, 0)) return product;
     return dtype == DType::Bool ? (beta & x[0]) | product : beta * x[0] + product;
