@@ -49,6 +49,7 @@ ArchivedWeights listWeights(const exporter::Program& program) {
 
 void refuseSharedState(const ArchivedWeights& weights, const format::Metadata& metadata) {
   std::vector<const ArchivedWeight*> all;
+  all.reserve(weights.parameters.size() + weights.constants.size());
   for (const ArchivedWeight& weight : weights.parameters) all.push_back(&weight);
   for (const ArchivedWeight& weight : weights.constants) all.push_back(&weight);
   for (const format::State& state : metadata.state()) {

@@ -203,11 +203,12 @@ struct Model {
                                     .skip_weight_checksum = verifyWeights ? 0 : 1,
                                     .copy_weights = copyWeights ? 1 : 0,
                                     .cache_mib = cacheMib == 0 ? -1 : cacheMib};
-    const std::string_view bytes(source.c_str(), source.size());
+    const char* bytes = source.c_str();
+    const size_t size = source.size();
     aotc_model* loaded = nullptr;
     callUnlocked([&] {
-      return isImage ? aotc_model_load_memory(bytes.data(), bytes.size(), &options, &loaded)
-                     : aotc_model_load(bytes.data(), &options, &loaded);
+      return isImage ? aotc_model_load_memory(bytes, size, &options, &loaded)
+                     : aotc_model_load(bytes, &options, &loaded);
     });
     handle.reset(loaded, aotc_model_free);
   }
