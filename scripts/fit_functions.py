@@ -6,7 +6,7 @@ Run it as `python scripts/fit_functions.py > lowering/ops/fitted.h`.
 from collections.abc import Callable
 from typing import Any
 
-import mpmath as mp
+import mpmath as mp  # type: ignore[import-untyped, import-not-found]
 
 NODES = 64
 SMALLEST = 2.0**-54  # Coefficients below this share of the largest are dropped.
