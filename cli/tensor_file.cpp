@@ -77,7 +77,8 @@ uint64_t takeNumber(std::string_view& rest, size_t size) {
 }
 
 Tensor viewOf(std::string_view data, DType dtype, const Shape& shape, bool columnMajor) {
-  const Tensor rowMajor = Tensor::view(data.data(), dtype, shape);
+  const void* first = loader::bytesOf(data).data();
+  const Tensor rowMajor = Tensor::view(first, dtype, shape);
   if (const char* fault = loader::faultOf(rowMajor.raw())) {
     throw UserError("a tensor is malformed: {}", fault);
   }
@@ -86,8 +87,8 @@ Tensor viewOf(std::string_view data, DType dtype, const Shape& shape, bool colum
                     data.size());
   }
   if (!columnMajor) return rowMajor;
-  const Tensor reversed = Tensor::view(data.data(), dtype, {shape.rbegin(), shape.rend()});
-  return Tensor::view(data.data(), dtype, shape,
+  const Tensor reversed = Tensor::view(first, dtype, {shape.rbegin(), shape.rend()});
+  return Tensor::view(first, dtype, shape,
                       {reversed.strides().rbegin(), reversed.strides().rend()});
 }
 

@@ -107,7 +107,7 @@ class Decomposer final : BlockLowerer {
   }
 
   /// Writes the result of an in-place or `out=` form, after which its target has `shape`.
-  Tensor store(const Tensor& result, Value value, Shape shape) {
+  Tensor store(const Tensor& result, Value value, const Shape& shape) {
     Tensor target = lowered(value);
     if (target.shape == shape) {
       if (result.value != target.value) builder_.write(target, result);
