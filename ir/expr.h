@@ -63,7 +63,7 @@ enum class Op : uint8_t {
   // Condition, value if true, value if false.
   Select,  ///< May evaluate both values.
   If,      ///< Loads and checks only in the branch taken.
-  /// Combines `operands[0]` over the variables in `indices`, with Add, Mul, Min, Max, And, Or or Xor.
+  /// Combines `operands[0]` over the variables in `indices` by Add, Mul, Min, Max, And, Or or Xor.
   Reduce,
   /// `operands[1]`, with the variable `indices[0]` set to `operands[0]`, an i64 in its range.
   Let,

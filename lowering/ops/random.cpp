@@ -186,8 +186,10 @@ void addDropout(OperatorTable& ops) {
     const Tensor mask = survivors(x, c.real("p"), false);
     return Results{scaledByMask(x, mask, inverseSurvival(c.real("p"))), mask};
   });
-  ops.add("native_dropout_backward (grad_output, mask, scale)",
-          [](const Call& c) { return scaledByMask(convert(c.self(), floatType(c.self().dtype)), c.tensor("mask"), c.real("scale")); });
+  ops.add("native_dropout_backward (grad_output, mask, scale)", [](const Call& c) {
+    return scaledByMask(convert(c.self(), floatType(c.self().dtype)), c.tensor("mask"),
+                        c.real("scale"));
+  });
 }
 
 void addFactories(OperatorTable& ops) {

@@ -6,7 +6,8 @@
 namespace aotc::lowering {
 
 /// A sequence of random numbers, each a function of the call's seed and of its place in a shape.
-/// Every one that is made is independent of the others, and of itself in other iterations of a loop.
+/// Every one that is made is independent of the others, and of itself in other iterations of a
+/// loop.
 class RandomStream {
  public:
   RandomStream(Builder& builder, Shape shape);

@@ -57,7 +57,8 @@ Tensors splitAlong(const Call& call, int64_t dim) {
 Tensors splitByTensor(const Call& call) {
   const Tensor given = call.tensor("tensor_indices_or_sections");
   const auto count = std::ssize(call.node().results);
-  const Sym asked = given.rank() == 0 ? call.builder().measure(given, count, {}) : given.numel() + 1;
+  const Sym asked =
+      given.rank() == 0 ? call.builder().measure(given, count, {}) : given.numel() + 1;
   call.builder().require(equal(asked, count), "cannot split into {0} parts where export saw {1}",
                          asked, count);
   if (given.rank() == 0) return splitIntoSections(call.self(), count, call.integer("dim"));

@@ -55,7 +55,8 @@ TEST_F(CApi, RefusesNullPointersAndWrongCounts) {
   expectReturned(AOTC_BAD_INPUT, "`path`", aotc_model_load(nullptr, nullptr, &other));
   EXPECT_EQ(other, nullptr);
   aotc_buffer* output = nullptr;
-  expectReturned(AOTC_BAD_INPUT, "`inputs`", aotc_model_run(model, nullptr, 2, nullptr, &output, 1));
+  expectReturned(AOTC_BAD_INPUT, "`inputs`",
+                 aotc_model_run(model, nullptr, 2, nullptr, &output, 1));
   expectReturned(AOTC_BAD_INPUT, "room for 0 outputs",
                  aotc_model_run(model, nullptr, 0, nullptr, nullptr, 0));
   expectReturned(AOTC_BAD_INPUT, "`session`", aotc_session_reset(nullptr));

@@ -63,7 +63,8 @@ TEST_F(Calls, SayWhatWasExpectedAndWhatCame) {
                 {Tensor::view(data.data(), DType::Int32, {2, 4}), bias});
   expectRefused("input 'x': expected float32[s0, 4], got float32[8]", {counting({8}), bias});
   expectRefused("got float32[2, 5]; dimension 1 must be 4", {counting({2, 5}), bias});
-  expectRefused("dimension 0 must be between 0 and 1048576", {counting({1 << 21, 4}, {0, 0}), bias});
+  expectRefused("dimension 0 must be between 0 and 1048576",
+                {counting({1 << 21, 4}, {0, 0}), bias});
   expectRefused("got float32[2]; dimension 0 must equal dimension 0 of 'x', which is 3",
                 {counting({3, 4}), bias});
   expectRefused("negative size", {counting({-2, 4}), bias});
