@@ -332,7 +332,8 @@ void defineQuery(Module& module, const std::vector<std::string>& functions) {
     const Val model =
         code.constantRecord({code.integer(AOTC_ABI_VERSION, DType::U32),
                              code.integer(sizeof(aotc_abi_model), DType::U32),
-                             code.integer(std::ssize(functions)), code.constantRecord(addresses)});
+                             code.integer(std::ssize(functions)), code.constantRecord(addresses),
+                             code.null()});
     code.leave(select(parameters[0] < AOTC_ABI_VERSION, code.null(), model));
   });
 }

@@ -15,6 +15,10 @@
 
 // NOLINTBEGIN(modernize-use-using)
 typedef struct aotc_abi_call aotc_abi_call;
+// In abi_cuda.h.
+typedef struct aotc_abi_cuda_code aotc_abi_cuda_code;
+typedef struct aotc_abi_cuda_failure aotc_abi_cuda_failure;
+typedef struct aotc_abi_cuda_host aotc_abi_cuda_host;
 
 /// Does the items [begin, end) of a parallel loop.
 typedef void (*aotc_abi_task)(const void* closure, int64_t begin, int64_t end);
@@ -66,6 +70,9 @@ struct aotc_abi_call {
   int64_t failed;
   /// Keys the call's random numbers.
   uint64_t seed;
+  /// Both are NULL on the CPU.
+  const aotc_abi_cuda_host* cuda;
+  aotc_abi_cuda_failure* cuda_failure;
 };
 
 /// Returns 0, or 1 after a failure that a host service has recorded.
@@ -77,6 +84,8 @@ typedef struct aotc_abi_model {
   uint64_t function_count;
   /// The variants of all entry points. The metadata refers to them by position.
   const aotc_abi_run* functions;
+  /// NULL on the CPU.
+  const aotc_abi_cuda_code* cuda;
 } aotc_abi_model;
 
 /// The type of the one exported symbol, which runs on any CPU of the family. It returns NULL if the
