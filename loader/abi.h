@@ -50,6 +50,13 @@ typedef struct aotc_abi_host {
   /// other two numbers estimate the work.
   void (*begin_launch)(aotc_abi_call* call, int64_t launch, int64_t operations, int64_t bytes);
   void (*end_launch)(aotc_abi_call* call);
+  /// Makes the metadata's foreign call `index`, and returns NULL if that fails. `words` holds its
+  /// arguments and then its results: one for a number, two for a complex one, and for a tensor its
+  /// address, its sizes and its strides. The host fills in the results' numbers and addresses, and
+  /// the sizes that are -1. Such an address may be aligned to no more than an input's.
+  const void* (*call_operator)(aotc_abi_call* call, int64_t index, int64_t* words);
+  /// As `release`, for a tensor from `call_operator` that is not an output.
+  void (*release_result)(aotc_abi_call* call, void* memory);
 } aotc_abi_host;
 
 /// A dense tensor, aligned to its element, whose dimensions lie in the order that the metadata

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "loader/error.h"
+#include "loader/foreign_calls.h"
 
 namespace aotc::loader {
 
@@ -79,6 +80,21 @@ const aotc_abi_host Call::kServices = {
         [](aotc_abi_call* base, int64_t index) {
           if (Caller* caller = static_cast<Call*>(base)->caller_) caller->doneWithInput(index);
         },
+    .call_operator = [](aotc_abi_call* base, int64_t index, int64_t* words) -> const void* {
+      Call& call = *static_cast<Call*>(base);
+      return call.guarded([&] {
+        if (call.foreign_ == nullptr) throw Error(Code::Internal, "unexpected operator ", index);
+        return call.foreign_->callOperator(*base, index, words) ? base : nullptr;
+      });
+    },
+    .release_result =
+        [](aotc_abi_call* base, void* memory) {
+          Call& call = *static_cast<Call*>(base);
+          call.guarded([&] {
+            call.foreign_->releaseResult(*base, memory);
+            return nullptr;
+          });
+        },
 };
 
 const aotc_abi_host& Call::observedServices() {
@@ -94,9 +110,10 @@ const aotc_abi_host& Call::observedServices() {
 }
 
 std::optional<Failure> Call::run(aotc_abi_run function, const aotc_abi_call& arguments,
-                                 LaunchObserver* observer) {
+                                 LaunchObserver* observer, ForeignCalls* foreign) {
   static_cast<aotc_abi_call&>(*this) = arguments;
   observer_ = observer;
+  foreign_ = foreign;
   host = observer != nullptr ? &observedServices() : &kServices;
   const int32_t status = function(this);
   scratch_->allocations.clear();

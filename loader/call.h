@@ -12,6 +12,8 @@
 
 namespace aotc::loader {
 
+class ForeignCalls;
+
 /// A failed check: its position among the entry's sites, and the numbers that its message quotes.
 struct Failure {
   int64_t site = 0;
@@ -83,7 +85,7 @@ class Call : aotc_abi_call {
   /// `arguments` needs no `host`. Returns the check that failed, if one did, and throws what a
   /// service threw. An object runs once.
   std::optional<Failure> run(aotc_abi_run function, const aotc_abi_call& arguments,
-                             LaunchObserver* observer = nullptr);
+                             LaunchObserver* observer = nullptr, ForeignCalls* foreign = nullptr);
 
  private:
   static const aotc_abi_host kServices;
@@ -100,6 +102,7 @@ class Call : aotc_abi_call {
   Scratch* scratch_;
   Caller* caller_;
   LaunchObserver* observer_ = nullptr;
+  ForeignCalls* foreign_ = nullptr;
   std::optional<Failure> failure_;
   std::exception_ptr exception_;
 };

@@ -24,12 +24,15 @@ runtime_lib = static_library(
   'cpu.cpp',
   'digest.cpp',
   'file.cpp',
+  'foreign_calls.cpp',
+  'foreign_operators.cpp',
   'library.cpp',
   'memory.cpp',
   'metadata.cpp',
   'signature.cpp',
   'tensor.cpp',
   'thread_pool.cpp',
+  'torch_plugin.cpp',
   'weight_recipe.cpp',
   schema_c,
   include_directories: root_include,
@@ -81,6 +84,7 @@ libaotc_dep = declare_dependency(link_with: libaotc, include_directories: api_in
 install_headers(
   'include/aotc/aotc.h',
   'include/aotc/artifact.h',
+  'include/aotc/operator.h',
   'include/aotc/tensor.h',
   subdir: 'aotc',
 )

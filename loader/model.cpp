@@ -7,6 +7,7 @@
 #include "loader/checkpoint.h"
 #include "loader/cpu.h"
 #include "loader/error.h"
+#include "loader/foreign_calls.h"
 
 namespace aotc::loader {
 namespace {
@@ -40,10 +41,6 @@ void checkSupported(const Metadata& metadata) {
   if (std::string_view(metadata->device) != "cpu") {
     throw Error(Code::Incompatible, "the artifact is for the device '", metadata->device,
                 "', and this loader supports only 'cpu'");
-  }
-  if (metadata->n_foreign_operators != 0) {
-    throw Error(Code::Incompatible, "the artifact calls the foreign operator ",
-                metadata->foreign_operators[0]->name, ", and this loader cannot; upgrade aotc");
   }
   if (metadata->n_entries == 0) throw Error(Code::Corrupt, "the artifact has no entry point");
 }
@@ -103,6 +100,7 @@ void Model::prepare(const aotc_load_options& options) {
     tensor.offset = state->weights_offset;
     tensor.bytes = sizeWithin(weightsInfo_->bytes, *state, tensor);
   }
+  operators_ = ForeignOperators(metadata_, options);
 
   // Only now may any of the artifact's code run.
   library_.emplace(container_.part(container::kCodePart).pieces);
@@ -238,9 +236,12 @@ void Model::runIn(Frame& frame, const Request& request, StateView& state) {
   const auto setTorn = [&](bool torn) {
     if (!state_.empty()) state.torn = torn;
   };
+  HostSite site;
+  ForeignCalls foreign(operators_, site);
   setTorn(true);
   const std::optional<Failure> failure =
-      Call(executor_, frame.scratch(), &frame).run(entry.function, arguments, request.observer);
+      Call(executor_, frame.scratch(), &frame)
+          .run(entry.function, arguments, request.observer, &foreign);
   setTorn(failure && !entry.isGuard(*failure));
   if (failure) throw Error(Code::BadInput, entry.explain(*failure, frame.inputs()));
   frame.finish(request.outputs);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "loader/container.h"
+#include "loader/foreign_operators.h"
 #include "loader/frame.h"
 #include "loader/library.h"
 #include "loader/metadata.h"
@@ -100,6 +101,7 @@ class Model {
   std::vector<aotc_abi_run> preparations_;
   std::vector<Entry> entries_;
   std::vector<StateTensor> state_;
+  ForeignOperators operators_;
   std::optional<Library> library_;
   Executor executor_;
   std::shared_ptr<BlockCache> cache_;

@@ -203,7 +203,8 @@ TEST_F(Containers, SayWhatTheLoaderOrTheMachineLacks) {
     expectRefused(AOTC_INCOMPATIBLE, text);
   };
   expectLacking("lacks: time-travel", [](auto& m) { m.add_required_features("time-travel"); });
-  expectLacking("operator my.op", [](auto& m) { m.add_foreign_operators()->set_name("my.op"); });
+  expectLacking("my.op: no callback",
+                [](auto& m) { m.add_foreign_operators()->set_name("my.op"); });
   expectLacking("dtype number -5", [](auto& m) {
     m.mutable_entries(0)->mutable_inputs(0)->set_dtype(static_cast<format::DType>(-5));
   });

@@ -85,6 +85,9 @@ AOTC_API void aotc_buffer_free(aotc_buffer* buffer);
 
 typedef struct aotc_model aotc_model;
 
+/* In <aotc/operator.h>. */
+typedef struct aotc_operator aotc_operator;
+
 typedef void (*aotc_task)(const void* closure, int64_t begin, int64_t end);
 
 typedef struct aotc_load_options {
@@ -103,6 +106,13 @@ typedef struct aotc_load_options {
   void* parallel_context;
   /* A checkpoint to load at once, as `aotc_model_load_weights` would. */
   const char* weights;
+  /* Is asked, during the load, for each foreign operator, by a name such as "ns.rotate.default". It
+   * returns NULL, or why the load must fail. One that it leaves alone is looked for in libtorch. */
+  const char* (*find_operator)(void* context, const char* name, aotc_operator* found);
+  void* operator_context;
+  /* Libraries that register operators with libtorch. They stay loaded. */
+  const char* const* op_libraries;
+  size_t op_library_count;
 } aotc_load_options;
 
 /* Loads either form of artifact. `options` may be NULL. An artifact is code: load only what you

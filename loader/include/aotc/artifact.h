@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,11 +16,19 @@
 #include <vector>
 
 #include "aotc.h"
+#include "operator.h"
 #include "tensor.h"
 
 namespace aotc {
 
 enum class Format { Binary = AOTC_FORMAT_BINARY, Unpacked = AOTC_FORMAT_UNPACKED };
+
+/// A foreign operator. See `aotc_operator`.
+struct Operator {
+  std::string schema;
+  /// Fails the model's call by throwing.
+  std::function<void(aotc_operator_call&)> call;
+};
 
 /// See `aotc_load_options`.
 struct LoadOptions {
@@ -30,6 +40,9 @@ struct LoadOptions {
   void* parallelContext = nullptr;
   /// A checkpoint to load at once, as `load_weights` would.
   std::filesystem::path weights;
+  /// By a name such as "ns.rotate.default". The others are looked for in libtorch.
+  std::map<std::string, Operator> operators;
+  std::vector<std::filesystem::path> opLibraries;
 };
 
 /// A tensor for the port of that name, or without a name for the port at its own position.
@@ -137,6 +150,38 @@ inline aotc_argument toC(const Tensor& tensor, const char* name = nullptr) {
 inline aotc_argument toC(const Argument& argument) {
   return toC(argument.tensor, argument.name.empty() ? nullptr : argument.name.c_str());
 }
+
+inline int32_t callOperator(void* context, aotc_operator_call* call) noexcept {
+  try {
+    static_cast<Operator*>(context)->call(*call);
+    return 0;
+  } catch (const std::exception& error) {
+    call->explain(call, error.what());
+  } catch (...) {
+    call->explain(call, "it threw an exception");
+  }
+  return 1;
+}
+
+inline const char* findOperator(void* context, const char* name, aotc_operator* found) noexcept {
+  try {
+    const auto& operators = static_cast<const LoadOptions*>(context)->operators;
+    if (operators.count(name) == 0) return nullptr;
+    auto* own = new Operator(operators.at(name));
+    found->call = callOperator;
+    found->context = own;
+    found->release = [](void* copy) { delete static_cast<Operator*>(copy); };
+    found->schema = own->schema.c_str();
+    return nullptr;
+  } catch (...) {
+    return "its callback cannot be copied";
+  }
+}
+
+/// The options, and the array that they point to.
+struct RawLoadOptions : aotc_load_options {
+  std::vector<const char*> libraries;
+};
 
 }  // namespace detail
 
@@ -279,7 +324,7 @@ class CompiledArtifact : public Session {
  public:
   /// An artifact is code: load only what you would trust as a library.
   static CompiledArtifact load(const std::filesystem::path& path, const LoadOptions& options = {}) {
-    const aotc_load_options raw = toC(options);
+    const detail::RawLoadOptions raw = toC(options);
     aotc_model* model = nullptr;
     detail::check(aotc_model_load(path.c_str(), &raw, &model));
     return CompiledArtifact({model, aotc_model_free});
@@ -287,7 +332,7 @@ class CompiledArtifact : public Session {
 
   /// Loads a copy of an artifact in the binary form.
   static CompiledArtifact load(const void* data, size_t size, const LoadOptions& options = {}) {
-    const aotc_load_options raw = toC(options);
+    const detail::RawLoadOptions raw = toC(options);
     aotc_model* model = nullptr;
     detail::check(aotc_model_load_memory(data, size, &raw, &model));
     return CompiledArtifact({model, aotc_model_free});
@@ -360,9 +405,9 @@ class CompiledArtifact : public Session {
     return entries;
   }
 
-  static aotc_load_options toC(const LoadOptions& options) {
-    aotc_load_options raw{};
-    raw.struct_bytes = sizeof(raw);
+  static detail::RawLoadOptions toC(const LoadOptions& options) {
+    detail::RawLoadOptions raw{};
+    raw.struct_bytes = sizeof(aotc_load_options);
     raw.threads = options.threads;
     raw.skip_weight_checksum = options.verifyWeights ? 0 : 1;
     raw.copy_weights = options.copyWeights ? 1 : 0;
@@ -370,6 +415,11 @@ class CompiledArtifact : public Session {
     raw.parallel_for = options.parallelFor;
     raw.parallel_context = options.parallelContext;
     raw.weights = options.weights.empty() ? nullptr : options.weights.c_str();
+    raw.find_operator = detail::findOperator;
+    raw.operator_context = const_cast<LoadOptions*>(&options);
+    for (const auto& path : options.opLibraries) raw.libraries.push_back(path.c_str());
+    raw.op_libraries = raw.libraries.data();
+    raw.op_library_count = raw.libraries.size();
     return raw;
   }
 

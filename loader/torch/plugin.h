@@ -1,0 +1,19 @@
+// What the libtorch plug-in exports. It is C, and only ever grows, since the plug-in is rebuilt for
+// each release of torch and the loader is not.
+#pragma once
+
+#include "loader/include/aotc/operator.h"
+
+#define AOTC_TORCH_PLUGIN_FILE "libaotc_torch.so"
+#define AOTC_TORCH_QUERY_SYMBOL "aotc_torch_query_v1"
+
+/// A function returns null, or a text that lasts until the thread's next call.
+struct aotc_torch_plugin {
+  size_t struct_bytes;
+  /// Why it cannot work with the libtorch of this process. Nothing else may be called if so.
+  const char* (*check_version)();
+  /// As `aotc_load_options::find_operator`, with no context.
+  const char* (*find_operator)(void* context, const char* name, aotc_operator* found);
+};
+
+using aotc_torch_query = const aotc_torch_plugin* (*)();
