@@ -288,6 +288,10 @@ Expr cast(const Expr& x, DType dtype) {
   if (x->op == Op::Constant && !isHalf(dtype) && x.dtype() != DType::U64) {
     return isFloat(x.dtype()) ? constant(dtype, x->real) : integerConstant(dtype, x->integer);
   }
+  if (isHalf(dtype) && x->op == Op::Cast && x.dtype() == DType::F32 &&
+      x->operands[0].dtype() == dtype) {
+    return x->operands[0];
+  }
   return finish({.op = Op::Cast, .dtype = dtype, .operands = {x}});
 }
 

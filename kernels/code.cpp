@@ -1,6 +1,8 @@
 #include "kernels/code.h"
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
@@ -44,6 +46,11 @@ struct Code::State {
     builder.CreateBr(next);
   }
 
+  llvm::Value* addressIn(unsigned space, const Val& pointer, DType dtype) {
+    return builder.CreatePtrToInt(builder.CreateAddrSpaceCast(pointer.raw, builder.getPtrTy(space)),
+                                  typeOf(dtype));
+  }
+
   llvm::Value* unary(Op op, llvm::Value* x, DType dtype);
   llvm::Value* onFloats(Op op, llvm::Value* a, llvm::Value* b);
   llvm::Value* onIntegers(Op op, llvm::Value* a, llvm::Value* b, bool isSigned);
@@ -55,9 +62,22 @@ struct Code::State {
 
 namespace {
 
+// NVPTX's address spaces.
+constexpr unsigned kGlobalSpace = 1;
+constexpr unsigned kSharedSpace = 3;
+
+/// As NVPTX's constraints name it.
+std::string registerClassOf(DType dtype) {
+  if (byteSize(dtype) == 2) return "h";
+  if (isFloat(dtype)) return dtype == DType::F32 ? "f" : "d";
+  return byteSize(dtype) == 4 ? "r" : "l";
+}
+
 /// A bool takes a byte in memory.
 DType inMemory(DType dtype) { return dtype == DType::Bool ? DType::U8 : dtype; }
-llvm::Align alignmentOf(const Val& pointer) { return llvm::Align(byteSize(pointer.dtype)); }
+llvm::Align alignmentOf(const Val& pointer) {
+  return llvm::Align(std::max(pointer.alignment, byteSize(pointer.dtype)));
+}
 llvm::Value* rawOf(const Mask& mask) { return mask ? mask->raw : nullptr; }
 
 Val binary(Op op, const Number& a, const Number& b) {
@@ -237,7 +257,7 @@ Val Code::apply(Op op, std::vector<Val> operands) {
     if (op != Op::Add) throw InternalError("{} does not take a pointer", name(op));
     llvm::Type* element = state_->typeOf(inMemory(pointer.dtype));
     pointer.raw = builder.CreateGEP(element, pointer.raw, operands.at(1).raw);
-    return pointer;
+    return pointer.alignedTo(0);
   }
   const int lanes = std::ranges::max(operands, {}, &Val::lanes).lanes;
   for (size_t i = op == Op::Select ? 1 : 0; i < operands.size(); ++i) {
@@ -274,6 +294,9 @@ Val Code::cast(const Val& x, DType dtype) {
     raw = builder.CreateFPExt(builder.CreateBitCast(x.raw, half), type);
   } else if (dtype == DType::F16) {
     raw = builder.CreateBitCast(builder.CreateFPTrunc(x.raw, half), type);
+  } else if (dtype == DType::BF16) {
+    llvm::Type* brain = type->getWithNewType(builder.getBFloatTy());
+    raw = builder.CreateBitCast(builder.CreateFPTrunc(x.raw, brain), type);
   } else if (isFloat(dtype) && isFloat(x.dtype)) {
     raw = builder.CreateFPCast(x.raw, type);
   } else if (isFloat(dtype)) {
@@ -326,6 +349,7 @@ Val Code::fold(const std::function<Val(const Val&, const Val&)>& combine, Val ve
 }
 
 Val Code::any(const Val& mask) {
+  if (target_.isGpu) return fold(Op::Or, mask);
   return mask.lanes == 1 ? mask : Val{this, state_->builder.CreateOrReduce(mask.raw), DType::Bool};
 }
 
@@ -411,6 +435,64 @@ Val Code::constantRecord(const std::vector<Val>& fields) {
   auto* global = new llvm::GlobalVariable(*state_->function.getParent(), record->getType(), true,
                                           llvm::GlobalValue::PrivateLinkage, record);
   return {this, global, DType::U8, 1, true};
+}
+
+Val Code::constantBytes(std::string_view bytes) {
+  llvm::GlobalVariable* global = state_->builder.CreateGlobalString(bytes);
+  global->setAlignment(llvm::Align(16));
+  return {this, global, DType::U8, 1, true};
+}
+
+Val Code::sharedArray(DType dtype, int64_t count) {
+  llvm::Type* type = llvm::ArrayType::get(state_->typeOf(inMemory(dtype)), count);
+  auto* global =
+      new llvm::GlobalVariable(*state_->function.getParent(), type, false,
+                               llvm::GlobalValue::InternalLinkage, llvm::UndefValue::get(type),
+                               "shared", nullptr, llvm::GlobalValue::NotThreadLocal, kSharedSpace);
+  global->setAlignment(llvm::Align(16));
+  return {this, state_->builder.CreateAddrSpaceCast(global, state_->builder.getPtrTy()), dtype, 1,
+          true};
+}
+
+Val Code::sharedAddress(const Val& pointer) {
+  return {this, state_->addressIn(kSharedSpace, pointer, DType::U32), DType::U32};
+}
+
+Val Code::globalAddress(const Val& pointer) {
+  return {this, state_->addressIn(kGlobalSpace, pointer, DType::I64), DType::I64};
+}
+
+std::vector<Val> Code::instruction(const std::string& text, const std::vector<DType>& results,
+                                   const std::vector<Val>& operands, bool isPure) {
+  std::vector<std::string> constraints;
+  std::vector<llvm::Type*> given;
+  for (const DType dtype : results) {
+    constraints.push_back("=" + registerClassOf(dtype));
+    given.push_back(state_->typeOf(dtype));
+  }
+  std::vector<llvm::Type*> types;
+  std::vector<llvm::Value*> values;
+  for (const Val& operand : operands) {
+    constraints.push_back(registerClassOf(operand.dtype));
+    types.push_back(operand.raw->getType());
+    values.push_back(operand.raw);
+  }
+  if (!isPure) constraints.emplace_back("~{memory}");
+  llvm::IRBuilder<>& builder = state_->builder;
+  llvm::Type* result = given.empty() ? builder.getVoidTy() : given[0];
+  if (given.size() > 1) result = llvm::StructType::get(state_->context, given);
+  auto* type = llvm::FunctionType::get(result, types, false);
+  llvm::CallInst* call = builder.CreateCall(
+      type, llvm::InlineAsm::get(type, text, llvm::join(constraints, ","), !isPure), values);
+  call->setDoesNotThrow();
+  if (isPure) call->setDoesNotAccessMemory(), call->addFnAttr(llvm::Attribute::WillReturn);
+  if (!isPure) call->setConvergent();
+  std::vector<Val> parts;
+  for (unsigned i = 0; i < results.size(); ++i) {
+    parts.push_back(
+        {this, given.size() > 1 ? builder.CreateExtractValue(call, i) : call, results[i]});
+  }
+  return parts;
 }
 
 Val Code::function(const std::string& name) {

@@ -7,10 +7,11 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "kernels/cpu/target.h"
 #include "kernels/names.h"
+#include "kernels/target.h"
 
 namespace llvm {
 class Function;
@@ -29,7 +30,10 @@ struct Val {
   DType dtype = DType::I64;
   int lanes = 1;
   bool isPointer = false;
+  /// Of a pointer, in bytes, if it is known to be more than its elements'.
+  int alignment = 0;
 
+  Val alignedTo(int bytes) const { return {code, raw, dtype, 1, true, bytes}; }
   /// The same pointer, to elements of another dtype.
   Val as(DType element) const { return {code, raw, element, 1, true}; }
   /// Its value, if it is one integer that is already known.
@@ -106,7 +110,7 @@ class Code {
   /// Any operator from Neg to Select but the transcendental ones, as `Op` defines it.
   Val apply(Op op, std::vector<Val> operands);
   Val divideUnsigned(const Val& a, const Val& b);
-  /// Converts half precision only between f16 and f32, and only if the target can.
+  /// Converts half precision only between f16 and f32 if the target can, and on a GPU to bf16.
   Val cast(const Val& x, DType dtype);
   Val bitcast(const Val& x, DType dtype);
   /// The lanes of `a` and then `b` at these positions.
@@ -136,8 +140,22 @@ class Code {
   Val null();
   /// A read-only record of constants and addresses, laid out as C would.
   Val constantRecord(const std::vector<Val>& fields);
+  /// Read-only bytes, with a NUL after them.
+  Val constantBytes(std::string_view bytes);
   /// The address of a function of this library.
   Val function(const std::string& name);
+
+  // Only on a GPU.
+
+  /// Memory that the threads of a block share, aligned to 16 bytes.
+  Val sharedArray(DType dtype, int64_t count);
+  /// A pointer as an instruction takes it: a u32 for shared memory, or an i64 for global.
+  Val sharedAddress(const Val& pointer);
+  Val globalAddress(const Val& pointer);
+  /// A PTX instruction. `$0`, `$1` and so on are its results and then its operands, which are
+  /// scalars of 16 bits or more. Only a pure one may be moved or dropped.
+  std::vector<Val> instruction(const std::string& text, const std::vector<DType>& results,
+                               const std::vector<Val>& operands, bool isPure = false);
 
   // Control.
 

@@ -6,9 +6,17 @@
 #include <utility>
 
 #include "kernels/math.h"
-#include "loader/abi.h"
+#include "loader/abi_cuda.h"
 
 namespace aotc::kernels {
+namespace {
+
+/// Whether a position lies in [0, extent).
+Val isBelow(const Val& position, const Val& extent) {
+  return position.code->bitcast(position, DType::U64) < extent.code->bitcast(extent, DType::U64);
+}
+
+}  // namespace
 
 Sym extentOf(const Sym& variable) {
   return variable.atom() != nullptr ? variable.atom()->operands[0] : Sym(1);
@@ -25,8 +33,8 @@ bool checksInLoopThatMayBeEmpty(const Expr& x) {
          !findAll(x, Op::Check).empty();
 }
 
-Emitter::Emitter(Code& code, const Schedule& schedule, const Val& call, std::vector<Val> operands)
-    : code_(code), schedule_(schedule), call_(call), operands_(std::move(operands)) {}
+Emitter::Emitter(Code& code, const Val& call, std::vector<Val> operands)
+    : code_(code), call_(call), operands_(std::move(operands)) {}
 
 const Val* Emitter::find(const ir::Hash& key) const {
   const auto found = known_.find(key);
@@ -119,14 +127,7 @@ Val Emitter::compute(const Expr& x) {
     case Op::If: return branch(x);
     case Op::Reduce: reduceTogether({x}); return *find(x.hash());
     case Op::Check: return check(x);
-    case Op::Let: {
-      Val result = value(x->operands[0]);
-      scoped([&] {
-        bind(x->indices[0], result);
-        result = value(x->operands[1]);
-      });
-      return result;
-    }
+    case Op::Let: return let(x);
     default: break;
   }
   std::vector<Val> operands;
@@ -143,16 +144,38 @@ Val Emitter::load(const Address& address) {
 Val Emitter::convert(const Expr& x) {
   const Expr& source = x->operands[0];
   const auto [narrow, wide] = std::minmax({source.dtype(), x.dtype()});
-  const bool native = narrow == DType::F16 && wide == DType::F32 && code_.target().convertsHalf;
+  const bool native = wide == DType::F32 &&
+                      (narrow == DType::F16 ? code_.target().convertsHalf
+                                            : code_.target().isGpu && x.dtype() == DType::BF16);
   if ((isHalf(narrow) || isHalf(wide)) && !native) return value(expandHalfCast(source, x.dtype()));
   return code_.cast(value(source), x.dtype());
 }
 
+Val Emitter::zero(DType dtype, int lanes) {
+  const DType bits = isHalf(dtype) ? DType::U16 : dtype;
+  return code_.splat(code_.bitcast(code_.cast(code_.integer(0), bits), dtype), lanes);
+}
+
+Val Emitter::let(const Expr& x) {
+  const Val position = value(x->operands[0]);
+  const auto at = [&](Val result) {
+    scoped([&] {
+      bind(x->indices[0], result);
+      result = value(x->operands[1]);
+    });
+    return result;
+  };
+  if (!code_.target().isGpu) return at(position);
+  const Sym extent = extentOf(x->indices[0]);
+  const Val safe = select(isBelow(position, index(extent)), position, 0);
+  Var result(zero(x.dtype(), varies(x) ? lanes_.count : 1));
+  code_.when(0 < index(less(0, extent)), [&] { result.set(at(safe)); });
+  return result.get();
+}
+
 Val Emitter::branch(const Expr& x) {
   const Val holds = value(x->operands[0]);
-  const DType bits = isHalf(x.dtype()) ? DType::U16 : x.dtype();
-  const Val zero = code_.bitcast(code_.cast(code_.integer(0), bits), x.dtype());
-  Var result(code_.splat(zero, varies(x) ? lanes_.count : 1));
+  Var result(zero(x.dtype(), varies(x) ? lanes_.count : 1));
   if (holds.lanes == 1) {
     const auto side = [&](int i) {
       return [&, i] { scoped([&] { result.set(value(x->operands[i])); }); };
@@ -182,39 +205,67 @@ Val Emitter::check(const Expr& x) {
   code_.rarely(holds.lanes == 1 ? ~holds : code_.any(broken), [&] {
     scoped([&] {
       const Val position = code_.firstOf(broken);
-      fail(schedule_.siteOf(x), code_.lane(value(x->operands[2]), position),
+      fail(index(lowering::firstSiteSymbol()) + x->location,
+           code_.lane(value(x->operands[2]), position),
            code_.lane(value(x->operands[3]), position));
     });
-    code_.leave();
+    if (!code_.target().isGpu) code_.leave();
   });
-  return value(x->operands[1]);
+  const Val result = value(x->operands[1]);
+  // It may be a position, and this one is out of every range.
+  return code_.target().isGpu && x.dtype() == DType::I64 ? select(holds, result, -1) : result;
 }
 
-void Emitter::fail(int site, const Val& first, const Val& second) {
+void Emitter::fail(const Val& site, const Val& first, const Val& second) {
+  if (code_.target().isGpu) {
+    static_assert(offsetof(aotc_abi_cuda_failure, second) == 3 * sizeof(int64_t));
+    const Val words = call_.as(DType::I64);
+    const Val before = code_.instruction("atom.global.exch.b64 $0, [$1], 1;", {DType::I64},
+                                         {code_.globalAddress(words)})[0];
+    return code_.when(eq(before, 0), [&] {
+      for (int i = 0; const Val& word : {site, first, second}) code_.store(words + ++i, word);
+    });
+  }
   const Val host = code_.pointerAt(call_, offsetof(aotc_abi_call, host));
-  code_.call(code_.pointerAt(host, offsetof(aotc_abi_host, fail)),
-             {call_, code_.integer(site), first, second});
+  code_.call(code_.pointerAt(host, offsetof(aotc_abi_host, fail)), {call_, site, first, second});
+}
+
+// The lets are closed before the element is computed, since it may bind the same variables.
+Emitter::Address Emitter::locate(const Expr& x) {
+  if (x->op == Op::Load) return addressOf(x);
+  const Val position = value(x->operands[0]);
+  Address address;
+  scoped([&] {
+    bind(x->indices[0], position);
+    address = locate(x->operands[1]);
+  });
+  if (!code_.target().isGpu) return address;
+  const Val isValid = isBelow(position, index(extentOf(x->indices[0])));
+  address.isValid = address.isValid ? isValid & *address.isValid : isValid;
+  return address;
+}
+
+void Emitter::withAddress(const Expr& target, const std::function<void(const Val&)>& body) {
+  const Address address = locate(target);
+  whenValid(address, [&] { body(address.pointer); });
+}
+
+void Emitter::whenValid(const Address& address, const Body& body) {
+  if (!address.isValid) return body();
+  code_.when(*address.isValid, [&] { scoped(body); });
 }
 
 void Emitter::update(const Expr& target,
                      const std::function<Val(const std::function<Val()>&)>& element) {
-  // The lets are closed before the element is computed, since it may bind the same variables.
-  const std::function<Address(const Expr&)> resolve = [&](const Expr& x) {
-    if (x->op == Op::Load) return addressOf(x);
-    const Val position = value(x->operands[0]);
-    Address address;
-    scoped([&] {
-      bind(x->indices[0], position);
-      address = resolve(x->operands[1]);
-    });
-    return address;
-  };
-  const Address address = resolve(target);
-  const Val stored = element([&] { return load(address); });
-  if (address.lanes == 1) return code_.store(address.pointer, code_.lane(stored, code_.integer(0)));
-  const Val all = code_.splat(stored, address.lanes);
-  if (address.offsets) return code_.scatter(address.pointer, *address.offsets, all, lanes_.mask);
-  code_.store(address.pointer, all, lanes_.mask);
+  const Address address = locate(target);
+  whenValid(address, [&] {
+    const Val stored = element([&] { return load(address); });
+    if (address.lanes == 1)
+      return code_.store(address.pointer, code_.lane(stored, code_.integer(0)));
+    const Val all = code_.splat(stored, address.lanes);
+    if (address.offsets) return code_.scatter(address.pointer, *address.offsets, all, lanes_.mask);
+    code_.store(address.pointer, all, lanes_.mask);
+  });
 }
 
 void Emitter::store(const Expr& target, const Val& element) {

@@ -24,7 +24,11 @@ class Emitter {
   using Body = std::function<void()>;
 
   /// `call` points to the `aotc_abi_call`. A failed check reports to it, and leaves the function.
-  Emitter(Code& code, const Schedule& schedule, const Val& call, std::vector<Val> operands);
+  ///
+  /// On a GPU it points to the `aotc_abi_cuda_failure`. A thread cannot leave the others waiting,
+  /// so it goes on, and every position that is looked up is kept in range. There the operands are
+  /// aligned to a whole vector, and the first of any lanes is a multiple of their number.
+  Emitter(Code& code, const Val& call, std::vector<Val> operands);
 
   Code& code() const { return code_; }
   Val operand(ir::Value slot, DType dtype) const { return operands_.at(slot.id).as(dtype); }
@@ -50,6 +54,8 @@ class Emitter {
   void update(const Expr& target,
               const std::function<Val(const std::function<Val()>& old)>& element);
   void store(const Expr& target, const Val& element);
+  /// Calls `body` with a pointer to that element, or to the first of several side by side.
+  void withAddress(const Expr& target, const std::function<void(const Val&)>& body);
 
   /// Loops, each iteration in a scope of its own.
   void forEach(const Sym& variable, const Number& begin, const Number& end, const Body& body);
@@ -64,7 +70,7 @@ class Emitter {
   void withLanes(const Lanes& lanes, const Body& body);
 
   /// Tells the host that a check has failed.
-  void fail(int site, const Val& first, const Val& second);
+  void fail(const Val& site, const Val& first, const Val& second);
 
  private:
   /// Where the lanes of a load or a store lie: side by side from `pointer`, or at `offsets` from
@@ -73,6 +79,8 @@ class Emitter {
     Val pointer;
     int lanes = 1;
     std::optional<Val> offsets;
+    /// On a GPU, whether the positions that it looks up were in range.
+    std::optional<Val> isValid;
   };
 
   const Val* find(const ir::Hash& key) const;
@@ -88,19 +96,23 @@ class Emitter {
   Val atom(const ir::Atom& atom);
   Val floorDivide(const ir::Atom& atom);
   Val floatAtom(const ir::Atom& atom);
+  Val isNonNegative(const Sym& x);
   Address addressOf(const Expr& load);
 
+  Address locate(const Expr& x);
+  void whenValid(const Address& address, const Body& body);
   Val compute(const Expr& x);
   Val load(const Address& address);
   Val convert(const Expr& x);
   Val branch(const Expr& x);
   Val check(const Expr& x);
+  Val let(const Expr& x);
+  Val zero(DType dtype, int lanes);
 
   // In emitter_reduce.cpp.
   class Reduction;
 
   Code& code_;
-  const Schedule& schedule_;
   Val call_;
   std::vector<Val> operands_;
   Lanes lanes_;

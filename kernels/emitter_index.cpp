@@ -23,7 +23,8 @@ Val Emitter::narrowIndex(const Sym& x) {
   if (const ir::Atom* only = x.atom()) return atom(*only);
   if (const Val* known = find(x.hash())) return *known;
   // Sums and products wrap, so only the total has to fit.
-  const DType dtype = varies(x) && fitsI32(x.bounds()) ? DType::I32 : DType::I64;
+  const DType dtype =
+      (varies(x) || code_.target().isGpu) && fitsI32(x.bounds()) ? DType::I32 : DType::I64;
   // Terms are added from the outermost loop inward, so that partial sums can leave the loops.
   std::vector<std::pair<size_t, Val>> terms;
   for (const ir::Term& term : x.terms()) {
@@ -58,21 +59,36 @@ Val Emitter::atom(const ir::Atom& atom) {
     case AtomKind::FloorDiv: result = floorDivide(atom); break;
     case AtomKind::Min: result = minimum(index(atom.operands[0]), index(atom.operands[1])); break;
     case AtomKind::Max: result = maximum(index(atom.operands[0]), index(atom.operands[1])); break;
-    case AtomKind::NonNegative: result = asNumber(0 <= operand(0)); break;
+    case AtomKind::NonNegative: result = asNumber(isNonNegative(atom.operands[0])); break;
     case AtomKind::IsZero: result = asNumber(eq(operand(0), 0)); break;
     default: result = floatAtom(atom);
   }
   return remember(atom.hash, result);
 }
 
+Val Emitter::isNonNegative(const Sym& x) {
+  // A boundary that falls between vectors needs no mask.
+  const std::optional<Sym> stride =
+      code_.target().isGpu && varies(x) ? strideOf(x, lanes_.variable) : std::nullopt;
+  if (stride == 1 || stride == -1) {
+    const Sym rest = x - *stride * lanes_.variable;
+    if (!varies(rest) && mod(stride == 1 ? rest : rest + 1, lanes_.count) == 0) {
+      return 0 <= index(rest) + index(*stride) * lanes_.first;
+    }
+  }
+  return 0 <= narrowIndex(x);
+}
+
 Val Emitter::floorDivide(const ir::Atom& atom) {
   const ir::Interval top = atom.operands[0].bounds();
   const ir::Interval bottom = atom.operands[1].bounds();
   const bool isVector = varies(atom.operands[0]) || varies(atom.operands[1]);
-  const DType dtype = isVector && fitsI32(top) && fitsI32(bottom) ? DType::I32 : DType::I64;
+  const DType dtype = (isVector || code_.target().isGpu) && fitsI32(top) && fitsI32(bottom)
+                          ? DType::I32
+                          : DType::I64;
   const Val a = code_.cast(narrowIndex(atom.operands[0]), dtype);
   const Val b = code_.cast(narrowIndex(atom.operands[1]), dtype);
-  if (dtype == DType::I32 && !atom.operands[1].constant()) {
+  if (dtype == DType::I32 && !atom.operands[1].constant() && !code_.target().isGpu) {
     // There is no vector division of integers, and this is exact for ones so small.
     const Val quotient = code_.cast(a, DType::F64) / code_.cast(b, DType::F64);
     return code_.cast(code_.apply(Op::Floor, {quotient}), dtype);
@@ -122,7 +138,11 @@ Emitter::Address Emitter::addressOf(const Expr& load) {
   const Sym rest = stride ? offset - *stride * lanes_.variable : offset;
   if (!stride || varies(*stride) || varies(rest)) return {base, count, narrowIndex(offset)};
   const Val first = base + index(rest) + index(*stride) * lanes_.first;
-  if (*stride == 1) return {first, count};
+  if (*stride == 1) {
+    const bool isAligned = code_.target().isGpu && mod(rest, count) == 0;
+    const int bytes = std::min(count * byteSize(load.dtype()), code_.target().vectorBytes);
+    return {first.alignedTo(isAligned ? bytes : 0), count};
+  }
   const DType dtype = fitsI32((*stride * count).bounds()) ? DType::I32 : DType::I64;
   return {first, count, code_.iota(count, dtype) * code_.cast(index(*stride), dtype)};
 }

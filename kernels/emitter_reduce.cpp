@@ -15,8 +15,8 @@ constexpr int kLargestUnrolledBody = 12;
 
 }  // namespace
 
-/// If the result is a vector, each lane has a reduction of its own. If not, the lanes share out the
-/// innermost variable, and are combined at the end.
+/// If the result is a vector, each lane has a reduction of its own. If not, a CPU's lanes share
+/// out the innermost variable, and are combined at the end.
 class Emitter::Reduction {
  public:
   Reduction(Emitter& emitter, const std::vector<Expr>& nodes)
@@ -25,7 +25,8 @@ class Emitter::Reduction {
         nodes_(nodes),
         node_(nodes[0]),
         body_(node_->operands[0]),
-        sharesOut_(!emitter.varies(node_) && !emitter.usesAccumulator(node_)),
+        sharesOut_(!code_.target().isGpu && !emitter.varies(node_) &&
+                   !emitter.usesAccumulator(node_)),
         count_(countLanes()),
         carried_(carriedType()) {
     for (const Expr& node : nodes) {

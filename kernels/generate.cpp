@@ -26,7 +26,7 @@ std::string symbolOf(const Function& function, const std::string& part = "run") 
 std::vector<Job> planJobs(const std::vector<Function>& functions) {
   std::vector<Job> jobs;
   std::vector<std::string> symbols;
-  std::set<std::pair<std::string_view, int>> microkernels;
+  std::set<std::pair<std::string_view, std::pair<int, DType>>> microkernels;
   for (const Function& function : functions) {
     const Target& target = function.target;
     const auto launcherOf = [&function](const Kernel& kernel) {
@@ -34,15 +34,15 @@ std::vector<Job> planJobs(const std::vector<Function>& functions) {
     };
     std::vector<Work> works;
     for (const Kernel& kernel : function.schedule->kernels) {
-      const Work work =
-          std::visit([&](const auto& body) { return planWork(kernel, body, target); }, kernel.body);
-      for (const int width : work.microkernels) {
-        if (!microkernels.emplace(target.name, width).second) continue;
-        jobs.push_back({target, [=](Module& module) { defineMicrokernel(module, width, target); }});
+      const Work work = planWork(kernel, target);
+      for (const std::pair<int, DType>& panel : work.microkernels) {
+        if (!microkernels.emplace(target.name, panel).second) continue;
+        jobs.push_back({target, [=](Module& module) {
+                          defineMicrokernel(module, panel.first, panel.second, target);
+                        }});
       }
       jobs.push_back({target, [=, &function, &kernel](Module& module) {
-                        defineTask(module, symbolOf(function, kernel.name), *function.schedule,
-                                   kernel, work);
+                        defineTask(module, symbolOf(function, kernel.name), kernel, work);
                       }});
       works.push_back(work);
     }
@@ -53,15 +53,15 @@ std::vector<Job> planJobs(const std::vector<Function>& functions) {
                       for (size_t i = 0; i < works.size(); ++i) {
                         const Kernel& kernel = function.schedule->kernels[i];
                         defineLauncher(module, launcherOf(kernel), symbolOf(function, kernel.name),
-                                       *function.schedule, kernel, works[i]);
+                                       kernel, works[i]);
                       }
                       defineHostFunction(module, symbolOf(function), *function.schedule, launcherOf,
-                                         function.isObservable);
+                                         function.isObservable, false);
                     },
                     false});
   }
   jobs.push_back({baselineOf(functions.at(0).target),
-                  [symbols](Module& module) { defineQuery(module, symbols); }, false});
+                  [symbols](Module& module) { defineQuery(module, symbols, {}); }, false});
   return jobs;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/cpu/target.h"
+#include "kernels/target.h"
 #include "lowering/schedule.h"
 
 namespace aotc::kernels {

@@ -1,7 +1,7 @@
 #include "kernels/host.h"
 
 #include "kernels/emitter.h"
-#include "loader/abi.h"
+#include "loader/abi_cuda.h"
 #include "lowering/cost.h"
 #include "lowering/prims.h"
 
@@ -11,14 +11,6 @@ namespace {
 using lowering::Buffer;
 
 constexpr size_t kStepsInBlock = 64;
-
-bool canFail(const Kernel& kernel) {
-  bool found = false;
-  forEachLeaf(describe(kernel), [&](const ir::Arg& arg) {
-    if (const auto* expr = arg.getIf<Expr>()) found = found || lowering::contains(*expr, Op::Check);
-  });
-  return found;
-}
 
 template <typename... Kinds>
 bool isAny(const lowering::Step& step) {
@@ -51,15 +43,14 @@ std::vector<std::vector<int>> findFinishedInputs(const Schedule& schedule,
 class HostFunction {
  public:
   HostFunction(Code& code, const Val& call, const Schedule& schedule,
-               const std::function<std::string(const Kernel&)>& launcherOf)
+               const std::function<std::string(const Kernel&)>& launcherOf, bool onGpu)
       : code_(code),
         call_(call),
         schedule_(schedule),
         launcherOf_(launcherOf),
-        emitter_(code, schedule, call, {}),
-        requested_(schedule.buffers.size()) {
-    for (const Kernel& kernel : schedule.kernels) canFail_.push_back(canFail(kernel));
-  }
+        onGpu_(onGpu),
+        emitter_(code, call, {}),
+        requested_(schedule.buffers.size()) {}
 
   /// Makes the function report its launches, if the host asks for that.
   void offerLaunches() {
@@ -199,7 +190,10 @@ class HostFunction {
     const Kernel& kernel = schedule_.kernels[launch.kernel];
     std::vector<Val> arguments = {call_};
     for (const int buffer : launch.operands) arguments.push_back(pointerTo(buffer));
-    for (const Sym& symbol : kernel.symbols) arguments.push_back(emitter_.index(symbol));
+    for (const Sym& symbol : kernel.symbols) {
+      arguments.push_back(
+          emitter_.index(symbol == lowering::firstSiteSymbol() ? launch.firstSite : symbol));
+    }
     whenObserved([&] {
       const lowering::KernelCost& cost = costs_[launch.kernel];
       service(offsetof(aotc_abi_host, begin_launch),
@@ -209,8 +203,7 @@ class HostFunction {
     });
     code_.call(launcherOf_(kernel), arguments);
     whenObserved([&] { code_.call(*endLaunch_, {call_}); });
-    if (canFail_[launch.kernel])
-      stopIf(~eq(code_.integerAt(call_, offsetof(aotc_abi_call, failed)), 0));
+    if (canFail(kernel)) stopIfFailed();
   }
 
   void emitStep(const lowering::ReadSize& read) {
@@ -220,8 +213,16 @@ class HostFunction {
 
   void emitStep(const lowering::ReadScalar& read) {
     const DType stored = read.dtype == DType::Bool ? DType::Bool : DType::I64;
-    emitter_.bind(read.symbol,
-                  code_.cast(code_.load(pointerTo(read.source.buffer).as(stored)), DType::I64));
+    Val source = pointerTo(read.source.buffer);
+    if (onGpu_ && !read.onHost) {
+      const Val copy = code_.array(stored, 1);
+      const Val gpu = code_.pointerAt(call_, offsetof(aotc_abi_call, cuda));
+      code_.call(code_.pointerAt(gpu, offsetof(aotc_abi_cuda_host, read)),
+                 {call_, copy, source, code_.integer(byteSize(stored))});
+      stopIfFailed();
+      source = copy;
+    }
+    emitter_.bind(read.symbol, code_.cast(code_.load(source.as(stored)), DType::I64));
   }
 
   void emitStep(const lowering::Define& define) {
@@ -231,7 +232,8 @@ class HostFunction {
   void emitStep(const lowering::Assert& check) {
     code_.rarely(eq(emitter_.index(check.condition), 0), [&] {
       emitter_.scoped([&] {
-        emitter_.fail(check.site, emitter_.index(check.first), emitter_.index(check.second));
+        emitter_.fail(code_.integer(check.site), emitter_.index(check.first),
+                      emitter_.index(check.second));
       });
       code_.leave(code_.integer(1, DType::I32));
     });
@@ -240,6 +242,8 @@ class HostFunction {
   void whenObserved(const Code::Body& body) {
     if (endLaunch_) code_.rarely(~code_.isNull(*endLaunch_), [&] { emitter_.scoped(body); });
   }
+
+  void stopIfFailed() { stopIf(~eq(code_.integerAt(call_, offsetof(aotc_abi_call, failed)), 0)); }
 
   void stopIf(const Val& failed) {
     code_.rarely(failed, [&] { code_.leave(code_.integer(1, DType::I32)); });
@@ -294,8 +298,8 @@ class HostFunction {
   Val call_;
   const Schedule& schedule_;
   const std::function<std::string(const Kernel&)>& launcherOf_;
+  bool onGpu_;
   Emitter emitter_;
-  std::vector<bool> canFail_;
   /// For each step, the buffers that it is the last to use and that the host allocated.
   std::vector<std::vector<int>> released_;
   std::vector<std::vector<int>> finished_;
@@ -311,16 +315,17 @@ class HostFunction {
 
 void defineHostFunction(Module& module, const std::string& name, const Schedule& schedule,
                         const std::function<std::string(const Kernel&)>& launcherOf,
-                        bool isObservable) {
+                        bool isObservable, bool onGpu) {
   module.define({name, {Module::Type::Pointer}, Module::Type::I32},
                 [&](Code& code, const std::vector<Val>& parameters) {
-                  HostFunction function(code, parameters[0], schedule, launcherOf);
+                  HostFunction function(code, parameters[0], schedule, launcherOf, onGpu);
                   if (isObservable) function.offerLaunches();
                   function.emit();
                 });
 }
 
-void defineQuery(Module& module, const std::vector<std::string>& functions) {
+void defineQuery(Module& module, const std::vector<std::string>& functions,
+                 const std::function<Val(Code&)>& gpuCode) {
   const Module::Signature signature{AOTC_ABI_QUERY_SYMBOL,
                                     {Module::Type::I32},
                                     Module::Type::Pointer,
@@ -329,11 +334,10 @@ void defineQuery(Module& module, const std::vector<std::string>& functions) {
     std::vector<Val> addresses;
     addresses.reserve(functions.size());
     for (const std::string& name : functions) addresses.push_back(code.function(name));
-    const Val model =
-        code.constantRecord({code.integer(AOTC_ABI_VERSION, DType::U32),
-                             code.integer(sizeof(aotc_abi_model), DType::U32),
-                             code.integer(std::ssize(functions)), code.constantRecord(addresses),
-                             code.null()});
+    const Val model = code.constantRecord(
+        {code.integer(AOTC_ABI_VERSION, DType::U32),
+         code.integer(sizeof(aotc_abi_model), DType::U32), code.integer(std::ssize(functions)),
+         code.constantRecord(addresses), gpuCode ? gpuCode(code) : code.null()});
     code.leave(select(parameters[0] < AOTC_ABI_VERSION, code.null(), model));
   });
 }

@@ -11,11 +11,14 @@ namespace aotc::kernels {
 
 /// Defines `name`, an `aotc_abi_run` that does the schedule's steps. `launcherOf` names the
 /// function that runs a kernel. Only an observable one reports its launches to the host.
+/// `onGpu` says where the tensors are.
 void defineHostFunction(Module& module, const std::string& name, const Schedule& schedule,
                         const std::function<std::string(const Kernel&)>& launcherOf,
-                        bool isObservable);
+                        bool isObservable, bool onGpu);
 
-/// Defines the library's one exported symbol, which lists these functions.
-void defineQuery(Module& module, const std::vector<std::string>& functions);
+/// Defines the library's one exported symbol, which lists these functions. `gpuCode`, if it is
+/// set, makes the `aotc_abi_cuda_code`.
+void defineQuery(Module& module, const std::vector<std::string>& functions,
+                 const std::function<Val(Code&)>& gpuCode);
 
 }  // namespace aotc::kernels

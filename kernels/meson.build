@@ -8,7 +8,6 @@ kernels_lib = static_library(
   'cpu/loop.cpp',
   'cpu/microkernel.cpp',
   'cpu/ordered.cpp',
-  'cpu/target.cpp',
   'cpu/groups.cpp',
   'cpu/work.cpp',
   'emitter.cpp',
@@ -18,6 +17,7 @@ kernels_lib = static_library(
   'host.cpp',
   'math.cpp',
   'module.cpp',
+  'target.cpp',
   dependencies: [lowering_dep, runtime_dep, llvm_dep],
 )
 kernels_dep = declare_dependency(link_with: kernels_lib, dependencies: lowering_dep)

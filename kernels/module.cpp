@@ -1,6 +1,7 @@
 #include "kernels/module.h"
 
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
@@ -22,6 +23,11 @@ namespace {
 constexpr const char* kPasses =
     "always-inline,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa("
     "licm),adce)";
+/// A GPU has vectors only in its loads and stores.
+constexpr const char* kGpuPasses =
+    "function(sroa,scalarize-masked-mem-intrin,scalarizer,early-cse,instcombine<no-verify-fixpoint>"
+    ","
+    "simplifycfg,loop-mssa(licm),adce)";
 
 std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
   static std::once_flag once;
@@ -38,8 +44,8 @@ std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(target.triple, error);
   if (backend == nullptr) throw InternalError("{}", error);
   return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(target.triple, target.cpu, "", {}, llvm::Reloc::PIC_,
-                                   std::nullopt, llvm::CodeGenOptLevel::None));
+      backend->createTargetMachine(target.triple, target.cpu, target.isGpu ? "+ptx70" : "", {},
+                                   llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::None));
 }
 
 /// LLVM 19 folds a choice between `x` and `(x & c) | (y & ~c)` into one masked AVX-512 `vpternlog`
@@ -61,6 +67,20 @@ void fenceMergedBits(llvm::SelectInst& select) {
     llvm::Value* fenced =
         builder.CreateArithmeticFence(builder.CreateBitCast(select.getOperand(arm), real), real);
     select.setOperand(arm, builder.CreateBitCast(fenced, select.getType()));
+  }
+}
+
+/// The number of threads tells ptxas how many registers each may have.
+void markAsKernel(llvm::Function& function, int threads) {
+  llvm::LLVMContext& context = function.getContext();
+  function.setConvergent();
+  for (const auto& [key, number] : {std::pair{"kernel", 1}, {"maxntidx", threads}}) {
+    llvm::Constant* value = llvm::ConstantInt::get(llvm::Type::getInt32Ty(context), number);
+    function.getParent()
+        ->getOrInsertNamedMetadata("nvvm.annotations")
+        ->addOperand(llvm::MDNode::get(
+            context, {llvm::ValueAsMetadata::get(&function), llvm::MDString::get(context, key),
+                      llvm::ValueAsMetadata::get(value)}));
   }
 }
 
@@ -102,20 +122,24 @@ void Module::define(const Signature& signature,
   llvm::Function& function = *llvm::Function::Create(
       llvm::FunctionType::get(state_->typeOf(signature.result), types, false), linkage,
       signature.name, state_->module);
-  if (signature.visibility == Visibility::Library) {
+  if (signature.visibility == Visibility::Library && signature.threads == 0) {
     function.setVisibility(llvm::Function::HiddenVisibility);
   }
   if (signature.visibility == Visibility::Inlined)
     function.addFnAttr(llvm::Attribute::AlwaysInline);
   const Target& target = state_->target;
   function.setDoesNotThrow();
-  function.setUWTableKind(llvm::UWTableKind::Default);
   function.addFnAttr("target-cpu", target.cpu);
-  function.addFnAttr("tune-cpu", target.tuning);
-  function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes));
   function.addFnAttr("no-builtins");
-  // A frame can be larger than the guard page below a thread's stack.
-  function.addFnAttr("probe-stack", "inline-asm");
+  if (target.isGpu) {
+    markAsKernel(function, signature.threads);
+  } else {
+    function.setUWTableKind(llvm::UWTableKind::Default);
+    function.addFnAttr("tune-cpu", target.tuning);
+    function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes));
+    // A frame can be larger than the guard page below a thread's stack.
+    function.addFnAttr("probe-stack", "inline-asm");
+  }
 
   {
     Code code(function, target);
@@ -140,7 +164,7 @@ void Module::optimize() {
   // The C interface spares us the pass builder's header, which is slow to compile.
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
   LLVMErrorRef error =
-      LLVMRunPasses(llvm::wrap(&state_->module), kPasses,
+      LLVMRunPasses(llvm::wrap(&state_->module), state_->target.isGpu ? kGpuPasses : kPasses,
                     reinterpret_cast<LLVMTargetMachineRef>(state_->machine.get()), options);
   LLVMDisposePassBuilderOptions(options);
   if (error != nullptr) throw InternalError("{}", llvm::toString(llvm::unwrap(error)));
@@ -162,8 +186,12 @@ std::string Module::compile() {
   llvm::SmallString<0> object;
   llvm::raw_svector_ostream stream(object);
   llvm::legacy::PassManager passes;
-  if (state_->machine->addPassesToEmitFile(passes, stream, nullptr,
-                                           llvm::CodeGenFileType::ObjectFile)) {
+  // Without this, the back end cannot tell which memory a pointer is into.
+  if (state_->target.isGpu)
+    passes.add(llvm::createTargetTransformInfoWrapperPass(state_->machine->getTargetIRAnalysis()));
+  const auto form = state_->target.isGpu ? llvm::CodeGenFileType::AssemblyFile
+                                         : llvm::CodeGenFileType::ObjectFile;
+  if (state_->machine->addPassesToEmitFile(passes, stream, nullptr, form)) {
     throw InternalError("LLVM cannot write objects for {}", state_->target.triple);
   }
   passes.run(state_->module);

@@ -28,6 +28,8 @@ class Module {
     std::vector<Type> parameters;
     Type result = Type::Void;
     Visibility visibility = Visibility::Library;
+    /// If not 0, it is a GPU's kernel, for blocks of so many threads.
+    int threads = 0;
   };
 
   explicit Module(const Target& target);
@@ -43,7 +45,7 @@ class Module {
   void optimize();
   /// As LLVM IR.
   std::string text() const;
-  /// The bytes of an ELF object file.
+  /// The bytes of an ELF object file or, for a GPU, PTX.
   std::string compile();
 
  private:

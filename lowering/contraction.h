@@ -15,7 +15,8 @@ struct Contraction {
   /// The axes, other than the columns, on which the right operand depends.
   std::vector<int> batch;
   Shape depth;
-  /// Each takes an index into the result and one into the depth.
+  /// Each takes an index into the result and one into the depth. The left is an f32, and the right
+  /// that or of half precision.
   std::function<Expr(const Index&, const Index&)> lhs;
   std::function<Expr(const Index&, const Index&)> rhs;
 };

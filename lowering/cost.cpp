@@ -86,7 +86,14 @@ KernelCost::KernelCost(const Kernel& kernel)
     if (const auto* expr = arg.value.getIf<Expr>())
       Counter(*this, arg.name == "target").walk(*expr);
   }
-  if (std::holds_alternative<GemmKernel>(kernel.body)) operations_ = 2 * product(kernel.extents);
+  const bool callsLibrary = std::holds_alternative<MatmulKernel>(kernel.body) ||
+                            std::holds_alternative<ConvolutionKernel>(kernel.body);
+  if (callsLibrary) {
+    // Its expressions name only the first elements.
+    std::fill(readsAll_.begin(), readsAll_.end(), true);
+  }
+  if (callsLibrary || std::holds_alternative<GemmKernel>(kernel.body))
+    operations_ = 2 * product(kernel.extents);
   if (const auto* attention = std::get_if<AttentionKernel>(&kernel.body)) {
     operations_ = operationsOfAttention(kernel.extents, attention->causal);
   }

@@ -1,6 +1,7 @@
+#include "lowering/fold_scales.h"
+
 #include <unordered_map>
 
-#include "lowering/ops/builder.h"
 #include "lowering/passes.h"
 
 namespace aotc::lowering {
@@ -21,6 +22,17 @@ std::optional<Value> channelScale(const Graph& graph, const Node& node) {
 
 }  // namespace
 
+Node scaledConvolution(Builder& builder, Node convolution, Value scale) {
+  const Tensor factors = builder.tensor(scale);
+  for (const std::string_view name : {"weight", "bias"}) {
+    if (convolution.arg(name).isNone()) continue;
+    const Tensor old = builder.tensor(convolution.arg(name).get<Value>());
+    const auto element = [&](const Index& i) { return old(i) * factors({i[0]}); };
+    convolution.set(name, {builder.compute(old.shape, element).value});
+  }
+  return convolution;
+}
+
 void foldScales(Graph& graph) {
   const std::vector<bool> constant = findConstants(graph);
   const std::vector<int> users = countUsers(graph);
@@ -40,15 +52,9 @@ void foldScales(Graph& graph) {
       continue;
     }
     // The first convolution stays behind, unused.
-    Node scaled = found->second;
-    scaled.results = node.results;
     builder.setLocation(node.location);
-    for (const std::string_view name : {"weight", "bias"}) {
-      if (scaled.arg(name).isNone()) continue;
-      const Tensor old = builder.tensor(scaled.arg(name).get<Value>());
-      const auto element = [&](const Index& i) { return old(i) * loadOf(graph, *scale, {i[0]}); };
-      scaled.set(name, {builder.compute(old.shape, element).value});
-    }
+    Node scaled = scaledConvolution(builder, found->second, *scale);
+    scaled.results = node.results;
     builder.append(std::move(scaled));
   }
   graph.body.nodes = builder.takeNodes();

@@ -127,8 +127,11 @@ std::vector<bool> findEpilogues(const Graph& graph) {
 
 class LoopFuser {
  public:
-  explicit LoopFuser(Graph& graph)
-      : graph_(graph), constant_(findConstants(graph)), epilogue_(findEpilogues(graph)) {}
+  LoopFuser(Graph& graph, Device device)
+      : graph_(graph),
+        device_(device),
+        constant_(findConstants(graph)),
+        epilogue_(findEpilogues(graph)) {}
 
   /// Goes backward, so that a node's readers have their final form when it is considered.
   void run() {
@@ -157,6 +160,22 @@ class LoopFuser {
   }
 
  private:
+  /// A GPU holds a row in registers while it reduces it, and so computes it just once.
+  bool staysInRegisters(const Node& producer, const Node& reader, const Reads& reads) const {
+    if (device_ != Device::Cuda || !isElementwise(producer) || reader.op != prim::kCompute ||
+        constant_[producer.results[0].id] || reads.loads.empty() || !reads.inReduction ||
+        reads.guarded) {
+      return false;
+    }
+    const auto isPlain = [](const Expr& load) {
+      return std::ranges::none_of(load->freeVariables, [](const Sym& variable) {
+        return variable.atom()->id >= ir::kFirstBoundVariable;
+      });
+    };
+    return std::ranges::count_if(reads.loads, isPlain) <= 1 &&
+           sizeOf(bodyOf(producer)) * std::ssize(reads.loads) <= kLargestBody;
+  }
+
   bool shouldInline(const Node& producer, const Node& reader) const {
     const Value value = producer.results[0];
     const bool isLoop = reader.op == prim::kCompute || reader.op == prim::kScan ||
@@ -168,7 +187,9 @@ class LoopFuser {
       if (const auto* expr = arg.getIf<Expr>()) size += sizeOf(*expr);
     });
     const Reads reads = ReadFinder(graph_, reader, value).reads();
-    if (size > kLargestBody || reads.loads.size() != 1) return false;
+    if (size > kLargestBody ||
+        (reads.loads.size() != 1 && !staysInRegisters(producer, reader, reads)))
+      return false;
 
     if (divisionDepth(bodyOf(producer)) + divisionDepth(reads.loads[0]) > kDeepestDivision)
       return false;
@@ -186,6 +207,7 @@ class LoopFuser {
   }
 
   Graph& graph_;
+  Device device_;
   std::vector<bool> constant_;
   std::vector<bool> epilogue_;
 };
@@ -207,7 +229,7 @@ Node withEpilogue(const Graph& graph, Node gemm, const Node& reader, const Expr&
 
 }  // namespace
 
-void fuseLoops(Graph& graph) { LoopFuser(graph).run(); }
+void fuseLoops(Graph& graph, Device device) { LoopFuser(graph, device).run(); }
 
 void fuseEpilogues(Graph& graph) {
   const std::vector<int> users = countUsers(graph);

@@ -89,7 +89,7 @@ void bindInputSizes(const Graph& graph, Region& region) {
     const Shape& shape = graph[value].shape;
     if (input.scalar) {
       const Sym actual = Sym::symbol(fmt::format("input{}", position), {}, input.scalar->hint());
-      region.prologue.push_back({ReadScalar{actual, {value, position}, graph[value].dtype}});
+      region.prologue.push_back({ReadScalar{actual, {value, position}, graph[value].dtype, true}});
       pending.push_back({fmt::format("input '{}'", input.name), actual, *input.scalar});
     }
     for (int d = 0; d < std::ssize(shape); ++d) {

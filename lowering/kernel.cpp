@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "lowering/cuda/prims.h"
 #include "lowering/indexing.h"
 #include "lowering/loop_nest.h"
-#include "lowering/prims.h"
 
 namespace aotc::lowering {
 namespace {
@@ -17,17 +17,16 @@ class KernelMaker {
   }
 
   Kernel make() const {
-    if (node_.op == prim::kCompute) return loop(ownElement(), flat("body"), true);
+    if (node_.op == prim::kCompute) return compute();
     if (node_.op == prim::kScatter) return scatter();
     if (node_.op == prim::kScan) return scan();
     if (node_.op == prim::kGemm) return gemm();
     if (node_.op == prim::kArgsort) {
       return {domain_, ArgsortKernel{ownElement(), flat("key"), flag("descending")}};
     }
-    if (node_.op == prim::kAttention) {
-      return {domain_, AttentionKernel{ownElement(), flat("query"), flat("key"), flat("value"),
-                                       flat("bias"), flag("causal")}};
-    }
+    if (node_.op == prim::kAttention) return attention();
+    if (node_.op == prim::kStridedMatmul) return matmul();
+    if (node_.op == prim::kDenseConv) return convolution();
     throw InternalError("there is no kernel for {}", node_.op);
   }
 
@@ -52,6 +51,16 @@ class KernelMaker {
   Kernel loop(const Expr& target, const Expr& value, bool distinct) const {
     const LoopNest nest = arrangeLoops({domain_, {target, value}}, distinct);
     return {nest.extents, LoopKernel{nest.exprs[0], nest.exprs[1], distinct}};
+  }
+
+  Kernel compute() const {
+    const Expr target = ownElement();
+    Kernel kernel = loop(target, flat("body"), true);
+    if (node_.results.size() == 1) return kernel;
+    auto& body = std::get<LoopKernel>(kernel.body);
+    const Value second = node_.results[1];
+    body.rounded = load(operandOf_(second), graph_[second].dtype, body.target->indices);
+    return kernel;
   }
 
   /// Writes into the result, which by then holds the base.
@@ -95,11 +104,52 @@ class KernelMaker {
       for (size_t d = 0; d < parts.size(); ++d) index[axes.at(group)[d]] = parts[d];
     }
     const Value result = node_.results[0];
+    const Value rhs = node_.arg("rhs").get<Value>();
     const Sym position = flatten(sliceOf(index, 0, rank), sliceOf(domain_, 0, rank));
-    return {extents,
-            GemmKernel{load(operandOf_(result), graph_[result].dtype, {position}),
-                       at(flat("lhs"), domain_, index), operandOf_(node_.arg("rhs").get<Value>()),
-                       integer("panel"), at(flat("epilogue"), domain_, index)}};
+    return {extents, GemmKernel{load(operandOf_(result), graph_[result].dtype, {position}),
+                                at(flat("lhs"), domain_, index), operandOf_(rhs), graph_[rhs].dtype,
+                                integer("panel"), at(flat("epilogue"), domain_, index)}};
+  }
+
+  Kernel attention() const {
+    const Sym splits = node_.find("splits") != nullptr ? node_.arg("splits").get<Sym>() : Sym(1);
+    const Index start = concat(sliceOf(indexOver(domain_), 0, 3), {0, 0});
+    const Expr target = splits == 1 ? ownElement() : flat(loadOf(graph_, node_.results[0], start));
+    return {domain_, AttentionKernel{target, flat("query"), flat("key"), flat("value"),
+                                     flat("bias"), flat("scale"), flag("causal"), splits}};
+  }
+
+  ProductOperands productOperands() const {
+    const auto first = [](const Expr& x) {
+      ir::Rewrite origin;
+      for (const Sym& variable : x->freeVariables) origin.variables.emplace_back(variable, 0);
+      return rewrite(x, origin);
+    };
+    const auto optional = [&](std::string_view name) {
+      return node_.find(name) != nullptr ? std::optional(first(flat(name))) : std::nullopt;
+    };
+    return {first(ownElement()), first(flat("lhs")), first(flat("rhs")),
+            optional("bias"),    optional("addend"), flag("tf32")};
+  }
+
+  Kernel matmul() const {
+    const Index v = indexOver(domain_);
+    const auto stridesOf = [&](std::string_view name, const Index& variables) {
+      Shape strides;
+      for (const Sym& variable : variables) {
+        strides.push_back(variable == 0 ? 1 : strideOf(flat(name)->indices[0], variable).value());
+      }
+      return strides;
+    };
+    return {domain_, MatmulKernel{productOperands(), stridesOf("lhs", {v[0], v[1], v[3]}),
+                                  stridesOf("rhs", {v[0], v[3], v[2]})}};
+  }
+
+  Kernel convolution() const {
+    const auto list = [&](std::string_view name) { return symsOf(node_.arg(name)); };
+    return {domain_,
+            ConvolutionKernel{productOperands(), flag("relu"), node_.arg("groups").get<Sym>(),
+                              list("image"), list("stride"), list("padding"), list("dilation")}};
   }
 
   const Graph& graph_;
@@ -110,8 +160,10 @@ class KernelMaker {
 
 struct Describer {
   Node operator()(const LoopKernel& k) const {
-    return {contains(k.value, Op::Reduce) ? "reduce" : "loop",
-            {{"target", {k.target}}, {"value", {k.value}}, {"distinct", {k.distinct}}}};
+    Node node{contains(k.value, Op::Reduce) ? "reduce" : "loop",
+              {{"target", {k.target}}, {"value", {k.value}}, {"distinct", {k.distinct}}}};
+    if (k.rounded) node.set("rounded", {*k.rounded});
+    return node;
   }
   Node operator()(const ScanKernel& k) const {
     return {"scan", {{"target", {k.target}}, {"initial", {k.initial}}, {"step", {k.step}}}};
@@ -124,6 +176,7 @@ struct Describer {
             {{"target", {k.target}},
              {"lhs", {k.lhs}},
              {"rhs", {k.rhs}},
+             {"rhs_type", {k.rhsType}},
              {"panel", {Sym(k.panel)}},
              {"epilogue", {k.epilogue}}}};
   }
@@ -134,11 +187,43 @@ struct Describer {
              {"key", {k.key}},
              {"value", {k.value}},
              {"bias", {k.bias}},
-             {"causal", {k.causal}}}};
+             {"scale", {k.scale}},
+             {"causal", {k.causal}},
+             {"splits", {k.splits}}}};
+  }
+  Node operator()(const MatmulKernel& k) const {
+    return product("matmul", k.operands,
+                   {{"lhs_strides", listOf(k.lhsStrides)}, {"rhs_strides", listOf(k.rhsStrides)}});
+  }
+  Node operator()(const ConvolutionKernel& k) const {
+    return product("convolution", k.operands,
+                   {{"relu", {k.relu}},
+                    {"groups", {k.groups}},
+                    {"image", listOf(k.image)},
+                    {"stride", listOf(k.stride)},
+                    {"padding", listOf(k.padding)},
+                    {"dilation", listOf(k.dilation)}});
+  }
+
+  static Node product(const char* kind, const ProductOperands& k,
+                      const std::vector<ir::NamedArg>& rest) {
+    Node node{
+        kind,
+        concat({{"target", {k.result}}, {"lhs", {k.lhs}}, {"rhs", {k.rhs}}, {"tf32", {k.tf32}}},
+               rest)};
+    if (k.bias) node.set("bias", {*k.bias});
+    if (k.addend) node.set("addend", {*k.addend});
+    return node;
   }
 };
 
 }  // namespace
+
+Sym firstSiteSymbol() { return Sym::symbol("first_site", {.min = 0}, 0); }
+
+bool canFail(const Kernel& kernel) {
+  return std::ranges::count(kernel.symbols, firstSiteSymbol()) > 0;
+}
 
 Node describe(const Kernel& kernel) {
   Node node = std::visit(Describer{}, kernel.body);

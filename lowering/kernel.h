@@ -4,6 +4,7 @@
 // index, an offset in elements. Its variables i0, i1, ... range over `extents`.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -19,6 +20,8 @@ struct LoopKernel {
   Expr value;
   /// No two iterations have the same target, so they may run in any order.
   bool distinct;
+  /// Where the value also goes, rounded to half precision. Only on a GPU.
+  std::optional<Expr> rounded;
 };
 
 /// As `prim::kScan`, along the last variable.
@@ -44,6 +47,7 @@ struct GemmKernel {
   Expr target;
   Expr lhs;
   Value rhs;
+  DType rhsType;
   int panel;
   Expr epilogue;
 };
@@ -61,18 +65,58 @@ struct AttentionKernel {
   Expr key;
   Expr value;
   Expr bias;
+  Expr scale;
   bool causal;
+  /// As in cuda/attention.h. Unless it is 1, `target` is the start of a query's results.
+  Sym splits;
+};
+
+/// As `aotc_abi_product`. Each operand is a load of its first element.
+struct ProductOperands {
+  Expr result;
+  Expr lhs;
+  Expr rhs;
+  std::optional<Expr> bias;
+  std::optional<Expr> addend;
+  bool tf32;
+};
+
+/// As `aotc_abi_matmul`. The extents are its batch, rows, columns and depth.
+struct MatmulKernel {
+  ProductOperands operands;
+  Shape lhsStrides;
+  Shape rhsStrides;
+};
+
+/// As `prim::kDenseConv`.
+struct ConvolutionKernel {
+  ProductOperands operands;
+  bool relu;
+  Sym groups;
+  Shape image;
+  Shape stride;
+  Shape padding;
+  Shape dilation;
 };
 
 struct Kernel {
   Shape extents;
-  std::variant<LoopKernel, ScanKernel, ArgsortKernel, GemmKernel, AttentionKernel> body;
+  std::variant<LoopKernel, ScanKernel, ArgsortKernel, GemmKernel, AttentionKernel, MatmulKernel,
+               ConvolutionKernel>
+      body;
   /// Such as "gemm_3".
   std::string name;
   int operandCount = 0;
   /// The symbols that it needs, in the order in which they are passed.
   std::vector<Sym> symbols;
 };
+
+/// In a kernel, a check has no message, and its location counts from this symbol: the first of its
+/// launch's sites. So layers that differ only in whom they blame share a kernel.
+Sym firstSiteSymbol();
+
+/// Whether it makes checks.
+bool canFail(const Kernel& kernel);
 
 /// The kernel's contents as a node, to hash, search and print.
 Node describe(const Kernel& kernel);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "lowering/cuda/passes.h"
+#include "lowering/cuda/prims.h"
 #include "lowering/indexing.h"
 #include "lowering/inlining.h"
 #include "lowering/passes.h"
@@ -45,6 +47,16 @@ bool suitsGemm(const Graph& graph, const Node& gemm) {
   return true;
 }
 
+void dropCopies(const Graph& graph, Node& call, const std::unordered_map<int, Expr>& copies) {
+  for (ir::NamedArg& arg : call.args) {
+    const Expr* load = arg.value.getIf<Expr>();
+    const auto copy = load == nullptr ? copies.end() : copies.find((*load)->source.id);
+    if (copy == copies.end()) continue;
+    const Expr direct = at(copy->second, graph[(*load)->source].shape, (*load)->indices);
+    if (suitsLibrary(graph, call, arg.name, direct)) arg.value = {direct};
+  }
+}
+
 }  // namespace
 
 void chooseLayouts(Graph& graph) {
@@ -75,6 +87,7 @@ void chooseLayouts(Graph& graph) {
                  [&](Value) { return copy == copies.end() ? nullptr : &copy->second; });
       if (suitsGemm(graph, direct)) node = std::move(direct);
     }
+    if (isLibraryCall(node)) dropCopies(graph, node, copies);
     if (node.op == prim::kCompute) copies.emplace(node.results[0].id, bodyOf(node));
     for (const Value value : node.results) {
       ir::Tensor& result = graph[value];

@@ -2,39 +2,48 @@
 
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "lowering/cuda/passes.h"
 #include "lowering/memory_plan.h"
 #include "lowering/ops/table.h"
 #include "lowering/partition.h"
 #include "lowering/passes.h"
+#include "lowering/precision.h"
 
 namespace aotc::lowering {
 
-Lowered lower(Graph graph, const StageObserver& observe) {
-  const auto run = [&](std::string_view name, void (*pass)(Graph&)) {
+Lowered lower(Graph graph, const Options& options, const StageObserver& observe) {
+  const auto run = [&](std::string_view name, const std::function<void(Graph&)>& pass) {
     try {
       pass(graph);
-      if (pass != decompose) simplify(graph);
+      if (name != "decompose") simplify(graph);
       verify(graph);
     } catch (const InternalError& error) {
       throw InternalError("in {}: {}", name, error.what());
     }
     observe(name, "ir", [&] { return print(graph); });
   };
+  const bool forGpu = options.device == Device::Cuda;
   run("decompose", decompose);
   run("functionalize", functionalize);
+  run("choose-precision", [&](Graph& g) { choosePrecision(g, options); });
   // Before kernel selection, which hides the convolutions.
-  run("fold-scales", foldScales);
+  if (forGpu) run("absorb-epilogues", absorbEpilogues);
+  if (!forGpu) run("fold-scales", foldScales);
+  // On a GPU this leaves the CPU only the products of weights with weights.
+  if (forGpu) run("select-cuda-kernels", selectCudaKernels);
   run("select-kernels", selectCpuKernels);
   // Before layouts, which follow from what a node really loads.
   run("inline-views", inlineViews);
   // After views, so that its conditions are formulas of the index.
   run("recover-writes", recoverWrites);
-  run("split-reductions", splitReductions);
+  run("split-reductions", [&](Graph& g) { splitReductions(g, options.device); });
   // Before fusion, which has to know the order of the loops.
   run("choose-layouts", chooseLayouts);
-  run("fuse-loops", fuseLoops);
+  run("fuse-loops", [&](Graph& g) { fuseLoops(g, options.device); });
   run("fuse-epilogues", fuseEpilogues);
   run("advance-reads", advanceReads);
+  // Last, since no other pass expects a loop with two results.
+  if (forGpu) run("fuse-casts", fuseCasts);
 
   Lowered lowered = partition(std::move(graph));
   for (const auto& [name, steps] : {std::pair{"fold", &lowered.fold.schedule},

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lowering/options.h"
 #include "lowering/schedule.h"
 
 namespace aotc::lowering {
@@ -55,7 +56,7 @@ using StageObserver = std::function<void(std::string_view name, std::string_view
                                          const std::function<std::string()>& text)>;
 
 /// Throws UserError if the graph has something that cannot be compiled.
-Lowered lower(Graph graph, const StageObserver& observe);
+Lowered lower(Graph graph, const Options& options, const StageObserver& observe);
 
 /// The ATen operators that compile natively, sorted, each with its parameters. Their in-place forms
 /// compile too.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lowering/names.h"
+#include "lowering/options.h"
 
 namespace aotc::lowering {
 
@@ -11,6 +12,10 @@ void decompose(Graph& graph);
 
 /// Removes views' aliasing and all writes. What was written to an input becomes an update.
 void functionalize(Graph& graph);
+
+/// By value id, whether the tensor is a result of the graph, an update, or the next value of a
+/// loop.
+std::vector<bool> findLeaving(const Graph& graph);
 
 /// Merges equal nodes, and removes those that nothing needs.
 void simplify(Graph& graph);
@@ -30,11 +35,11 @@ void inlineViews(Graph& graph);
 void recoverWrites(Graph& graph);
 
 /// Gives every tensor that we store an order of dimensions, and drops the copy before a
-/// `prim.gemm` where its source already lies as the kernel needs.
+/// product where its source already lies as the kernel needs.
 void chooseLayouts(Graph& graph);
 
 /// Inlines a node into its only reader, unless that would compute an element twice.
-void fuseLoops(Graph& graph);
+void fuseLoops(Graph& graph, Device device);
 
 /// Makes the elementwise reader of a product its epilogue.
 void fuseEpilogues(Graph& graph);
@@ -45,6 +50,6 @@ void advanceReads(Graph& graph);
 
 /// Splits a long reduction with few results into two, so that threads can share it. The split
 /// depends on sizes alone.
-void splitReductions(Graph& graph);
+void splitReductions(Graph& graph, Device device);
 
 }  // namespace aotc::lowering

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lowering/cuda/prims.h"
+
 namespace aotc::lowering {
 
 Node marker(std::string_view op, std::vector<ir::NamedArg> args, std::vector<Sym> binds) {
@@ -107,7 +109,7 @@ std::vector<bool> findConstants(const Graph& graph) {
   }
   const auto isFixed = [](const Sym& size) { return size.constant().has_value(); };
   for (const Node& node : graph.body.nodes) {
-    if (hasEffects(node) || node.results.size() != 1) continue;
+    if (hasEffects(node) || needsGpu(node) || node.results.size() != 1) continue;
     const Value result = node.results[0];
     if (leaves[result.id] || !std::ranges::all_of(graph[result].shape, isFixed)) continue;
     bool all = true;

@@ -15,6 +15,7 @@ std::string argText(const Arg& arg) {
   if (const auto* number = arg.getIf<Sym>()) return number->str();
   if (const auto* value = arg.getIf<Value>()) return fmt::format("%{}", value->id);
   if (const auto* flag = arg.getIf<bool>()) return *flag ? "true" : "false";
+  if (const auto* dtype = arg.getIf<DType>()) return std::string(name(*dtype));
   std::vector<std::string> items;
   for (const Arg& item : arg.get<Arg::List>()) items.push_back(argText(item));
   return fmt::format("[{}]", fmt::join(items, ", "));
@@ -56,13 +57,6 @@ struct StepText {
 };
 
 }  // namespace
-
-int Schedule::siteOf(const Expr& check) const {
-  const auto found = std::ranges::find_if(sites, [&](const Site& site) {
-    return !site.isGuard && site.location == check->location && site.message == check->message;
-  });
-  return found == sites.end() ? -1 : static_cast<int>(found - sites.begin());
-}
 
 std::vector<Lifetime> lifetimesOf(const Schedule& schedule) {
   std::vector<Lifetime> lifetimes(schedule.buffers.size());

@@ -43,6 +43,10 @@ struct Launch {
   std::vector<int> operands;
   Value result;
   std::vector<Held> reads;
+  /// A loop's second result.
+  std::optional<Held> rounded;
+  /// The value of `firstSiteSymbol`.
+  int firstSite = 0;
 };
 
 /// Gives a symbol the size of a dimension of an input.
@@ -57,6 +61,8 @@ struct ReadScalar {
   Sym symbol;
   Held source;
   DType dtype;
+  /// The source is a Python scalar, which no device holds.
+  bool onHost = false;
 };
 
 struct Define {
@@ -128,9 +134,6 @@ struct Schedule {
   /// What has to be where when the last step is done.
   std::vector<Held> results;
   Sym arenaBytes;
-
-  /// The site of a kernel's Check.
-  int siteOf(const Expr& check) const;
 };
 
 /// The first and the last step that use a buffer. Both are -1 if none does. One that is older than

@@ -172,14 +172,15 @@ class Scheduler {
   }
 
   void addLaunch(const Node& node) {
-    Launch launch{.result = node.results[0]};
+    Launch launch{.result = node.results[0], .firstSite = static_cast<int>(schedule_.sites.size())};
+    if (node.results.size() == 2) launch.rounded = held(node.results[1]);
     const std::function<Value(Value)> operandOf = [&](Value tensor) {
       const int buffer = bufferOf(tensor);
       if (std::ranges::count(launch.operands, buffer) == 0) launch.operands.push_back(buffer);
       return Value{
           static_cast<int>(std::ranges::find(launch.operands, buffer) - launch.operands.begin())};
     };
-    Kernel kernel = makeKernel(graph_, node, operandOf);
+    Kernel kernel = makeKernel(graph_, withSites(node), operandOf);
     for (const Value operand : operandsOf(node)) {
       if (std::ranges::count(launch.operands, bufferOf(operand)) > 0)
         launch.reads.push_back(held(operand));
@@ -189,6 +190,28 @@ class Scheduler {
     schedule_.steps.push_back({std::move(launch), node.location});
   }
 
+  /// Gives each of the node's checks a site, and numbers them from the first.
+  Node withSites(Node node) {
+    std::vector<Site>& sites = schedule_.sites;
+    const auto first = std::ssize(sites);
+    const auto number = [&](const Expr& x) -> std::optional<Expr> {
+      if (x->op != Op::Check) return std::nullopt;
+      auto site = std::find_if(sites.begin() + first, sites.end(), [&](const Site& known) {
+        return known.location == x->location && known.message == x->message;
+      });
+      if (site == sites.end()) site = sites.insert(site, {x->message, x->location, false});
+      const std::vector<Expr>& parts = x->operands;
+      return check(parts[0], parts[1], parts[2], parts[3], "",
+                   static_cast<int>(site - sites.begin() - first));
+    };
+    forEachLeaf(node, [&](Arg& arg) {
+      const auto* expr = arg.getIf<Expr>();
+      if (expr != nullptr && contains(*expr, Op::Check))
+        arg = {rewrite(*expr, {.replace = number})};
+    });
+    return node;
+  }
+
   int intern(Kernel kernel) {
     const Node contents = describe(kernel);
     const auto [found, isNew] = kernels_.try_emplace(hashOf(contents).add(kernel.operandCount),
@@ -196,14 +219,11 @@ class Scheduler {
     if (!isNew) return found->second;
     kernel.name = fmt::format("{}_{}", contents.op, found->second);
     kernel.symbols = symbolsOf(contents);
+    bool checks = false;
     forEachLeaf(contents, [&](const Arg& arg) {
-      if (arg.getIf<Expr>() == nullptr) return;
-      visit(arg.get<Expr>(), [&](const Expr& x) {
-        if (x->op == Op::Check && schedule_.siteOf(x) < 0) {
-          schedule_.sites.push_back({x->message, x->location, false});
-        }
-      });
+      if (const auto* expr = arg.getIf<Expr>()) checks = checks || contains(*expr, Op::Check);
     });
+    if (checks) kernel.symbols.push_back(firstSiteSymbol());
     schedule_.kernels.push_back(std::move(kernel));
     return found->second;
   }

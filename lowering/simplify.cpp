@@ -8,17 +8,6 @@
 namespace aotc::lowering {
 namespace {
 
-std::vector<bool> findLeaving(const Graph& graph) {
-  std::vector<bool> leaves(graph.tensors.size());
-  for (const Value result : graph.body.results) leaves[result.id] = true;
-  for (const ir::Update& update : graph.updates) leaves[update.contents.id] = true;
-  for (const Node& node : graph.body.nodes) {
-    if (node.op != prim::kEndLoop) continue;
-    for (const Value value : valuesOf(node)) leaves[value.id] = true;
-  }
-  return leaves;
-}
-
 /// The source, if the node copies a whole tensor and need not store it in any particular way.
 std::optional<Value> copiedTensor(const Graph& graph, const Node& node) {
   if (node.op != prim::kCompute || bodyOf(node)->op != Op::Load) return std::nullopt;
@@ -83,6 +72,17 @@ void removeDeadNodes(Graph& graph) {
 }
 
 }  // namespace
+
+std::vector<bool> findLeaving(const Graph& graph) {
+  std::vector<bool> leaves(graph.tensors.size());
+  for (const Value result : graph.body.results) leaves[result.id] = true;
+  for (const ir::Update& update : graph.updates) leaves[update.contents.id] = true;
+  for (const Node& node : graph.body.nodes) {
+    if (node.op != prim::kEndLoop) continue;
+    for (const Value value : valuesOf(node)) leaves[value.id] = true;
+  }
+  return leaves;
+}
 
 void simplify(Graph& graph) {
   mergeEqualNodes(graph);

@@ -6,17 +6,21 @@
 namespace aotc::lowering {
 namespace {
 
-/// With this many results there are tasks enough.
-constexpr int64_t kEnoughResults = 64;
-/// The elements in one piece.
-constexpr int64_t kPiece = 32 * 1024;
+struct Sharing {
+  /// With this many results there are tasks enough.
+  int64_t enoughResults;
+  /// The elements in one piece.
+  int64_t piece;
+};
+constexpr Sharing kAmongCores = {64, 32 * 1024};
+constexpr Sharing kAmongBlocks = {256, 8 * 1024};
 
 /// Reduces pieces of the outermost variable apart, and then combines them.
-Tensor partialResults(Builder& builder, const Shape& shape, const Expr& whole) {
+Tensor partialResults(Builder& builder, const Shape& shape, const Expr& whole, int64_t piece) {
   Shape extents;
   for (const Sym& variable : whole->indices) extents.push_back(variable.atom()->operands[0]);
   const int64_t inner = std::max<int64_t>(product(without(extents, 0)).hint(), 1);
-  const int64_t steps = std::max<int64_t>(kPiece / inner, 1);
+  const int64_t steps = std::max<int64_t>(piece / inner, 1);
   const Sym length = extents[0];
   // The variables of `shape` keep their ids, with the pieces after them.
   return builder.compute(concat(shape, {ceilDiv(length, steps)}), [&](const Index& i) {
@@ -33,7 +37,8 @@ Tensor partialResults(Builder& builder, const Shape& shape, const Expr& whole) {
 
 }  // namespace
 
-void splitReductions(Graph& graph) {
+void splitReductions(Graph& graph, Device device) {
+  const auto [enoughResults, piece] = device == Device::Cuda ? kAmongBlocks : kAmongCores;
   Builder builder(graph);
   for (Node& node : graph.body.nodes) {
     if (node.op == prim::kCompute && bodyOf(node)->op == Op::Reduce) {
@@ -41,9 +46,9 @@ void splitReductions(Graph& graph) {
       const Shape shape = graph[node.results[0]].shape;
       Sym count = 1;
       for (const Sym& variable : whole->indices) count = count * variable.atom()->operands[0];
-      if (product(shape).hint() < kEnoughResults && count.hint() >= 4 * kPiece) {
+      if (product(shape).hint() < enoughResults && count.hint() >= 4 * piece) {
         builder.setLocation(node.location);
-        const Tensor parts = partialResults(builder, shape, whole);
+        const Tensor parts = partialResults(builder, shape, whole, piece);
         node.set("body", {reduce(whole->combine, {parts.size(-1)}, [&](const Index& k) {
                    return parts(concat(indexOver(shape), k));
                  })});

@@ -68,15 +68,20 @@ class Player {
 
   void play(const Launch& launch) {
     for (const Held& read : launch.reads) expect(read);
-    const int written = launch.operands.at(0);
-    if (schedule_.buffers[written].initial != Value{} && !updated_.contains(written)) {
-      throw InternalError("step {} writes to b{}, which is read-only", at_, written);
+    write(launch, {launch.result, launch.operands.at(0)});
+    if (launch.rounded) write(launch, *launch.rounded);
+  }
+
+  void write(const Launch& launch, const Held& written) {
+    if (schedule_.buffers[written.buffer].initial != Value{} &&
+        !updated_.contains(written.buffer)) {
+      throw InternalError("step {} writes to b{}, which is read-only", at_, written.buffer);
     }
-    for (size_t i = 1; i < launch.operands.size(); ++i) {
-      if (memoryOf(launch.operands[i]) != memoryOf(written)) continue;
-      throw InternalError("step {} writes over its operand b{}", at_, launch.operands[i]);
+    for (const int operand : launch.operands) {
+      if (operand == written.buffer || memoryOf(operand) != memoryOf(written.buffer)) continue;
+      throw InternalError("step {} writes over its operand b{}", at_, operand);
     }
-    contents_[memoryOf(written)] = launch.result;
+    contents_[memoryOf(written.buffer)] = written.tensor;
   }
 
   void playBranches() {

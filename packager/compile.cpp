@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "exporter/pt2/reader.h"
-#include "kernels/cpu/target.h"
+#include "kernels/target.h"
 #include "loader/container_writer.h"
 #include "loader/cpu.h"
 #include "loader/error.h"

@@ -54,7 +54,7 @@ Compiled compileProgram(exporter::Program& program, const ArchivedWeights& weigh
                         const Settings& settings, Stages& stages, Dump& dump) {
   dump.stage("import", "ir", [&] { return print(program.graph); });
   lowering::Lowered lowered = stages.run("lowering", [&] {
-    return lowering::lower(std::move(program.graph),
+    return lowering::lower(std::move(program.graph), {},
                            [&](const auto&... stage) { dump.stage(stage...); });
   });
 

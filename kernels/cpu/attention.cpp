@@ -135,7 +135,7 @@ class Head {
     forQueries(begin, end, [&](const Val& query) {
       emitter_.forLanes(variable(AttentionKernel::kDepth), lanes_, [&] {
         code_.store(queries_ + (query - begin) * paddedDepth_ + emitter_.lanes().first,
-                    padded(attention_.query));
+                    padded(attention_.query * attention_.scale));
       });
       code_.store(peaks_ + (query - begin), code_.real(-HUGE_VAL));
       code_.store(totals_ + (query - begin), code_.real(0));
@@ -346,7 +346,7 @@ Work planWork(const Kernel& kernel, const AttentionKernel& attention, const Targ
         const Val step = emitter.index(tilesPerUnit);
         Head(emitter, kernel, attention).emit(begin * step, end * step);
       },
-      {16, 32, 48, kPanel}};
+      {{16, DType::F32}, {32, DType::F32}, {48, DType::F32}, {kPanel, DType::F32}}};
 }
 
 }  // namespace aotc::kernels

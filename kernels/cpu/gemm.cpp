@@ -74,7 +74,7 @@ class Gemm {
     const bool isOneSlab = product(slabs_) == 1;
     const Val sums = code.array(DType::F32, (isOneSlab ? height_ : kRowsPerBlock) * gemm_.panel);
     const Val panelFloats = emitter.index(product(depth_) * gemm_.panel);
-    Var weights(emitter.operand(gemm_.rhs, DType::F32) +
+    Var weights(emitter.operand(gemm_.rhs, gemm_.rhsType) +
                 (outer[0] * emitter.index(panels_) + outer[2]) * panelFloats);
     const Val slabCount = emitter.index(product(slabs_));
     const Val aheadPerLine = divideUp(kLineBytes, tilesPerBlock);
@@ -90,16 +90,18 @@ class Gemm {
         product.rows = tiles.firstRow(tile + 1) - row;
         product.rowOffsets = rowOffsets + (row - firstRow);
         product.out = isOneSlab ? sums : sums + (row - firstRow) * gemm_.panel;
-        product.ahead = product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes / 4,
-                                               slabFloats + (tile - blockStart) * share);
+        product.ahead =
+            product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes / byteSize(gemm_.rhsType),
+                                   slabFloats + (tile - blockStart) * share);
         if (isOneSlab && rowsAreDense()) {
           // Past the first block the weights are in a cache, and it is the rows that are new.
           const Val wantsRows = eq(outer[2], 0) & (0 < outer[1]);
           const Val next =
               product.lhs + code.load(product.rowOffsets) + product.run * (2 * height_);
           product.ahead = select(wantsRows, next, product.ahead);
-          product.aheadPerLine =
-              select(wantsRows, (height_ * kLineBytes - 1) / gemm_.panel + 1, aheadPerLine);
+          product.aheadPerLine = select(
+              wantsRows, (height_ * kLineBytes * 4 / byteSize(gemm_.rhsType) - 1) / gemm_.panel + 1,
+              aheadPerLine);
         }
         const Val isLast = eq(slab, slabCount - 1);
         code.when(isLast,
@@ -231,7 +233,7 @@ Work planWork(const Kernel& kernel, const GemmKernel& gemm, const Target& target
   return {plan.units(),
           plan.cyclesPerUnit(),
           [plan](auto&&... arguments) { plan.emit(arguments...); },
-          {gemm.panel}};
+          {{gemm.panel, gemm.rhsType}}};
 }
 
 }  // namespace aotc::kernels

@@ -20,8 +20,8 @@ bool isPointer(Val TileProduct::* field) {
          field == &TileProduct::panel || field == &TileProduct::out || field == &TileProduct::ahead;
 }
 
-std::string nameOf(int width, const Target& target) {
-  return fmt::format("tile_{}.{}", width, target.name);
+std::string nameOf(int width, DType dtype, const Target& target) {
+  return fmt::format("tile_{}_{}.{}", width, name(dtype), target.name);
 }
 
 /// The code for one number of rows. It goes over the panel in strips as wide as the registers
@@ -70,7 +70,8 @@ class Tile {
         strip.set(strip.get() + count * width_);
       };
       code_.loop(0, unrolled, unroll, [&](const Val& k) {
-        prefetch(unroll * vectors_ * lanes_ / kLineFloats);
+        prefetch(
+            std::max(unroll * vectors_ * lanes_ * byteSize(product_.panel.dtype) / kLineBytes, 1));
         steps(k, unroll);
       });
       code_.loop(unrolled, product_.run, 1, [&](const Val& k) { steps(k, 1); });
@@ -85,9 +86,15 @@ class Tile {
     code_.when(eq(product_.accumulates, 0), [&] { storeAll(false); }, [&] { storeAll(true); });
   }
 
+  Val widened(const Val& weights) {
+    Emitter emitter(code_, {}, {});
+    emitter.bind(accumulator(weights.dtype), weights);
+    return emitter.value(cast(accumulator(weights.dtype), DType::F32));
+  }
+
   void emitStep(const std::vector<Val>& rows, const Val& k, const Val& weights) {
     std::vector<Val> right(vectors_);
-    for (int v = 0; v < vectors_; ++v) right[v] = code_.load(weights + v * lanes_, lanes_);
+    for (int v = 0; v < vectors_; ++v) right[v] = widened(code_.load(weights + v * lanes_, lanes_));
     for (int r = 0; r < rows_; ++r) {
       const Val left = code_.splat(code_.load(rows[r] + k), lanes_);
       for (int v = 0; v < vectors_; ++v) {
@@ -127,11 +134,11 @@ void callMicrokernel(Code& code, int width, const TileProduct& product) {
   std::vector<Val> arguments;
   arguments.reserve(kFields.size());
   for (const auto field : kFields) arguments.push_back(product.*field);
-  code.call(nameOf(width, code.target()), arguments);
+  code.call(nameOf(width, product.panel.dtype, code.target()), arguments);
 }
 
-void defineMicrokernel(Module& module, int width, const Target& target) {
-  Module::Signature signature{nameOf(width, target)};
+void defineMicrokernel(Module& module, int width, DType dtype, const Target& target) {
+  Module::Signature signature{nameOf(width, dtype, target)};
   for (const auto field : kFields) {
     signature.parameters.push_back(isPointer(field) ? Module::Type::Pointer : Module::Type::I64);
   }
@@ -140,6 +147,7 @@ void defineMicrokernel(Module& module, int width, const Target& target) {
     for (size_t i = 0; i < kFields.size(); ++i) {
       product.*kFields[i] = isPointer(kFields[i]) ? parameters[i].as(DType::F32) : parameters[i];
     }
+    product.panel = product.panel.as(dtype);
     product.rowOffsets = product.rowOffsets.as(DType::I64);
     code.choose(product.rows, 1, tileHeight(width, target),
                 [&](int rows) { Tile(code, width, rows, product).emit(); });

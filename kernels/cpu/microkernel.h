@@ -15,7 +15,7 @@ inline constexpr int kLineBytes = 64;
 int tileHeight(int width, const Target& target);
 
 /// out[r][c] is the sum over s and k of lhs[rowOffsets[r] + s*segmentStride + k] times
-/// panel[(s*run + k)*width + c]. Strides count floats.
+/// panel[(s*run + k)*width + c]. Strides count elements.
 struct TileProduct {
   Val rows;
   Val lhs;
@@ -34,7 +34,8 @@ struct TileProduct {
 };
 
 void callMicrokernel(Code& code, int width, const TileProduct& product);
-void defineMicrokernel(Module& module, int width, const Target& target);
+/// `dtype` is that of the panel: f32, or half precision.
+void defineMicrokernel(Module& module, int width, DType dtype, const Target& target);
 
 /// Rows dealt into tiles as evenly as can be, since a short tile is a slow one.
 class RowTiles {

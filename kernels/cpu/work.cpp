@@ -25,9 +25,8 @@ struct Parameters {
     return all;
   }
 
-  Emitter emitter(Code& code, const Schedule& schedule, const std::vector<Val>& values) const {
-    Emitter emitter(code, schedule, values[0],
-                    lowering::sliceOf(values, 1, 1 + kernel.operandCount));
+  Emitter emitter(Code& code, const std::vector<Val>& values) const {
+    Emitter emitter(code, values[0], lowering::sliceOf(values, 1, 1 + kernel.operandCount));
     for (size_t i = 0; i < kernel.symbols.size(); ++i) {
       emitter.bind(kernel.symbols[i], values[1 + kernel.operandCount + i]);
     }
@@ -55,6 +54,17 @@ void emitRuns(Emitter& emitter, const Work& work, const Val& begin, const Val& e
 
 }  // namespace
 
+Work planWork(const Kernel& kernel, const Target& target) {
+  const auto plan = [&](const auto& body) -> Work {
+    if constexpr (requires { planWork(kernel, body, target); }) {
+      return planWork(kernel, body, target);
+    } else {
+      throw InternalError("a CPU cannot run {}", kernel.name);
+    }
+  };
+  return std::visit(plan, kernel.body);
+}
+
 Work workOver(const Index& variables, const Sym& cyclesPerUnit,
               std::function<void(Emitter&)> body) {
   const Index all = variables.empty() ? Index{0} : variables;
@@ -68,8 +78,7 @@ Work workOver(const Index& variables, const Sym& cyclesPerUnit,
           }};
 }
 
-void defineTask(Module& module, const std::string& name, const Schedule& schedule,
-                const Kernel& kernel, const Work& work) {
+void defineTask(Module& module, const std::string& name, const Kernel& kernel, const Work& work) {
   const Parameters parameters{kernel};
   const size_t count = parameters.count();
   // Only as parameters can the operands be declared not to overlap.
@@ -77,7 +86,7 @@ void defineTask(Module& module, const std::string& name, const Schedule& schedul
   const auto types = lowering::concat(parameters.types(Type::Unaliased), {Type::I64, Type::I64});
   module.define({body, types, Type::Void, Module::Visibility::Inlined},
                 [&](Code& code, const auto& values) {
-                  Emitter emitter = parameters.emitter(code, schedule, values);
+                  Emitter emitter = parameters.emitter(code, values);
                   emitRuns(emitter, work, values[count], values.back());
                 });
 
@@ -97,10 +106,10 @@ void defineTask(Module& module, const std::string& name, const Schedule& schedul
 }
 
 void defineLauncher(Module& module, const std::string& name, const std::string& task,
-                    const Schedule& schedule, const Kernel& kernel, const Work& work) {
+                    const Kernel& kernel, const Work& work) {
   const Parameters parameters{kernel};
   module.define({name, parameters.types(Type::Pointer)}, [&](Code& code, const auto& values) {
-    Emitter emitter = parameters.emitter(code, schedule, values);
+    Emitter emitter = parameters.emitter(code, values);
     const Val units = emitter.index(product(work.units));
     const Val grain = divideUp(kCyclesPerItem, maximum(emitter.index(work.cyclesPerUnit), 1));
     // The closure holds the parameters, the units in an item, and the number of units.

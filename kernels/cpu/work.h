@@ -20,11 +20,12 @@ struct Work {
   /// Emits the code for neighbouring units: those at `outer` whose last index is in [begin, end).
   std::function<void(Emitter&, const std::vector<Val>& outer, const Val& begin, const Val& end)>
       emit;
-  /// The widths of the microkernels that it calls.
-  std::set<int> microkernels;
+  /// The microkernels that it calls, by the width and the dtype of their panels.
+  std::set<std::pair<int, DType>> microkernels;
 };
 
 /// Each keeps references to its arguments.
+Work planWork(const Kernel& kernel, const Target& target);
 Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Target& target);
 Work planWork(const Kernel& kernel, const lowering::ScanKernel& scan, const Target& target);
 Work planWork(const Kernel& kernel, const lowering::ArgsortKernel& sort, const Target& target);
@@ -36,12 +37,11 @@ Work planWork(const Kernel& kernel, const lowering::AttentionKernel& attention,
 Work workOver(const Index& variables, const Sym& cyclesPerUnit, std::function<void(Emitter&)> body);
 
 /// Defines `name`, an `aotc_abi_task` that does some of the work.
-void defineTask(Module& module, const std::string& name, const Schedule& schedule,
-                const Kernel& kernel, const Work& work);
+void defineTask(Module& module, const std::string& name, const Kernel& kernel, const Work& work);
 
 /// Defines `name(call, operands..., symbols...)`, which runs `task` until all of the work is done.
 /// It goes to the thread pool only with enough to be worth that.
 void defineLauncher(Module& module, const std::string& name, const std::string& task,
-                    const Schedule& schedule, const Kernel& kernel, const Work& work);
+                    const Kernel& kernel, const Work& work);
 
 }  // namespace aotc::kernels

@@ -31,7 +31,8 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const std::optional<T
                            {"stride", listOf(window.stride)},
                            {"padding", listOf(window.padding)},
                            {"dilation", listOf(window.dilation)},
-                           {"groups", {groups}}},
+                           {"groups", {groups}},
+                           {"operands", {input.dtype}}},
                           dtype, concat({input.size(0), weight.size(0)}, places));
   return convert(result, input.dtype);
 }

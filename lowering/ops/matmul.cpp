@@ -121,8 +121,11 @@ Tensor multiplyRows(const Tensor& a, const Tensor& b) {
   if (a.dtype == DType::Bool) throw Unsupported("bools cannot be multiplied as matrices");
   const Tensor lhs = convert(a, mathType(a.dtype));
   const Tensor rhs = convert(b, lhs.dtype);
-  return a.builder->emit(prim::kMatmul, {{"lhs", {lhs.value}}, {"rhs", {rhs.value}}}, lhs.dtype,
-                         with(lhs.shape, lhs.rank() - 1, b.size(-1)));
+  // An f32 that meets half precision is one that eager would have rounded.
+  const DType operands = isHalf(b.dtype) && lhs.dtype == DType::F32 ? b.dtype : lhs.dtype;
+  return a.builder->emit(prim::kMatmul,
+                         {{"lhs", {lhs.value}}, {"rhs", {rhs.value}}, {"operands", {operands}}},
+                         lhs.dtype, with(lhs.shape, lhs.rank() - 1, b.size(-1)));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {
@@ -151,15 +154,16 @@ Tensor Attention::result() const {
   const Shape domain = {query.size(0), query.size(2), query.size(1),
                         value.size(3), key.size(2),   key.size(3)};
   const Index i = indexOver(domain);
-  const Tensor result =
-      query.builder->emit(prim::kAttention,
-                          {{"extents", listOf(domain)},
-                           {"query", {widen(query({i[0], i[2], i[1], i[5]})) * scale}},
-                           {"key", {widen(key({i[0], i[2], i[4], i[5]}))}},
-                           {"value", {widen(value({i[0], i[2], i[4], i[3]}))}},
-                           {"bias", {biasOf(*this, {i[0], i[2], i[1], i[4]})}},
-                           {"causal", {causal}}},
-                          DType::F32, sliceOf(domain, 0, 4));
+  const Tensor result = query.builder->emit(prim::kAttention,
+                                            {{"extents", listOf(domain)},
+                                             {"query", {widen(query({i[0], i[2], i[1], i[5]}))}},
+                                             {"key", {widen(key({i[0], i[2], i[4], i[5]}))}},
+                                             {"value", {widen(value({i[0], i[2], i[4], i[3]}))}},
+                                             {"bias", {biasOf(*this, {i[0], i[2], i[1], i[4]})}},
+                                             {"scale", {scale}},
+                                             {"causal", {causal}},
+                                             {"operands", {query.dtype}}},
+                                            DType::F32, sliceOf(domain, 0, 4));
   return transpose(result, 1, 2);
 }
 

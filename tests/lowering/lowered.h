@@ -10,7 +10,7 @@
 namespace aotc::lowering {
 
 inline Lowered lowerText(std::string_view text) {
-  return lower(ir::parse(text), [](auto&&...) {});
+  return lower(ir::parse(text), {}, [](auto&&...) {});
 }
 
 /// The kind of each kernel that the schedule launches, in order.

@@ -16,6 +16,8 @@ struct Target {
   int vectorRegisters;
   bool fusesMultiplyAdd;
   bool convertsHalf;
+  /// On a GPU a vector is the few elements that one thread takes at a time.
+  bool isGpu = false;
 
   int floatLanes() const { return vectorBytes / 4; }
 };
@@ -29,6 +31,9 @@ const Target& lowestOf(const Target& family);
 /// Runs where `lowestOf(family)` does, and rounds each operation on its own, so that weights are
 /// prepared to the same bytes everywhere.
 Target preparationTarget(const Target& family);
+
+/// Every GPU gets the same PTX, which ptxas then assembles for each architecture.
+const Target& ptxTarget();
 
 /// For the few instructions that run before the loader has chosen a variant.
 Target baselineOf(const Target& target);

@@ -1,4 +1,4 @@
-#include "kernels/cpu/target.h"
+#include "kernels/target.h"
 
 #include <algorithm>
 #include <array>
@@ -39,6 +39,12 @@ Target preparationTarget(const Target& family) {
   const Target& lowest = lowestOf(family);
   // All that shapes the arithmetic is the same in every family.
   return {"exact", lowest.triple, lowest.cpu, lowest.tuning, 16, 16, false, false};
+}
+
+const Target& ptxTarget() {
+  static constexpr Target kPtx = {
+      "ptx", "nvptx64-nvidia-cuda", "sm_80", "sm_80", 16, 64, true, true, true};
+  return kPtx;
 }
 
 Target baselineOf(const Target& target) {

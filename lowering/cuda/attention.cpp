@@ -1,0 +1,67 @@
+#include "lowering/cuda/attention.h"
+
+#include <cmath>
+
+#include "lowering/direct.h"
+#include "lowering/kernel.h"
+#include "lowering/precision.h"
+
+namespace aotc::lowering {
+namespace {
+
+/// A block takes this many queries of a head, so with no more there is one block for each head.
+constexpr int64_t kFewQueries = 16;
+constexpr int64_t kEnoughBlocks = 256;
+constexpr int64_t kKeysInRun = 128;
+
+/// Decoding has too few queries to fill a GPU, unless blocks share out the keys as well.
+Sym chooseSplits(const Shape& domain) {
+  const Sym& keys = domain[AttentionKernel::kKey];
+  const Sym heads = domain[AttentionKernel::kBatch] * domain[AttentionKernel::kHead];
+  if (domain[AttentionKernel::kQuery].bounds().max > kFewQueries ||
+      keys.bounds().max <= 2 * kKeysInRun) {
+    return 1;
+  }
+  return max(min(ceilDiv(keys, kKeysInRun), floorDiv(kEnoughBlocks, max(heads, 1))), 1);
+}
+
+Tensor combineRuns(const Tensor& runs) {
+  Builder& builder = *runs.builder;
+  const Shape rows = sliceOf(runs.shape, 0, 3);
+  const Sym depth = runs.size(4) - 2;
+  const auto field = [&](const Index& i, const Index& run, const Sym& at) {
+    return runs({i[0], i[1], i[2], run[0], at});
+  };
+  return builder.compute(concat(rows, {depth}), [&](const Index& i) {
+    const Expr peak =
+        reduce(Op::Max, {runs.size(3)}, [&](const Index& run) { return field(i, run, depth); });
+    const auto total = [&](const Sym& at) {
+      return reduce(Op::Add, {runs.size(3)}, [&](const Index& run) {
+        return field(i, run, at) * exp(field(i, run, depth) - select(eq(peak, -HUGE_VAL), 0, peak));
+      });
+    };
+    const Expr weight = total(depth + 1);
+    return select(eq(weight, 0), 0, total(i[3]) / weight);
+  });
+}
+
+}  // namespace
+
+void selectCudaAttention(Builder& builder, const Node& node) {
+  const DType dtype = operandType(node);
+  const Shape domain = domainOf(builder.graph(), node);
+  const Sym splits = chooseSplits(domain);
+  Node own = node;
+  for (const char* name : {"query", "key", "value"}) {
+    own.set(name, {cast(node.arg(name).get<Expr>(), dtype)});
+  }
+  own.set("splits", {splits});
+  const Shape shape = sliceOf(domain, 0, 4);
+  const Tensor result =
+      splits == 1 ? builder.emit(node.op, own.args, dtype, shape)
+                  : combineRuns(builder.emit(node.op, own.args, DType::F32,
+                                             inserted(with(shape, 3, shape[3] + 2), 3, splits)));
+  define(builder, node, [&](const Index& i) { return cast(result(i), DType::F32); });
+}
+
+}  // namespace aotc::lowering

@@ -1,0 +1,80 @@
+#include "lowering/precision.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace aotc::lowering {
+namespace {
+
+/// Whether the glob matches the module, or one that contains it.
+bool covers(const std::string& glob, std::string path) {
+  while (fnmatch(glob.c_str(), path.c_str(), 0) != 0) {
+    const size_t dot = path.rfind('.');
+    if (dot == std::string::npos) return false;
+    path.resize(dot);
+  }
+  return true;
+}
+
+void refuseIdleGlobs(const Graph& graph, const std::vector<std::string>& globs) {
+  for (const std::string& glob : globs) {
+    const auto isCovered = [&](const ir::Location& at) { return covers(glob, at.modulePath); };
+    if (std::ranges::any_of(graph.locations, isCovered)) continue;
+    throw UserError(
+        "--keep-float32 '{}' matches no module that the model runs\n"
+        "  help: use the paths that named_modules() gives, such as 'encoder.layer.*.output'",
+        glob);
+  }
+}
+
+}  // namespace
+
+void choosePrecision(Graph& graph, const Options& options) {
+  if (options.precision == Precision::Full) return;
+  refuseIdleGlobs(graph, options.keepFloat32);
+  const std::vector<bool> constant = findConstants(graph);
+  for (Node& node : graph.body.nodes) {
+    if (node.find("operands") == nullptr || operandType(node) != DType::F32) continue;
+    const std::string path = node.location < 0 ? "" : graph.locations[node.location].modulePath;
+    const auto keeps = [&](const std::string& glob) { return covers(glob, path); };
+    if (constant[node.results[0].id] || std::ranges::any_of(options.keepFloat32, keeps)) continue;
+    if (options.precision == Precision::Tf32) {
+      node.set("tf32", {true});
+    } else {
+      node.set("operands", {options.precision == Precision::Float16 ? DType::F16 : DType::BF16});
+      node.set("rounds", {true});
+    }
+  }
+}
+
+Narrower::Narrower(Builder& builder)
+    : builder_(builder), constant_(findConstants(builder.graph())), origins_(constant_.size()) {
+  const Graph& graph = builder.graph();
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    origins_[graph.body.parameters[i].id] = graph.inputs[i].name;
+  }
+  for (const Node& node : graph.body.nodes) {
+    if (node.results.size() != 1 || !isConstant(node.results[0])) continue;
+    std::string& origin = origins_[node.results[0].id];
+    forEachOperand(node, [&](Value operand) {
+      if (origin.empty()) origin = origins_[operand.id];
+    });
+  }
+}
+
+Expr Narrower::operator()(const Node& product, Value tensor, const Index& index) const {
+  const Expr wide = loadOf(builder_.graph(), tensor, index);
+  const Expr narrow = cast(wide, operandType(product));
+  if (!isSet(product, "rounds") || !isConstant(tensor) || wide.dtype() != DType::F32) return narrow;
+  const std::string& origin = origins_[tensor.id];
+  const Expr overflows = eq(abs(cast(narrow, DType::F32)), HUGE_VAL) & (abs(wide) < HUGE_VAL);
+  return builder_.check(
+      ~overflows, narrow,
+      fmt::format("{} has a value that overflows {}; name its module with --keep-float32",
+                  origin.empty() ? "a constant" : "the weight '" + origin + "'",
+                  narrow.dtype() == DType::F16 ? "float16" : "bfloat16"));
+}
+
+}  // namespace aotc::lowering
