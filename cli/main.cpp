@@ -37,13 +37,23 @@ void addExport(CLI::App& app) {
   command
       .add_option("-o,--output", arguments.output, "By default MODEL.so, or MODEL.aotc unpacked")
       ->type_name("PATH");
-  command.add_option("--device", options.device, "Where the model will run")
+  command.add_option("--device", options.device, "Where the model will run: cpu or cuda")
       ->type_name("DEVICE")
       ->capture_default_str();
-  command.add_option("--target", options.targets, "Instruction sets, separated by commas")
+  command.add_option("--target", options.targets, "Instruction sets or GPUs, separated by commas")
       ->type_name("LIST")
       ->allow_extra_args(false)
       ->delimiter(',');
+  command
+      .add_option("--precision", options.precision,
+                  "Of a float32 model's matmul, convolution and attention")
+      ->type_name("DTYPE")
+      ->check(CLI::IsMember({"tf32", "bfloat16", "float16"}));
+  command
+      .add_option("--keep-float32", options.keepFloat32,
+                  "Modules that --precision leaves alone; may be repeated")
+      ->type_name("MODULE_GLOB")
+      ->allow_extra_args(false);
   const auto setFormat = [&options](const std::string& format) {
     options.unpacked = format == "unpacked";
   };

@@ -18,6 +18,12 @@ Val isBelow(const Val& position, const Val& extent) {
 
 }  // namespace
 
+Val converted(const Val& x, DType dtype) {
+  Emitter emitter(*x.code, {}, {});
+  emitter.bind(accumulator(x.dtype), x);
+  return emitter.value(cast(accumulator(x.dtype), dtype));
+}
+
 Sym extentOf(const Sym& variable) {
   return variable.atom() != nullptr ? variable.atom()->operands[0] : Sym(1);
 }

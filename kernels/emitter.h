@@ -123,6 +123,8 @@ class Emitter {
   std::unordered_map<ir::Hash, bool, ir::ByHash> usesAccumulator_;
 };
 
+/// A cast between any dtypes, on any target.
+Val converted(const Val& x, DType dtype);
 /// The extent of a variable, which is 1 for the constant that stands for one.
 Sym extentOf(const Sym& variable);
 /// Whether `x` is a reduction out of which hoisting could make a check that it would not have made.

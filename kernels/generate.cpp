@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/work.h"
+#include "kernels/cuda/device_code.h"
 #include "kernels/host.h"
 #include "loader/thread_pool.h"
 
@@ -19,80 +20,135 @@ struct Job {
   bool optimizes = true;
 };
 
+using LauncherMaker = cuda::DeviceCode::LauncherMaker;
+
 std::string symbolOf(const Function& function, const std::string& part = "run") {
   return fmt::format("{}.{}.{}", function.name, part, function.target.name);
 }
 
-std::vector<Job> planJobs(const std::vector<Function>& functions) {
-  std::vector<Job> jobs;
-  std::vector<std::string> symbols;
-  std::set<std::pair<std::string_view, std::pair<int, DType>>> microkernels;
-  for (const Function& function : functions) {
+class Generator {
+ public:
+  Generator(const std::vector<Function>& functions, const Observer& observer,
+            const cuda::Assembler* assembler)
+      : functions_(functions), observer_(observer) {
+    if (assembler != nullptr) gpu_.emplace(*assembler);
+    for (const Function& function : functions) {
+      planHost(function, function.onGpu ? gpu_.value().add(function.name, *function.schedule)
+                                        : planTasks(function));
+    }
+  }
+
+  std::vector<std::string> run() {
+    const size_t modules = gpu_ ? gpu_->moduleCount() : 0;
+    total_ = modules + jobs_.size() + (gpu_ ? gpu_->cubinCount() : 0);
+    std::vector<std::string> objects(jobs_.size());
+    std::vector<std::string> texts(modules + jobs_.size());
+    inParallel(texts.size(), [&](size_t i) {
+      if (i >= modules) return void(objects[i - modules] = compile(jobs_[i - modules], &texts[i]));
+      gpu_->setPtx(
+          i, compile({ptxTarget(), [&](Module& module) { gpu_->define(i, module); }}, &texts[i]));
+    });
+    show("code", "ll", [&] { return fmt::format("{}", fmt::join(texts, "\n")); });
+    if (gpu_) {
+      show("kernels", "ptx", [&] { return gpu_->ptx(); });
+      inParallel(gpu_->cubinCount(), [&](size_t i) { gpu_->assemble(i); });
+      show("ptxas", "txt", [&] { return gpu_->report(); });
+    }
+    objects.push_back(compile(queryJob(), nullptr));
+    return objects;
+  }
+
+ private:
+  std::vector<LauncherMaker> planTasks(const Function& function) {
     const Target& target = function.target;
-    const auto launcherOf = [&function](const Kernel& kernel) {
-      return symbolOf(function, "launch_" + kernel.name);
-    };
-    std::vector<Work> works;
+    std::vector<LauncherMaker> launchers;
     for (const Kernel& kernel : function.schedule->kernels) {
       const Work work = planWork(kernel, target);
       for (const std::pair<int, DType>& panel : work.microkernels) {
-        if (!microkernels.emplace(target.name, panel).second) continue;
-        jobs.push_back({target, [=](Module& module) {
-                          defineMicrokernel(module, panel.first, panel.second, target);
-                        }});
+        if (!microkernels_.emplace(target.name, panel).second) continue;
+        jobs_.push_back({target, [=](Module& module) {
+                           defineMicrokernel(module, panel.first, panel.second, target);
+                         }});
       }
-      jobs.push_back({target, [=, &function, &kernel](Module& module) {
-                        defineTask(module, symbolOf(function, kernel.name), kernel, work);
-                      }});
-      works.push_back(work);
+      const std::string task = symbolOf(function, kernel.name);
+      jobs_.push_back(
+          {target, [=, &kernel](Module& module) { defineTask(module, task, kernel, work); }});
+      launchers.emplace_back([=, &kernel](Module& module, const std::string& name) {
+        defineLauncher(module, name, task, kernel, work);
+      });
     }
-    symbols.push_back(symbolOf(function));
-    // The host function and the launchers are long, and spend no time of their own.
-    jobs.push_back({target,
-                    [=, &function](Module& module) {
-                      for (size_t i = 0; i < works.size(); ++i) {
-                        const Kernel& kernel = function.schedule->kernels[i];
-                        defineLauncher(module, launcherOf(kernel), symbolOf(function, kernel.name),
-                                       kernel, works[i]);
-                      }
-                      defineHostFunction(module, symbolOf(function), *function.schedule, launcherOf,
-                                         function.isObservable, false);
-                    },
-                    false});
+    return launchers;
   }
-  jobs.push_back({baselineOf(functions.at(0).target),
-                  [symbols](Module& module) { defineQuery(module, symbols, {}); }, false});
-  return jobs;
-}
+
+  /// The host function and the launchers are long, and spend no time of their own.
+  void planHost(const Function& function, const std::vector<LauncherMaker>& launchers) {
+    const auto define = [launchers, &function](Module& module) {
+      const auto launcherOf = [&](const Kernel& kernel) {
+        return symbolOf(function, "launch_" + kernel.name);
+      };
+      for (size_t i = 0; i < launchers.size(); ++i)
+        launchers[i](module, launcherOf(function.schedule->kernels[i]));
+      defineHostFunction(module, symbolOf(function), *function.schedule, launcherOf,
+                         function.isObservable, function.onGpu);
+    };
+    jobs_.push_back({function.target, define, false});
+  }
+
+  Job queryJob() const {
+    const auto define = [this](Module& module) {
+      std::vector<std::string> symbols;
+      for (const Function& function : functions_) symbols.push_back(symbolOf(function));
+      defineQuery(module, symbols,
+                  [&](Code& code) { return gpu_ ? gpu_->emitRecord(code) : code.null(); });
+    };
+    return {baselineOf(functions_.at(0).target), define, false};
+  }
+
+  /// `text` gets the LLVM IR, if anyone is watching.
+  std::string compile(const Job& job, std::string* text) const {
+    Module module(job.target);
+    job.define(module);
+    if (job.optimizes) module.optimize();
+    if (observer_.text && text != nullptr) *text = module.text();
+    return module.compile();
+  }
+
+  void inParallel(size_t count, const std::function<void(size_t)>& body) {
+    std::vector<std::exception_ptr> failures(count);
+    std::mutex mutex;
+    loader::ThreadPool::shared()->forEach(static_cast<int64_t>(count), [&](int64_t i) {
+      try {
+        body(i);
+        const std::scoped_lock lock(mutex);
+        if (observer_.progress) observer_.progress(++done_, total_);
+      } catch (...) {
+        failures[i] = std::current_exception();
+      }
+    });
+    for (const std::exception_ptr& failure : failures) {
+      if (failure) std::rethrow_exception(failure);
+    }
+  }
+
+  void show(std::string_view name, std::string_view extension,
+            const std::function<std::string()>& text) const {
+    if (observer_.text) observer_.text(name, extension, text);
+  }
+
+  const std::vector<Function>& functions_;
+  const Observer& observer_;
+  std::optional<cuda::DeviceCode> gpu_;
+  std::vector<Job> jobs_;
+  std::set<std::pair<std::string_view, std::pair<int, DType>>> microkernels_;
+  size_t done_ = 0;
+  size_t total_ = 0;
+};
 
 }  // namespace
 
-std::vector<std::string> generate(const std::vector<Function>& functions,
-                                  const Observer& observer) {
-  const std::vector<Job> jobs = planJobs(functions);
-  std::vector<std::string> objects(jobs.size());
-  std::vector<std::string> texts(jobs.size());
-  std::vector<std::exception_ptr> failures(jobs.size());
-  std::mutex mutex;
-  size_t done = 0;
-  loader::ThreadPool::shared()->forEach(std::ssize(jobs), [&](int64_t i) {
-    try {
-      Module module(jobs[i].target);
-      jobs[i].define(module);
-      if (jobs[i].optimizes) module.optimize();
-      if (observer.text) texts[i] = module.text();
-      objects[i] = module.compile();
-      const std::scoped_lock lock(mutex);
-      if (observer.progress) observer.progress(++done, jobs.size());
-    } catch (...) {
-      failures[i] = std::current_exception();
-    }
-  });
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
-  if (observer.text) observer.text(fmt::format("{}", fmt::join(texts, "\n")));
-  return objects;
+std::vector<std::string> generate(const std::vector<Function>& functions, const Observer& observer,
+                                  const cuda::Assembler* assembler) {
+  return Generator(functions, observer, assembler).run();
 }
 
 }  // namespace aotc::kernels

@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "kernels/cuda/assembler.h"
 #include "kernels/target.h"
-#include "lowering/schedule.h"
+#include "lowering/lower.h"
 
 namespace aotc::kernels {
 
@@ -18,17 +19,20 @@ struct Function {
   Target target;
   /// Whether a profiler can watch its launches.
   bool isObservable = false;
+  /// Its kernels run on a GPU, and `target` is only the host's.
+  bool onGpu = false;
 };
 
 struct Observer {
   /// Calls do not overlap.
   std::function<void(size_t done, size_t total)> progress;
-  /// If set, it is given all of the code as LLVM IR.
-  std::function<void(const std::string&)> text;
+  /// If set, it is given the code at each stage.
+  lowering::StageObserver text;
 };
 
 /// The object files of a library that lists `functions` in this order. They are compiled in
-/// parallel, and are the same whatever the number of threads.
-std::vector<std::string> generate(const std::vector<Function>& functions, const Observer& observer);
+/// parallel, and are the same whatever the number of threads. `assembler` is needed only for a GPU.
+std::vector<std::string> generate(const std::vector<Function>& functions, const Observer& observer,
+                                  const cuda::Assembler* assembler = nullptr);
 
 }  // namespace aotc::kernels

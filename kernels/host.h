@@ -16,8 +16,8 @@ void defineHostFunction(Module& module, const std::string& name, const Schedule&
                         const std::function<std::string(const Kernel&)>& launcherOf,
                         bool isObservable, bool onGpu);
 
-/// Defines the library's one exported symbol, which lists these functions. `gpuCode`, if it is
-/// set, makes the `aotc_abi_cuda_code`.
+/// Defines the library's one exported symbol, which lists these functions. `gpuCode` makes the
+/// pointer to its `aotc_abi_cuda_code`.
 void defineQuery(Module& module, const std::vector<std::string>& functions,
                  const std::function<Val(Code&)>& gpuCode);
 

@@ -27,7 +27,7 @@ constexpr const char* kPasses =
 constexpr const char* kGpuPasses =
     "function(sroa,scalarize-masked-mem-intrin,scalarizer,early-cse,instcombine<no-verify-fixpoint>"
     ","
-    "simplifycfg,loop-mssa(licm),adce)";
+    "simplifycfg,loop-mssa(licm),adce),function-attrs";
 
 std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
   static std::once_flag once;

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <set>
 
 #include "exporter/pt2/reader.h"
 #include "kernels/target.h"
@@ -17,20 +18,18 @@
 namespace aotc::packager {
 namespace {
 
-namespace fs = std::filesystem;
+using lowering::Precision;
+
+bool namesGpu(const std::string& target) { return target.starts_with("sm_"); }
 
 /// Best first, since the loader takes the first that runs.
-std::vector<std::string> chooseTargets(const CompileOptions& options) {
-  if (options.device != "cpu") {
-    throw UserError("this release cannot compile for the device '{}'; expected cpu",
-                    options.device);
-  }
+std::vector<std::string> chooseProcessors(std::vector<std::string> targets) {
   const std::string host(loader::hostTarget());
-  std::vector<std::string> targets = options.targets;
   if (targets.empty() && host.starts_with("x86-64")) targets = {"x86-64-v3", "x86-64-v4"};
   if (targets.empty()) targets = {host};
   std::ranges::replace(targets, "native", host);
   for (const std::string& name : targets) {
+    if (namesGpu(name)) throw UserError("{} is a GPU\n  help: add --device cuda", name);
     if (kernels::findTarget(name).triple == kernels::findTarget(targets[0]).triple) continue;
     throw UserError("{} and {} cannot share an artifact\n  help: export once for each", targets[0],
                     name);
@@ -42,9 +41,65 @@ std::vector<std::string> chooseTargets(const CompileOptions& options) {
   return targets;
 }
 
+Precision choosePrecision(const CompileOptions& options) {
+  if (options.precision.empty() && !options.keepFloat32.empty()) {
+    throw UserError("--keep-float32 has no effect without --precision");
+  }
+  if (options.precision.empty()) return Precision::Full;
+  if (options.precision == "bfloat16") return Precision::BFloat16;
+  if (options.precision == "float16") return Precision::Float16;
+  if (options.precision != "tf32") {
+    throw UserError("there is no precision '{}'; expected tf32, bfloat16 or float16",
+                    options.precision);
+  }
+  if (options.device == "cuda") return Precision::Tf32;
+  throw UserError("only a GPU has tf32\n  help: add --device cuda, or choose bfloat16 or float16");
+}
+
+}  // namespace
+
+Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInfo) {
+  std::vector<std::string> names;
+  if (options.device == "cuda") {
+    std::set<int> architectures;
+    std::vector<std::string> hosts;
+    for (const std::string& name : options.targets) {
+      const bool namesHost = name == "native" || name == "aarch64" || name.starts_with("x86-64");
+      namesHost ? hosts.push_back(name)
+                : void(architectures.insert(kernels::cuda::architectureOf(name)));
+    }
+    if (architectures.empty()) architectures = {80, 90};
+    // The host does nothing but launch kernels.
+    targets = {
+        std::string(kernels::lowestOf(kernels::findTarget(chooseProcessors(hosts)[0])).name)};
+    lowering.device = lowering::Device::Cuda;
+    assembler.emplace(std::vector(architectures.begin(), architectures.end()));
+    for (const int architecture : architectures)
+      names.push_back(fmt::format("sm_{}", architecture));
+  } else if (options.device == "cpu") {
+    targets = chooseProcessors(options.targets);
+  } else {
+    throw UserError("there is no device '{}'; expected cpu or cuda", options.device);
+  }
+  lowering.precision = choosePrecision(options);
+  lowering.keepFloat32 = options.keepFloat32;
+
+  names.insert(names.end(), targets.rbegin(), targets.rend());
+  recorded = {{"device", options.device},
+              {"source-info", options.sourceInfo ? "yes" : "no"},
+              {"target", fmt::format("{}", fmt::join(names, ","))}};
+  if (!options.precision.empty()) recorded["precision"] = options.precision;
+  if (!options.keepFloat32.empty())
+    recorded["keep-float32"] = fmt::format("{}", fmt::join(options.keepFloat32, " "));
+}
+
+namespace {
+
+namespace fs = std::filesystem;
+
 /// Neither the form nor compression is recorded, since `save` can change them.
 void recordBuild(const exporter::Program& program, const CompileOptions& options,
-                 const std::vector<std::string>& targets, format::Metadata& metadata) {
+                 const Settings& settings, format::Metadata& metadata) {
   metadata.set_compiler_version(AOTC_VERSION);
   metadata.set_torch_version(program.torchVersion);
   metadata.set_source_hash(
@@ -58,11 +113,9 @@ void recordBuild(const exporter::Program& program, const CompileOptions& options
     }
   };
   addAll(*metadata.mutable_labels(), options.labels);
-  addAll(*metadata.mutable_options(),
-         {{"device", options.device},
-          {"source-info", options.sourceInfo ? "yes" : "no"},
-          {"target", fmt::format("{}", fmt::join(targets.rbegin(), targets.rend(), ","))},
-          {"weights", options.externalWeights ? "external" : "embed"}});
+  std::map<std::string, std::string> recorded = settings.recorded;
+  recorded["weights"] = options.externalWeights ? "external" : "embed";
+  addAll(*metadata.mutable_options(), recorded);
   if (!options.externalWeights) return;
   metadata.mutable_weights()->set_external(true);
   metadata.add_required_features(std::string(loader::kExternalWeightsFeature));
@@ -101,7 +154,7 @@ void package(exporter::Program& program, const fs::path& output, const CompileOp
     storeCompiled(cache, key, *compiled);
   }
   refuseSharedState(weights, compiled->metadata);
-  recordBuild(program, options, settings.targets, compiled->metadata);
+  recordBuild(program, options, settings, compiled->metadata);
 
   // The metadata has the archive's hash, so this key stands for the whole artifact.
   const ir::Hash idKey = ir::Hash(key).add(compiled->metadata.SerializeAsString());
@@ -131,7 +184,7 @@ void package(exporter::Program& program, const fs::path& output, const CompileOp
 }  // namespace
 
 void compile(const fs::path& archive, const fs::path& output, const CompileOptions& options) {
-  const Settings settings{chooseTargets(options), options.sourceInfo};
+  const Settings settings(options);
   Stages stages(options);
   exporter::Program program = stages.run("reading", [&] { return exporter::readArchive(archive); });
   try {

@@ -11,8 +11,12 @@ namespace aotc::packager {
 
 struct CompileOptions {
   std::string device = "cpu";
-  /// Instruction sets to generate code for. Empty means the device's default.
+  /// Instruction sets and GPUs to generate code for. Empty means the device's default.
   std::vector<std::string> targets;
+  /// "tf32", "bfloat16" or "float16". Empty means the model's own.
+  std::string precision;
+  /// Globs over the paths of the modules that `precision` leaves alone.
+  std::vector<std::string> keepFloat32;
   std::map<std::string, std::string> labels;
   /// Writes a directory instead of one file.
   bool unpacked = false;

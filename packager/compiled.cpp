@@ -43,9 +43,11 @@ void generateCode(const lowering::Lowered& lowered, const Settings& settings,
   }
   for (const std::string& target : settings.targets) {
     add(*compiled.metadata.mutable_entries(0)->add_variants(), target,
-        {kEntryName, &lowered.run, kernels::findTarget(target), true});
+        {kEntryName, &lowered.run, kernels::findTarget(target), true,
+         settings.assembler.has_value()});
   }
-  compiled.code = link(kernels::generate(functions, observer));
+  compiled.code = link(
+      kernels::generate(functions, observer, settings.assembler ? &*settings.assembler : nullptr));
 }
 
 }  // namespace
@@ -54,7 +56,7 @@ Compiled compileProgram(exporter::Program& program, const ArchivedWeights& weigh
                         const Settings& settings, Stages& stages, Dump& dump) {
   dump.stage("import", "ir", [&] { return print(program.graph); });
   lowering::Lowered lowered = stages.run("lowering", [&] {
-    return lowering::lower(std::move(program.graph), {},
+    return lowering::lower(std::move(program.graph), settings.lowering,
                            [&](const auto&... stage) { dump.stage(stage...); });
   });
 
@@ -71,16 +73,14 @@ Compiled compileProgram(exporter::Program& program, const ArchivedWeights& weigh
     for (ir::Location& location : lowered.graph.locations) location.stackTrace.clear();
   }
   compiled.metadata = describe(program.signature, lowered);
+  if (settings.assembler)
+    describeGpuNeeds(lowered.run, settings.assembler->architectures(), compiled.metadata);
   *compiled.metadata.mutable_weights() =
       describeBlock(lowered.prepare, lowered.graph, weights.parameters, lowered.fold.end);
 
   stages.run("generating code", [&] {
     kernels::Observer observer{[&](size_t done, size_t total) { stages.advance(done, total); }};
-    if (dump.isWanted()) {
-      observer.text = [&](const std::string& text) {
-        dump.stage("cpu", "ll", [&] { return text; });
-      };
-    }
+    if (dump.isWanted()) observer.text = [&](const auto&... stage) { dump.stage(stage...); };
     generateCode(lowered, settings, observer, compiled);
     return true;
   });
@@ -116,8 +116,9 @@ ir::Hash cacheKeyOf(const exporter::Program& program, const ArchivedWeights& wei
   addList(weights.parameters, addWeight);
   addList(weights.constants, addWeight);
   for (const ArchivedWeight& constant : weights.constants) key.add(loader::textOf(constant.bytes));
-  addList(settings.targets, addText);
-  return key.add(settings.sourceInfo ? 1 : 0);
+  addList(settings.recorded,
+          [&key](const auto& option) { key.add(option.first).add(option.second); });
+  return key.add(settings.assembler ? settings.assembler->identity() : "");
 }
 
 std::optional<Compiled> findCompiled(const Cache& cache, const ir::Hash& key) {

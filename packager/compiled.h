@@ -9,16 +9,11 @@
 #include "loader/artifact.pb.h"
 #include "packager/cache.h"
 #include "packager/dump.h"
+#include "packager/settings.h"
 #include "packager/stages.h"
 #include "packager/weights.h"
 
 namespace aotc::packager {
-
-struct Settings {
-  /// Best first, and all of one family.
-  std::vector<std::string> targets;
-  bool sourceInfo = true;
-};
 
 struct Compiled {
   /// Says nothing of the archive, the options or the labels.

@@ -91,7 +91,25 @@ void describeSchedule(const lowering::Schedule& schedule, const ir::Graph& graph
       describeLaunch(launch->kernel, step.location, graph, *entry.add_launches());
     }
   }
+  const auto usesSeed = [](const lowering::Kernel& kernel) {
+    return std::ranges::count(kernel.symbols, ir::Sym::symbol("seed", {}, 0)) > 0;
+  };
+  const auto readsData = [](const lowering::Step& step) {
+    const auto* read = std::get_if<lowering::ReadScalar>(&step.action);
+    return read != nullptr && !read->onHost;
+  };
+  entry.set_uses_seed(std::ranges::any_of(schedule.kernels, usesSeed));
+  entry.set_reads_data(std::ranges::any_of(schedule.steps, readsData));
+  entry.set_checks_data(std::ranges::any_of(schedule.kernels, lowering::canFail));
   entry.set_example_arena_bytes(schedule.arenaBytes.hint());
+}
+
+template <typename Product>
+bool hasFloatProduct(const lowering::Schedule& schedule) {
+  return std::ranges::any_of(schedule.kernels, [](const lowering::Kernel& kernel) {
+    const auto* product = std::get_if<Product>(&kernel.body);
+    return product != nullptr && isFloat(product->operands.lhs.dtype());
+  });
 }
 
 }  // namespace
@@ -106,6 +124,15 @@ void describeSites(const lowering::Schedule& schedule, const ir::Graph& graph,
     site.set_source(graph.source(from.location));
     site.set_is_guard(from.isGuard);
   }
+}
+
+void describeGpuNeeds(const lowering::Schedule& schedule, const std::vector<int>& architectures,
+                      format::Metadata& metadata) {
+  metadata.add_required_features("cuda");
+  for (const int architecture : architectures)
+    metadata.add_cuda_targets(fmt::format("sm_{}", architecture));
+  if (hasFloatProduct<lowering::MatmulKernel>(schedule)) metadata.add_cuda_libraries("cublasLt");
+  if (hasFloatProduct<lowering::ConvolutionKernel>(schedule)) metadata.add_cuda_libraries("cudnn");
 }
 
 format::Metadata describe(const exporter::Signature& signature, const lowering::Lowered& lowered) {

@@ -16,4 +16,8 @@ void describeSites(const lowering::Schedule& schedule, const ir::Graph& graph,
 /// The entry point, with no variants, and the state.
 format::Metadata describe(const exporter::Signature& signature, const lowering::Lowered& lowered);
 
+/// Adds what a loader must have to run the schedule on a GPU.
+void describeGpuNeeds(const lowering::Schedule& schedule, const std::vector<int>& architectures,
+                      format::Metadata& metadata);
+
 }  // namespace aotc::packager

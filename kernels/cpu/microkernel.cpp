@@ -86,15 +86,10 @@ class Tile {
     code_.when(eq(product_.accumulates, 0), [&] { storeAll(false); }, [&] { storeAll(true); });
   }
 
-  Val widened(const Val& weights) {
-    Emitter emitter(code_, {}, {});
-    emitter.bind(accumulator(weights.dtype), weights);
-    return emitter.value(cast(accumulator(weights.dtype), DType::F32));
-  }
-
   void emitStep(const std::vector<Val>& rows, const Val& k, const Val& weights) {
     std::vector<Val> right(vectors_);
-    for (int v = 0; v < vectors_; ++v) right[v] = widened(code_.load(weights + v * lanes_, lanes_));
+    for (int v = 0; v < vectors_; ++v)
+      right[v] = converted(code_.load(weights + v * lanes_, lanes_), DType::F32);
     for (int r = 0; r < rows_; ++r) {
       const Val left = code_.splat(code_.load(rows[r] + k), lanes_);
       for (int v = 0; v < vectors_; ++v) {

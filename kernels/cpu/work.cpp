@@ -1,5 +1,6 @@
 #include "kernels/cpu/work.h"
 
+#include "kernels/parameters.h"
 #include "loader/abi.h"
 #include "lowering/indexing.h"
 
@@ -10,29 +11,6 @@ using Type = Module::Type;
 
 /// The least work that is worth handing to another thread.
 constexpr int64_t kCyclesPerItem = 4000;
-
-/// A launcher's parameters, which its body and its task take too.
-struct Parameters {
-  const Kernel& kernel;
-
-  size_t count() const { return 1 + kernel.operandCount + kernel.symbols.size(); }
-  bool isPointer(size_t i) const { return i <= static_cast<size_t>(kernel.operandCount); }
-
-  std::vector<Type> types(Type operand) const {
-    std::vector<Type> all(count(), Type::I64);
-    std::fill_n(all.begin(), 1 + kernel.operandCount, operand);
-    all[0] = Type::Pointer;
-    return all;
-  }
-
-  Emitter emitter(Code& code, const std::vector<Val>& values) const {
-    Emitter emitter(code, values[0], lowering::sliceOf(values, 1, 1 + kernel.operandCount));
-    for (size_t i = 0; i < kernel.symbols.size(); ++i) {
-      emitter.bind(kernel.symbols[i], values[1 + kernel.operandCount + i]);
-    }
-    return emitter;
-  }
-};
 
 /// Cuts the units [begin, end) into runs along the last dimension.
 void emitRuns(Emitter& emitter, const Work& work, const Val& begin, const Val& end) {

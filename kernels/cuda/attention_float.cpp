@@ -1,0 +1,142 @@
+// Attention in f32, which tensor cores would round. Each warp has a few queries. Its lanes take a
+// key each to make the scores, and then some columns each to sum the values.
+#include <algorithm>
+
+#include "kernels/cuda/attention.h"
+
+namespace aotc::kernels::cuda {
+namespace {
+
+using Axes = lowering::AttentionKernel;
+
+constexpr int kVector = 4;
+
+class FloatAttention {
+ public:
+  FloatAttention(Emitter& emitter, const Kernel& kernel, const lowering::AttentionKernel& attention,
+                 const AttentionBlock::Tiling& tiling)
+      : code_(emitter.code()),
+        block_(emitter, kernel, attention, tiling),
+        rows_(tiling.queries / AttentionBlock::kWarps),
+        lane_(threadIndex(code_) % kWarp),
+        warpRow_(threadIndex(code_) / kWarp * rows_) {
+    // A pitch of an odd number of vectors puts the keys in different banks.
+    const int64_t depth = roundUp(kernel.extents[Axes::kDepth].hint(), 2 * kVector);
+    const int64_t valueDepth = roundUp(kernel.extents[Axes::kValueDepth].hint(), kWarp);
+    queries_ = {code_.sharedArray(DType::F32, tiling.queries * depth), depth, depth};
+    // The values take the place of the keys.
+    const Val memory = code_.sharedArray(DType::F32, kWarp * std::max(depth + kVector, valueDepth));
+    keys_ = {memory, depth, depth + kVector};
+    values_ = {memory, valueDepth, valueDepth};
+    shares_ = code_.sharedArray(DType::F32, tiling.queries * kWarp) + warpRow_ * kWarp;
+    sums_.resize(rows_);
+    for (int r = 0; r < rows_; ++r) {
+      peaks_.emplace_back(code_.real(-HUGE_VAL));
+      weights_.emplace_back(code_.real(0));
+      for (int64_t d = 0; d < valueDepth; d += kWarp) sums_[r].emplace_back(code_.real(0));
+    }
+  }
+
+  void emit() {
+    block_.stageQueries(queries_);
+    block_.await();
+    const Val isBusy = block_.hasQuery(query(0));
+    code_.loop(block_.firstKey(), block_.endKey(), kWarp, [&](const Val& first) {
+      block_.stageKeys(keys_, first);
+      block_.await();
+      code_.when(isBusy, [&] { weigh(first + code_.cast(lane_, DType::I64)); });
+      barrier(code_);
+      block_.stageValues(values_, first);
+      block_.await();
+      code_.when(isBusy, [&] { sumValues(); });
+      barrier(code_);
+    });
+    for (int r = 0; r < rows_; ++r) finish(r);
+  }
+
+ private:
+  Val query(int r) const { return block_.firstQuery() + code_.cast(warpRow_ + r, DType::I64); }
+  Val vectorAt(const Val& pointer) const { return code_.load(pointer.alignedTo(16), kVector); }
+  Val lane(const Val& vector, int i) const { return code_.lane(vector, code_.integer(i)); }
+
+  void weigh(const Val& key) {
+    std::vector<Var> products;
+    for (int r = 0; r < rows_; ++r) products.emplace_back(code_.real(0));
+    code_.loop(code_.integer(0, DType::I32), keys_.width, kVector, [&](const Val& d) {
+      const Val right = vectorAt(keys_.memory + (lane_ * keys_.pitch + d));
+      for (int r = 0; r < rows_; ++r) {
+        const Val left = vectorAt(queries_.memory + ((warpRow_ + r) * queries_.pitch + d));
+        for (int i = 0; i < kVector; ++i)
+          products[r].set(products[r].get() + lane(left, i) * lane(right, i));
+      }
+    });
+    for (int r = 0; r < rows_; ++r) {
+      const Val score = block_.score(products[r].get(), query(r), key);
+      Val peak = quickMax(peaks_[r].get(), score);
+      for (int bit = 1; bit < kWarp; bit *= 2) peak = quickMax(peak, exchange(peak, bit));
+      const Val fading = quickExp(peaks_[r].get() - shiftFor(peak));
+      const Val share = quickExp(score - shiftFor(peak));
+      peaks_[r].set(peak);
+      weights_[r].set(weights_[r].get() * fading + share);
+      for (Var& sum : sums_[r]) sum.set(sum.get() * fading);
+      code_.store(shares_ + (lane_ + r * kWarp), share);
+    }
+  }
+
+  void sumValues() {
+    code_.loop(code_.integer(0, DType::I32), kWarp, kVector, [&](const Val& key) {
+      std::vector<Val> shares;
+      for (int r = 0; r < rows_; ++r) shares.push_back(vectorAt(shares_ + (key + r * kWarp)));
+      for (int i = 0; i < kVector; ++i) {
+        for (int c = 0; c < std::ssize(sums_[0]); ++c) {
+          const Val value =
+              code_.load(values_.memory + ((key + i) * values_.pitch + lane_ + c * kWarp));
+          for (int r = 0; r < rows_; ++r)
+            sums_[r][c].set(sums_[r][c].get() + lane(shares[r], i) * value);
+        }
+      }
+    });
+  }
+
+  void finish(int r) {
+    Val weight = weights_[r].get();
+    for (int bit = 1; bit < kWarp; bit *= 2) weight = weight + exchange(weight, bit);
+    block_.finish(query(r), peaks_[r].get(), weight, [&](const AttentionBlock::Store& store) {
+      for (int c = 0; c < std::ssize(sums_[r]); ++c) store(lane_ + c * kWarp, {sums_[r][c].get()});
+    });
+  }
+
+  Code& code_;
+  AttentionBlock block_;
+  /// How many queries a warp has.
+  int rows_;
+  Val lane_;
+  Val warpRow_;
+  AttentionBlock::Staged queries_;
+  AttentionBlock::Staged keys_;
+  AttentionBlock::Staged values_;
+  /// The warp's own, for each query and key.
+  Val shares_;
+  // For each query. A weight covers only the lane's own keys.
+  std::vector<Var> peaks_;
+  std::vector<Var> weights_;
+  std::vector<std::vector<Var>> sums_;
+};
+
+}  // namespace
+
+Grid planFloatAttention(const Kernel& kernel, const lowering::AttentionKernel& attention) {
+  // As many queries as the 48 KiB of static shared memory have room for, if there are so many.
+  const int64_t deepest =
+      std::max(kernel.extents[Axes::kDepth].hint(), kernel.extents[Axes::kValueDepth].hint());
+  const Sym perWarp = ceilDiv(kernel.extents[Axes::kQuery], AttentionBlock::kWarps);
+  const AttentionBlock::Tiling tiling{
+      AttentionBlock::kWarps * lanesFor(perWarp, deepest > 128 ? 2 : 8), kWarp};
+  return {product(AttentionBlock::blocks(kernel, attention, tiling)), AttentionBlock::kThreads,
+          [&kernel, &attention, tiling](Emitter& emitter) {
+            FloatAttention(emitter, kernel, attention, tiling).emit();
+          },
+          true};
+}
+
+}  // namespace aotc::kernels::cuda

@@ -1,0 +1,218 @@
+#include "kernels/cuda/device_code.h"
+
+#include <algorithm>
+
+#include "kernels/cuda/grid.h"
+#include "kernels/cuda/products.h"
+#include "kernels/parameters.h"
+#include "loader/abi_cuda.h"
+
+namespace aotc::kernels::cuda {
+namespace {
+
+/// Each run of ptxas costs about as much as a small kernel does.
+constexpr size_t kKernelsInModule = 6;
+
+/// The host's side of a launch.
+class Launcher {
+ public:
+  Launcher(Emitter& emitter, const Val& call)
+      : emitter_(emitter), code_(emitter.code()), call_(call) {}
+
+  Val stored(const std::vector<Val>& words) const {
+    const Val memory = code_.array(DType::I64, std::ssize(words));
+    for (int64_t i = 0; i < std::ssize(words); ++i) code_.store(memory + i, words[i]);
+    return memory;
+  }
+
+  Val service(size_t offset, std::vector<Val> arguments, bool returnsPointer) const {
+    arguments.insert(arguments.begin(), call_);
+    const Val host = code_.pointerAt(call_, offsetof(aotc_abi_call, cuda));
+    return code_.call(code_.pointerAt(host, offset), arguments, returnsPointer);
+  }
+
+  void launch(int64_t kernel, const Sym& blocks, const Val& parameters) const {
+    const Val count = emitter_.index(blocks);
+    code_.when(0 < count, [&] {
+      service(offsetof(aotc_abi_cuda_host, launch), {code_.integer(kernel), count, parameters},
+              false);
+    });
+  }
+
+ private:
+  Emitter& emitter_;
+  Code& code_;
+  Val call_;
+};
+
+DeviceCode::LauncherMaker launcherMaker(
+    const Kernel& kernel,
+    std::function<void(Emitter&, const Launcher&, const std::vector<Val>&)> body) {
+  return [&kernel, body = std::move(body)](Module& module, const std::string& name) {
+    const Parameters parameters{kernel};
+    module.define({name, parameters.types(Module::Type::Pointer)},
+                  [&](Code& code, const std::vector<Val>& values) {
+                    Emitter emitter = parameters.emitter(code, values);
+                    body(emitter, Launcher(emitter, values[0]), values);
+                  });
+  };
+}
+
+DeviceCode::LauncherMaker launcherFor(const Kernel& kernel, const Sym& blocks, int64_t number) {
+  return launcherMaker(
+      kernel, [=](Emitter& emitter, const Launcher& launcher, std::vector<Val> values) {
+        values[0] = emitter.code().pointerAt(values[0], offsetof(aotc_abi_call, cuda_failure));
+        launcher.launch(number, blocks, launcher.stored(values));
+      });
+}
+
+DeviceCode::LauncherMaker launcherFor(const Kernel& kernel, const ProductCall& call,
+                                      int64_t number) {
+  return launcherMaker(kernel, [=, &kernel](Emitter& emitter, const Launcher& launcher,
+                                            const std::vector<Val>& /*values*/) {
+    Code& code = emitter.code();
+    const Val record = launcher.stored(call.record(emitter).words());
+    if (call.service) {
+      code.when(0 < emitter.index(product(kernel.extents)), [&] {
+        code.when(~code.isNull(launcher.service(*call.service, {record}, true)),
+                  [&] { code.leave(); });
+      });
+    }
+    launcher.launch(number, call.blocks, record);
+  });
+}
+
+/// By kernel: whether it writes to an input or to state after a check that may have failed.
+std::vector<bool> findLateWriters(const Schedule& schedule) {
+  using lowering::Buffer;
+  std::vector<bool> found(schedule.kernels.size());
+  bool mayHaveFailed = false;
+  for (const lowering::Step& step : schedule.steps) {
+    // A later step of a loop's body comes before this one too.
+    if (std::holds_alternative<lowering::Loop>(step.action)) {
+      mayHaveFailed = std::ranges::any_of(schedule.kernels, lowering::canFail);
+    }
+    const auto* launch = std::get_if<lowering::Launch>(&step.action);
+    if (launch == nullptr) continue;
+    const Buffer::Kind kind = schedule.buffers[launch->operands[0]].kind;
+    if (mayHaveFailed && (kind == Buffer::Kind::Input || kind == Buffer::Kind::State))
+      found[launch->kernel] = true;
+    mayHaveFailed = mayHaveFailed || canFail(schedule.kernels[launch->kernel]);
+  }
+  return found;
+}
+
+DeviceKernel deviceKernelFor(const std::string& name, const Kernel& kernel, const Grid& grid,
+                             bool isLateWriter) {
+  const Parameters parameters{kernel};
+  std::vector<Module::Type> types = parameters.types(Module::Type::Unaliased);
+  // Threads may pass values to each other through the result.
+  types[1] = Module::Type::Pointer;
+  // A kernel's own failure would stop only some of the threads that wait for each other.
+  const bool mayStop = isLateWriter && !(grid.cooperates && canFail(kernel));
+  const auto body = [=](Code& code, const std::vector<Val>& values) {
+    if (mayStop) {
+      code.rarely(~eq(code.integerAt(values[0], offsetof(aotc_abi_cuda_failure, failed)), 0),
+                  [&] { code.leave(); });
+    }
+    Emitter emitter = parameters.emitter(code, values);
+    grid.emit(emitter);
+  };
+  return {{.name = name, .parameters = types, .threads = grid.threads},
+          body,
+          std::holds_alternative<lowering::AttentionKernel>(kernel.body)};
+}
+
+}  // namespace
+
+std::vector<DeviceCode::LauncherMaker> DeviceCode::add(const std::string& prefix,
+                                                       const Schedule& schedule) {
+  const std::vector<bool> isLateWriter = findLateWriters(schedule);
+  std::vector<LauncherMaker> launchers;
+  for (const Kernel& kernel : schedule.kernels) {
+    const auto plan = [&](const auto& body) -> LauncherMaker {
+      if constexpr (requires { planCall(kernel, body); }) {
+        const ProductCall call = planCall(kernel, body);
+        return launcherFor(kernel, call, add(call.kernel));
+      } else if constexpr (requires { planGrid(kernel, body); }) {
+        const Grid grid = planGrid(kernel, body);
+        const std::string name = prefix + "_" + kernel.name;
+        return launcherFor(
+            kernel, grid.blocks,
+            add(deviceKernelFor(name, kernel, grid, isLateWriter[launchers.size()])));
+      } else {
+        throw InternalError("a GPU cannot run {}", kernel.name);
+      }
+    };
+    launchers.push_back(std::visit(plan, kernel.body));
+  }
+  return launchers;
+}
+
+int64_t DeviceCode::add(DeviceKernel kernel) {
+  const auto isSame = [&](const DeviceKernel& known) {
+    return known.signature.name == kernel.signature.name;
+  };
+  if (const auto found = std::ranges::find_if(kernels_, isSame); found != kernels_.end())
+    return found - kernels_.begin();
+  if (kernel.isLarge || !open_ || modules_[*open_].kernels.size() == kKernelsInModule) {
+    if (!kernel.isLarge) open_ = modules_.size();
+    modules_.emplace_back().assembled.resize(assembler_.architectures().size());
+  }
+  (kernel.isLarge ? modules_.back() : modules_[*open_]).kernels.push_back(kernels_.size());
+  kernels_.push_back(std::move(kernel));
+  return std::ssize(kernels_) - 1;
+}
+
+void DeviceCode::define(size_t module, Module& into) const {
+  for (const size_t k : modules_[module].kernels)
+    into.define(kernels_[k].signature, kernels_[k].body);
+}
+
+void DeviceCode::assemble(size_t cubin) {
+  DeviceModule& module = modules_[cubin % modules_.size()];
+  const size_t target = cubin / modules_.size();
+  module.assembled[target] = assembler_.assemble(module.ptx, assembler_.architectures()[target]);
+}
+
+std::string DeviceCode::ptx() const {
+  std::string text;
+  for (const DeviceModule& module : modules_) text += module.ptx;
+  return text;
+}
+
+std::string DeviceCode::report() const {
+  std::string text;
+  for (const DeviceModule& module : modules_) {
+    for (const Assembler::Output& output : module.assembled) text += output.report;
+  }
+  return text;
+}
+
+Val DeviceCode::emitRecord(Code& code) const {
+  std::vector<Val> modules;
+  std::vector<Val> kernels(kernels_.size() * 4);
+  for (int64_t m = 0; m < std::ssize(modules_); ++m) {
+    const DeviceModule& module = modules_[m];
+    std::vector<Val> cubins;
+    for (size_t i = 0; i < module.assembled.size(); ++i) {
+      const std::string& cubin = module.assembled[i].cubin;
+      cubins.insert(cubins.end(), {code.integer(assembler_.architectures()[i]),
+                                   code.constantBytes(cubin), code.integer(std::ssize(cubin))});
+    }
+    modules.insert(modules.end(),
+                   {code.constantBytes(module.ptx), code.integer(std::ssize(module.assembled)),
+                    code.constantRecord(cubins)});
+    for (const size_t k : module.kernels) {
+      const Module::Signature& signature = kernels_[k].signature;
+      std::ranges::copy(std::array{code.constantBytes(signature.name), code.integer(m),
+                                   code.integer(std::ssize(signature.parameters)),
+                                   code.integer(signature.threads)},
+                        &kernels[4 * k]);
+    }
+  }
+  return code.constantRecord({code.integer(std::ssize(modules_)), code.constantRecord(modules),
+                              code.integer(std::ssize(kernels_)), code.constantRecord(kernels)});
+}
+
+}  // namespace aotc::kernels::cuda

@@ -1,0 +1,68 @@
+// How a kernel's work is shared among a GPU's threads.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "kernels/cuda/ptx.h"
+#include "kernels/emitter.h"
+
+namespace aotc::kernels::cuda {
+
+struct Grid {
+  /// 0 if there is nothing to do.
+  Sym blocks;
+  int threads;
+  /// Emits what one thread does.
+  std::function<void(Emitter&)> emit;
+  /// Threads wait for each other, so that none may leave early.
+  bool cooperates = false;
+};
+
+/// Each keeps references to its arguments.
+Grid planGrid(const Kernel& kernel, const lowering::LoopKernel& loop);
+Grid planGrid(const Kernel& kernel, const lowering::ScanKernel& scan);
+Grid planGrid(const Kernel& kernel, const lowering::ArgsortKernel& sort);
+Grid planGrid(const Kernel& kernel, const lowering::AttentionKernel& attention);
+
+// The ways to run a loop, of which `planGrid` takes the first that applies.
+
+/// For a loop whose iterations may have the same target.
+Grid planScatter(const Kernel& kernel, const lowering::LoopKernel& loop);
+/// Several threads share each reduction.
+std::optional<Grid> planTeams(const Kernel& kernel, const lowering::LoopKernel& loop);
+/// What is read across memory goes through a tile of shared memory.
+std::optional<Grid> planTranspose(const Kernel& kernel, const lowering::LoopKernel& loop);
+
+// What the plans have in common.
+
+inline constexpr int kBlockThreads = 256;
+
+/// A variable for a plan's own use. `number` is below 16.
+Sym spareVariable(int number, const Sym& extent);
+/// The one that runs across a thread's vector.
+inline Sym laneVariable(int lanes) { return spareVariable(15, lanes); }
+
+Shape extentsOf(const Index& variables);
+/// The row-major index of a position, which must be in range.
+std::vector<Val> unflatten(Emitter& emitter, const Val& position, const Shape& extents);
+void bindAll(Emitter& emitter, const Index& variables, const Val& position);
+/// A thread for each value of the variables, which are bound when `body` is called.
+Grid threadsOver(const Index& variables, std::function<void(Emitter&)> body);
+
+Expr substituted(const Expr& x, const Sym& variable, const Sym& replacement);
+/// The subexpressions with this operator that are evaluated whatever the data: those in no branch
+/// and no lookup. Inner ones come first.
+std::vector<Expr> findUnguarded(const Expr& root, Op op);
+bool isDense(const Expr& load, const Sym& variable);
+/// How many elements along `variable` a thread should take at once, to move up to 16 bytes.
+int chooseLanes(const std::vector<Expr>& exprs, const Sym& variable);
+/// Stores the loop's value, and its rounded form if it has one.
+void emitElement(Emitter& emitter, const lowering::LoopKernel& loop);
+/// The loop, with a variable replaced.
+lowering::LoopKernel substituted(lowering::LoopKernel loop, const Sym& variable,
+                                 const Sym& replacement);
+/// `x` if the step is `apply(op, accumulator, x)`, or the reverse, with no accumulator in `x`.
+std::optional<Expr> termOf(const Expr& step);
+
+}  // namespace aotc::kernels::cuda

@@ -1,0 +1,290 @@
+#include "kernels/cuda/products.h"
+
+#include "kernels/cuda/tiled_product.h"
+#include "loader/abi_cuda.h"
+#include "lowering/indexing.h"
+
+namespace aotc::kernels::cuda {
+namespace {
+
+using Common = aotc_abi_product;
+using Matmul = aotc_abi_matmul;
+using Convolution = aotc_abi_convolution;
+
+constexpr int kSide = TiledProduct::kSide;
+
+Val wide(const Val& x) { return x.code->cast(x, DType::I64); }
+
+/// What a kernel is specialized for.
+struct Types {
+  DType operands;
+  DType result;
+};
+
+Types typesOf(const lowering::ProductOperands& operands) {
+  return {operands.lhs.dtype(), operands.result.dtype()};
+}
+
+Module::Signature signatureOf(std::string name, size_t bytes) {
+  return {.name = std::move(name),
+          .parameters = parametersOf(
+              bytes, {offsetof(Common, result), offsetof(Common, lhs), offsetof(Common, rhs),
+                      offsetof(Common, bias), offsetof(Common, addend)}),
+          .threads = TiledProduct::kThreads};
+}
+
+Record startRecord(Emitter& emitter, const lowering::ProductOperands& operands, size_t bytes) {
+  Code& code = emitter.code();
+  Record record(std::vector<Val>(bytes / sizeof(int64_t)));
+  record(offsetof(Common, dtype)) = code.integer(static_cast<int64_t>(operands.lhs.dtype()));
+  record(offsetof(Common, result_dtype)) =
+      code.integer(static_cast<int64_t>(operands.result.dtype()));
+  record(offsetof(Common, tf32)) = code.integer(operands.tf32 ? 1 : 0);
+  const auto point = [&](size_t offset, const std::optional<Expr>& load) {
+    record(offset) = code.null();
+    if (load) emitter.withAddress(*load, [&](const Val& pointer) { record(offset) = pointer; });
+  };
+  point(offsetof(Common, result), operands.result);
+  point(offsetof(Common, lhs), operands.lhs);
+  point(offsetof(Common, rhs), operands.rhs);
+  point(offsetof(Common, bias), operands.bias);
+  point(offsetof(Common, addend), operands.addend);
+  return record;
+}
+
+void fill(Emitter& emitter, Record& record, size_t offset, const Shape& numbers) {
+  for (size_t i = 0; i < numbers.size(); ++i) record(offset, i) = emitter.index(numbers[i]);
+}
+
+/// Which tile of which matrix the block has.
+struct Place {
+  Place(Code& code, const Val& rows, const Val& columns) {
+    const Val across = divideUp(columns, kSide);
+    const Val down = divideUp(rows, kSide);
+    // A block's number fits in 32 bits, and so do these.
+    const auto narrow = [&](const Val& x) { return code.cast(x, DType::U32); };
+    const Val block = narrow(blockIndex(code));
+    column = wide(block % narrow(across)) * kSide;
+    row = wide(block / narrow(across) % narrow(down)) * kSide;
+    matrix = wide(block / narrow(across) / narrow(down));
+  }
+
+  Val matrix;
+  Val row;
+  Val column;
+};
+
+Sym blocksFor(const Sym& matrices, const Sym& rows, const Sym& columns) {
+  return matrices * ceilDiv(rows, kSide) * ceilDiv(columns, kSide);
+}
+
+/// Adds the bias and the addend, and stores the result. `relu` is a word of the record, if it has
+/// one.
+void storeSum(Code& code, const Record& record, DType dtype, const Val& offset, const Val& column,
+              const Val& product, const std::optional<Val>& relu = {}) {
+  Var sum(product);
+  for (const auto& [field, at] :
+       {std::pair{offsetof(Common, bias), column}, {offsetof(Common, addend), offset}}) {
+    const Val& pointer = record(field);
+    code.when(~code.isNull(pointer), [&, at = at] {
+      sum.set(sum.get() + converted(code.load(pointer.as(dtype) + at), product.dtype));
+    });
+  }
+  if (relu) sum.set(select(eq(*relu, 0), sum.get(), maximum(sum.get(), 0)));
+  code.store(record(offsetof(Common, result)).as(dtype) + offset, converted(sum.get(), dtype));
+}
+
+void emitMatmul(Code& code, const Record& record, Types types, bool lhsAlongDepth,
+                bool rhsAlongDepth) {
+  const Val& rows = record(offsetof(Matmul, rows));
+  const Val& columns = record(offsetof(Matmul, columns));
+  const Place place(code, rows, columns);
+  // `sideAxis` is 1 for the left operand and 2 for the right.
+  const auto operand = [&](size_t field, size_t strides, size_t sideAxis,
+                           bool alongDepth) -> TiledProduct::Operand {
+    const Val sideStride = alongDepth ? record(strides, sideAxis) : code.integer(1);
+    const Val depthStride = alongDepth ? code.integer(1) : record(strides, 3 - sideAxis);
+    const Val first = sideAxis == 1 ? place.row : place.column;
+    const Val end = sideAxis == 1 ? rows : columns;
+    return {record(field).as(types.operands) + place.matrix * record(strides), alongDepth,
+            [=](const Val& side, const Val& depth) {
+              return std::pair((first + wide(side)) * sideStride + depth * depthStride,
+                               first + wide(side) < end);
+            }};
+  };
+  const auto finish = [&](const Val& r, const Val& c, const Val& sum) {
+    const Val row = place.row + wide(r);
+    const Val column = place.column + wide(c);
+    code.when((row < rows) & (column < columns), [&] {
+      storeSum(code, record, types.result, (place.matrix * rows + row) * columns + column, column,
+               sum);
+    });
+  };
+  emit(code, {operand(offsetof(Common, lhs), offsetof(Matmul, lhs_strides), 1, lhsAlongDepth),
+              operand(offsetof(Common, rhs), offsetof(Matmul, rhs_strides), 2, rhsAlongDepth),
+              record(offsetof(Matmul, depth)), finish});
+}
+
+/// An implicit product for each group, whose rows are the windows.
+class ConvolutionBlock {
+ public:
+  ConvolutionBlock(Code& code, const Record& record, Types types)
+      : code_(code),
+        record_(record),
+        types_(types),
+        rows_(record(offsetof(Convolution, batch)) * volume(offsetof(Convolution, places))),
+        columns_(perGroup(offsetof(Convolution, outputs))),
+        channels_(perGroup(offsetof(Convolution, inputs))),
+        depth_(volume(offsetof(Convolution, window)) * channels_),
+        place_(code, rows_, columns_),
+        corners_(code.sharedArray(DType::I64, kSide * 4)) {}
+
+  void emit() {
+    code_.when(threadIndex(code_) < kSide, [&] { findCorner(); });
+    barrier(code_);
+    const Val firstOutput = place_.matrix * columns_ + place_.column;
+    const auto weight = [&](const Val& side, const Val& depth) {
+      return std::pair((firstOutput + wide(side)) * depth_ + depth,
+                       place_.column + wide(side) < columns_);
+    };
+    const auto finish = [&](const Val& r, const Val& c, const Val& sum) {
+      const Val row = place_.row + wide(r);
+      const Val output = firstOutput + wide(c);
+      code_.when((row < rows_) & (place_.column + wide(c) < columns_), [&] {
+        storeSum(code_, record_, types_.result,
+                 row * record_(offsetof(Convolution, outputs)) + output, output, sum,
+                 record_(offsetof(Convolution, relu)));
+      });
+    };
+    const Val input =
+        record_(offsetof(Common, lhs)).as(types_.operands) + place_.matrix * channels_;
+    cuda::emit(code_, {{input, true,
+                        [&](const Val& side, const Val& depth) { return locateTap(side, depth); }},
+                       {record_(offsetof(Common, rhs)).as(types_.operands), true, weight},
+                       depth_,
+                       finish});
+  }
+
+ private:
+  Val volume(size_t field) const {
+    return record_(field, 0) * record_(field, 1) * record_(field, 2);
+  }
+  Val narrow(const Val& x) const { return code_.cast(x, DType::U32); }
+  Val perGroup(size_t field) const {
+    return wide(narrow(record_(field)) / narrow(record_(offsetof(Convolution, groups))));
+  }
+
+  /// Notes, for one row, where its window starts along each dimension, and then its offset.
+  void findCorner() {
+    const Val own = corners_ + threadIndex(code_) * 4;
+    Val rest = place_.row + wide(threadIndex(code_));
+    Val offset = code_.integer(0);
+    Val stride = record_(offsetof(Convolution, inputs));
+    for (size_t d = 3; d-- > 0;) {
+      const Val& places = record_(offsetof(Convolution, places), d);
+      const Val quotient = rest / places;
+      const Val start = (rest - quotient * places) * record_(offsetof(Convolution, stride), d) -
+                        record_(offsetof(Convolution, padding), d);
+      code_.store(own + static_cast<int64_t>(d), start);
+      offset = offset + start * stride;
+      stride = stride * record_(offsetof(Convolution, image), d);
+      rest = quotient;
+    }
+    code_.store(own + 3, offset + rest * stride);
+  }
+
+  std::pair<Val, Val> locateTap(const Val& side, const Val& depth) const {
+    const Val corner = code_.load((corners_ + side * 4).alignedTo(16), 4);
+    Val rest = narrow(depth) / narrow(channels_);
+    Val offset = wide(narrow(depth) - rest * narrow(channels_));
+    Val stride = record_(offsetof(Convolution, inputs));
+    Val exists = place_.row + wide(side) < rows_;
+    for (size_t d = 3; d-- > 0;) {
+      const Val window = narrow(record_(offsetof(Convolution, window), d));
+      const Val quotient = d == 0 ? code_.integer(0, DType::U32) : rest / window;
+      const Val step = wide(rest - quotient * window) * record_(offsetof(Convolution, dilation), d);
+      const Val at = code_.lane(corner, code_.integer(static_cast<int64_t>(d))) + step;
+      const Val& size = record_(offsetof(Convolution, image), d);
+      exists = exists & (code_.bitcast(at, DType::U64) < code_.bitcast(size, DType::U64));
+      offset = offset + step * stride;
+      stride = stride * size;
+      rest = quotient;
+    }
+    return {code_.lane(corner, code_.integer(3)) + offset, exists};
+  }
+
+  Code& code_;
+  const Record& record_;
+  Types types_;
+  Val rows_;
+  Val columns_;
+  Val channels_;
+  Val depth_;
+  Place place_;
+  Val corners_;
+};
+
+std::optional<size_t> serviceFor(Types types, size_t service) {
+  return isFloat(types.operands) ? std::optional(service) : std::nullopt;
+}
+
+}  // namespace
+
+ProductCall planCall(const Kernel& kernel, const lowering::MatmulKernel& matmul) {
+  const Types types = typesOf(matmul.operands);
+  const bool lhsAlongDepth = matmul.lhsStrides[2] == 1;
+  const bool rhsAlongDepth = matmul.rhsStrides[1] == 1;
+  const auto record = [&](Emitter& emitter) {
+    Record words = startRecord(emitter, matmul.operands, sizeof(Matmul));
+    fill(emitter, words, offsetof(Matmul, batch), kernel.extents);
+    fill(emitter, words, offsetof(Matmul, lhs_strides), matmul.lhsStrides);
+    fill(emitter, words, offsetof(Matmul, rhs_strides), matmul.rhsStrides);
+    return words;
+  };
+  const auto body = [=](Code& code, const std::vector<Val>& words) {
+    emitMatmul(code, Record(words), types, lhsAlongDepth, rhsAlongDepth);
+  };
+  const std::string variety =
+      fmt::format("matmul_{}_{}_{}{}", name(types.operands), name(types.result),
+                  lhsAlongDepth ? 'n' : 't', rhsAlongDepth ? 't' : 'n');
+  return {serviceFor(types, offsetof(aotc_abi_cuda_host, matmul)),
+          record,
+          {signatureOf(variety, sizeof(Matmul)), body, true},
+          blocksFor(kernel.extents[0], kernel.extents[1], kernel.extents[2])};
+}
+
+ProductCall planCall(const Kernel& kernel, const lowering::ConvolutionKernel& convolution) {
+  const Types types = typesOf(convolution.operands);
+  const Shape& extents = kernel.extents;
+  const size_t dims = convolution.image.size();
+  const Shape places = lowering::sliceOf(extents, 1, dims + 1);
+  const Sym outputs = extents[dims + 1];
+  const auto record = [=, &convolution](Emitter& emitter) {
+    Record words = startRecord(emitter, convolution.operands, sizeof(Convolution));
+    fill(emitter, words, offsetof(Convolution, relu),
+         {convolution.relu ? 1 : 0, extents[0], extents.back() * convolution.groups, outputs,
+          convolution.groups});
+    const auto spatial = [&](size_t field, const Shape& numbers, int64_t neutral = 1) {
+      fill(emitter, words, field, lowering::concat(Shape(3 - dims, neutral), numbers));
+    };
+    spatial(offsetof(Convolution, image), convolution.image);
+    spatial(offsetof(Convolution, window), lowering::sliceOf(extents, dims + 2, 2 * dims + 2));
+    spatial(offsetof(Convolution, places), places);
+    spatial(offsetof(Convolution, stride), convolution.stride);
+    spatial(offsetof(Convolution, padding), convolution.padding, 0);
+    spatial(offsetof(Convolution, dilation), convolution.dilation);
+    return words;
+  };
+  const auto body = [=](Code& code, const std::vector<Val>& words) {
+    const Record fields(words);
+    ConvolutionBlock(code, fields, types).emit();
+  };
+  return {serviceFor(types, offsetof(aotc_abi_cuda_host, convolve)),
+          record,
+          {signatureOf(fmt::format("convolution_{}", name(types.operands)), sizeof(Convolution)),
+           body, true},
+          blocksFor(convolution.groups, extents[0] * product(places),
+                    floorDiv(outputs, convolution.groups))};
+}
+
+}  // namespace aotc::kernels::cuda

@@ -1,0 +1,24 @@
+// Matmul and convolution: the record that is offered to a library, and the kernel that takes the
+// same record if none will do the work.
+#pragma once
+
+#include "kernels/cuda/record.h"
+#include "kernels/emitter.h"
+
+namespace aotc::kernels::cuda {
+
+struct ProductCall {
+  /// The offset of its service in `aotc_abi_cuda_host`, unless no library has its dtype.
+  std::optional<size_t> service;
+  /// Emits, on the host, the record.
+  std::function<Record(Emitter&)> record;
+  /// Equal names stand for equal kernels.
+  DeviceKernel kernel;
+  Sym blocks;
+};
+
+/// Each keeps references to its arguments.
+ProductCall planCall(const Kernel& kernel, const lowering::MatmulKernel& matmul);
+ProductCall planCall(const Kernel& kernel, const lowering::ConvolutionKernel& convolution);
+
+}  // namespace aotc::kernels::cuda

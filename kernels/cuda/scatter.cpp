@@ -1,0 +1,81 @@
+// Loops whose iterations may have the same target. Variables along which they cannot are spread
+// over threads. The others are walked in order if that is quick, which gives the CPU's result. If
+// it is not, they are spread too: updates are then atomic, and of several plain writes any one
+// wins.
+#include <algorithm>
+
+#include "kernels/cuda/grid.h"
+#include "lowering/indexing.h"
+#include "lowering/prims.h"
+
+namespace aotc::kernels::cuda {
+namespace {
+
+constexpr int64_t kLongestInOrder = 32;
+
+/// Those of `variables` that the target's offset determines, since it has them as digits.
+Index digitsOf(Expr target, const Index& variables) {
+  while (target->op == Op::Let) target = Expr(target->operands[1]);
+  const Sym& offset = target->indices[0];
+  std::vector<std::pair<Sym, Sym>> digits;
+  for (const Sym& variable : offset.variables()) {
+    const std::optional<Sym> stride = strideOf(offset, variable);
+    if (!stride || !stride->variables().empty() || stride->hint() <= 0) return {};
+    digits.emplace_back(*stride, variable);
+  }
+  std::ranges::sort(digits, {}, [](const auto& digit) { return digit.first.hint(); });
+  Index found;
+  Sym span = 1;
+  for (const auto& [stride, variable] : digits) {
+    if (lessEqual(span, stride) != 1) return {};
+    span = stride * extentOf(variable);
+    if (std::ranges::count(variables, variable) > 0) found.push_back(variable);
+  }
+  std::ranges::reverse(found);
+  return found;
+}
+
+void emitAtomically(Emitter& emitter, const lowering::LoopKernel& loop) {
+  emitter.withAddress(loop.target, [&](const Val& pointer) {
+    const std::optional<Expr> term = termOf(loop.value);
+    if (term && loop.value->op == Op::Add && byteSize(term->dtype()) >= 4) {
+      return addAtomically(pointer, emitter.value(*term));
+    }
+    emitter.hoist(loop.value);
+    updateAtomically(pointer, [&](Val old) {
+      emitter.scoped([&] {
+        emitter.bind(accumulator(old.dtype), old);
+        old = emitter.value(loop.value);
+      });
+      return old;
+    });
+  });
+}
+
+}  // namespace
+
+Grid planScatter(const Kernel& kernel, const lowering::LoopKernel& loop) {
+  Index others = indexOver(kernel.extents);
+  const Index apart = digitsOf(loop.target, others);
+  std::erase_if(others,
+                [&](const Sym& variable) { return std::ranges::count(apart, variable) > 0; });
+  const Sym steps = product(extentsOf(others));
+  const bool updates = lowering::contains(loop.value, Op::Accumulator);
+  // No atomic instruction is as narrow as a byte.
+  const bool isInOrder =
+      steps.bounds().max <= kLongestInOrder || (updates && byteSize(loop.target.dtype()) == 1);
+  const Sym run = isInOrder ? steps : choose(lessEqual(steps, kLongestInOrder), steps, 1);
+  const Sym runs = isInOrder ? less(0, steps) : ceilDiv(steps, max(run, 1));
+  const Sym which = spareVariable(0, runs);
+  return threadsOver(lowering::concat({which}, apart), [=, &loop](Emitter& emitter) {
+    const Val first = emitter.index(which * run);
+    emitter.code().loop(first, first + emitter.index(run), 1, [&](const Val& step) {
+      emitter.scoped([&] {
+        bindAll(emitter, others, step);
+        updates && !isInOrder ? emitAtomically(emitter, loop) : emitElement(emitter, loop);
+      });
+    });
+  });
+}
+
+}  // namespace aotc::kernels::cuda

@@ -1,0 +1,251 @@
+// Reductions. A team of threads takes one row: it does each of the row's reductions together, and
+// then shares out the row's own elements.
+//
+// If a row is short enough, the loops over it are written out, and all give a thread the same
+// elements. Equal expressions are computed once, so the row is then read once, and stays in
+// registers. That is all there is to a one-pass softmax or norm.
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "kernels/cuda/grid.h"
+#include "lowering/indexing.h"
+#include "lowering/prims.h"
+
+namespace aotc::kernels::cuda {
+namespace {
+
+using lowering::LoopKernel;
+
+constexpr int kLargestTeam = 512;
+/// A shorter reduction is not worth sharing.
+constexpr int64_t kShortestShared = 16;
+/// With this many results, a thread for each keeps a GPU busy.
+constexpr int64_t kManyResults = 32 * 1024;
+/// An f32 sum with more steps than this in one thread is carried in f64.
+constexpr int64_t kLongestSingleSum = 512;
+
+struct Plan {
+  Index rows;
+  /// 0 if a row has one result.
+  Sym column;
+  int lanes = 1;
+  int members = 1;
+  int threads = kBlockThreads;
+  /// Neighbouring threads have neighbouring rows, since it is those that lie side by side.
+  bool isInterleaved = false;
+
+  int teams() const { return threads / members; }
+  /// How many vectors a thread may hold.
+  int mostSteps() const { return lanes > 4 ? 4 : 8; }
+};
+
+Sym lengthOf(const Expr& reduction) { return product(extentsOf(reduction->indices)); }
+
+/// The reductions that have one value for each row, and are worth sharing.
+std::vector<Expr> sharedReductions(const Expr& value, const Plan& plan) {
+  std::vector<Expr> found = findUnguarded(value, Op::Reduce);
+  std::erase_if(found, [&](const Expr& x) {
+    const auto isRow = [&](const Sym& variable) {
+      return std::ranges::count(plan.rows, variable) > 0;
+    };
+    return !std::ranges::all_of(x->freeVariables, isRow) ||
+           lengthOf(x).bounds().max < kShortestShared ||
+           mod(extentOf(x->indices.back()), plan.lanes) != 0 ||
+           lowering::contains(x, Op::Accumulator);
+  });
+  return found;
+}
+
+class Team {
+ public:
+  Team(Emitter& emitter, const Plan& plan)
+      : emitter_(emitter),
+        code_(emitter.code()),
+        plan_(plan),
+        lane_(laneVariable(plan.lanes)),
+        spacing_(plan.isInterleaved ? plan.teams() : 1),
+        member_(threadIndex(code_) / spacing_ % plan.members) {}
+
+  void emit(LoopKernel loop) {
+    const Val team = plan_.isInterleaved ? threadIndex(code_) % plan_.teams()
+                                         : threadIndex(code_) / plan_.members;
+    const Val row = blockIndex(code_) * plan_.teams() + code_.cast(team, DType::I64);
+    const Val rows = emitter_.index(product(extentsOf(plan_.rows)));
+    // Teams past the end repeat the last row, so as to be there for every barrier.
+    bindAll(emitter_, plan_.rows, minimum(row, rows - 1));
+    emitter_.withLanes({lane_, code_.integer(0), plan_.lanes}, [&] {
+      loop.value = withReductionsDone(loop.value);
+      code_.when(row < rows, [&] { emitResults(loop); });
+    });
+  }
+
+ private:
+  /// Each reduction gives way to a load of no operand, which stands for its result.
+  Expr withReductionsDone(Expr value) {
+    for (int done = 0;; ++done) {
+      value = rewrite(value, {});
+      const std::vector<Expr> left = sharedReductions(value, plan_);
+      if (left.empty()) return value;
+      const Expr result = load(ir::Value{-2 - done}, left[0].dtype(), {0});
+      emitter_.bind(result, reduce(left[0]));
+      const auto replace = [&](const Expr& x) {
+        return x == left[0] ? std::optional(result) : std::nullopt;
+      };
+      const Expr before = std::exchange(value, rewrite(value, {.replace = replace}));
+      if (value == before) throw InternalError("a reduction changed as it was being replaced");
+    }
+  }
+
+  void emitResults(const LoopKernel& loop) {
+    if (plan_.column == 0) return code_.when(eq(member_, 0), [&] { emitElement(emitter_, loop); });
+    emitter_.hoist(loop.value);
+    forVectors({extentOf(plan_.column)}, [&](const Index& at, const Val& isOwn) {
+      code_.when(isOwn, [&] {
+        emitter_.scoped([&] { emitElement(emitter_, substituted(loop, plan_.column, at[0])); });
+      });
+    });
+  }
+
+  Val reduce(const Expr& node) {
+    const double steps =
+        static_cast<double>(lengthOf(node).bounds().max) / (plan_.lanes * plan_.members);
+    const bool widens =
+        node.dtype() == DType::F32 && node->combine == Op::Add && steps > kLongestSingleSum;
+    const DType carried = widens ? DType::F64 : node.dtype();
+    Var total(emitter_.value(identityOf(node->combine, carried)));
+    forVectors(extentsOf(node->indices), [&](const Index& at, const Val& isOwn) {
+      ir::Rewrite onto;
+      for (size_t d = 0; d < at.size(); ++d) onto.variables.emplace_back(node->indices[d], at[d]);
+      const Val terms = code_.splat(emitter_.value(rewrite(node->operands[0], onto)), plan_.lanes);
+      const Val part = code_.cast(code_.fold(node->combine, terms), carried);
+      total.set(select(isOwn, code_.apply(node->combine, {total.get(), part}), total.get()));
+    });
+    return combine(node->combine, code_.cast(total.get(), node.dtype()));
+  }
+
+  /// Deals the vectors of a row-major shape among the team. A thread that is left without one in
+  /// the last round gets another's, and is told so.
+  void forVectors(Shape shape, const std::function<void(const Index&, const Val& isOwn)>& body) {
+    const bool hasElements =
+        product(shape).bounds().min > 0 || shape == Shape{extentOf(plan_.column)};
+    shape.back() = floorDiv(shape.back(), plan_.lanes);
+    const Sym count = product(shape);
+    const auto indexAt = [&](const Sym& vector) {
+      Index at = lowering::unflatten(vector, shape);
+      at.back() = at.back() * plan_.lanes + lane_;
+      return at;
+    };
+    const Val always = code_.integer(1, DType::Bool);
+    if (!hasElements || count.bounds().max > plan_.members * plan_.mostSteps()) {
+      const Sym vector = spareVariable(plan_.mostSteps(), count);
+      return code_.loop(code_.cast(member_, DType::I64), emitter_.index(count), plan_.members,
+                        [&](const Val& i) {
+                          emitter_.scoped([&] {
+                            emitter_.bind(vector, i);
+                            body(indexAt(vector), always);
+                          });
+                        });
+    }
+    const Val end = code_.cast(emitter_.index(count), DType::I32);
+    for (int step = 0; step * plan_.members < count.bounds().max; ++step) {
+      const Sym vector = spareVariable(step, count);
+      const Val position = member_ + step * plan_.members;
+      const bool isFull = (step + 1) * plan_.members <= count.bounds().min;
+      if (bound_.insert(vector.hash()).second)
+        emitter_.bind(vector, isFull ? position : minimum(position, end - 1));
+      body(indexAt(vector), isFull ? always : position < end);
+    }
+  }
+
+  /// Gives every member the same total: within a warp by shuffles, and then through shared memory.
+  Val combine(Op op, Val x) {
+    const int span = spacing_ * plan_.members;
+    for (int bit = spacing_; bit < std::min(span, kWarp); bit *= 2)
+      x = code_.apply(op, {x, exchange(x, bit)});
+    if (span <= kWarp) return x;
+    const bool isFirst = !shared_;
+    if (isFirst) shared_ = code_.sharedArray(DType::I64, plan_.threads);
+    if (!isFirst) barrier(code_);
+    const Val slots = shared_->as(x.dtype);
+    code_.store(slots + threadIndex(code_), x);
+    barrier(code_);
+    const Val first = slots + (threadIndex(code_) - member_ * spacing_);
+    x = code_.load(first);
+    for (int at = kWarp; at < span; at += kWarp) x = code_.apply(op, {x, code_.load(first + at)});
+    return x;
+  }
+
+  Emitter& emitter_;
+  Code& code_;
+  const Plan& plan_;
+  Sym lane_;
+  /// How far apart the threads of a team are.
+  int spacing_;
+  Val member_;
+  std::set<ir::Hash> bound_;
+  std::optional<Val> shared_;
+};
+
+int powerOfTwoFor(int64_t count, int most) {
+  return static_cast<int>(
+      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, most))));
+}
+
+/// Whether more of the reduction's loads lie along `variable` than along its own.
+bool liesAcross(const Expr& reduction, const Sym& variable) {
+  const std::vector<Expr> loads = findAll(reduction, Op::Load);
+  const auto gathers = [&](const Sym& along) {
+    return std::ranges::count_if(
+        loads, [&](const Expr& x) { return x.uses(along) && !isDense(x, along); });
+  };
+  return reduction.uses(variable) && gathers(variable) < gathers(reduction->indices.back());
+}
+
+void sizeTeamsAlongMemory(Plan& plan, const LoopKernel& loop, const std::vector<Expr>& reductions) {
+  plan.lanes = plan.column == 0 ? 8 : chooseLanes({loop.target, loop.value}, plan.column);
+  if (plan.column != 0 && (loop.target->op != Op::Load || !isDense(loop.target, plan.column)))
+    plan.lanes = 1;
+  int64_t longest = extentOf(plan.column).hint();
+  bool isFixed = extentOf(plan.column).constant().has_value();
+  for (const Expr& reduction : reductions) {
+    plan.lanes = std::min(plan.lanes, chooseLanes(reduction->operands, reduction->indices.back()));
+    longest = std::max(longest, lengthOf(reduction).hint());
+    isFixed = isFixed && lengthOf(reduction).constant();
+  }
+  const int64_t vectors = longest / plan.lanes;
+  // With rows enough to go round, fewer threads that do more spend less on combining.
+  const int64_t steps = product(extentsOf(plan.rows)).hint() >= 512 ? 4 : 1;
+  const int least = isFixed ? powerOfTwoFor(vectors, kWarp) : kWarp;
+  plan.members = std::max(powerOfTwoFor((vectors + steps - 1) / steps, kLargestTeam), least);
+  plan.threads = std::max(plan.members, kBlockThreads / 2);
+}
+
+}  // namespace
+
+std::optional<Grid> planTeams(const Kernel& kernel, const LoopKernel& loop) {
+  const Index variables = indexOver(kernel.extents);
+  const Sym last = variables.empty() ? 0 : variables.back();
+  Plan plan{variables.empty() ? Index() : lowering::without(variables, variables.size() - 1), last};
+  std::vector<Expr> reductions = sharedReductions(loop.value, plan);
+  if (reductions.empty()) {
+    plan = {variables, 0};
+    reductions = sharedReductions(loop.value, plan);
+  }
+  if (reductions.empty()) return std::nullopt;
+
+  const Sym rows = product(extentsOf(plan.rows));
+  const Expr longest =
+      std::ranges::max(reductions, {}, [](const Expr& x) { return lengthOf(x).hint(); });
+  plan.isInterleaved = plan.column == 0 && liesAcross(longest, last);
+  if (plan.isInterleaved) {
+    if (rows.hint() >= kManyResults) return std::nullopt;
+    plan.members = kBlockThreads / powerOfTwoFor(rows.bounds().max, kWarp);
+  } else {
+    sizeTeamsAlongMemory(plan, loop, reductions);
+  }
+  return Grid{ceilDiv(rows, plan.teams()) * less(0, extentOf(plan.column)), plan.threads,
+              [plan, &loop](Emitter& emitter) { Team(emitter, plan).emit(loop); }, true};
+}
+
+}  // namespace aotc::kernels::cuda

@@ -1,0 +1,29 @@
+// The options that shape a model's code, checked and with their defaults filled in.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/cuda/assembler.h"
+#include "lowering/options.h"
+#include "packager/compile.h"
+
+namespace aotc::packager {
+
+struct Settings {
+  /// Throws UserError.
+  explicit Settings(const CompileOptions& options);
+
+  /// Processors, best first and all of one family. With a GPU there is one, its host's.
+  std::vector<std::string> targets;
+  lowering::Options lowering;
+  /// Set for CUDA.
+  std::optional<kernels::cuda::Assembler> assembler;
+  bool sourceInfo;
+  /// As the metadata records them. They determine the above, but for the assembler's version.
+  std::map<std::string, std::string> recorded;
+};
+
+}  // namespace aotc::packager
