@@ -4,6 +4,7 @@ gtest_dep = declare_dependency(
   dependencies: [dependency('gtest', main: true), dependency('gmock')],
 )
 
+subdir('cuda')
 subdir('ir')
 subdir('exporter')
 subdir('loader')
