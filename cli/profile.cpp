@@ -83,14 +83,19 @@ class Recorder final : public loader::LaunchObserver {
 
   void endLaunch() noexcept override {
     current_.tally.time = Clock::now() - current_.begin;
-    if (static_cast<size_t>(current_.launch) >= launches.size()) return;
-    inThisCall_[current_.launch].add(current_.tally);
-    if (!traces_) return;
-    if (events.size() < kMostEvents) return events.push_back(current_);
-    isCutShort = true;
+    add(current_);
+  }
+
+  void timedLaunch(int64_t launch, int64_t operations, int64_t bytes, std::chrono::nanoseconds age,
+                   std::chrono::nanoseconds length) noexcept override {
+    if (!lastEnd_) lastEnd_ = Clock::now();
+    add({launch,
+         *lastEnd_ - age,
+         {length, 1, static_cast<double>(operations), static_cast<double>(bytes)}});
   }
 
   void endCall(const Trial::Caller::Span& span) {
+    lastEnd_.reset();
     calls.add({span.length});
     for (size_t i = 0; i < launches.size(); ++i) {
       if (inThisCall_[i].runs != 0) launches[i].add(std::exchange(inThisCall_[i], {}));
@@ -110,9 +115,19 @@ class Recorder final : public loader::LaunchObserver {
   static constexpr int kMostCalls = 10;
   static constexpr size_t kMostEvents = 100'000;
 
+  void add(const Event& event) noexcept {
+    if (static_cast<size_t>(event.launch) >= launches.size()) return;
+    inThisCall_[event.launch].add(event.tally);
+    if (!traces_) return;
+    if (events.size() < kMostEvents) return events.push_back(event);
+    isCutShort = true;
+  }
+
   std::vector<Tally> inThisCall_;
   bool traces_;
   Event current_;
+  /// Of this call's launches on a GPU.
+  std::optional<Clock::time_point> lastEnd_;
 };
 
 /// A model's source is not always UTF-8.

@@ -29,6 +29,7 @@ void Block::swap(Block& other) noexcept {
   std::swap(heap_, other.heap_);
   std::swap(pages_, other.pages_);
   cache_.swap(other.cache_);
+  owner_.swap(other.owner_);
 }
 
 Block BlockCache::take(size_t size) {

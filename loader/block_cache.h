@@ -16,6 +16,9 @@ class BlockCache;
 class Block {
  public:
   Block() = default;
+  /// Memory from elsewhere, perhaps on a GPU, which lasts as long as `owner`.
+  Block(void* data, size_t size, std::shared_ptr<void> owner)
+      : data_(static_cast<std::byte*>(data)), size_(size), owner_(std::move(owner)) {}
   Block(Block&& other) noexcept { swap(other); }
   Block& operator=(Block other) noexcept {
     swap(other);
@@ -37,6 +40,7 @@ class Block {
   void* heap_ = nullptr;
   Mapping pages_;
   std::shared_ptr<BlockCache> cache_;
+  std::shared_ptr<void> owner_;
 };
 
 /// Any thread may use it. It never waits for a lock, which a fork might have left held.

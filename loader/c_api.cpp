@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "loader/cuda/completion.h"
 #include "loader/error.h"
 #include "loader/include/aotc/aotc.h"
 #include "loader/session.h"
@@ -193,6 +194,7 @@ aotc_error* aotc_session_run(aotc_session* session, const aotc_argument* inputs,
     std::ranges::fill(results, nullptr);
     const loader::Request request{array(inputs, input_count, "inputs"), readOptions(options),
                                   results};
+    if (request.options.completion != nullptr) *request.options.completion = nullptr;
     array(request.options.outputs, request.options.output_count, "options->outputs");
     required(session, "session")->run(request);
   });
@@ -204,6 +206,12 @@ aotc_error* aotc_model_run(aotc_model* model, const aotc_argument* inputs, size_
   return aotc_session_run(aotc_model_default_session(model), inputs, input_count, options, outputs,
                           output_count);
 }
+
+aotc_error* aotc_completion_wait(aotc_completion* completion) {
+  return completion != nullptr ? guarded([&] { completion->call->wait(); }) : nullptr;
+}
+
+void aotc_completion_free(aotc_completion* completion) { delete completion; }
 
 aotc_error* aotc_session_reset(aotc_session* session) {
   return guarded([&] { required(session, "session")->reset(); });

@@ -4,6 +4,7 @@
 
 #include "loader/error.h"
 #include "loader/foreign_calls.h"
+#include "loader/tensor.h"
 
 namespace aotc::loader {
 
@@ -20,6 +21,15 @@ std::byte* ReusedBlock::reserve(size_t size, BlockCache& cache) {
     oversizedUses_ = 0;
   }
   return block_.data();
+}
+
+std::byte* Scratch::reserve(ReusedBlock& reused, size_t size) {
+  return allocator != nullptr ? allocate(size) : reused.reserve(size, *cache);
+}
+
+std::byte* Scratch::allocate(size_t size) {
+  if (allocator == nullptr) return allocations.emplace_back(cache->take(size)).data();
+  return allocations.emplace_back(borrowBytes(*allocator, size, {AOTC_CPU, 0}, nullptr)).data();
 }
 
 bool Call::markFailed() { return std::atomic_ref(failed).exchange(1) == 0; }
@@ -49,7 +59,7 @@ const aotc_abi_host Call::kServices = {
         [](aotc_abi_call* base, int64_t bytes) {
           Call& call = *static_cast<Call*>(base);
           Scratch& scratch = *call.scratch_;
-          return call.guarded([&] { return scratch.arena.reserve(bytes, *scratch.cache); });
+          return call.guarded([&] { return scratch.reserve(scratch.arena, bytes); });
         },
     .output =
         [](aotc_abi_call* base, int64_t index, const int64_t* shape) {
@@ -62,9 +72,7 @@ const aotc_abi_host Call::kServices = {
     .allocate =
         [](aotc_abi_call* base, int64_t bytes) {
           Call& call = *static_cast<Call*>(base);
-          Scratch& scratch = *call.scratch_;
-          return call.guarded(
-              [&] { return scratch.allocations.emplace_back(scratch.cache->take(bytes)).data(); });
+          return call.guarded([&] { return call.scratch_->allocate(bytes); });
         },
     .release =
         [](aotc_abi_call* base, void* memory) {
@@ -116,7 +124,6 @@ std::optional<Failure> Call::run(aotc_abi_run function, const aotc_abi_call& arg
   foreign_ = foreign;
   host = observer != nullptr ? &observedServices() : &kServices;
   const int32_t status = function(this);
-  scratch_->allocations.clear();
   if (exception_) std::rethrow_exception(exception_);
   if (status != 0 && !failure_) throw Error(Code::Internal, "the model's code failed silently");
   return failure_;

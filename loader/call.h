@@ -1,6 +1,7 @@
 // The host's side of abi.h: the services that a model's code gets during one call.
 #pragma once
 
+#include <chrono>
 #include <exception>
 #include <memory>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "loader/abi.h"
 #include "loader/block_cache.h"
+#include "loader/include/aotc/aotc.h"
 #include "loader/thread_pool.h"
 
 namespace aotc::loader {
@@ -45,9 +47,15 @@ class ReusedBlock {
 struct Scratch {
   explicit Scratch(std::shared_ptr<BlockCache> cache) : cache(std::move(cache)) {}
 
+  /// These throw Error. The first uses `reused` unless there is an allocator.
+  std::byte* reserve(ReusedBlock& reused, size_t size);
+  std::byte* allocate(size_t size);
+
   std::shared_ptr<BlockCache> cache;
+  /// Unless it is null, it takes the place of the cache.
+  const aotc_allocator* allocator = nullptr;
   ReusedBlock arena;
-  /// Those whose sizes depend on data.
+  /// What lasts only for this call.
   std::vector<Block> allocations;
 };
 
@@ -67,6 +75,11 @@ class LaunchObserver {
  public:
   virtual void beginLaunch(int64_t launch, int64_t operations, int64_t bytes) noexcept = 0;
   virtual void endLaunch() noexcept = 0;
+  /// A GPU times its own launches, and tells of them through this alone, when all are done. `age`
+  /// is from the start of this one to the end of the last.
+  virtual void timedLaunch(int64_t /*launch*/, int64_t /*operations*/, int64_t /*bytes*/,
+                           std::chrono::nanoseconds /*age*/,
+                           std::chrono::nanoseconds /*length*/) noexcept {}
 
  protected:
   ~LaunchObserver() = default;

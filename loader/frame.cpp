@@ -1,7 +1,5 @@
 #include "loader/frame.h"
 
-#include <algorithm>
-
 #include "loader/error.h"
 
 namespace aotc::loader {
@@ -18,7 +16,10 @@ bool isUsableAsItIs(const aotc_tensor& tensor, const Port& port, size_t alignmen
 
 const aotc_abi_tensor* Frame::begin(const Signature& signature,
                                     std::span<const aotc_argument> inputs,
-                                    const aotc_run_options& options) {
+                                    const aotc_run_options& options,
+                                    const aotc_allocator* allocator) {
+  allocator_ = allocator;
+  scratch_.allocator = allocator != nullptr && allocator->outputs_only == 0 ? allocator : nullptr;
   signature_ = &signature;
   options_ = &options;
   firstArgument_ = inputs.data();
@@ -41,31 +42,19 @@ const aotc_abi_tensor* Frame::begin(const Signature& signature,
 }
 
 void* Frame::output(int64_t index, const int64_t* shape) {
-  if (static_cast<uint64_t>(index) >= outputs_.size()) {
-    throw Error(Code::Internal, "the model's code asked for an unknown output ", index);
-  }
+  const Port& port = signature_->checkOutput(index, shape, outputs_);
   ++outputsMade_;
-  const Port& port = signature_->outputPorts()[index];
-  const aotc_tensor wanted{.data = this,
-                           .device = {AOTC_CPU, 0},
-                           .ndim = port.ndim,
-                           .dtype = port.dtype,
-                           .shape = shape};
-  if (const char* fault = faultOf(wanted)) {
-    throw Error(Code::BadInput, "output '", port.name, "' would be ", describe(wanted), ": ",
-                fault);
-  }
   if (outputs_[index] == nullptr) {
-    buffers_[index] =
-        std::make_unique<aotc_buffer>(port.dtype, shape, port.dimensionOrder(), *scratch_.cache);
-    return buffers_[index]->tensor.data;
+    buffers_[index] = std::make_unique<aotc_buffer>(port.dtype, shape, port.dimensionOrder(),
+                                                    aotc_device{AOTC_CPU, 0});
+    aotc_buffer& buffer = *buffers_[index];
+    const size_t bytes = denseBytes(buffer.tensor);
+    buffer.hold(allocator_ != nullptr && bytes != 0 ? borrow(*allocator_, buffer.tensor, nullptr)
+                                                    : scratch_.cache->take(bytes));
+    return buffer.tensor.data;
   }
 
   const aotc_tensor& given = outputs_[index]->tensor;
-  if (!std::ranges::equal(shapeOf(given), shapeOf(wanted))) {
-    throw Error(Code::BadInput, "output '", port.name, "': expected ", describe(wanted), ", got ",
-                describe(given));
-  }
   if (isUsableAsItIs(given, port, AOTC_ABI_ALIGNMENT)) return firstElement(given);
   StandIn& standIn = standInFor(given, port);
   standIn.destination = &given;
@@ -91,6 +80,7 @@ void Frame::finish(std::span<aotc_buffer*> outputs) {
 
 void Frame::clear() noexcept {
   buffers_.clear();
+  scratch_.allocations.clear();
   outputsMade_ = 0;
   standInsUsed_ = 0;
 }
@@ -106,7 +96,7 @@ Frame::StandIn& Frame::standInFor(const aotc_tensor& tensor, const Port& port) {
   StandIn& standIn = *standIns_[standInsUsed_++];
   denseStrides(tensor.shape, port.dimensionOrder(), standIn.strides.data());
   standIn.tensor = tensor;
-  standIn.tensor.data = standIn.block.reserve(denseBytes(tensor), *scratch_.cache);
+  standIn.tensor.data = scratch_.reserve(standIn.block, denseBytes(tensor));
   standIn.tensor.strides = standIn.strides.data();
   standIn.tensor.byte_offset = 0;
   standIn.destination = nullptr;

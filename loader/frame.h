@@ -20,9 +20,10 @@ class Frame final : public Caller {
   Frame(std::shared_ptr<BlockCache> cache, ThreadPool& pool)
       : scratch_(std::move(cache)), pool_(&pool) {}
 
-  /// Checks the arguments, which must outlast the call, and returns the code's inputs.
+  /// Checks the arguments, which must outlast the call, and returns the code's inputs. `allocator`
+  /// may be null.
   const aotc_abi_tensor* begin(const Signature& signature, std::span<const aotc_argument> inputs,
-                               const aotc_run_options& options);
+                               const aotc_run_options& options, const aotc_allocator* allocator);
   void* output(int64_t index, const int64_t* shape) override;
   void doneWithInput(int64_t index) noexcept override;
   /// Completes writes to the caller's memory, and hands over the other outputs.
@@ -51,6 +52,7 @@ class Frame final : public Caller {
   ThreadPool* pool_;
   const Signature* signature_ = nullptr;
   const aotc_run_options* options_ = nullptr;
+  const aotc_allocator* allocator_ = nullptr;
   const aotc_argument* firstArgument_ = nullptr;
   Binding inputs_;
   Binding outputs_;

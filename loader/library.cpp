@@ -71,6 +71,12 @@ Library::Library(const Pieces& code) {
                 AOTC_ABI_VERSION, "; upgrade aotc");
   }
   functions_ = {model->functions, model->function_count};
+  if (model->struct_bytes > offsetof(aotc_abi_model, cuda)) cudaCode_ = model->cuda;
+}
+
+const aotc_abi_cuda_code& Library::cudaCode() const {
+  if (cudaCode_ == nullptr) throw Error(Code::Corrupt, "the model's code has no CUDA kernels");
+  return *cudaCode_;
 }
 
 aotc_abi_run Library::function(size_t index) const {

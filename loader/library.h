@@ -18,6 +18,8 @@ class Library {
 
   /// Valid as long as this object is.
   aotc_abi_run function(size_t index) const;
+  /// Likewise. Throws Error if the code is not for a GPU.
+  const aotc_abi_cuda_code& cudaCode() const;
 
  private:
   struct Close {
@@ -28,6 +30,7 @@ class Library {
   Descriptor file_;
   std::unique_ptr<void, Close> handle_;
   std::span<const aotc_abi_run> functions_;
+  const aotc_abi_cuda_code* cudaCode_ = nullptr;
 };
 
 }  // namespace aotc::loader

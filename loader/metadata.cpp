@@ -122,7 +122,11 @@ Metadata::Metadata(Bytes compressed) {
   if (size <= kMaxBytes) {
     std::vector<uint8_t> bytes(size);
     if (ZSTD_decompress(bytes.data(), size, compressed.data(), compressed.size()) == size) {
-      message_.reset(aotc__format__metadata__unpack(nullptr, size, bytes.data()));
+      if (auto* message = aotc__format__metadata__unpack(nullptr, size, bytes.data())) {
+        message_.reset(message, [](schema::Metadata* unused) {
+          aotc__format__metadata__free_unpacked(unused, nullptr);
+        });
+      }
     }
   }
   if (!message_) {
@@ -135,10 +139,6 @@ std::string Metadata::toJson() const {
   JsonWriter writer;
   writer.writeMessage(message_->base);
   return std::move(writer).finish();
-}
-
-void Metadata::Free::operator()(schema::Metadata* message) const {
-  aotc__format__metadata__free_unpacked(message, nullptr);
 }
 
 }  // namespace aotc::loader

@@ -29,7 +29,9 @@ using DType = Aotc__Format__DType;
 
 /// The names in `required_features` that this release understands.
 constexpr std::string_view kExternalWeightsFeature = "external-weights";
+constexpr std::string_view kCudaFeature = "cuda";
 
+/// Copies share the message.
 class Metadata {
  public:
   static constexpr size_t kMaxBytes = size_t{256} << 20;
@@ -43,10 +45,7 @@ class Metadata {
   std::string toJson() const;
 
  private:
-  struct Free {
-    void operator()(schema::Metadata* message) const;
-  };
-  std::unique_ptr<schema::Metadata, Free> message_;
+  std::shared_ptr<const schema::Metadata> message_;
 };
 
 }  // namespace aotc::loader

@@ -6,6 +6,7 @@
 
 #include "loader/checkpoint.h"
 #include "loader/cpu.h"
+#include "loader/cuda/runtime.h"
 #include "loader/error.h"
 #include "loader/foreign_calls.h"
 
@@ -13,7 +14,19 @@ namespace aotc::loader {
 namespace {
 
 constexpr int kDefaultCacheMib = 256;
+constexpr int kDefaultGraphs = 64;
 constexpr uint64_t kCallsBetweenTrims = 1024;
+
+/// An option for which 0 means the default, and -1 none.
+size_t countOf(int option, int byDefault) { return option == 0 ? byDefault : std::max(option, 0); }
+
+const aotc_allocator* checked(const aotc_allocator* allocator) {
+  if (allocator != nullptr &&
+      (allocator->allocate == nullptr || allocator->deallocate == nullptr)) {
+    throw Error(Code::BadInput, "an allocator needs both `allocate` and `deallocate`");
+  }
+  return allocator;
+}
 
 std::shared_ptr<ThreadPool> poolFor(const aotc_load_options& options) {
   // A host that brings its own threads wants none of ours.
@@ -32,15 +45,16 @@ void checkSupported(const Metadata& metadata) {
   std::string missing;
   for (const char* feature :
        std::span(metadata->required_features, metadata->n_required_features)) {
-    if (feature != kExternalWeightsFeature) missing += concat(missing.empty() ? "" : ", ", feature);
+    if (feature == kExternalWeightsFeature || feature == kCudaFeature) continue;
+    missing += concat(missing.empty() ? "" : ", ", feature);
   }
   if (!missing.empty()) {
     throw Error(Code::Incompatible, "the artifact needs features that this loader lacks: ", missing,
                 "; upgrade aotc to ", metadata->compiler_version, " or later");
   }
-  if (std::string_view(metadata->device) != "cpu") {
+  if (const std::string_view device = metadata->device; device != "cpu" && device != "cuda") {
     throw Error(Code::Incompatible, "the artifact is for the device '", metadata->device,
-                "', and this loader supports only 'cpu'");
+                "', and this loader supports only 'cpu' and 'cuda'");
   }
   if (metadata->n_entries == 0) throw Error(Code::Corrupt, "the artifact has no entry point");
 }
@@ -90,13 +104,15 @@ Model::~Model() { cache_->close(); }
 
 void Model::prepare(const aotc_load_options& options) {
   checkSupported(metadata_);
+  chooseDevice(options);
+  if (options.allocator != nullptr) allocator_ = *checked(options.allocator);
   contentId_ = container_.contentId();
   readWeights();
   for (const auto* entry : std::span(metadata_->entries, metadata_->n_entries)) {
-    entries_.emplace_back(*entry).variant = chooseVariant(*entry);
+    entries_.emplace_back(*entry, isForGpu_).variant = chooseVariant(*entry);
   }
   for (const auto* state : std::span(metadata_->state, metadata_->n_state)) {
-    StateTensor& tensor = state_.emplace_back(*state);
+    StateTensor& tensor = state_.emplace_back(*state, isForGpu_);
     tensor.offset = state->weights_offset;
     tensor.bytes = sizeWithin(weightsInfo_->bytes, *state, tensor);
   }
@@ -110,12 +126,51 @@ void Model::prepare(const aotc_load_options& options) {
   }
 
   executor_ = {pool_.get(), options.parallel_for, options.parallel_context};
-  const size_t cacheMib =
-      options.cache_mib == 0 ? kDefaultCacheMib : std::max(options.cache_mib, 0);
-  cache_ = std::make_shared<BlockCache>(cacheMib << 20);
+  cache_ = std::make_shared<BlockCache>(countOf(options.cache_mib, kDefaultCacheMib) << 20);
   std::random_device random;
   seeds_ = std::uniform_int_distribution<uint64_t>()(random);
   if (options.weights != nullptr) loadWeights(options.weights);
+  if (isForGpu_ && options.defer_device == 0) gpu();
+}
+
+void Model::chooseDevice(const aotc_load_options& options) {
+  isForGpu_ = std::string_view(metadata_->device) == "cuda";
+  const auto [type, id] = options.device;
+  if ((type != 0 && type != AOTC_CPU && type != AOTC_CUDA) || id < -1) {
+    throw Error(Code::BadInput, "there is no device of type ", type, " with id ", id);
+  }
+  if (type != 0 && (type == AOTC_CUDA) != isForGpu_) {
+    throw Error(Code::Incompatible, "the artifact is for the device '", metadata_->device,
+                "'; export it again with --device ", isForGpu_ ? "cpu" : "cuda");
+  }
+  if (options.vendor_libraries < 0 || options.vendor_libraries > AOTC_VENDOR_OFF) {
+    throw Error(Code::BadInput, "`vendor_libraries` cannot be ", options.vendor_libraries);
+  }
+  gpuOptions_ = options;
+  if (type == 0) gpuOptions_.device.id = -1;
+}
+
+cuda::Runtime& Model::gpu(std::span<const aotc_argument> tensors) {
+  if (cuda::Runtime* opened = gpu_.load(std::memory_order_acquire)) return *opened;
+  const std::scoped_lock lock(gpuMutex_);
+  if (ownedGpu_) return *ownedGpu_;
+  cuda::Runtime::Settings settings{
+      .ordinal = gpuOptions_.device.id,
+      .vendors = static_cast<aotc_vendor_libraries>(gpuOptions_.vendor_libraries),
+      .graphs = countOf(gpuOptions_.graphs, kDefaultGraphs),
+      .cacheBytes = countOf(gpuOptions_.cache_mib, kDefaultCacheMib) << 20,
+      .log = {gpuOptions_.log, gpuOptions_.log_context}};
+  for (const aotc_argument& argument : tensors) {
+    if (settings.ordinal < 0 && isOnGpu(argument.tensor)) {
+      settings.ordinal = argument.tensor.device.id;
+    }
+  }
+  auto opened = std::make_unique<cuda::Runtime>(metadata_, library_->cudaCode(), settings,
+                                                operators_, *cache_, *pool_);
+  if (const SharedWeights weights = weights_.get()) opened->setWeights(weights->bytes());
+  ownedGpu_ = std::move(opened);
+  gpu_.store(ownedGpu_.get(), std::memory_order_release);
+  return *ownedGpu_;
 }
 
 void Model::readWeights() {
@@ -139,8 +194,12 @@ SharedWeights Model::weights() const {
 }
 
 void Model::setWeights(std::span<const aotc_argument> tensors) {
-  weights_.set(std::make_shared<WeightBlock>(
-      WeightRecipe(*weightsInfo_).make(tensors, fixedWeights_, preparations_, executor_)));
+  auto block = std::make_shared<WeightBlock>(
+      WeightRecipe(*weightsInfo_).make(tensors, fixedWeights_, preparations_, executor_));
+  std::unique_lock lock(gpuMutex_, std::defer_lock);
+  if (isForGpu_) lock.lock();
+  if (ownedGpu_) ownedGpu_->setWeights(block->bytes());
+  weights_.set(std::move(block));
   ++weightLoads_;
 }
 
@@ -173,17 +232,21 @@ const std::string& Model::metadataJson() {
 
 aotc_model_info Model::info() const {
   const bool binary = container_.format == container::Format::Binary;
-  return {.struct_bytes = sizeof(aotc_model_info),
-          .content_id = contentId_.c_str(),
-          .target = entries_.front().variant->target,
-          .format = binary ? AOTC_FORMAT_BINARY : AOTC_FORMAT_UNPACKED,
-          .threads = executor_.parallelFor != nullptr ? 0 : pool_->threads(),
-          .calls = calls_,
-          .errors = errors_,
-          .weight_bytes = weights_.get() ? weightsInfo_->bytes : 0,
-          .scratch_bytes = frames_.bytes(),
-          .cached_bytes = cache_->idleBytes(),
-          .weight_loads = weightLoads_};
+  aotc_model_info info{.struct_bytes = sizeof(aotc_model_info),
+                       .content_id = contentId_.c_str(),
+                       .target = entries_.front().variant->target,
+                       .format = binary ? AOTC_FORMAT_BINARY : AOTC_FORMAT_UNPACKED,
+                       .threads = executor_.parallelFor != nullptr ? 0 : pool_->threads(),
+                       .calls = calls_,
+                       .errors = errors_,
+                       .weight_bytes = weights_.get() ? weightsInfo_->bytes : 0,
+                       .scratch_bytes = frames_.bytes(),
+                       .cached_bytes = cache_->idleBytes(),
+                       .weight_loads = weightLoads_,
+                       .device = isForGpu_ ? aotc_device{AOTC_CUDA, -1} : aotc_device{AOTC_CPU, 0},
+                       .device_target = ""};
+  if (const cuda::Runtime* opened = gpu_) opened->describe(info);
+  return info;
 }
 
 const Entry& Model::findEntry(const char* name) const {
@@ -196,6 +259,7 @@ const Entry& Model::findEntry(const char* name) const {
 }
 
 void Model::run(const Request& request, StateView& state) {
+  if (isForGpu_) return runOnGpu(request, state);
   std::unique_ptr<Frame> frame = frames_.take();
   if (!frame) frame = std::make_unique<Frame>(cache_, *pool_);
   const auto end = [&] {
@@ -216,22 +280,50 @@ void Model::run(const Request& request, StateView& state) {
   end();
 }
 
-void Model::runIn(Frame& frame, const Request& request, StateView& state) {
+const Entry& Model::entryFor(const Request& request, const StateView& state) const {
   if (state.torn) {
     throw Error(Code::BadInput, "an earlier call failed midway, and may have left the session's ",
                 "state half written; reset the session, or write all of its state");
   }
-  const aotc_run_options& options = request.options;
-  const Entry& entry = findEntry(options.entry);
+  const Entry& entry = findEntry(request.options.entry);
   if (request.outputs.size() != entry.output_count) {
     throw Error(Code::BadInput, "there is room for ", request.outputs.size(),
                 " outputs, but the entry point has ", entry.output_count);
   }
+  return entry;
+}
+
+const aotc_allocator* Model::allocatorFor(const Request& request) const {
+  if (request.options.allocator != nullptr) return checked(request.options.allocator);
+  return allocator_ ? &*allocator_ : nullptr;
+}
+
+void Model::runOnGpu(const Request& request, StateView& state) {
+  try {
+    if (state.onDevice && *state.onDevice->failed) state.torn = true;
+    const Entry& entry = entryFor(request, state);
+    weights();  // Throws if there are none.
+    gpu(request.inputs).run(entry, request, state, freshSeed(), allocatorFor(request));
+  } catch (...) {
+    ++calls_;
+    ++errors_;
+    throw;
+  }
+  if (++calls_ % kCallsBetweenTrims == 0) cache_->trim();
+}
+
+void Model::runIn(Frame& frame, const Request& request, StateView& state) {
+  const aotc_run_options& options = request.options;
+  const Entry& entry = entryFor(request, state);
+  if (options.stream != nullptr) {
+    throw Error(Code::BadInput, "the model runs on the CPU, and takes no stream");
+  }
   const SharedWeights held = weights();
-  const aotc_abi_call arguments{.inputs = frame.begin(entry, request.inputs, options),
-                                .weights = held->bytes().data(),
-                                .state = state.tensors.data(),
-                                .seed = options.seed != nullptr ? *options.seed : freshSeed()};
+  const aotc_abi_call arguments{
+      .inputs = frame.begin(entry, request.inputs, options, allocatorFor(request)),
+      .weights = held->bytes().data(),
+      .state = state.tensors.data(),
+      .seed = options.seed != nullptr ? *options.seed : freshSeed()};
 
   const auto setTorn = [&](bool torn) {
     if (!state_.empty()) state.torn = torn;

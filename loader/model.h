@@ -14,44 +14,15 @@
 #include "loader/frame.h"
 #include "loader/library.h"
 #include "loader/metadata.h"
-#include "loader/signature.h"
+#include "loader/request.h"
 #include "loader/weight_block.h"
 #include "loader/weight_recipe.h"
 
 namespace aotc::loader {
 
-struct Entry : Signature {
-  using Signature::Signature;
-
-  /// The variant chosen for this machine.
-  const schema::Variant* variant = nullptr;
-  aotc_abi_run function = nullptr;
-};
-
-struct StateTensor : Port {
-  using Port::Port;
-
-  /// Of its first value, in the block of weights.
-  size_t offset = 0;
-  size_t bytes = 0;
-};
-
-/// One call's arguments.
-struct Request {
-  std::span<const aotc_argument> inputs;
-  aotc_run_options options;
-  std::span<aotc_buffer*> outputs;
-  LaunchObserver* observer = nullptr;
-};
-
-/// A session's state tensors, as a call sees them.
-struct StateView {
-  std::vector<void*> tensors;
-  /// A call stopped midway, and may have written some of them and not others.
-  bool torn = false;
-  /// For each tensor, whether the caller has written it since.
-  std::vector<bool> restored;
-};
+namespace cuda {
+class Runtime;
+}
 
 /// Any thread may use it. Functions throw Error.
 class Model {
@@ -71,6 +42,10 @@ class Model {
   ThreadPool& pool() const { return *pool_; }
   BlockCache& cache() const { return *cache_; }
 
+  bool isForGpu() const { return isForGpu_; }
+  /// Opens it if that was deferred: on the device of `tensors`, unless one was chosen.
+  cuda::Runtime& gpu(std::span<const aotc_argument> tensors = {});
+
   /// Those that a call starting now would use. Throws Error if there are none yet.
   SharedWeights weights() const;
   bool hasWeights() const { return weights_.get() != nullptr; }
@@ -87,7 +62,12 @@ class Model {
  private:
   void prepare(const aotc_load_options& options);
   void readWeights();
+  void chooseDevice(const aotc_load_options& options);
+  /// Checks what is the same on any device.
+  const Entry& entryFor(const Request& request, const StateView& state) const;
+  const aotc_allocator* allocatorFor(const Request& request) const;
   void runIn(Frame& frame, const Request& request, StateView& state);
+  void runOnGpu(const Request& request, StateView& state);
   uint64_t freshSeed();
 
   std::shared_ptr<ThreadPool> pool_;
@@ -106,6 +86,15 @@ class Model {
   Executor executor_;
   std::shared_ptr<BlockCache> cache_;
   FramePool frames_;
+  std::optional<aotc_allocator> allocator_;
+
+  bool isForGpu_ = false;
+  /// Those of its fields that are about the GPU.
+  aotc_load_options gpuOptions_{};
+  /// Guards the opening of the GPU, and keeps its weights the same as the host's.
+  std::mutex gpuMutex_;
+  std::unique_ptr<cuda::Runtime> ownedGpu_;
+  std::atomic<cuda::Runtime*> gpu_ = nullptr;
 
   std::once_flag jsonMade_;
   std::string json_;

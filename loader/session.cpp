@@ -2,18 +2,21 @@
 
 #include <algorithm>
 
+#include "loader/cuda/runtime.h"
 #include "loader/error.h"
 
 namespace aotc::loader {
 
 void Session::run(const Request& request) {
-  const auto lock = lockState();
+  const auto lock = lockState(request.inputs);
   model_->run(request, state_);
 }
 
 void Session::reset() {
   const std::scoped_lock lock(mutex_);
-  if (!state_.tensors.empty()) restoreInitialValues(*model_->weights());
+  if (state_.tensors.empty()) return;
+  settle();
+  restoreInitialValues(*model_->weights());
 }
 
 std::unique_ptr<aotc_buffer> Session::read(std::string_view name) {
@@ -22,15 +25,17 @@ std::unique_ptr<aotc_buffer> Session::read(std::string_view name) {
   auto buffer = std::make_unique<aotc_buffer>(port.dtype, port.min_shape, port.dimensionOrder(),
                                               model_->cache());
   const auto lock = lockState();
-  copyTensor(buffer->tensor, tensorAt(index), model_->pool());
+  copy(buffer->tensor, tensorAt(index));
   return buffer;
 }
 
 void Session::write(std::string_view name, const aotc_tensor& value) {
   const size_t index = find(name);
   model_->state()[index].check(value, "state");
-  const auto lock = lockState();
-  copyTensor(tensorAt(index), value, model_->pool());
+  const aotc_argument argument{nullptr, value};
+  const auto lock = lockState({&argument, 1});
+  cuda::checkDevice(value, tensorAt(index).device, model_->state()[index], "state");
+  copy(tensorAt(index), value);
   if (!state_.torn) return;
   state_.restored.resize(state_.tensors.size());
   state_.restored[index] = true;
@@ -40,7 +45,17 @@ void Session::write(std::string_view name, const aotc_tensor& value) {
   }
 }
 
-std::unique_lock<std::mutex> Session::lockState() {
+void Session::settle() {
+  if (state_.onDevice && state_.onDevice->settle()) state_.torn = true;
+}
+
+void Session::copy(const aotc_tensor& to, const aotc_tensor& from) {
+  if (!state_.onDevice) return copyTensor(to, from, model_->pool());
+  settle();
+  model_->gpu().copy(to, from);
+}
+
+std::unique_lock<std::mutex> Session::lockState(std::span<const aotc_argument> tensors) {
   if (model_->state().empty()) return {};
   std::unique_lock lock(mutex_);
   if (!state_.tensors.empty()) return lock;
@@ -51,9 +66,13 @@ std::unique_lock<std::mutex> Session::lockState() {
   };
   size_t size = 0;
   for (const StateTensor& tensor : model_->state()) size += roomFor(tensor);
-  memory_ = Mapping::anonymous(size);
+  if (model_->isForGpu()) {
+    state_.onDevice = model_->gpu(tensors).makeState(size);
+  } else {
+    memory_ = Mapping::anonymous(size);
+  }
   state_.tensors.reserve(model_->state().size());
-  std::byte* next = memory_.data();
+  std::byte* next = state_.onDevice ? state_.onDevice->memory.data() : memory_.data();
   for (const StateTensor& tensor : model_->state()) {
     state_.tensors.push_back(next);
     next += roomFor(tensor);
@@ -63,10 +82,15 @@ std::unique_lock<std::mutex> Session::lockState() {
 }
 
 void Session::restoreInitialValues(const WeightBlock& weights) {
-  for (size_t i = 0; i < state_.tensors.size(); ++i) {
-    const StateTensor& tensor = model_->state()[i];
-    std::ranges::copy(weights.bytes().subspan(tensor.offset, tensor.bytes),
-                      static_cast<std::byte*>(state_.tensors[i]));
+  if (state_.onDevice) {
+    state_.torn = true;  // Unless this succeeds.
+    model_->gpu().initialize(model_->state(), state_.tensors);
+  } else {
+    for (size_t i = 0; i < state_.tensors.size(); ++i) {
+      const StateTensor& tensor = model_->state()[i];
+      std::ranges::copy(weights.bytes().subspan(tensor.offset, tensor.bytes),
+                        static_cast<std::byte*>(state_.tensors[i]));
+    }
   }
   state_.torn = false;
   state_.restored.clear();
@@ -84,7 +108,7 @@ size_t Session::find(std::string_view name) const {
 aotc_tensor Session::tensorAt(size_t index) const {
   const Port& port = model_->state()[index];
   return {.data = state_.tensors[index],
-          .device = {AOTC_CPU, 0},
+          .device = state_.onDevice ? model_->gpu().device() : aotc_device{AOTC_CPU, 0},
           .ndim = port.ndim,
           .dtype = port.dtype,
           .shape = port.min_shape};

@@ -24,7 +24,11 @@ class Session {
   void write(std::string_view name, const aotc_tensor& value);
 
  private:
-  std::unique_lock<std::mutex> lockState();
+  /// `tensors` may choose the device, as for `Model::gpu`.
+  std::unique_lock<std::mutex> lockState(std::span<const aotc_argument> tensors = {});
+  /// Waits for the calls that are still running on a GPU.
+  void settle();
+  void copy(const aotc_tensor& to, const aotc_tensor& from);
   void restoreInitialValues(const WeightBlock& weights);
   size_t find(std::string_view name) const;
   aotc_tensor tensorAt(size_t index) const;

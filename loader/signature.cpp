@@ -82,7 +82,8 @@ std::string explain(const Failure& failure, const schema::Site& site) {
   return *site.source != '\0' ? concat(text, "\n  at ", site.source) : text;
 }
 
-Port::Port(const schema::Port& port) : aotc_port{}, order_(port.order, port.order + port.n_order) {
+Port::Port(const schema::Port& port, bool onGpu)
+    : aotc_port{}, order_(port.order, port.order + port.n_order) {
   for (const auto* dimension : std::span(port.shape, port.n_shape)) {
     min_.push_back(dimension->min);
     max_.push_back(dimension->max);
@@ -91,15 +92,17 @@ Port::Port(const schema::Port& port) : aotc_port{}, order_(port.order, port.orde
   }
   scalar = numberOf(port.kind) == AOTC__FORMAT__PORT__KIND__SCALAR ? 1 : 0;
   written = port.written;
+  mayBeOnGpu_ = onGpu && scalar == 0;
   publish(port.name, port.dtype);
 }
 
-Port::Port(const schema::State& state)
+Port::Port(const schema::State& state, bool onGpu)
     : aotc_port{},
       min_(state.shape, state.shape + state.n_shape),
       max_(min_),
       example_(min_),
-      expressions_(min_.size()) {
+      expressions_(min_.size()),
+      mayBeOnGpu_(onGpu) {
   publish(state.name, state.dtype);
 }
 
@@ -129,7 +132,7 @@ std::string Port::describe() const {
 }
 
 void Port::checkType(const aotc_tensor& tensor, std::string_view role) const {
-  if (const char* fault = faultOf(tensor)) {
+  if (const char* fault = faultOf(tensor, mayBeOnGpu_)) {
     throw Error(Code::BadInput, role, " '", name, "': expected ", describe(), ", but ", fault);
   }
   if (!sameDType(tensor.dtype, dtype) || tensor.ndim != ndim) reject(tensor, role);
@@ -149,9 +152,13 @@ void Port::reject(const aotc_tensor& tensor, std::string_view role, std::string_
               loader::describe(tensor), why.empty() ? "" : "; ", why);
 }
 
-Signature::Signature(const schema::Entry& entry) : aotc_entry{}, entry_(&entry) {
-  for (const auto* port : std::span(entry.inputs, entry.n_inputs)) inputs_.emplace_back(*port);
-  for (const auto* port : std::span(entry.outputs, entry.n_outputs)) outputs_.emplace_back(*port);
+Signature::Signature(const schema::Entry& entry, bool onGpu) : aotc_entry{}, entry_(&entry) {
+  for (const auto* port : std::span(entry.inputs, entry.n_inputs)) {
+    inputs_.emplace_back(*port, onGpu);
+  }
+  for (const auto* port : std::span(entry.outputs, entry.n_outputs)) {
+    outputs_.emplace_back(*port, onGpu);
+  }
   for (const Port& port : inputs_) inputPointers_.push_back(&port);
   for (const Port& port : outputs_) outputPointers_.push_back(&port);
   static_cast<aotc_entry&>(*this) = {entry.name, inputs_.size(), inputPointers_.data(),
@@ -265,6 +272,26 @@ void Signature::checkWrites(const Binding& boundInputs, const Binding& boundOutp
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (boundOutputs[i] != nullptr) checkTarget(*boundOutputs[i], outputs_[i], "output");
   }
+}
+
+const Port& Signature::checkOutput(int64_t index, const int64_t* shape,
+                                   const Binding& boundOutputs) const {
+  if (static_cast<uint64_t>(index) >= outputs_.size()) {
+    throw Error(Code::Internal, "the model's code asked for an unknown output ", index);
+  }
+  const Port& port = outputs_[index];
+  char somewhere = 0;
+  const aotc_tensor wanted{&somewhere, {AOTC_CPU, 0}, port.ndim, port.dtype, shape};
+  if (const char* fault = faultOf(wanted)) {
+    throw Error(Code::BadInput, "output '", port.name, "' would be ", describe(wanted), ": ",
+                fault);
+  }
+  const aotc_argument* given = boundOutputs[index];
+  if (given != nullptr && !std::ranges::equal(shapeOf(given->tensor), shapeOf(wanted))) {
+    throw Error(Code::BadInput, "output '", port.name, "': expected ", describe(wanted), ", got ",
+                describe(given->tensor));
+  }
+  return port;
 }
 
 bool Signature::isGuard(const Failure& failure) const {

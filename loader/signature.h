@@ -22,8 +22,9 @@ std::string explain(const Failure& failure, const schema::Site& site);
 /// Points into the metadata that it was made from. Constructors throw Error if that is malformed.
 class Port : public aotc_port {
  public:
-  explicit Port(const schema::Port& port);
-  explicit Port(const schema::State& state);
+  /// `onGpu` says where the model runs. Tensors on the host will do in either case.
+  explicit Port(const schema::Port& port, bool onGpu = false);
+  explicit Port(const schema::State& state, bool onGpu = false);
   Port(Port&&) = default;
 
   std::span<const int32_t> dimensionOrder() const { return order_; }
@@ -46,6 +47,7 @@ class Port : public aotc_port {
   std::vector<int64_t> min_, max_, example_;
   std::vector<int32_t> order_;
   std::vector<std::string_view> expressions_;
+  bool mayBeOnGpu_ = false;
 };
 
 /// For each port, the argument that the caller gave for it, or null.
@@ -53,7 +55,7 @@ using Binding = std::vector<const aotc_argument*>;
 
 class Signature : public aotc_entry {
  public:
-  explicit Signature(const schema::Entry& entry);
+  explicit Signature(const schema::Entry& entry, bool onGpu = false);
   Signature(Signature&&) = default;
 
   const schema::Entry& description() const { return *entry_; }
@@ -64,6 +66,10 @@ class Signature : public aotc_entry {
   /// Throws Error. Allocates nothing once the bindings have grown.
   void bind(std::span<const aotc_argument> givenInputs, std::span<const aotc_argument> givenOutputs,
             Binding& boundInputs, Binding& boundOutputs) const;
+
+  /// Returns the port of an output that the code asks for. Throws Error unless such a tensor can
+  /// exist, and has the shape of any memory that was given for it.
+  const Port& checkOutput(int64_t index, const int64_t* shape, const Binding& boundOutputs) const;
 
   /// Whether the check is made before the code writes anything.
   bool isGuard(const Failure& failure) const;

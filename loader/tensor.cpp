@@ -10,13 +10,6 @@
 namespace aotc::loader {
 namespace {
 
-/// One dimension of a walk over two tensors, with strides in bytes.
-struct Axis {
-  int64_t size;
-  int64_t to;
-  int64_t from;
-};
-
 size_t elementBytes(const aotc_tensor& tensor) { return tensor.dtype.bits / 8; }
 
 int64_t byteStride(const aotc_tensor& tensor, int dimension) {
@@ -183,10 +176,11 @@ std::string describe(const aotc_tensor& tensor) {
   return text + ']';
 }
 
-const char* faultOf(const aotc_tensor& tensor) {
+const char* faultOf(const aotc_tensor& tensor, bool mayBeOnGpu) {
   constexpr int32_t kPinnedHost = 3;  // DLPack's kDLCUDAHost.
   if (tensor.device.type != AOTC_CPU && tensor.device.type != kPinnedHost) {
-    return "it is not on the CPU";
+    if (!mayBeOnGpu) return "it is not on the CPU";
+    if (!isOnGpu(tensor)) return "it is neither on the CPU nor on a CUDA device";
   }
   if (tensor.ndim < 0 || tensor.ndim > kMaxRank) return "its rank is not between 0 and 64";
   if (tensor.ndim > 0 && tensor.shape == nullptr) return "its shape is a null pointer";
@@ -264,6 +258,33 @@ bool overlapsItself(const aotc_tensor& tensor) {
   return found;
 }
 
+Block borrow(const aotc_allocator& allocator, const aotc_tensor& tensor, void* stream) {
+  const size_t bytes = denseBytes(tensor);
+  void* data = allocator.allocate(allocator.context, &tensor, stream);
+  if (data == nullptr)
+    throw Error(Code::OutOfMemory, "the allocator cannot give ", bytes, " bytes");
+  std::shared_ptr<void> owner(data, [allocator, stream](void* memory) {
+    allocator.deallocate(allocator.context, memory, stream);
+  });
+  const size_t alignment = isOnGpu(tensor) ? 256 : kCacheLine;
+  if (reinterpret_cast<uintptr_t>(data) % alignment != 0) {
+    throw Error(Code::BadInput, "the allocator's memory is not aligned to ", alignment, " bytes");
+  }
+  return {data, bytes, std::move(owner)};
+}
+
+Block borrowBytes(const aotc_allocator& allocator, size_t bytes, aotc_device device, void* stream) {
+  if (bytes > INT64_MAX / 8) throw Error(Code::OutOfMemory, "cannot allocate ", bytes, " bytes");
+  const auto size = std::max<int64_t>(static_cast<int64_t>(bytes), 1);
+  const int64_t stride = 1;
+  return borrow(allocator, {nullptr, device, 1, {AOTC_UINT, 8, 1}, &size, &stride}, stream);
+}
+
+std::vector<Axis> axesOf(const aotc_tensor& to, const aotc_tensor& from) {
+  const Walk walk(to, from);
+  return {walk.axes().begin(), walk.axes().end()};
+}
+
 bool sameLayout(const aotc_tensor& a, const aotc_tensor& b) {
   return denseBytes(a) == 0 || std::ranges::all_of(Walk(a, b).axes(), [](const Axis& axis) {
            return axis.to == axis.from;
@@ -307,14 +328,23 @@ void copyTensor(const aotc_tensor& to, const aotc_tensor& from, ThreadPool& pool
 
 aotc_buffer::aotc_buffer(aotc_dtype dtype, const int64_t* shape, std::span<const int32_t> order,
                          aotc::loader::BlockCache& cache)
+    : aotc_buffer(dtype, shape, order, aotc_device{AOTC_CPU, 0}) {
+  hold(cache.take(aotc::loader::denseBytes(tensor)));
+}
+
+aotc_buffer::aotc_buffer(aotc_dtype dtype, const int64_t* shape, std::span<const int32_t> order,
+                         aotc_device device)
     : dimensions(std::make_unique_for_overwrite<int64_t[]>(2 * order.size())) {
   int64_t* strides = std::copy_n(shape, order.size(), dimensions.get());
   aotc::loader::denseStrides(shape, order, strides);
-  tensor = {.device = {AOTC_CPU, 0},
+  tensor = {.device = device,
             .ndim = static_cast<int32_t>(order.size()),
             .dtype = dtype,
             .shape = dimensions.get(),
             .strides = strides};
-  block = cache.take(aotc::loader::denseBytes(tensor));
+}
+
+void aotc_buffer::hold(aotc::loader::Block memory) {
+  block = std::move(memory);
   tensor.data = block.data();
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "loader/block_cache.h"
 #include "loader/include/aotc/aotc.h"
@@ -14,6 +15,11 @@ struct aotc_buffer {
   /// `order` lists the dimensions from outermost to innermost. Throws Error.
   aotc_buffer(aotc_dtype dtype, const int64_t* shape, std::span<const int32_t> order,
               aotc::loader::BlockCache& cache);
+  /// It has no memory until `hold`.
+  aotc_buffer(aotc_dtype dtype, const int64_t* shape, std::span<const int32_t> order,
+              aotc_device device);
+
+  void hold(aotc::loader::Block memory);
 
   aotc_tensor tensor;
   /// The shape and then the strides.
@@ -38,11 +44,16 @@ inline std::byte* firstElement(const aotc_tensor& tensor) {
   return static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
 }
 
+inline bool isOnGpu(const aotc_tensor& tensor) {
+  constexpr int32_t kManaged = 13;  // DLPack's kDLCUDAManaged.
+  return tensor.device.type == AOTC_CUDA || tensor.device.type == kManaged;
+}
+
 /// Such as "float32[2, 3]".
 std::string describe(const aotc_tensor& tensor);
 
 /// What makes a caller's tensor unusable, or null. The rest of this file needs usable tensors.
-const char* faultOf(const aotc_tensor& tensor);
+const char* faultOf(const aotc_tensor& tensor, bool mayBeOnGpu = false);
 
 /// The size of a dense copy.
 size_t denseBytes(const aotc_tensor& tensor);
@@ -57,7 +68,21 @@ bool overlap(const aotc_tensor& a, const aotc_tensor& b);
 /// Whether two of its elements share memory.
 bool overlapsItself(const aotc_tensor& tensor);
 
-/// These three take tensors of the same shape and dtype, at any alignment.
+/// Memory from a caller's allocator, for a dense tensor that is not empty, or for any purpose.
+/// They throw Error.
+Block borrow(const aotc_allocator& allocator, const aotc_tensor& tensor, void* stream);
+Block borrowBytes(const aotc_allocator& allocator, size_t bytes, aotc_device device, void* stream);
+
+/// One dimension of a walk over two tensors, with strides in bytes.
+struct Axis {
+  int64_t size;
+  int64_t to;
+  int64_t from;
+};
+
+/// The rest take tensors of the same shape and dtype, at any alignment. This gives the fewest axes
+/// that visit every element, if there is one, by rising stride in `to`.
+std::vector<Axis> axesOf(const aotc_tensor& to, const aotc_tensor& from);
 bool sameLayout(const aotc_tensor& a, const aotc_tensor& b);
 /// Compares bits.
 bool sameElements(const aotc_tensor& a, const aotc_tensor& b);

@@ -54,7 +54,7 @@ typedef struct aotc_dtype {
   uint16_t lanes; /* Always 1. */
 } aotc_dtype;
 
-enum { AOTC_CPU = 1 };
+enum { AOTC_CPU = 1, AOTC_CUDA = 2 };
 
 typedef struct aotc_device {
   int32_t type;
@@ -81,6 +81,20 @@ typedef struct aotc_buffer aotc_buffer;
 AOTC_API const aotc_tensor* aotc_buffer_tensor(const aotc_buffer* buffer);
 AOTC_API void aotc_buffer_free(aotc_buffer* buffer);
 
+/* Gives calls their memory, in place of the library's caches. A stream is the call's, or NULL. */
+typedef struct aotc_allocator {
+  /* Returns memory for a dense tensor that is not empty, on the tensor's device, or NULL if there
+   * is none. It is aligned to 64 bytes, or to 256 on a GPU. Temporary memory is asked for as a
+   * vector of uint8. Only the calling thread asks, during the call. */
+  void* (*allocate)(void* context, const aotc_tensor* tensor, void* stream);
+  /* For an output, this comes when its buffer is freed. Work that is on the stream already may
+   * still use the memory, as may a graph that is being captured from it. */
+  void (*deallocate)(void* context, void* data, void* stream);
+  void* context;
+  /* Leaves temporary memory to the library, except in a call that is being captured. */
+  int32_t outputs_only;
+} aotc_allocator;
+
 /* ---- Models ---- */
 
 typedef struct aotc_model aotc_model;
@@ -89,6 +103,13 @@ typedef struct aotc_model aotc_model;
 typedef struct aotc_operator aotc_operator;
 
 typedef void (*aotc_task)(const void* closure, int64_t begin, int64_t end);
+
+/* Whether a model on a GPU uses cuBLASLt and cuDNN, or else slower kernels of its own. */
+typedef enum aotc_vendor_libraries {
+  AOTC_VENDOR_PREFERRED = 0, /* Doing without one is a warning. */
+  AOTC_VENDOR_REQUIRED = 1,  /* It is an error. */
+  AOTC_VENDOR_OFF = 2
+} aotc_vendor_libraries;
 
 typedef struct aotc_load_options {
   size_t struct_bytes;
@@ -113,6 +134,19 @@ typedef struct aotc_load_options {
   /* Libraries that register operators with libtorch. They stay loaded. */
   const char* const* op_libraries;
   size_t op_library_count;
+  /* Is copied. Its context must outlast the model and the outputs. */
+  const aotc_allocator* allocator;
+  /* Gets warnings, on any thread, until the model is unloaded. */
+  void (*log)(void* context, const char* message);
+  void* log_context;
+  /* Type 0 means that of the artifact. Then, or with id -1, a GPU is the thread's current one. */
+  aotc_device device;
+  /* Leaves the GPU alone until it is needed, so that a machine with none can inspect and save the
+   * model. Unless `device` has an id, the GPU is then that of the first call's tensors. */
+  int32_t defer_device;
+  int32_t vendor_libraries; /* An aotc_vendor_libraries. */
+  /* For how many shapes each call in flight keeps CUDA graphs. 0 means 64; -1 none. */
+  int32_t graphs;
 } aotc_load_options;
 
 /* Loads either form of artifact. `options` may be NULL. An artifact is code: load only what you
@@ -143,6 +177,11 @@ typedef struct aotc_model_info {
   uint64_t scratch_bytes; /* Arenas and copies of inputs, kept for later calls. */
   uint64_t cached_bytes;  /* Freed memory, kept within `cache_mib`. */
   uint64_t weight_loads;  /* How many sets of weights have been loaded into it. */
+  /* The rest tell of a GPU only once it has been opened. Its id is -1 until then. */
+  aotc_device device;
+  const char* device_target; /* Such as "sm_90", or "ptx" if the driver compiled it, or "". */
+  uint64_t graphs;           /* Shapes for which there are CUDA graphs now. */
+  uint64_t graph_launches;
 } aotc_model_info;
 
 AOTC_API void aotc_model_get_info(const aotc_model* model, aotc_model_info* info);
@@ -190,6 +229,15 @@ typedef struct aotc_argument {
   uint64_t flags;
 } aotc_argument;
 
+/* A call that has been put on a stream. It may outlive its model. */
+typedef struct aotc_completion aotc_completion;
+
+/* Waits for the call, and returns its error each time. For a call that was captured it does not
+ * wait, and tells of the latest replay that the caller has waited for. It accepts NULL. */
+AOTC_API aotc_error* aotc_completion_wait(aotc_completion* completion);
+/* Does not wait. */
+AOTC_API void aotc_completion_free(aotc_completion* completion);
+
 typedef struct aotc_run_options {
   size_t struct_bytes;
   const char* entry;
@@ -202,6 +250,16 @@ typedef struct aotc_run_options {
    * as soon as the call is done with that tensor. It is done with all of them when it returns. */
   void (*release_input)(void* context, size_t position);
   void* release_context;
+  /* Takes the place of the model's for this call. */
+  const aotc_allocator* allocator;
+  /* A CUstream, on which the call is then only enqueued: its tensors on the GPU stay in use until
+   * it is done. The default stream is CU_STREAM_LEGACY here, since NULL means that the call waits.
+   */
+  void* stream;
+  /* Gets what reports an enqueued call's failure, or NULL. Without one, that is only logged. */
+  aotc_completion** completion;
+  /* Captures CUDA graphs for these shapes now, and not at their second call. */
+  int32_t warm;
 } aotc_run_options;
 
 /* The state of a model, which lasts from call to call. It takes one call at a time, if the model
@@ -215,7 +273,9 @@ AOTC_API void aotc_session_free(aotc_session* session);
 AOTC_API aotc_session* aotc_model_default_session(aotc_model* model);
 
 /* `output_count` must be the entry's. Each of `outputs` gets a buffer, or NULL if the call fails
- * or `options` gave memory for it. The inputs are used only until the function returns. */
+ * or `options` gave memory for it. Without a stream, the inputs are used only until the function
+ * returns. A model on a GPU copies tensors from and to the host, and leaves its outputs on the GPU
+ * if any tensor of the call is there. */
 AOTC_API aotc_error* aotc_session_run(aotc_session* session, const aotc_argument* inputs,
                                       size_t input_count, const aotc_run_options* options,
                                       aotc_buffer** outputs, size_t output_count);

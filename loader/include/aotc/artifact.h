@@ -30,6 +30,12 @@ struct Operator {
   std::function<void(aotc_operator_call&)> call;
 };
 
+enum class VendorLibraries {
+  Preferred = AOTC_VENDOR_PREFERRED,
+  Required = AOTC_VENDOR_REQUIRED,
+  Off = AOTC_VENDOR_OFF
+};
+
 /// See `aotc_load_options`.
 struct LoadOptions {
   int threads = 0;
@@ -43,6 +49,15 @@ struct LoadOptions {
   /// By a name such as "ns.rotate.default". The others are looked for in libtorch.
   std::map<std::string, Operator> operators;
   std::vector<std::filesystem::path> opLibraries;
+  std::optional<aotc_allocator> allocator;
+  void (*log)(void* context, const char* message) = nullptr;
+  void* logContext = nullptr;
+  /// By default that of the artifact.
+  std::optional<Device> device;
+  bool deferDevice = false;
+  VendorLibraries vendorLibraries = VendorLibraries::Preferred;
+  /// 0 turns CUDA graphs off.
+  int graphs = 64;
 };
 
 /// A tensor for the port of that name, or without a name for the port at its own position.
@@ -61,6 +76,13 @@ struct RunOptions {
   std::vector<Argument> outputs;
   /// Keys the call's random numbers. Without one, every call draws afresh.
   std::optional<uint64_t> seed;
+  /// Takes the place of the model's.
+  std::optional<aotc_allocator> allocator;
+  /// A CUstream or cudaStream_t, where null is the default stream. With one, the call is only
+  /// enqueued, and `Outputs::wait` reports how it went.
+  std::optional<void*> stream;
+  /// Captures CUDA graphs for these shapes now, and not at their second call.
+  bool warm = false;
 };
 
 /// An input, an output or a state tensor. See `aotc_port`.
@@ -93,6 +115,10 @@ struct Info {
   uint64_t scratchBytes;
   uint64_t cachedBytes;
   uint64_t weightLoads;
+  Device device;
+  std::string deviceTarget;
+  uint64_t graphs;
+  uint64_t graphLaunches;
 };
 
 namespace detail {
@@ -199,6 +225,9 @@ class Outputs {
     return begin()[detail::outputPosition(*entry_, name)];
   }
 
+  /// Waits for a call that was given a stream, and throws if it failed. See `aotc_completion_wait`.
+  void wait() const { detail::check(aotc_completion_wait(completion_.get())); }
+
   size_t size() const { return tensors_.size(); }
   const Tensor* begin() const { return tensors_.data(); }
   const Tensor* end() const { return begin() + size(); }
@@ -210,6 +239,7 @@ class Outputs {
 
   std::shared_ptr<const Entry> entry_;
   detail::SmallArray<Tensor> tensors_;
+  std::shared_ptr<aotc_completion> completion_;
 };
 
 /// A model with a state of its own. Copies refer to the same session, and keep the model loaded.
@@ -285,6 +315,14 @@ class Session {
     raw.seed = options.seed ? &*options.seed : nullptr;
     raw.release_input = release;
     raw.release_context = context;
+    raw.allocator = options.allocator ? &*options.allocator : nullptr;
+    raw.warm = options.warm ? 1 : 0;
+    aotc_completion* completion = nullptr;
+    if (options.stream) {
+      void* const legacyStream = reinterpret_cast<void*>(1);
+      raw.stream = *options.stream != nullptr ? *options.stream : legacyStream;
+      raw.completion = &completion;
+    }
 
     const size_t count = entry.outputs.size();
     Outputs outputs({entries_, &entry});
@@ -293,6 +331,7 @@ class Session {
     detail::check(
         aotc_session_run(session_.get(), arguments.data(), inputs.size(), &raw, buffers, count));
     try {
+      if (completion != nullptr) outputs.completion_.reset(completion, aotc_completion_free);
       for (size_t i = 0; i < count; ++i) {
         aotc_buffer* buffer = std::exchange(buffers[i], nullptr);
         outputs.tensors_.data()[i] =
@@ -382,7 +421,8 @@ class CompiledArtifact : public Session {
     return {raw.content_id,   raw.target,        static_cast<Format>(raw.format),
             raw.threads,      raw.calls,         raw.errors,
             raw.weight_bytes, raw.scratch_bytes, raw.cached_bytes,
-            raw.weight_loads};
+            raw.weight_loads, {raw.device},      raw.device_target,
+            raw.graphs,       raw.graph_launches};
   }
 
   /// As JSON.
@@ -420,6 +460,13 @@ class CompiledArtifact : public Session {
     for (const auto& path : options.opLibraries) raw.libraries.push_back(path.c_str());
     raw.op_libraries = raw.libraries.data();
     raw.op_library_count = raw.libraries.size();
+    raw.allocator = options.allocator ? &*options.allocator : nullptr;
+    raw.log = options.log;
+    raw.log_context = options.logContext;
+    if (options.device) raw.device = *options.device;
+    raw.defer_device = options.deferDevice ? 1 : 0;
+    raw.vendor_libraries = static_cast<int32_t>(options.vendorLibraries);
+    raw.graphs = options.graphs == 0 ? -1 : options.graphs;
     return raw;
   }
 

@@ -43,6 +43,15 @@ enum class DType : uint16_t {
 
 using Shape = std::vector<int64_t>;
 
+struct Device : aotc_device {
+  static constexpr Device cpu() { return {{AOTC_CPU, 0}}; }
+  /// For loading, -1 means the thread's current GPU.
+  static constexpr Device cuda(int32_t index = -1) { return {{AOTC_CUDA, index}}; }
+
+  friend constexpr bool operator==(Device a, Device b) { return a.type == b.type && a.id == b.id; }
+  friend constexpr bool operator!=(Device a, Device b) { return !(a == b); }
+};
+
 namespace detail {
 
 /// Throws and frees an error, if there is one.
@@ -153,6 +162,7 @@ class Tensor {
     const aotc_tensor& tensor = *aotc_buffer_tensor(buffer);
     auto body = std::make_shared<Body>();
     body->data = tensor.data;
+    body->device = {tensor.device};
     body->dtype = detail::fromC(tensor.dtype);
     body->shape.assign(tensor.shape, tensor.shape + tensor.ndim);
     body->strides.assign(tensor.strides, tensor.strides + tensor.ndim);
@@ -160,6 +170,21 @@ class Tensor {
     return Tensor(std::move(body));
   }
 
+  /// The same memory, said to be on a device, as in `view(address, shape).on(Device::cuda(0))`.
+  /// Nothing is copied.
+  Tensor on(Device device) const {
+    auto body = std::make_shared<Body>();
+    body->data = body_->data;
+    body->device = device;
+    body->dtype = dtype();
+    body->writable = writable();
+    body->shape = shape();
+    body->strides = strides();
+    body->owner = body_;
+    return Tensor(std::move(body));
+  }
+
+  Device device() const { return body_->device; }
   DType dtype() const { return body_->dtype; }
   const Shape& shape() const { return body_->shape; }
   const Shape& strides() const { return body_->strides; }
@@ -180,7 +205,7 @@ class Tensor {
     return true;
   }
 
-  /// The first element. Throws if `T` is not the dtype.
+  /// The first element, at an address on the tensor's device. Throws if `T` is not the dtype.
   template <typename T>
   T* data() const {
     constexpr DType kWanted = detail::dtypeOf<T>();
@@ -196,7 +221,7 @@ class Tensor {
   /// For the C API or DLPack. It points into this tensor.
   aotc_tensor raw() const {
     return {body_->data,
-            {AOTC_CPU, 0},
+            device(),
             static_cast<int32_t>(shape().size()),
             detail::toC(dtype()),
             shape().data(),
@@ -216,6 +241,7 @@ class Tensor {
 
   struct Body {
     void* data = nullptr;
+    Device device = Device::cpu();
     DType dtype = DType::Float32;
     bool writable = true;
     Shape shape;

@@ -1,0 +1,81 @@
+// The host's side of abi.h and abi_cuda.h: the services that a model's code gets during one call.
+#pragma once
+
+#include <exception>
+#include <optional>
+#include <vector>
+
+#include "loader/cuda/lanes.h"
+#include "loader/foreign_calls.h"
+
+namespace aotc::loader::cuda {
+
+class Call : aotc_abi_call, OperatorSite {
+ public:
+  /// All must outlast the call.
+  struct Context {
+    const Device& device;
+    const Kernels& kernels;
+    const ForeignOperators& operators;
+    ReportPool& reports;
+    Lane& lane;
+    Queue& queue;
+    CallMemory& memory;
+    LaunchObserver* observer;
+    bool isCapturing;
+  };
+
+  explicit Call(const Context& context)
+      : aotc_abi_call{}, context_(context), foreign_(context.operators, *this) {}
+
+  /// Records the function's work. `arguments` needs no services. Returns the check that failed, if
+  /// one is known to have, and throws what a service threw. An object runs once.
+  std::optional<Failure> run(aotc_abi_run function, const aotc_abi_call& arguments,
+                             bool checksData);
+
+  /// Tells the observer how long each launch took. The work must be done.
+  void reportLaunches() const;
+
+ private:
+  struct TimedLaunch {
+    int64_t launch;
+    int64_t operations;
+    int64_t bytes;
+    Handle begin;
+    Handle end;
+  };
+
+  static const aotc_abi_host kServices;
+  static const aotc_abi_cuda_host kDeviceServices;
+  static const aotc_abi_host& observedServices();
+
+  /// Runs `service(call)`, unless an earlier one has failed, and keeps an exception from unwinding
+  /// through generated code.
+  template <typename Service>
+  static auto guarded(aotc_abi_call* base, const Service& service) noexcept;
+
+  void launch(int64_t kernel, int64_t blocks, const int64_t* parameters);
+  void read(void* to, const void* from, size_t bytes);
+  template <typename Record>
+  const void* useLibrary(const Record& record);
+  Handle recordEvent();
+  void setFailure(const Failure& failure);
+
+  aotc_device device() const override { return context_.device.id(); }
+  void* stream() const override { return context_.queue.stream(); }
+  size_t alignment() const override { return AOTC_ABI_CUDA_ALIGNMENT; }
+  void flush() override { context_.queue.flush(); }
+  void copy(const aotc_tensor& to, const aotc_tensor& from) override {
+    context_.queue.copy(to, from);
+  }
+
+  Context context_;
+  ForeignCalls foreign_;
+  bool checksData_ = false;
+  std::shared_ptr<Report> report_;
+  std::vector<TimedLaunch> timed_;
+  std::optional<Failure> failure_;
+  std::exception_ptr exception_;
+};
+
+}  // namespace aotc::loader::cuda

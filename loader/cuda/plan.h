@@ -1,0 +1,76 @@
+// Ways in which cuBLASLt and cuDNN can do a product.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "loader/abi_cuda.h"
+#include "loader/cuda/device.h"
+#include "loader/cuda/vendor_api.h"
+#include "loader/error.h"
+
+namespace aotc::loader::cuda {
+
+struct LibraryError : Error {
+  enum Kind : uint8_t { Refusal, NoMemory, Fault };
+
+  LibraryError(Kind kind, const std::string& message)
+      : Error(kind == NoMemory ? Code::OutOfMemory : Code::Device, message), kind(kind) {}
+
+  /// After a refusal the library still works, for other arguments.
+  Kind kind;
+};
+
+struct Operands {
+  void* result;
+  const void* lhs;
+  const void* rhs;
+  const void* bias;
+  const void* addend;
+  void* workspace;
+};
+
+/// For one shape, and operands that are aligned alike. One thread at a time may use the plans that
+/// were made with a handle.
+class Plan {
+ public:
+  explicit Plan(size_t workspaceBytes) : workspaceBytes_(workspaceBytes) {}
+  virtual ~Plan() = default;
+
+  size_t workspaceBytes() const { return workspaceBytes_; }
+  /// Throws LibraryError. Only trying a plan shows whether the library accepts it.
+  virtual void run(const Operands& operands, void* stream) const = 0;
+
+ private:
+  size_t workspaceBytes_;
+};
+using Plans = std::vector<std::unique_ptr<Plan>>;
+
+/// The largest power of two that divides the address, up to 16, beyond which no algorithm gains.
+inline uint32_t alignmentOf(const void* address) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(address) | 16;
+  return static_cast<uint32_t>(bits & -bits);
+}
+
+/// A number that a library reads as a double for that dtype, and otherwise as a float.
+const void* scalarOf(bool one, int64_t dtype);
+
+// For each library: `open` finds it, `start` makes a handle, and `propose` gives plans, best first,
+// or none for what the library cannot express. The first throws Error, the others LibraryError.
+
+namespace lt {
+Api open(const Device& device);
+Handle start(const Api& api, const Device& device);
+Plans propose(const Api& api, void* handle, const aotc_abi_matmul& matmul);
+}  // namespace lt
+
+namespace dnn {
+Api open(const Device& device);
+Handle start(const Api& api, const Device& device);
+Plans propose(const Api& api, void* handle, const aotc_abi_convolution& convolution);
+}  // namespace dnn
+
+/// Of a library's descriptor, which lives on the host.
+using Descriptor = std::unique_ptr<void, int (*)(void*)>;
+
+}  // namespace aotc::loader::cuda

@@ -1,0 +1,40 @@
+// Opens NVIDIA's libraries, none of which the loader is linked with.
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace aotc::loader::cuda {
+
+/// Stays loaded for the life of the process, since these libraries cannot be unloaded safely.
+class SharedObject {
+ public:
+  /// Opens the path in the environment's `variable` if that is set. Otherwise it takes the first of
+  /// `names` that is loaded already, or else the first that can be. Throws Error, which says why.
+  SharedObject(const char* variable, std::span<const char* const> names);
+
+  const std::string& path() const { return path_; }
+
+  /// Leaves `function` null if there is no such symbol.
+  template <typename Function>
+  bool find(const char* name, Function*& function) const {
+    function = reinterpret_cast<Function*>(symbol(name));
+    return function != nullptr;
+  }
+
+  /// Throws Error if there is no such symbol.
+  template <typename Function>
+  void require(const char* name, Function*& function) const {
+    if (!find(name, function)) throwMissing(name);
+  }
+
+ private:
+  bool open(const std::string& path, int flags);
+  void* symbol(const char* name) const;
+  [[noreturn]] void throwMissing(const char* name) const;
+
+  void* handle_ = nullptr;
+  std::string path_;
+};
+
+}  // namespace aotc::loader::cuda

@@ -1,0 +1,117 @@
+#include "loader/cuda/vendors.h"
+
+#include <algorithm>
+
+#include "loader/artifact.pb-c.h"
+
+namespace aotc::loader::cuda {
+namespace {
+
+template <typename Record>
+void makeKey(Record record, std::string& key) {
+  const auto blur = []<typename T>(T*& address) {
+    if (address != nullptr) address = reinterpret_cast<T*>(uintptr_t{alignmentOf(address)});
+  };
+  aotc_abi_product& product = record.product;
+  blur(product.result);
+  blur(product.lhs);
+  blur(product.rhs);
+  blur(product.bias);
+  blur(product.addend);
+  static_assert(std::has_unique_object_representations_v<Record>);
+  key.assign(reinterpret_cast<const char*>(&record), sizeof(record));
+}
+
+/// Throws what the last one did, if none runs.
+std::unique_ptr<Plan> firstThatRuns(Plans plans, const Planner::Trial& trial) {
+  for (std::unique_ptr<Plan>& plan : plans) {
+    try {
+      trial(*plan);
+      return std::move(plan);
+    } catch (const LibraryError& error) {
+      if (error.kind == LibraryError::NoMemory || &plan == &plans.back()) throw;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+const void* scalarOf(bool one, int64_t dtype) {
+  static constexpr float kFloats[] = {0, 1};
+  static constexpr double kDoubles[] = {0, 1};
+  if (dtype == AOTC__FORMAT__DTYPE__FLOAT64) return &kDoubles[one ? 1 : 0];
+  return &kFloats[one ? 1 : 0];
+}
+
+Vendors::Vendors(const Device& device, std::span<char* const> wanted, aotc_vendor_libraries policy,
+                 const Log& log)
+    : areRequired_(policy == AOTC_VENDOR_REQUIRED), log_(log) {
+  const auto openIfWanted = [&](auto& library, std::string_view name, auto open) {
+    if (policy == AOTC_VENDOR_OFF || std::ranges::count(wanted, name) == 0) return;
+    try {
+      library.api = open(device);
+    } catch (const Error& error) {
+      doWithout(library, error);
+    }
+  };
+  openIfWanted(cublasLt_, "cublasLt", lt::open);
+  openIfWanted(cudnn_, "cudnn", dnn::open);
+}
+
+template <typename Api>
+void Vendors::doWithout(const Library<Api>& library, const Error& why) const {
+  if (areRequired_) {
+    throw Error(Code::Device, library.name, " is required, and cannot be used: ", why.what());
+  }
+  if (library.hasFailed.test_and_set()) return;
+  log_.warn(concat(library.name, " cannot be used (", why.what(), "), so ", library.work,
+                   " runs on aotc's own kernels, which are slower"));
+}
+
+const Plan* Planner::find(const aotc_abi_matmul& matmul, bool isCapturing, const Trial& trial) {
+  return find(vendors_->cublasLt_, cublasLt_, matmul, isCapturing, trial);
+}
+
+const Plan* Planner::find(const aotc_abi_convolution& convolution, bool isCapturing,
+                          const Trial& trial) {
+  return find(vendors_->cudnn_, cudnn_, convolution, isCapturing, trial);
+}
+
+template <typename Api, typename Record>
+const Plan* Planner::find(const Vendors::Library<Api>& library, Started& started,
+                          const Record& record, bool isCapturing, const Trial& trial) {
+  if (!library.api || started.isBroken) return nullptr;
+  makeKey(record, key_);
+  if (const auto known = plans_.find(key_); known != plans_.end()) return known->second.get();
+  if (!started.handle && isCapturing) {
+    throw Error(Code::BadInput, "the call cannot be captured, since the model has not been warmed ",
+                "up; make such a call once before the capture, so that ", library.name, " starts");
+  }
+
+  std::unique_ptr<Plan> plan;
+  try {
+    if (!started.handle) started.handle = start(*library.api, *device_);
+    plan = firstThatRuns(propose(*library.api, started.handle.get(), record), trial);
+  } catch (const LibraryError& error) {
+    const bool isRefusal = error.kind == LibraryError::Refusal && started.handle;
+    if (error.kind == LibraryError::NoMemory || (isCapturing && !isRefusal)) throw;
+    if (!isRefusal) {
+      vendors_->doWithout(library, error);
+      started.isBroken = true;
+    } else if (!library.hasRefused.test_and_set()) {
+      vendors_->log_.warn(concat("a ", library.work, " runs on aotc's own kernel, which is ",
+                                 "slower: ", error.what()));
+    }
+  }
+  return plans_.emplace(key_, std::move(plan)).first->second.get();
+}
+
+bool Planner::trim() {
+  constexpr size_t kMaxPlans = 8192;
+  if (plans_.size() <= kMaxPlans) return false;
+  plans_.clear();
+  return true;
+}
+
+}  // namespace aotc::loader::cuda
