@@ -2,6 +2,7 @@ import argparse
 import collections
 import json
 import multiprocessing
+import os
 import sys
 import textwrap
 import warnings
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from ..cuda import emulated
 from . import __doc__ as usage
 from . import manual, verdicts
 from .cases import Suite, default_cache
@@ -52,7 +54,7 @@ def show(suite, entry, verdict, verbose):
 
 def run(suite, options):
     """Returns the verdicts of the entries asked for, and records them for later runs."""
-    record = LAST_VERDICTS / f"{suite.name}.json"
+    record = LAST_VERDICTS / f"{suite.name}-{verdicts.device_of(options.target)}.json"
     stored = json.loads(record.read_text()) if record.exists() else {}
     known = {entry: Verdict(*verdict) for entry, verdict in stored.items()}
     entries = suite.entries(options.entries or ["*"])
@@ -96,7 +98,9 @@ def main():
     parser.add_argument("-s", "--suites", default="float32,int64,bfloat16")
     parser.add_argument("--again", metavar="VERDICTS", help="keep the other verdicts of last time")
     parser.add_argument("--report", action="store_true", help="run nothing")
-    parser.add_argument("--target", default="native", help="as for `aotc export`")
+    parser.add_argument(
+        "--target", default="native", help="as for `aotc export`; sm_80 runs on the emulated driver"
+    )
     parser.add_argument("--cache", type=Path, default=default_cache())
     parser.add_argument("-v", "--verbose", action="store_true")
     parser.add_argument("--update-docs", action="store_true", help="rewrite docs/operators.md")
@@ -112,6 +116,8 @@ def main():
         if not any(suite.entries([pattern]) for suite in suites):
             parser.error(f"no entry is called {pattern}")
 
+    if verdicts.device_of(options.target) == "cuda":
+        os.environ.update(emulated.ENVIRONMENT)
     warnings.simplefilter("ignore")
     # The first comparison imports much of torch, which every forked process would repeat.
     torch.testing.assert_close(torch.ones(1), torch.ones(1))

@@ -29,13 +29,20 @@ def refused_operators(message):
     return sorted(set(re.findall(r"^  (\w+\.[\w.]+)(?::|$)", message, re.MULTILINE)))
 
 
+def device_of(target):
+    return "cuda" if target and target.startswith("sm_") else "cpu"
+
+
 def judge(suite, entry, target=None):
     case = suite.case(entry)
     if "problem" in case:
         return Verdict(CANNOT_EXPORT, case["problem"])
     excuse = exceptions.find(suite, entry)
+    device = device_of(target)
     try:
-        model = aotc.compile(suite.archive(entry), target=target, cache=False, threads=1)
+        model = aotc.compile(
+            suite.archive(entry), device=device, target=target, cache=False, threads=1
+        )
     except aotc.Error as error:
         return Verdict(FAILED if error.code == aotc.Code.INTERNAL else REFUSED, str(error))
     inputs = [fresh(sample["inputs"]) for sample in case["samples"]]
