@@ -189,7 +189,9 @@ CUresult cuCtxGetDevice(CUdevice* device) {
 CUresult cuCtxSynchronize() {
   return driverCall([&] {
     Context& context = currentContext();
-    for (const auto& stream : context.streams) forbidIfCapturing(*stream);
+    for (const auto& stream : context.streams) {
+      if (stream->capture) forbidIfCapturing(*stream);
+    }
     ++counters.synchronizations;
     drain(context);
     context.check();

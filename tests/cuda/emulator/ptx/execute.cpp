@@ -52,11 +52,11 @@ class Order {
 
 /// How many instructions a warp may run before another has a turn. Long turns expose a missing
 /// barrier, and short ones an update that is not atomic.
-int64_t lengthOfTurn() {
+int64_t lengthOfTurn(bool interleaves) {
   constexpr int64_t kLong = 1 << 16;
-  if (settings.seed == 0) return kLong;
+  if (!interleaves) return kLong;
   const uint64_t draw = randomNumber();
-  return draw % 2 ? kLong : static_cast<int64_t>(1 + draw / 2 % 24);
+  return draw % 8 == 0 ? kLong : static_cast<int64_t>(1 + draw / 8 % 16);
 }
 
 void join(std::vector<Path>& paths, const Instruction* next, uint32_t lanes) {
@@ -156,6 +156,7 @@ class Grid {
   }
 
   void runToBarrier() {
+    const bool interleaves = settings.seed && randomNumber() % 4 == 0;
     for (bool progress = true; progress;) {
       progress = false;
       Order order(warps_.size());
@@ -163,7 +164,7 @@ class Grid {
         RunningWarp& warp = warps_[order.next()];
         if (!warp.alive || warp.atBarrier) continue;
         progress = true;
-        for (int64_t turn = lengthOfTurn(); turn > 0 && warp.alive && !warp.atBarrier;) {
+        for (int64_t turn = lengthOfTurn(interleaves); turn > 0 && warp.alive && !warp.atBarrier;) {
           const int64_t executed = step(warp, turn);
           turn -= executed;
           counters.instructions += executed;

@@ -5,6 +5,7 @@ from ctypes import addressof, c_double, c_int64, c_void_p
 from pathlib import Path
 
 import pytest
+import torch
 
 from ...emulated import CudaError, DeviceTensor
 from ...find_toolkit import find
@@ -33,6 +34,7 @@ def module(emulator, ptx):
 
 @pytest.fixture(autouse=True)
 def context(gpu):
+    torch.manual_seed(0)
     with gpu.context():
         yield
 
