@@ -15,6 +15,8 @@ struct ExportCommand {
   std::filesystem::path archive;
   /// Empty means the archive's path, with .so or .aotc in place of .pt2.
   std::filesystem::path output;
+  /// If there are any, `archive` is a TorchScript model, and is traced on these tensors.
+  std::vector<std::filesystem::path> inputs;
   packager::CompileOptions options;
 };
 
@@ -23,6 +25,7 @@ struct ModelOptions {
   std::filesystem::path artifact;
   std::vector<std::filesystem::path> inputs;
   std::filesystem::path weights;
+  std::vector<std::filesystem::path> opLibraries;
   std::string entry;
   std::string device = "cpu";
   int threads = 0;

@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/text.h"
+#include "cli/torchscript.h"
 #include "ir/error.h"
 #include "lowering/lower.h"
 
@@ -41,7 +42,7 @@ class ProgressLine {
 fs::path outputOf(const ExportCommand& command) {
   if (!command.output.empty()) return command.output;
   fs::path output = command.archive;
-  if (output.extension() == ".pt2") output.replace_extension();
+  if (output.extension() == ".pt2" || !command.inputs.empty()) output.replace_extension();
   return output += command.options.unpacked ? ".aotc" : ".so";
 }
 
@@ -60,7 +61,8 @@ void compileWithProgress(const ExportCommand& command, const fs::path& output) {
       line.show(stage, done, total);
     };
   }
-  packager::compile(command.archive, output, options);
+  if (command.inputs.empty()) return packager::compile(command.archive, output, options);
+  compileTorchScript(command.archive, command.inputs, output, options);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/text.h"
 #include "exporter/pt2/reader.h"
+#include "ir/complex.h"
 #include "ir/error.h"
 #include "loader/container.h"
 #include "loader/error.h"
@@ -51,7 +52,8 @@ Json portOf(const exporter::Leaf& leaf, const ir::Tensor& tensor) {
   return {{"name", leaf.name},
           {"kind", leaf.isScalar ? "SCALAR" : "TENSOR"},
           {"dtype", dtype->name},
-          {"shape", shape}};
+          {"shape", shape},
+          {"is_complex", leaf.isComplex}};
 }
 
 void addPorts(Json& entry, const std::string& side, const std::vector<exporter::Leaf>& leaves,
@@ -63,7 +65,7 @@ void addPorts(Json& entry, const std::string& side, const std::vector<exporter::
       listed.push_back({{"name", leaf.name}, {"constant", *leaf.constant}});
     } else {
       listed.push_back({{"name", leaf.name}, {"port", ports.size()}});
-      ports.push_back(portOf(leaf, graph[values.at(ports.size())]));
+      ports.push_back(portOf(leaf, asReal(graph[values.at(ports.size())])));
     }
   }
   entry[side + "s"] = ports;
@@ -137,7 +139,8 @@ std::string describePort(const Json& port, std::map<std::string, std::string>& r
   for (char& letter : dtype) letter = static_cast<char>(std::tolower(letter));
   const std::string shape =
       port.value("kind", "") == "SCALAR" ? " scalar" : fmt::format("[{}]", fmt::join(sizes, ", "));
-  return fmt::format("{}: {}{}{}", textOf(port.at("name")), dtype, shape,
+  return fmt::format("{}: {}{}{}{}", textOf(port.at("name")), dtype, shape,
+                     port.value("is_complex", false) ? ", complex" : "",
                      port.value("written", false) ? ", written" : "");
 }
 
@@ -172,6 +175,25 @@ std::string describeWeights(const Json& report) {
                      formatBytes(report.at("weights").at("bytes")));
 }
 
+void printForeignOperators(const Json& report) {
+  const Json operators = report.value("foreign_operators", Json::array());
+  int64_t total = 0;
+  for (size_t i = 0; i < operators.size(); ++i) {
+    fmt::print("\n");
+    printRow("operator", textOf(operators[i].at("schema")));
+    printRow("  layout", textOf(operators[i].at("layout")));
+    for (const Json& call : report.at("foreign_calls")) {
+      if (call.at("callee") != i) continue;
+      const int64_t bytes = call.at("copied_bytes");
+      const std::string copies = bytes == 0 ? "no copy" : fmt::format("{} bytes copied", bytes);
+      printRow("  call", fmt::format("{}, at {}", copies, textOf(call.at("source"))));
+      total += bytes;
+    }
+  }
+  if (operators.empty()) return;
+  printRow("copies", fmt::format("{} bytes for foreign operators, at the example's sizes", total));
+}
+
 void printSummary(const Json& report) {
   const auto field = [&report](const char* name) { return textOf(report.at(name)); };
   if (report.at("kind") == "artifact") {
@@ -197,6 +219,7 @@ void printSummary(const Json& report) {
   std::map<std::string, std::string> noRanges;
   for (const Json& state : list("state")) printRow("state", describePort(state, noRanges));
   for (const Json& entry : report.at("entries")) printEntry(entry);
+  printForeignOperators(report);
   if (!report.contains("operators")) return;
   fmt::print("\noperators\n");
   for (const auto& [name, count] : report.at("operators").items()) {

@@ -27,6 +27,13 @@ Command& bind(CLI::App& command) {
   return *arguments;
 }
 
+void addOperatorLibraries(CLI::App& command, std::vector<std::filesystem::path>& libraries) {
+  command
+      .add_option("--op-library", libraries, "Registers operators with libtorch; may be repeated")
+      ->type_name("LIB")
+      ->allow_extra_args(false);
+}
+
 void addExport(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("export", "Compile a .pt2 archive to an artifact");
   auto& arguments = bind<ExportCommand>(command);
@@ -84,6 +91,15 @@ void addExport(CLI::App& app) {
       ->type_name("KEY=VALUE")
       ->take_all()
       ->each(addLabel);
+  command.add_option("--inputs", arguments.inputs, "Tensors to trace a TorchScript model on")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  command.add_flag("--allow-fallback", options.allowFallback,
+                   "Call what cannot be compiled through libtorch");
+  addOperatorLibraries(command, options.opLibraries);
+  command.add_option("--op-schema", options.opSchemas, "Declares operators that the host supplies")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   command.add_option("--dump", options.dumpDirectory, "Write every stage of the compiler here")
       ->type_name("DIR");
 }
@@ -101,6 +117,7 @@ void addModelOptions(CLI::App& command, ModelOptions& arguments) {
       ->capture_default_str();
   command.add_option("--threads", arguments.threads, "By default the usable cores")
       ->check(CLI::Range(1, 1024));
+  addOperatorLibraries(command, arguments.opLibraries);
 }
 
 void addRun(CLI::App& app) {

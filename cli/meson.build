@@ -19,6 +19,7 @@ cli_lib = static_library(
   'profile.cpp',
   'run.cpp',
   'sizes.cpp',
+  'torchscript.cpp',
   'trial.cpp',
   'trial_inputs.cpp',
   cpp_args: [

@@ -90,7 +90,8 @@ void execute(const RunCommand& command) {
   checkDevice(command.device);
   spdlog::stopwatch watch;
   const auto model = CompiledArtifact::load(
-      command.artifact, {.threads = command.threads, .weights = command.weights});
+      command.artifact,
+      {.threads = command.threads, .weights = command.weights, .opLibraries = command.opLibraries});
   spdlog::debug("loaded in {:.3f} s, for {} with {} threads", watch.elapsed().count(),
                 model.info().target, model.info().threads);
   const Entry& entry = model.entry(command.entry);

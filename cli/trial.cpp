@@ -16,6 +16,10 @@ std::shared_ptr<loader::Model> load(const ModelOptions& options) {
   aotc_load_options raw{};
   raw.threads = options.threads;
   raw.weights = options.weights.empty() ? nullptr : options.weights.c_str();
+  std::vector<const char*> libraries;
+  for (const std::filesystem::path& path : options.opLibraries) libraries.push_back(path.c_str());
+  raw.op_libraries = libraries.data();
+  raw.op_library_count = libraries.size();
   try {
     return std::make_shared<loader::Model>(options.artifact, raw);
   } catch (const loader::Error& error) {

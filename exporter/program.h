@@ -33,6 +33,8 @@ struct Leaf {
   std::optional<std::string> constant;
   /// A Python int, float or bool, which the graph holds as a tensor of rank 0.
   bool isScalar = false;
+  /// A complex tensor, which the artifact takes or gives with a last dimension of 2.
+  bool isComplex = false;
 };
 
 struct Signature {

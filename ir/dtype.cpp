@@ -5,7 +5,7 @@
 namespace aotc::ir {
 namespace {
 
-enum class Kind : uint8_t { Bool, Unsigned, Signed, Float };
+enum class Kind : uint8_t { Bool, Unsigned, Signed, Float, Complex };
 
 struct Traits {
   std::string_view name;
@@ -13,7 +13,7 @@ struct Traits {
   Kind kind;
 };
 
-constexpr std::array<Traits, 13> kTraits = {{
+constexpr std::array<Traits, 16> kTraits = {{
     {"bool", 1, Kind::Bool},
     {"u8", 1, Kind::Unsigned},
     {"i8", 1, Kind::Signed},
@@ -27,6 +27,10 @@ constexpr std::array<Traits, 13> kTraits = {{
     {"u16", 2, Kind::Unsigned},
     {"u32", 4, Kind::Unsigned},
     {"u64", 8, Kind::Unsigned},
+    // Those of complex.h.
+    {"c32", 4, Kind::Complex},
+    {"c64", 8, Kind::Complex},
+    {"c128", 16, Kind::Complex},
 }};
 
 const Traits& traits(DType dtype) { return kTraits.at(static_cast<size_t>(dtype) - 1); }
@@ -44,7 +48,9 @@ std::optional<DType> parseDType(std::string_view text) {
 
 int byteSize(DType dtype) { return traits(dtype).bytes; }
 bool isFloat(DType dtype) { return traits(dtype).kind == Kind::Float; }
-bool isInteger(DType dtype) { return dtype != DType::Bool && !isFloat(dtype); }
+bool isInteger(DType dtype) {
+  return traits(dtype).kind == Kind::Unsigned || traits(dtype).kind == Kind::Signed;
+}
 bool isSigned(DType dtype) { return isFloat(dtype) || traits(dtype).kind == Kind::Signed; }
 
 }  // namespace aotc::ir

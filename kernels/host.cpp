@@ -1,6 +1,7 @@
 #include "kernels/host.h"
 
 #include "kernels/emitter.h"
+#include "kernels/foreign_call.h"
 #include "loader/abi_cuda.h"
 #include "lowering/cost.h"
 #include "lowering/prims.h"
@@ -35,7 +36,8 @@ std::vector<std::vector<int>> findFinishedInputs(const Schedule& schedule,
     depth += (isAny<lowering::If, lowering::Loop>(step) ? 1 : 0) - (closes ? 1 : 0);
     waiting.insert(waiting.end(), inputs[at].begin(), inputs[at].end());
     inputs[at].clear();
-    if (depth == 0 && (closes || isAny<lowering::Launch>(step))) inputs[at].swap(waiting);
+    if (depth == 0 && (closes || isAny<lowering::Launch, lowering::ForeignCall>(step)))
+      inputs[at].swap(waiting);
   }
   return inputs;
 }
@@ -69,8 +71,9 @@ class HostFunction {
     released_.resize(schedule_.steps.size());
     const std::vector<lowering::Lifetime> lifetimes = lifetimesOf(schedule_);
     for (int b = 0; b < std::ssize(lifetimes); ++b) {
-      const bool isDynamic = schedule_.buffers[b].kind == Buffer::Kind::Dynamic;
-      if (isDynamic && lifetimes[b].last >= 0) released_[lifetimes[b].last].push_back(b);
+      const Buffer::Kind kind = schedule_.buffers[b].kind;
+      const bool isOwned = kind == Buffer::Kind::Dynamic || kind == Buffer::Kind::Foreign;
+      if (isOwned && lifetimes[b].last >= 0) released_[lifetimes[b].last].push_back(b);
     }
     finished_ = findFinishedInputs(schedule_, lifetimes);
     emitSteps();
@@ -90,8 +93,12 @@ class HostFunction {
           schedule_.steps[at_].action);
       if (ends) return;
       if (at_ % kStepsInBlock == kStepsInBlock - 1) code_.endBlock();
-      for (const int b : released_[at_])
-        service(offsetof(aotc_abi_host, release), {pointerTo(b)}, false);
+      for (const int b : released_[at_]) {
+        const bool isResult = schedule_.buffers[b].kind == Buffer::Kind::Foreign;
+        service(
+            isResult ? offsetof(aotc_abi_host, release_result) : offsetof(aotc_abi_host, release),
+            {pointerTo(b)}, false);
+      }
       for (const int input : finished_[at_])
         service(offsetof(aotc_abi_host, done_with_input), {code_.integer(input)}, false);
     }
@@ -206,6 +213,17 @@ class HostFunction {
     if (canFail(kernel)) stopIfFailed();
   }
 
+  void emitStep(const lowering::ForeignCall& call) {
+    if (!words_) words_ = code_.array(DType::I64, mostForeignWords(schedule_) + 1);
+    const std::vector<Val> results = emitForeignCall(
+        emitter_, call, *words_, [&](int buffer) { return pointerTo(buffer); },
+        [&] {
+          service(offsetof(aotc_abi_host, call_operator), {code_.integer(foreignCalls_++), *words_},
+                  true);
+        });
+    for (size_t i = 0; i < results.size(); ++i) requested_[call.results[i].buffer] = results[i];
+  }
+
   void emitStep(const lowering::ReadSize& read) {
     const Val shape = inputField(read.input, offsetof(aotc_abi_tensor, shape));
     emitter_.bind(read.symbol, code_.load(shape.as(DType::I64) + read.dimension));
@@ -283,6 +301,7 @@ class HostFunction {
           requested =
               service(offsetof(aotc_abi_host, allocate), {bytesToRequest(buffer.bytes)}, true);
         return *requested;
+      case Buffer::Kind::Foreign: return requested.value();
     }
     throw InternalError("buffer {} is of no known kind", index);
   }
@@ -306,6 +325,8 @@ class HostFunction {
   std::vector<lowering::KernelCost> costs_;
   std::optional<Val> endLaunch_;
   int64_t launches_ = 0;
+  int64_t foreignCalls_ = 0;
+  std::optional<Val> words_;
   size_t at_ = 0;
   std::optional<Val> arena_;
   std::vector<std::optional<Val>> requested_;

@@ -27,6 +27,7 @@ kernels_lib = static_library(
   'emitter.cpp',
   'emitter_index.cpp',
   'emitter_reduce.cpp',
+  'foreign_call.cpp',
   'generate.cpp',
   'host.cpp',
   'math.cpp',

@@ -61,6 +61,19 @@ void* Frame::output(int64_t index, const int64_t* shape) {
   return standIn.tensor.data;
 }
 
+bool Frame::adoptOutput(int64_t index, const aotc_tensor& tensor, Lender& lender) {
+  const Port& port = signature_->checkOutput(index, tensor.shape, outputs_);
+  if (outputs_[index] != nullptr || allocator_ != nullptr ||
+      !isUsableAsItIs(tensor, port, AOTC_ABI_ALIGNMENT)) {
+    return false;
+  }
+  ++outputsMade_;
+  buffers_[index] =
+      std::make_unique<aotc_buffer>(port.dtype, tensor.shape, port.dimensionOrder(), tensor.device);
+  buffers_[index]->hold({tensor.data, denseBytes(tensor), std::move(lender)});
+  return true;
+}
+
 void Frame::doneWithInput(int64_t index) noexcept {
   // What the model wrote may still have to be copied back.
   if (options_->release_input == nullptr || signature_->inputPorts()[index].written != 0) return;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "loader/call.h"
+#include "loader/foreign_calls.h"
 #include "loader/signature.h"
 #include "loader/tensor.h"
 
@@ -15,7 +16,7 @@ namespace aotc::loader {
 
 /// Stands between a caller's tensors, in any layout, and the dense ones that the code uses.
 /// Its functions are called in the order declared, and throw Error.
-class Frame final : public Caller {
+class Frame final : public Caller, public HostSite {
  public:
   Frame(std::shared_ptr<BlockCache> cache, ThreadPool& pool)
       : scratch_(std::move(cache)), pool_(&pool) {}
@@ -25,6 +26,7 @@ class Frame final : public Caller {
   const aotc_abi_tensor* begin(const Signature& signature, std::span<const aotc_argument> inputs,
                                const aotc_run_options& options, const aotc_allocator* allocator);
   void* output(int64_t index, const int64_t* shape) override;
+  bool adoptOutput(int64_t index, const aotc_tensor& tensor, Lender& lender) override;
   void doneWithInput(int64_t index) noexcept override;
   /// Completes writes to the caller's memory, and hands over the other outputs.
   void finish(std::span<aotc_buffer*> outputs);

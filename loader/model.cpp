@@ -328,8 +328,7 @@ void Model::runIn(Frame& frame, const Request& request, StateView& state) {
   const auto setTorn = [&](bool torn) {
     if (!state_.empty()) state.torn = torn;
   };
-  HostSite site;
-  ForeignCalls foreign(operators_, site);
+  ForeignCalls foreign(operators_, frame);
   setTorn(true);
   const std::optional<Failure> failure =
       Call(executor_, frame.scratch(), &frame)

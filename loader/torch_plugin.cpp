@@ -11,9 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kHowToBuild =
-    "\n  help: install the torch that you mean to use, then build aotc again with `./dev build`";
-
 /// Of the library or the program that this code is in.
 fs::path ownDirectory() {
   Dl_info info{};
@@ -29,14 +26,14 @@ const aotc_torch_plugin* open() {
   const fs::path path = findTorchPlugin();
   // Lazily, so that another torch is met by the check below, and not by a missing symbol.
   void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
-  void* query = library != nullptr ? dlsym(library, AOTC_TORCH_QUERY_SYMBOL) : nullptr;
+  void* query = library != nullptr ? dlsym(library, "aotc_torch_query_v1") : nullptr;
   if (query == nullptr) {
     throw Error(Code::Incompatible, "the libtorch plug-in cannot be opened: ", dlerror(),
-                kHowToBuild);
+                AOTC_TORCH_HOW_TO_BUILD);
   }
-  const aotc_torch_plugin* plugin = reinterpret_cast<aotc_torch_query>(query)();
+  const aotc_torch_plugin* plugin = reinterpret_cast<decltype(&aotc_torch_query_v1)>(query)();
   if (const char* problem = plugin->check_version()) {
-    throw Error(Code::Incompatible, path.string(), " ", problem, kHowToBuild);
+    throw Error(Code::Incompatible, path.string(), " ", problem, AOTC_TORCH_HOW_TO_BUILD);
   }
   return plugin;
 }

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "lowering/foreign/fallback.h"
 #include "lowering/higher_order.h"
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/forms.h"
@@ -16,10 +17,15 @@ namespace {
 
 class Decomposer final : BlockLowerer {
  public:
-  explicit Decomposer(Graph& graph) : graph_(graph), builder_(graph) {}
+  Decomposer(Graph& graph, const foreign::Fallback& fallback, std::set<const Node*>& declined)
+      : graph_(graph), builder_(graph), fallback_(fallback), declined_(declined) {}
 
-  void run() {
+  /// Returns false, with the graph's nodes as they were, if it has added to those declined: their
+  /// lowerings gave up midway, and have left nodes behind.
+  bool run() {
+    const size_t known = declined_.size();
     lowerNodes(graph_.body);
+    if (declined_.size() != known) return false;
     if (!refusals_.empty()) throw UserError("{}", describeRefusals());
 
     for (ir::Update& update : graph_.updates) update.contents = copyOf(update.contents, {}).value;
@@ -33,6 +39,7 @@ class Decomposer final : BlockLowerer {
       builder_.write(lowered(update.input), builder_.tensor(update.contents));
     }
     graph_.body.nodes = builder_.takeNodes();
+    return true;
   }
 
  private:
@@ -69,9 +76,26 @@ class Decomposer final : BlockLowerer {
       return;
     }
 
-    const std::optional<Form> form = formOf(graph_, node);
-    if (!form) refuse(node);
-    lowerOperator(*form);
+    const std::optional<Form> form = declined_.contains(&node) ? std::nullopt : nativeForm(node);
+    if (!fallback_.declares(node)) {
+      if (!form) refuse(node);
+      return lowerOperator(*form);
+    }
+    try {
+      if (form) return lowerOperator(*form);
+    } catch (const Unsupported&) {
+      declined_.insert(&node);
+    }
+    const Tensors results =
+        fallback_.call(builder_, node, [&](Value value) { return operandOf(node, value); });
+    // The call has bound the node's symbols itself.
+    for (size_t i = 0; i < results.size(); ++i) define({}, node.results[i], results[i]);
+  }
+
+  std::optional<Form> nativeForm(const Node& node) const {
+    if (!fallback_.complexTensors().areIn(node)) return formOf(graph_, node);
+    const std::optional<Node> real = fallback_.complexTensors().realForm(node);
+    return real ? formOf(graph_, *real) : std::nullopt;
   }
 
   void lowerOperator(const Form& form) {
@@ -122,7 +146,9 @@ class Decomposer final : BlockLowerer {
     forEachLeaf(node, [&](const Arg& arg) {
       if (const auto* block = arg.getIf<std::shared_ptr<const Block>>()) lowerNodes(**block);
     });
-    throw Unsupported("");
+    std::string reason = fallback_.problemOf(node);
+    if (reason.empty() && fallback_.complexTensors().areIn(node)) reason = "it has complex numbers";
+    throw Unsupported("{}", reason);
   }
 
   Tensors inlined(const Block& block, const Tensors& arguments) override {
@@ -192,12 +218,16 @@ class Decomposer final : BlockLowerer {
         text += fmt::format("\n    and {} more lines", lines.size() - kMostLines);
       }
     }
-    return text +
-           "\n  help: rewrite these with the operators that `aotc ops` lists, then export again";
+    return fmt::format(
+        "{}\n  help: {}rewrite these with the operators that `aotc ops` lists, then export again",
+        text, fallback_.wasAsked() ? "" : "pass --allow-fallback to call them through torch, or ");
   }
 
   Graph& graph_;
   Builder builder_;
+  const foreign::Fallback& fallback_;
+  /// The nodes whose operators are in the table, but refuse their arguments.
+  std::set<const Node*>& declined_;
   std::unordered_map<int, Value> lowered_;
   /// The sizes that have been bound, each with its node's first result.
   std::set<std::pair<Value, std::string>> bound_;
@@ -207,6 +237,15 @@ class Decomposer final : BlockLowerer {
 
 }  // namespace
 
-void decompose(Graph& graph) { Decomposer(graph).run(); }
+void decompose(Graph& graph) {
+  const foreign::Fallback fallback(graph);
+  const size_t tensors = graph.tensors.size();
+  const size_t locations = graph.locations.size();
+  std::set<const Node*> declined;
+  while (!Decomposer(graph, fallback, declined).run()) {
+    graph.tensors.resize(tensors);
+    graph.locations.resize(locations);
+  }
+}
 
 }  // namespace aotc::lowering

@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "lowering/foreign/call.h"
 #include "lowering/inlining.h"
 #include "lowering/ops/builder.h"
 #include "lowering/passes.h"
@@ -135,6 +136,8 @@ class Functionalizer {
         addStridedView(node);
       } else if (node.op == prim::kWrite) {
         write(node.arg("target").get<Value>(), node.arg("source").get<Value>(), node.location);
+      } else if (node.op == prim::kForeign) {
+        addForeignCall(std::move(node));
       } else {
         replaceOperands(node, [&](Value operand) { return read(operand); });
         if (node.op == prim::kCompute && bodyOf(node)->freeVariables.empty())
@@ -293,7 +296,38 @@ class Functionalizer {
     return own.snapshot;
   }
 
+  /// Each root that the operator writes becomes a base. Every operand that is a window onto one
+  /// stays so, and thus sees the writes as it would in eager.
+  void addForeignCall(Node node) {
+    foreign::Call call = foreign::callOf(node);
+    std::vector<Value> roots;
+    for (const foreign::Operand& operand : call.operands) {
+      const Value root = window(operand.elements.value()->source).root;
+      if (operand.isWritten && std::ranges::count(roots, root) == 0) roots.push_back(root);
+    }
+    for (foreign::Operand& operand : call.operands) {
+      const Value value = std::exchange(operand.elements, {}).value()->source;
+      const auto root = std::ranges::find(roots, window(value).root);
+      if (root == roots.end()) {
+        operand.elements = loadOf(graph_, read(value), indexOver(operand.shape));
+      } else {
+        operand.base = static_cast<int>(root - roots.begin());
+        operand.window = window(value).source;
+      }
+    }
+    for (const Value root : roots) {
+      call.bases.push_back(loadOf(graph_, contents(root), indexOver(graph_[root].shape)));
+    }
+    defineContents(node, roots);
+    for (int k = 0; k < std::ssize(roots); ++k) {
+      graph_[contents(roots[k])].order = foreign::orderForBase(call, k, graph_[roots[k]]);
+    }
+    setCall(node, call);
+    builder_.append(std::move(node));
+  }
+
   void write(Value target, Value source, int location) {
+    if (target == source) return;
     const Tensor elements = builder_.tensor(read(source));
     const Window own = window(target);
     const Tensor root = builder_.tensor(contents(own.root));

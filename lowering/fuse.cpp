@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
 #include "lowering/inlining.h"
 #include "lowering/passes.h"
@@ -139,13 +140,13 @@ class LoopFuser {
     std::vector<std::set<Node*>> readers(graph_.tensors.size());
     for (const Value result : graph_.body.results) readers[result.id].insert(nullptr);
     for (const ir::Update& update : graph_.updates) readers[update.contents.id].insert(nullptr);
-    const std::vector<int> depths = loopDepths(graph_);
+    const auto zones = foreign::fusionZones(graph_);
     for (size_t i = nodes.size(); i-- > 0;) {
       Node& node = nodes[i];
       Node* host = &node;
       if (node.op == prim::kCompute && readers[node.results[0].id].size() == 1) {
         Node* reader = *readers[node.results[0].id].begin();
-        if (reader != nullptr && depths[reader - nodes.data()] == depths[i] &&
+        if (reader != nullptr && zones[reader - nodes.data()] == zones[i] &&
             shouldInline(node, *reader)) {
           // The time goes to the reduction, so a profile should name that.
           if (!isElementwise(node) && isElementwise(*reader)) reader->location = node.location;
@@ -234,8 +235,8 @@ void fuseLoops(Graph& graph, Device device) { LoopFuser(graph, device).run(); }
 void fuseEpilogues(Graph& graph) {
   const std::vector<int> users = countUsers(graph);
   const std::vector<bool> constant = findConstants(graph);
-  const std::vector<int> depths = loopDepths(graph);
-  const auto depthOf = [&](const Node* node) { return depths[node - graph.body.nodes.data()]; };
+  const auto zones = foreign::fusionZones(graph);
+  const auto zoneOf = [&](const Node* node) { return zones[node - graph.body.nodes.data()]; };
   std::unordered_map<int, const Node*> products;
   for (Node& node : graph.body.nodes) {
     if (node.op == prim::kGemm && users[node.results[0].id] == 1)
@@ -247,7 +248,7 @@ void fuseEpilogues(Graph& graph) {
     for (const Value operand : operandsOf(node)) {
       const auto found = products.find(operand.id);
       if (found == products.end() || constant[operand.id] != constant[node.results[0].id]) continue;
-      if (depthOf(found->second) != depthOf(&node)) continue;
+      if (zoneOf(found->second) != zoneOf(&node)) continue;
       const Reads reads = ReadFinder(graph, node, operand).reads();
       if (reads.loads.size() != 1 || !readsInStep(graph, node, reads.loads[0])) continue;
       if (chosen == nullptr || found->second > chosen)

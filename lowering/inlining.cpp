@@ -58,16 +58,17 @@ int divisionDepth(const Expr& expr) {
 
 void inlineInto(const Graph& graph, Node& node, const std::function<const Expr*(Value)>& bodyOf) {
   const Value base = node.op == prim::kScatter ? node.arg("base").get<Value>() : Value{};
-  for (ir::NamedArg& arg : node.args) {
-    const Expr* expr = arg.value.getIf<Expr>();
-    if (expr == nullptr) continue;
-    const Value kept = arg.name == "target" ? base : Value{};
-    arg.value.content = rewrite(*expr, {.replace = [&](const Expr& x) -> std::optional<Expr> {
+  const Arg* target = node.find("target");
+  forEachLeaf(node, [&](Arg& arg) {
+    const Expr* expr = arg.getIf<Expr>();
+    if (expr == nullptr) return;
+    const Value kept = &arg == target ? base : Value{};
+    arg.content = rewrite(*expr, {.replace = [&](const Expr& x) -> std::optional<Expr> {
       const Expr* body = x->op == Op::Load && x->source != kept ? bodyOf(x->source) : nullptr;
       if (body == nullptr) return std::nullopt;
       return at(*body, graph[x->source].shape, x->indices);
     }});
-  }
+  });
 }
 
 void inlineViews(Graph& graph) {

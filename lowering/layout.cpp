@@ -5,6 +5,7 @@
 
 #include "lowering/cuda/passes.h"
 #include "lowering/cuda/prims.h"
+#include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
 #include "lowering/inlining.h"
 #include "lowering/passes.h"
@@ -89,6 +90,10 @@ void chooseLayouts(Graph& graph) {
     }
     if (isLibraryCall(node)) dropCopies(graph, node, copies);
     if (node.op == prim::kCompute) copies.emplace(node.results[0].id, bodyOf(node));
+    for (const Node& fill : foreign::fillsOf(node)) {
+      ir::Tensor& base = graph[fill.results[0]];
+      if (base.order.empty()) base.order = inheritedOrder(graph, base.shape, bodyOf(fill));
+    }
     for (const Value value : node.results) {
       ir::Tensor& result = graph[value];
       if (!result.order.empty()) continue;

@@ -3,6 +3,7 @@
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "lowering/cuda/passes.h"
+#include "lowering/foreign/passes.h"
 #include "lowering/memory_plan.h"
 #include "lowering/ops/table.h"
 #include "lowering/partition.h"
@@ -36,9 +37,12 @@ Lowered lower(Graph graph, const Options& options, const StageObserver& observe)
   run("inline-views", inlineViews);
   // After views, so that its conditions are formulas of the index.
   run("recover-writes", recoverWrites);
+  run("merge-windows", foreign::mergeWindows);
   run("split-reductions", [&](Graph& g) { splitReductions(g, options.device); });
   // Before fusion, which has to know the order of the loops.
   run("choose-layouts", chooseLayouts);
+  // Before fusion, so that a copy can be made by whatever computes its source.
+  run("constrain-operands", foreign::constrainOperands);
   run("fuse-loops", [&](Graph& g) { fuseLoops(g, options.device); });
   run("fuse-epilogues", fuseEpilogues);
   run("advance-reads", advanceReads);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lowering/cuda/prims.h"
+#include "lowering/foreign/call.h"
 
 namespace aotc::lowering {
 
@@ -50,7 +51,8 @@ Shape domainOf(const Graph& graph, const Node& node) {
 
 bool hasEffects(const Node& node) {
   return node.op == prim::kAssert || node.op == prim::kWrite || node.op == prim::kWhile ||
-         opensRegion(node) || closesRegion(node) || !node.binds.empty();
+         node.op == prim::kForeign || opensRegion(node) || closesRegion(node) ||
+         !node.binds.empty();
 }
 
 Node computeNode(Value result, const Expr& body, int location) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
 #include "lowering/prims.h"
 
@@ -35,6 +36,8 @@ class Reinplacer {
       const Node& node = *region_.nodes[at];
       if (node.op == prim::kEndLoop) {
         endLoop(node, at);
+      } else if (node.op == prim::kForeign) {
+        considerCall(node, at);
       } else if (node.results.size() == 1 && !hasEffects(node)) {
         consider(node, at);
       }
@@ -111,6 +114,9 @@ class Reinplacer {
   /// The tensor whose memory this one would best continue in.
   std::optional<Value> predecessor(Value tensor) const {
     const Node& node = *region_.nodes[madeAt(tensor)];
+    for (const Node& fill : foreign::fillsOf(node)) {
+      if (fill.results[0] == tensor) return copied(fill);
+    }
     return node.op == prim::kScatter ? node.arg("base").get<Value>() : copied(node);
   }
 
@@ -153,7 +159,11 @@ class Reinplacer {
     // An output is requested at its first write, and its shape has to be known by then.
     const bool tooEarly =
         source && wanted_.contains(result.id) && !sizesExistBy(result, sharing_.owner(*source));
-    if (source && !tooEarly && mayUse(sharing_.owner(*source))) {
+    // The host makes an operator's result the output only as the operator gives it.
+    const bool isUnlike = source && wanted_.contains(result.id) &&
+                          returned_.contains(sharing_.owner(*source).id) &&
+                          !sameLayout(result, sharing_.owner(*source));
+    if (source && !tooEarly && !isUnlike && mayUse(sharing_.owner(*source))) {
       sharing_.sources[result.id] = *source;
       share(result, sharing_.owner(*source));
     } else if (node.op == prim::kScatter) {
@@ -163,6 +173,30 @@ class Reinplacer {
     } else if (node.op == prim::kCompute && home != Value{} && sameLayout(home, result) &&
                mayOverwrite(home)) {
       share(result, home);
+    }
+  }
+
+  /// A base is written where it lies unless something reads the old contents later, the call's
+  /// other operands included. An input that is to be updated has no other use for its memory by
+  /// then.
+  void considerCall(const Node& node, int at) {
+    const std::vector<Node> fills = foreign::fillsOf(node);
+    for (size_t i = 0; i + fills.size() < node.results.size(); ++i)
+      returned_.insert(node.results[i].id);
+    std::unordered_set<int> taken;
+    for (const foreign::Operand& operand : foreign::callOf(node).operands) {
+      if (operand.base < 0) taken.insert(sharing_.owner(operand.storage).id);
+    }
+    for (const Node& fill : fills) {
+      const std::optional<Value> source = copied(fill);
+      if (!source) continue;
+      const Value result = fill.results[0];
+      const Value owner = sharing_.owner(*source);
+      const auto home = destinations_.find(result.id);
+      const bool mayUse = !foreign_.contains(owner.id) ||
+                          (home != destinations_.end() && home->second == owner) ||
+                          std::ranges::count(region_.updates, owner, &ir::Update::input) > 0;
+      if (mayUse && lastRead(owner) <= at && taken.insert(owner.id).second) share(result, owner);
     }
   }
 
@@ -197,6 +231,8 @@ class Reinplacer {
   /// Owners of memory that belongs to the caller or to the weights.
   std::unordered_set<int> foreign_;
   std::unordered_set<int> wanted_;
+  /// The tensors that foreign operators return.
+  std::unordered_set<int> returned_;
   /// The position of the node that gives each symbol its value, if any does.
   std::unordered_map<ir::Hash, int, ir::ByHash> binders_;
   /// For each tensor on the way to an update, the input that it is bound for.

@@ -22,7 +22,8 @@ std::string argText(const Arg& arg) {
 }
 
 std::string bufferText(const Buffer& buffer) {
-  constexpr std::array kKinds = {"input", "output", "state", "weights", "arena", "dynamic"};
+  constexpr std::array kKinds = {"input", "output",  "state",  "weights",
+                                 "arena", "dynamic", "foreign"};
   const bool placed = buffer.kind == Buffer::Kind::Weights || buffer.kind == Buffer::Kind::Arena;
   return fmt::format("{} {}, {} bytes", kKinds.at(static_cast<size_t>(buffer.kind)),
                      placed ? "at " + buffer.offset.str() : std::to_string(buffer.position),
@@ -35,6 +36,16 @@ struct StepText {
   std::string operator()(const Launch& step) const {
     return fmt::format("{}(b{})", schedule.kernels[step.kernel].name,
                        fmt::join(step.operands, ", b"));
+  }
+  std::string operator()(const ForeignCall& step) const {
+    const auto list = [](const std::vector<Held>& all) {
+      std::vector<std::string> names;
+      for (const Held& held : all) names.push_back(fmt::format("b{}", held.buffer));
+      return fmt::format("({})", fmt::join(names, ", "));
+    };
+    const auto& schema = step.node.arg("schema").get<std::string>();
+    return fmt::format("call {}{} -> {}", schema.substr(0, schema.find('(')), list(step.operands),
+                       list(step.results));
   }
   std::string operator()(const ReadSize& step) const {
     return fmt::format("{} = size {} of input {}", step.symbol.str(), step.dimension, step.input);
@@ -75,6 +86,10 @@ std::vector<Lifetime> lifetimesOf(const Schedule& schedule) {
     const auto& action = schedule.steps[at].action;
     if (const auto* launch = std::get_if<Launch>(&action))
       std::ranges::for_each(launch->operands, touch);
+    if (const auto* call = std::get_if<ForeignCall>(&action)) {
+      std::ranges::for_each(call->operands, touch, &Held::buffer);
+      std::ranges::for_each(call->results, touch, &Held::buffer);
+    }
     if (const auto* read = std::get_if<ReadScalar>(&action)) touch(read->source.buffer);
     if (const auto* end = std::get_if<EndIf>(&action)) std::ranges::for_each(end->buffers, touch);
     if (const auto* end = std::get_if<EndLoop>(&action)) {

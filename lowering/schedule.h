@@ -18,6 +18,7 @@ struct Buffer {
     Weights,
     Arena,
     Dynamic,  ///< Scratch whose size depends on data.
+    Foreign,  ///< What a foreign operator returns.
   };
   Kind kind = Kind::Arena;
   /// Which input, output or state tensor it is.
@@ -47,6 +48,18 @@ struct Launch {
   std::optional<Held> rounded;
   /// The value of `firstSiteSymbol`.
   int firstSite = 0;
+};
+
+/// Calls an operator that the host supplies.
+struct ForeignCall {
+  /// A `prim::kForeign`.
+  Node node;
+  /// For each of its operands, what that is a part of.
+  std::vector<Held> operands;
+  /// The new contents of its bases, which they have after it.
+  std::vector<Held> written;
+  /// The tensors that it returns. The host gives their buffers their memory.
+  std::vector<Held> results;
 };
 
 /// Gives a symbol the size of a dimension of an input.
@@ -112,7 +125,8 @@ struct EndLoop {
 };
 
 struct Step {
-  std::variant<Launch, ReadSize, ReadScalar, Define, Assert, If, Else, EndIf, Loop, While, EndLoop>
+  std::variant<Launch, ForeignCall, ReadSize, ReadScalar, Define, Assert, If, Else, EndIf, Loop,
+               While, EndLoop>
       action;
   int location = -1;
 };

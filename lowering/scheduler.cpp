@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
 #include "lowering/prims.h"
 #include "lowering/reinplace.h"
@@ -134,6 +135,7 @@ class Scheduler {
     if (node.op == prim::kWhile) return schedule_.steps.push_back({While{condition()}});
     if (node.op == prim::kEndLoop) return endLoop(node);
     if (node.op == prim::kAssert) return addAssert(node, false);
+    if (node.op == prim::kForeign) return addForeignCall(node);
     if (node.op == prim::kItem) {
       const Value source = node.arg("source").get<Value>();
       schedule_.steps.push_back(
@@ -157,6 +159,28 @@ class Scheduler {
       }
     }
     addLaunch(node);
+  }
+
+  void addForeignCall(const Node& node) {
+    ForeignCall step{node};
+    std::vector<Held> bases;
+    for (const Node& fill : foreign::fillsOf(node)) {
+      const Value written = fill.results[0];
+      const bool isInPlace = sharing_.owner(written) != written;
+      if (!isInPlace) addLaunch(fill);
+      bases.push_back(held(isInPlace ? bodyOf(fill)->source : written));
+      step.written.push_back(held(written));
+    }
+    for (const foreign::Operand& operand : foreign::callOf(node).operands) {
+      step.operands.push_back(operand.base < 0 ? held(operand.storage) : bases[operand.base]);
+    }
+    for (const Value result : sliceOf(node.results, 0, node.results.size() - bases.size())) {
+      if (!buffers_.contains(result.id)) {
+        place({result, {.kind = Buffer::Kind::Foreign, .bytes = bytesOf(graph_[result])}});
+      }
+      step.results.push_back(held(result));
+    }
+    schedule_.steps.push_back({std::move(step), node.location});
   }
 
   Held held(Value tensor) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "lowering/foreign/call.h"
 #include "lowering/memory_plan.h"
 
 namespace aotc::lowering {
@@ -52,6 +53,7 @@ class Player {
       const auto& action = schedule_.steps[at_].action;
       if (const auto* read = std::get_if<ReadScalar>(&action)) expect(read->source);
       if (const auto* launch = std::get_if<Launch>(&action)) play(*launch);
+      if (const auto* call = std::get_if<ForeignCall>(&action)) play(*call);
       if (std::holds_alternative<If>(action)) playBranches();
       if (std::holds_alternative<Loop>(action)) playLoop();
       if (std::holds_alternative<Else>(action) || std::holds_alternative<EndIf>(action) ||
@@ -82,6 +84,22 @@ class Player {
       throw InternalError("step {} writes over its operand b{}", at_, operand);
     }
     contents_[memoryOf(written.buffer)] = written.tensor;
+  }
+
+  /// Nothing but the operands in a base may lie in its memory.
+  void play(const ForeignCall& call) {
+    const std::vector<foreign::Operand> operands = foreign::callOf(call.node).operands;
+    for (const Held& read : call.operands) expect(read);
+    for (int k = 0; k < std::ssize(call.written); ++k) {
+      const Held& written = call.written[k];
+      for (size_t i = 0; i < operands.size(); ++i) {
+        const bool shares = memoryOf(call.operands[i].buffer) == memoryOf(written.buffer);
+        if (shares == (operands[i].base == k)) continue;
+        throw InternalError("step {} has its operand {} in the wrong memory", at_, i);
+      }
+      write({}, written);
+    }
+    for (const Held& result : call.results) write({}, result);
   }
 
   void playBranches() {

@@ -14,6 +14,7 @@
 #include "loader/error.h"
 #include "loader/metadata.h"
 #include "packager/compiled.h"
+#include "packager/foreign.h"
 
 namespace aotc::packager {
 namespace {
@@ -144,6 +145,7 @@ void package(exporter::Program& program, const fs::path& output, const CompileOp
   Dump dump(options.dumpDirectory);
   const Cache cache = options.useCache ? Cache::fromEnvironment() : Cache();
   const ArchivedWeights weights = listWeights(program);
+  declareOperators(program.graph, options);
 
   const ir::Hash key = cache.isOn() ? cacheKeyOf(program, weights, settings) : ir::Hash();
   std::optional<Compiled> compiled = dump.isWanted() ? std::nullopt : findCompiled(cache, key);
@@ -154,6 +156,7 @@ void package(exporter::Program& program, const fs::path& output, const CompileOp
     storeCompiled(cache, key, *compiled);
   }
   refuseSharedState(weights, compiled->metadata);
+  logForeignCalls(compiled->metadata);
   recordBuild(program, options, settings, compiled->metadata);
 
   // The metadata has the archive's hash, so this key stands for the whole artifact.

@@ -26,6 +26,12 @@ struct CompileOptions {
   /// Whether run-time errors quote the model's source.
   bool sourceInfo = true;
   bool useCache = true;
+  /// Whether an operator that cannot be compiled is called through libtorch.
+  bool allowFallback = false;
+  /// Libraries of custom operators, and files of schemas. Their operators may be called in any
+  /// case.
+  std::vector<std::filesystem::path> opLibraries;
+  std::vector<std::filesystem::path> opSchemas;
   /// If not empty, every stage is written here.
   std::filesystem::path dumpDirectory;
   /// Told when a stage starts, and how far it has come. Calls do not overlap.

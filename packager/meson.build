@@ -14,8 +14,10 @@ packager_lib = static_library(
   'compile.cpp',
   'compiled.cpp',
   'dump.cpp',
+  'foreign.cpp',
   'link.cpp',
   'metadata.cpp',
+  'torch_tool.cpp',
   'weights.cpp',
   implicit_include_directories: false,  # Our link.h would hide the system's.
   cpp_args: '-DAOTC_VERSION="@0@"'.format(meson.project_version()),

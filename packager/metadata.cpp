@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "loader/abi.h"
+#include "packager/foreign.h"
 
 namespace aotc::packager {
 namespace {
@@ -27,6 +28,7 @@ void describePorts(const ir::Graph& graph, const std::vector<exporter::Leaf>& gi
     port.set_name(from.name);
     port.set_kind(from.isScalar ? format::Port::SCALAR : format::Port::TENSOR);
     port.set_dtype(dtypeOf(graph[value]));
+    port.set_is_complex(from.isComplex);
     port.set_written(std::ranges::count(graph.updates, value, &ir::Update::input) > 0);
     for (const int d : graph[value].order) port.add_order(d);
     for (const ir::Sym& size : graph[value].shape) {
@@ -96,7 +98,8 @@ void describeSchedule(const lowering::Schedule& schedule, const ir::Graph& graph
   };
   const auto readsData = [](const lowering::Step& step) {
     const auto* read = std::get_if<lowering::ReadScalar>(&step.action);
-    return read != nullptr && !read->onHost;
+    const auto* call = std::get_if<lowering::ForeignCall>(&step.action);
+    return (read != nullptr && !read->onHost) || (call != nullptr && !call->node.binds.empty());
   };
   entry.set_uses_seed(std::ranges::any_of(schedule.kernels, usesSeed));
   entry.set_reads_data(std::ranges::any_of(schedule.steps, readsData));
@@ -144,6 +147,7 @@ format::Metadata describe(const exporter::Signature& signature, const lowering::
   entry.set_name(kEntryName);
   describeSignature(signature, graph, entry);
   describeSchedule(lowered.run, graph, entry);
+  describeForeignCalls(lowered, metadata);
 
   for (const lowering::StateTensor& from : lowered.state) {
     const ir::Tensor& tensor = graph[graph.body.parameters[from.input]];

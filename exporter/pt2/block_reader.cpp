@@ -5,6 +5,7 @@
 #include <map>
 
 #include "exporter/pt2/stored_tensor.h"
+#include "ir/complex.h"
 #include "ir/error.h"
 
 namespace aotc::exporter {
@@ -206,7 +207,7 @@ Arg BlockReader::readArg(std::string_view tag, const Json& content) {
     }
     return {std::move(pairs)};
   }
-  if (tag == "as_complex") throw UserError("complex numbers are not supported");
+  if (tag == "as_complex") return ir::complexArg(content["real"].real(), content["imag"].real());
   if (tag == "as_custom_obj") {
     throw UserError("the TorchBind class {} is not supported", content["class_fqn"].string());
   }

@@ -75,8 +75,11 @@ void refuseZip(const Zip& zip) {
            kExport);
   }
   if (has("/data.pkl") && has("/constants.pkl")) {
-    refuse("this is a TorchScript model, not an exported program",
-           fmt::format("go back to the Python module, and {}", kExport));
+    refuse(
+        "this is a TorchScript model, not an exported program",
+        fmt::format(
+            "compile it at fixed sizes with --inputs FILE, or go back to the Python module, and {}",
+            kExport));
   }
   if (has("/data.pkl")) refuseWeightsOnly("a torch.save checkpoint");
   if (has("/archive_format")) {

@@ -13,6 +13,7 @@
 #include "exporter/pt2/guards.h"
 #include "exporter/pt2/pytree.h"
 #include "exporter/pt2/symbols.h"
+#include "ir/complex.h"
 #include "ir/error.h"
 
 namespace aotc::exporter {
@@ -63,7 +64,7 @@ class ProgramReader {
     declareInputSymbols();
     readInputs();
     readGuards();
-    std::ranges::move(tokens_, std::back_inserter(graph().body.nodes));
+    std::ranges::move(prologue_, std::back_inserter(graph().body.nodes));
     body_.readNodes();
     readOutputs();
     program_.archive = archive_.file().data;
@@ -164,6 +165,7 @@ class ProgramReader {
       const Value value = body_.defineTensor(placeholder);
       addInput(value, {.name = name});
       known.tensor = graph()[value];
+      leaf.isComplex = isComplex(graph()[value].dtype);
       writable_[{Role::Argument, placeholder}] = value;
     } else if (const auto scalar = body_.namedScalar(argument)) {
       known.scalar = body_.defineScalar(*scalar);
@@ -196,9 +198,18 @@ class ProgramReader {
       const Value first =
           stored.storage.data.empty() ? value : firstOfView_.emplace(view, value).first->second;
       program_.weights[value] = {start, first};
-      body_.bindTensor(placeholder, first);
+      body_.bindTensor(placeholder, isComplex(stored.dtype) ? viewAsComplex(value, first) : first);
       writable_[{Role::Buffer, name}] = first;
     });
+  }
+
+  /// Makes a complex weight a real one, and returns a complex view of the one that it is tied to.
+  Value viewAsComplex(Value weight, Value first) {
+    const Value view = graph().add(ir::Tensor(graph()[weight]));
+    graph()[weight] = asReal(graph()[weight]);
+    prologue_.push_back(
+        {.op = "aten.view_as_complex.default", .args = {{"self", {first}}}, .results = {view}});
+    return view;
   }
 
   /// An effect token only orders nodes, and ours run in order: it becomes an empty tensor.
@@ -206,9 +217,9 @@ class ProgramReader {
     const std::string& name = spec["arg"]["name"].string();
     const Value value = graph().add({name, ir::DType::F32, {0}, ir::Strided{{1}, 0}});
     body_.bindTensor(name, value);
-    tokens_.push_back({.op = "aten.empty.memory_format",
-                       .args = {{"size", ir::listOf({0})}},
-                       .results = {value}});
+    prologue_.push_back({.op = "aten.empty.memory_format",
+                         .args = {{"size", ir::listOf({0})}},
+                         .results = {value}});
   }
 
   void readInputs() {
@@ -281,6 +292,7 @@ class ProgramReader {
     }
     if (leaf.name.empty()) leaf.name = fmt::format("output_{}", graph().body.results.size());
     graph().body.results.push_back(body_.resultOf(output));
+    leaf.isComplex = isComplex(graph()[graph().body.results.back()].dtype);
   }
 
   void readOutputs() {
@@ -329,7 +341,7 @@ class ProgramReader {
   BlockReader body_;
   Tree arguments_;
   std::vector<GuardInput> guardInputs_;
-  std::vector<ir::Node> tokens_;
+  std::vector<ir::Node> prologue_;
   std::map<View, Value> firstOfView_;
   /// Arguments by placeholder, and weights of every role, under Buffer, by qualified name.
   std::map<std::pair<Role, std::string>, Value> writable_;

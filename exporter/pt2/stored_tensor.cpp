@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/complex.h"
 #include "ir/error.h"
 
 namespace aotc::exporter {
@@ -54,9 +55,9 @@ ir::DType dtypeOf(const Json& number) {
     case 6: return F16;
     case 7: return F32;
     case 8: return F64;
-    case 9: throw lacking("complex32");
-    case 10: throw lacking("complex64");
-    case 11: throw lacking("complex128");
+    case 9: return ir::kComplex32;
+    case 10: return ir::kComplex64;
+    case 11: return ir::kComplex128;
     case 12: return Bool;
     case 13: return BF16;
     case 28: return U16;

@@ -5,7 +5,10 @@
 #include "loader/include/aotc/operator.h"
 
 #define AOTC_TORCH_PLUGIN_FILE "libaotc_torch.so"
-#define AOTC_TORCH_QUERY_SYMBOL "aotc_torch_query_v1"
+#define AOTC_TORCH_HOW_TO_BUILD                                                                 \
+  "\n  help: install the torch that you mean to use and run `./dev build` again, or configure " \
+  "with "                                                                                       \
+  "-Dtorch=FOLDER"
 
 /// A function returns null, or a text that lasts until the thread's next call.
 struct aotc_torch_plugin {
@@ -14,6 +17,8 @@ struct aotc_torch_plugin {
   const char* (*check_version)();
   /// As `aotc_load_options::find_operator`, with no context.
   const char* (*find_operator)(void* context, const char* name, aotc_operator* found);
+  /// The operator as a line of a file of schemas, or null if there is none.
+  const char* (*describe_operator)(const char* name);
 };
 
-using aotc_torch_query = const aotc_torch_plugin* (*)();
+extern "C" AOTC_API const aotc_torch_plugin* aotc_torch_query_v1();

@@ -4,11 +4,11 @@ import itertools
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from aotc import _native
+from aotc import _foreign, _native
 from aotc._entry import Entry
 from aotc._error import Code, Error
 
@@ -93,6 +93,8 @@ class Session:
 
     def _call_flat(self, entry: Entry, values: list[Any], donate: bool) -> list[Any]:
         written = [values[i] for i in entry.written]
+        for i in entry.complex_inputs:
+            values[i] = _foreign.as_pairs(values[i], entry.input_names[i])
         torch = _expose(values, "input", entry.input_names)
         seed = None if self._seeds is None else next(self._seeds) % 2**64
         outputs = self._session.run(entry.index, values, torch is not None, donate, seed)
@@ -102,6 +104,8 @@ class Session:
             for value in written:
                 if isinstance(value, torch.Tensor) and not value.is_inference():
                     torch.autograd.graph.increment_version(value)
+        for i in entry.complex_outputs:
+            outputs[i] = _foreign.as_complex(outputs[i], torch)
         return outputs
 
 
@@ -125,6 +129,7 @@ class CompiledArtifact(Session):
         verify_weights: bool = True,
         copy_weights: bool = False,
         cache_mib: int = 256,
+        op_library: StrPath | Sequence[StrPath] = (),
     ) -> "CompiledArtifact":
         """Loads an artifact from a path, or from `bytes` that hold one.
 
@@ -137,7 +142,9 @@ class CompiledArtifact(Session):
             verify_weights: False skips the checksum of the weights, and no other.
             copy_weights: Reads the file instead of mapping it, so that it may be overwritten.
             cache_mib: How much freed memory to keep for later outputs.
+            op_library: Libraries to load into torch, where foreign operators are then found.
         """
+        _foreign.load_libraries(op_library)
         is_image = isinstance(path, bytes)
         source = path if isinstance(path, bytes) else _encode(path)
         artifact = CompiledArtifact(

@@ -20,6 +20,10 @@ class Entry:
         self.tensor_outputs = [
             i for i, port in enumerate(metadata["outputs"]) if port["kind"] == "TENSOR"
         ]
+        self.complex_inputs, self.complex_outputs = (
+            [i for i, port in enumerate(metadata[side]) if port["is_complex"]]
+            for side in ("inputs", "outputs")
+        )
         self.input_names: list[str] = [port["name"] for port in metadata["inputs"]]
         self._result = _pytree.parse(
             metadata["output_tree"], metadata["output_leaves"], named_tuples

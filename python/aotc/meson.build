@@ -23,6 +23,7 @@ package_files = files(
   '_compile.py',
   '_entry.py',
   '_error.py',
+  '_foreign.py',
   '_native.pyi',
   '_pytree.py',
   'py.typed',
@@ -38,6 +39,7 @@ endforeach
 native_module = python.extension_module(
   '_native',
   'native.cpp',
+  'operators.cpp',
   cpp_args: nanobind_args,
   link_args: ['-Wl,--exclude-libs,ALL', '-Wl,--gc-sections'],
   link_with: nanobind_lib,

@@ -14,6 +14,8 @@
 #include <string>
 #include <vector>
 
+#include "python/aotc/operators.h"
+
 namespace nb = nanobind;
 
 namespace aotc::python {
@@ -202,7 +204,8 @@ struct Model {
                                     .threads = threads,
                                     .skip_weight_checksum = verifyWeights ? 0 : 1,
                                     .copy_weights = copyWeights ? 1 : 0,
-                                    .cache_mib = cacheMib == 0 ? -1 : cacheMib};
+                                    .cache_mib = cacheMib == 0 ? -1 : cacheMib,
+                                    .find_operator = findOperator};
     const char* bytes = source.c_str();
     const size_t size = source.size();
     aotc_model* loaded = nullptr;
@@ -340,7 +343,13 @@ void translateError(const std::exception_ptr& thrown, void* /*payload*/) {
     const nb::object message = nb::steal(PyUnicode_DecodeFSDefault(error.what()));
     const nb::object type = module.attr("Error");
     const nb::object code = module.attr("Code")(static_cast<int>(error.code()));
-    PyErr_SetObject(type.ptr(), type(message, code).ptr());
+    nb::object raised = type(message, code);
+    if (const nb::object cause = takeOperatorException(); !cause.is_none()) {
+      raised.attr("__cause__") = cause;
+      // An interrupt is no failure of the model's.
+      if (PyErr_GivenExceptionMatches(cause.ptr(), PyExc_Exception) == 0) raised = cause;
+    }
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
 

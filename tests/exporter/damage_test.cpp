@@ -69,8 +69,8 @@ TEST(Damage, SaysWhatOtherZipsAre) {
 TEST(Damage, NamesWhatIsUnsupportedInAProgram) {
   const std::string model = "models/model.json";
   EXPECT_THAT(refusalAfter(model, R"("major": 8)", R"("major": 9)"), HasSubstr("upgrade aotc"));
-  EXPECT_THAT(refusalAfter(model, R"("dtype": 7)", R"("dtype": 10)"),
-              HasSubstr("weight 'fc1.weight': the dtype complex64"));
+  EXPECT_THAT(refusalAfter(model, R"("dtype": 7)", R"("dtype": 29)"),
+              HasSubstr("weight 'fc1.weight': the dtype float8_e4m3fn"));
   EXPECT_THAT(refusalAfter(model, R"("layout": 7)", R"("layout": 2)"), HasSubstr("sparse_csr"));
   EXPECT_THAT(refusalAfter(model, R"("guards_code": [)", R"("guards_code": ["G['k'] > 0")"),
               HasSubstr("cannot compile the guard \"G['k'] > 0\""));

@@ -1,0 +1,228 @@
+#include "lowering/foreign/schema.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+
+#include "ir/complex.h"
+
+namespace aotc::lowering::foreign {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+constexpr std::array<std::string_view, 4> kLayoutTags = {
+    "needs_exact_strides", "needs_contiguous_strides", "needs_fixed_stride_order",
+    "flexible_layout"};
+
+std::string_view trim(std::string_view text) {
+  const size_t first = text.find_first_not_of(" \t\r");
+  if (first == kNone) return {};
+  return text.substr(first, text.find_last_not_of(" \t\r") - first + 1);
+}
+
+bool isName(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_';
+  });
+}
+
+/// Splits at each `separator` outside brackets and quotes.
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  int depth = 0;
+  char quote = 0;
+  size_t start = 0;
+  for (size_t i = 0; i < text.size() && depth >= 0; ++i) {
+    const char c = text[i];
+    if (quote != 0) {
+      if (c == '\\') ++i;
+      if (c == quote) quote = 0;
+    } else if (c == '"' || c == '\'') {
+      quote = c;
+    } else if (c == separator && depth == 0) {
+      parts.push_back(trim(text.substr(start, i - start)));
+      start = i + 1;
+    } else {
+      depth += (c == '(' || c == '[' ? 1 : 0) - (c == ')' || c == ']' ? 1 : 0);
+    }
+  }
+  if (depth != 0 || quote != 0) throw UserError("its brackets or quotes do not match");
+  if (!trim(text).empty()) parts.push_back(trim(text.substr(start)));
+  return parts;
+}
+
+std::string_view inside(std::string_view text) { return text.substr(1, text.size() - 2); }
+
+template <typename T>
+std::optional<T> numberOf(std::string_view text) {
+  T number{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
+}
+
+/// Such as "Tensor(a!)[] out=None", or a result with no name.
+Slot parseSlot(std::string_view text) {
+  Slot slot;
+  const std::vector<std::string_view> sides = split(text, '=');
+  if (sides.empty() || sides.size() > 2) throw UserError("'{}' is not a type and a name", text);
+  if (sides.size() == 2) slot.defaultText = sides[1];
+  std::vector<std::string_view> words = split(sides[0], ' ');
+  std::erase(words, "");
+  if (words.empty() || words.size() > 2) throw UserError("'{}' is not a type and a name", text);
+  if (words.size() == 2) slot.name = words[1];
+
+  const std::string_view type = words[0];
+  slot.type = type.substr(0, type.find_first_of("([?!"));
+  slot.isWritten = type.find('!') != kNone;
+  slot.isOptional = type.find('?') != kNone;
+  if (const size_t open = type.find('('); open != kNone && slot.type == "Tensor") {
+    slot.alias = type.substr(open + 1, type.find_first_of("! |-)", open) - open - 1);
+  }
+  if (const size_t open = type.rfind('['); open != kNone) {
+    slot.isList = true;
+    slot.length = numberOf<uint8_t>(type.substr(open + 1, type.rfind(']') - open - 1)).value_or(0);
+  }
+  return slot;
+}
+
+std::string nameOf(std::string_view text) {
+  const size_t colons = text.find("::");
+  const std::vector<std::string_view> rest =
+      split(colons == kNone ? "" : text.substr(colons + 2), '.');
+  if (rest.empty() || rest.size() > 2 || !isName(text.substr(0, colons)) ||
+      !std::ranges::all_of(rest, isName)) {
+    throw UserError("'{}' is not a name such as my_library::rotate", text);
+  }
+  return fmt::format("{}.{}.{}", text.substr(0, colons), rest[0],
+                     rest.size() == 2 ? rest[1] : "default");
+}
+
+void readTags(std::string_view text, Schema& schema) {
+  std::optional<Layout> layout;
+  for (const std::string_view tag : split(text, ' ')) {
+    if (tag.empty()) continue;
+    const auto* found = std::ranges::find(kLayoutTags, tag);
+    const bool meansLayout = tag.find("stride") != kNone || tag.find("layout") != kNone;
+    if (!isName(tag) || (meansLayout && found == kLayoutTags.end())) {
+      throw UserError("'{}' is not a tag; those for layouts are {}", tag,
+                      fmt::join(kLayoutTags, ", "));
+    }
+    schema.tags.emplace_back(tag);
+    if (found == kLayoutTags.end()) continue;
+    // Of several the strictest holds, as in torch.
+    const auto own = static_cast<Layout>(found - kLayoutTags.begin());
+    layout = std::min(own, layout.value_or(own));
+  }
+  schema.layout = layout.value_or(Layout::Exact);
+}
+
+std::string unquoted(std::string_view text) {
+  std::string plain;
+  for (size_t i = 1; i + 1 < text.size(); ++i) {
+    const bool escapes = text[i] == '\\';
+    const char c = text[i += escapes ? 1 : 0];
+    plain += escapes && c == 'n' ? '\n' : escapes && c == 't' ? '\t' : c;
+  }
+  return plain;
+}
+
+/// torch prints the values of its enumerations as numbers.
+std::optional<Arg> enumerated(const std::string& type, int64_t number) {
+  using enum DType;
+  constexpr std::array kDTypes = {
+      U8, I8, I16, I32, I64, F16, F32, F64, ir::kComplex32, ir::kComplex64, ir::kComplex128, Bool};
+  constexpr std::array kFormats = {"contiguous_format", "preserve_format", "channels_last",
+                                   "channels_last_3d"};
+  constexpr int64_t kBFloat16 = 15;
+  const auto at = static_cast<size_t>(number);
+  if (type == "ScalarType") {
+    if (number == kBFloat16) return Arg{BF16};
+    return at < kDTypes.size() ? std::optional(Arg{kDTypes.at(at)}) : std::nullopt;
+  }
+  if (type == "MemoryFormat") {
+    return at < kFormats.size() ? std::optional(Arg{std::string(kFormats.at(at))}) : std::nullopt;
+  }
+  if (type == "Layout") return at == 0 ? std::optional(Arg{std::string("strided")}) : std::nullopt;
+  return Arg{Sym(number)};
+}
+
+Arg parseDefault(const Slot& parameter, std::string_view text) {
+  if (text == "None") return {};
+  if (text == "True" || text == "False") return {text == "True"};
+  if (text.starts_with('"') || text.starts_with('\'')) return {unquoted(text)};
+  if (text.starts_with('[')) {
+    Arg::List items;
+    for (const std::string_view item : split(inside(text), ',')) {
+      items.push_back(parseDefault(parameter, item));
+    }
+    return {std::move(items)};
+  }
+  if (const std::optional<int64_t> number = numberOf<int64_t>(text)) {
+    if (std::optional<Arg> value = enumerated(parameter.type, *number)) return *value;
+  } else if (const std::optional<double> real = numberOf<double>(text)) {
+    return {*real};
+  } else if (isName(text) && (parameter.type == "MemoryFormat" || parameter.type == "Layout")) {
+    return {std::string(text)};
+  }
+  throw UserError("the default of '{}', {}, is not understood", parameter.name, text);
+}
+
+}  // namespace
+
+std::string_view tagOf(Layout layout) { return kLayoutTags.at(static_cast<size_t>(layout)); }
+
+bool Schema::hasTag(std::string_view tag) const { return std::ranges::count(tags, tag) > 0; }
+
+std::string Schema::line() const {
+  return tags.empty() ? text : fmt::format("{} | {}", text, fmt::join(tags, " "));
+}
+
+Schema parseSchema(std::string_view line) {
+  const std::vector<std::string_view> parts = split(line, '|');
+  const std::vector<std::string_view> sides = split(parts.empty() ? "" : parts[0], '>');
+  if (parts.size() > 2 || sides.size() != 2 || !sides[0].ends_with('-') || sides[1].empty() ||
+      !trim(sides[0].substr(0, sides[0].size() - 1)).ends_with(')')) {
+    throw UserError("expected such as `my_library::rotate(Tensor x, int steps=1) -> Tensor`");
+  }
+  const std::string_view call = trim(sides[0].substr(0, sides[0].size() - 1));
+  const size_t open = call.find('(');
+  Schema schema{.name = nameOf(trim(call.substr(0, open))), .text = std::string(parts[0])};
+  for (const std::string_view text : split(inside(call.substr(open)), ',')) {
+    if (text == "*" || text == "...") continue;
+    schema.parameters.push_back(parseSlot(text));
+    if (!isName(schema.parameters.back().name)) throw UserError("'{}' has no name", text);
+  }
+  const bool isTuple = sides[1].starts_with('(') && sides[1].ends_with(')');
+  for (const std::string_view text : split(isTuple ? inside(sides[1]) : sides[1], ',')) {
+    schema.results.push_back(parseSlot(text));
+  }
+  if (parts.size() == 2) readTags(parts[1], schema);
+  return schema;
+}
+
+std::vector<Schema> parseSchemas(std::string_view text) {
+  std::vector<Schema> schemas;
+  for (int number = 1; !text.empty(); ++number) {
+    const size_t end = std::min(text.find('\n'), text.size());
+    const std::string_view line = trim(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+    if (line.empty() || line.starts_with('#')) continue;
+    try {
+      schemas.push_back(parseSchema(line));
+    } catch (const UserError& error) {
+      throw UserError("line {}: {}", number, error.what());
+    }
+  }
+  return schemas;
+}
+
+std::optional<Arg> defaultOf(const Slot& parameter) {
+  if (!parameter.defaultText) return std::nullopt;
+  return parseDefault(parameter, *parameter.defaultText);
+}
+
+}  // namespace aotc::lowering::foreign

@@ -1,0 +1,168 @@
+"""Foreign operators, from the torch of this process: their schemas, and calls of them."""
+
+import contextlib
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from aotc._error import Code, Error
+
+_Path = str | os.PathLike[str]
+
+# Of several, the first holds.
+_LAYOUT_TAGS = (
+    "needs_exact_strides",
+    "needs_contiguous_strides",
+    "needs_fixed_stride_order",
+    "flexible_layout",
+)
+_OPERATOR = re.compile(rb'"(?:target|as_operator)":\s*"(?:torch\.ops\.)?(\w+\.\w+\.\w+)"')
+
+
+def load_libraries(paths: _Path | Iterable[_Path]) -> None:
+    """Loads libraries that register operators with torch."""
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        try:
+            import torch
+
+            torch.ops.load_library(os.fspath(path))
+        except (ImportError, OSError) as error:
+            cause = error.__cause__ or error
+            raise Error(f"cannot load the operator library {path}: {cause}", Code.IO) from error
+
+
+def fallback_options(archive: Path, scratch: Path, aten: bool = True) -> list[str]:
+    """Returns the options that let `aotc export` call the archive's operators through torch.
+
+    They name a file that this writes in the folder `scratch`. Unless `aten`, they cover only custom
+    operators.
+    """
+    lines = []
+    for name in _operators_in(archive):
+        op = find(name) if aten or not name.startswith(("aten.", "prims.")) else ""
+        if isinstance(op, Operator):
+            lines.append(f"{op.schema} | {' '.join(op.tags)}" if op.tags else op.schema)
+    path = scratch / "operators.txt"
+    path.write_text("\n".join(lines), encoding="utf-8")
+    return [f"--op-schema={path}", *(["--allow-fallback"] if aten else [])]
+
+
+def _operators_in(archive: Path) -> list[str]:
+    """What is wrong with an archive is left for the compiler to say."""
+    found = set()
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(archive) as files:
+        for name in files.namelist():
+            if name.endswith(".json") and ("/models/" in name or "/" not in name):
+                found.update(_OPERATOR.findall(files.read(name)))
+    return sorted(name.decode() for name in found)
+
+
+def find(name: str) -> "Operator | str":
+    """Returns the operator of a name such as "aten.add.Tensor", or why there is none."""
+    try:
+        import torch
+    except ImportError as error:
+        return f"it is called through torch, which cannot be imported: {error}"
+    try:
+        space, packet, overload = name.split(".")
+        return Operator(torch, getattr(getattr(getattr(torch.ops, space), packet), overload))
+    except (AttributeError, ValueError):
+        return (
+            "torch has no such operator; import the module that defines it, or name its library in "
+            "op_library"
+        )
+
+
+class Operator:
+    """What the native half calls."""
+
+    def __init__(self, torch: Any, op: Any) -> None:
+        self.schema = str(op._schema)
+        self.tags = sorted({tag.name for tag in op.tags})
+        self.layout = next((tag for tag in _LAYOUT_TAGS if tag in self.tags), "")
+        self.from_capsule = torch._C._from_dlpack
+        self._torch = torch
+        self._op = op
+        parameters = op._schema.arguments
+        self._keywords = [parameter.name for parameter in parameters if parameter.kwarg_only]
+        self._positional_count = len(parameters) - len(self._keywords)
+        types = [str(parameter.real_type) for parameter in parameters]
+        self._devices = [i for i, kind in enumerate(types) if "Device" in kind]
+        self._named = [
+            i for i, kind in enumerate(types) if re.search("ScalarType|Layout|MemoryFormat", kind)
+        ]
+        self._is_collective = op.namespace == "_c10d_functional" and "wait" not in op.name()
+
+    def __call__(self, values: list[Any], gpu: int | None, stream: int) -> list[Any]:
+        """Returns a DLPack capsule for each tensor that it gives, and then its numbers."""
+        torch = self._torch
+        device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+        for i in self._devices:
+            values[i] = None if values[i] is None else device
+        for i in self._named:
+            values[i] = self._constant(values[i])
+        keywords = dict(zip(self._keywords, values[self._positional_count :], strict=True))
+        with self._stream(device, stream), torch.no_grad(), torch._C._DisableAutocast():
+            results = list(_leaves(self._op(*values[: self._positional_count], **keywords)))
+            tensors = [x for x in results if isinstance(x, torch.Tensor)]
+            if self._is_collective:
+                # Its operands last only until it returns, and torch knows a collective's result by
+                # a storage that later calls do not see.
+                tensors = [torch.ops._c10d_functional.wait_tensor(x) for x in tensors]
+            capsules = [torch._C._to_dlpack(_plain(x, device)) for x in tensors]
+        return capsules + [x for x in results if not isinstance(x, torch.Tensor)]
+
+    def _constant(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._constant(item) for item in value]
+        return getattr(self._torch, value) if isinstance(value, str) else value
+
+    def _stream(self, device: Any, stream: int) -> contextlib.AbstractContextManager[Any]:
+        cuda = self._torch.cuda
+        if device.type == "cpu":
+            return contextlib.nullcontext()
+        if stream == cuda.current_stream(device).cuda_stream:
+            manager: contextlib.AbstractContextManager[Any] = cuda.device(device)
+        else:
+            own = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
+            manager = cuda.stream(own)
+        return manager
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from _leaves(item)
+    elif value is not None:
+        yield value
+
+
+def _plain(tensor: Any, device: Any) -> Any:
+    """A tensor whose memory holds its values, on the model's device."""
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        tensor = tensor.clone()
+    return tensor if tensor.device == device else tensor.to(device)
+
+
+def as_pairs(value: Any, name: str) -> Any:
+    """Views a complex tensor or array as real numbers, with a last dimension of 2."""
+    dtype = getattr(value, "dtype", type(value).__name__)
+    if getattr(dtype, "is_complex", False):
+        import torch
+
+        return torch.view_as_real(value.detach().resolve_conj())
+    if getattr(dtype, "kind", "") == "c":
+        return value[..., None].view(value.real.dtype)
+    raise Error(f"input '{name}': expected a complex tensor, got {dtype}")
+
+
+def as_complex(pairs: Any, torch: Any) -> Any:
+    """The reverse, for a torch tensor or, if `torch` is None, an array."""
+    if torch is not None:
+        return torch.view_as_complex(pairs)
+    if pairs.itemsize == 2:
+        raise Error("an output is complex32, which NumPy does not have; use torch tensors")
+    return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
