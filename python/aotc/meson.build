@@ -26,6 +26,7 @@ package_files = files(
   '_foreign.py',
   '_native.pyi',
   '_pytree.py',
+  'ops.py',
   'py.typed',
 )
 python.install_sources(package_files, subdir: 'aotc')
