@@ -1,6 +1,6 @@
 // The part of NVIDIA's driver API that the loader uses, as of CUDA 12.0, so that it builds without
 // the toolkit. Handles and device addresses are `void*`, and enums are `int`.
-// tests/loader/cuda_declarations_test.cpp holds all of it against the toolkit's headers.
+// tests/loader/cuda/declarations_test.cpp holds all of it against the toolkit's headers.
 #pragma once
 
 #include <cstddef>

@@ -233,5 +233,52 @@ TEST_F(Sessions, TakeOneCallAtATime) {
   EXPECT_EQ(total(model), 800005);
 }
 
+TEST_F(Calls, AnAllocatorGivesEverythingAndNothingIsKept) {
+  struct Counts {
+    int live = 0;
+    int peak = 0;
+    size_t skew = 0;
+  } counts;
+  aotc_allocator allocator{
+      [](void* context, const aotc_tensor* /*tensor*/, void* /*stream*/) -> void* {
+        Counts& own = *static_cast<Counts*>(context);
+        own.peak = std::max(own.peak, ++own.live);
+        return static_cast<char*>(std::aligned_alloc(64, 256)) + own.skew;
+      },
+      [](void* context, void* memory, void* /*stream*/) {
+        Counts& own = *static_cast<Counts*>(context);
+        --own.live;
+        std::free(static_cast<char*>(memory) - own.skew);
+      },
+      &counts};
+  const auto model = load(Recipe::stateless(), {.allocator = allocator});
+  const Floats bias = {0, 0};
+  const std::vector<Tensor> inputs = {Tensor::view(data.data(), {2, 4}, {1, 2}),
+                                      Tensor::view(bias.data(), {2})};
+  {
+    const Tensor y = model.run(inputs)[0];
+    EXPECT_THAT(floatsOf(y), ElementsAre(0, 4, 12, 24, 1, 6, 15, 28));
+    EXPECT_EQ(counts.peak, 3);  // A dense copy of x, the arena and y.
+    EXPECT_EQ(counts.live, 1);
+  }
+  EXPECT_EQ(counts.live, 0);
+  EXPECT_EQ(model.info().scratchBytes, 0);
+
+  counts.peak = 0;
+  allocator.outputs_only = 1;
+  model.run(inputs, {.allocator = allocator});
+  EXPECT_EQ(counts.peak, 1);
+  counts.skew = 16;
+  expectError(AOTC_BAD_INPUT, "not aligned to 64 bytes", [&] { model.run(inputs); });
+  EXPECT_EQ(counts.live, 0);
+  allocator.deallocate = nullptr;
+  expectError(AOTC_BAD_INPUT, "needs both", [&] { model.run(inputs, {.allocator = allocator}); });
+}
+
+TEST_F(Calls, AStreamIsRefused) {
+  expectError(AOTC_BAD_INPUT, "takes no stream",
+              [&] { load().run({}, {.entry = "seed", .stream = nullptr}); });
+}
+
 }  // namespace
 }  // namespace aotc::test

@@ -25,3 +25,7 @@ loader_tests = executable(
   build_by_default: false,
 )
 test('loader', loader_tests, protocol: 'gtest', timeout: 300)
+
+if cuda_found
+  subdir('cuda')
+endif

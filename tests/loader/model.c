@@ -139,7 +139,7 @@ static int32_t prepare(aotc_abi_call* call) {
 static const aotc_abi_run kFunctions[] = {affine, lookup,   addInPlace, columns,
                                           seed,   allocate, accumulate, prepare};
 static const aotc_abi_model kModel = {AOTC_ABI_VERSION, sizeof(aotc_abi_model),
-                                      sizeof(kFunctions) / sizeof(*kFunctions), kFunctions};
+                                      sizeof(kFunctions) / sizeof(*kFunctions), kFunctions, NULL};
 
 const aotc_abi_model* aotc_query_v1(uint32_t loaderAbi) {
   return loaderAbi >= AOTC_ABI_VERSION ? &kModel : NULL;

@@ -14,6 +14,7 @@
 //   polls             3      A query of a stream or event does the work the Nth time.
 //   free_waits        1      Whether freeing memory waits for the device, as it does on hardware.
 //   run_cubins        0      With 1, a launch from a cubin does nothing, in place of failing.
+//   rejects_images    0      With 1, no cubin can be loaded; with 2, no PTX; with 3, neither.
 //   quiet             0      With 1, nothing is written to stderr.
 //
 // Counters of what is alive:

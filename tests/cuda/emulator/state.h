@@ -19,6 +19,7 @@
   X(seed, 1)                          \
   X(polls, 3)                         \
   X(free_waits, 1)                    \
+  X(rejects_images, 0)                \
   X(run_cubins, 0)                    \
   X(quiet, 0)
 

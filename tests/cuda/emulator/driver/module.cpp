@@ -38,11 +38,13 @@ CUmodule load(const void* image) {
   };
   const auto* characters = static_cast<const char*>(image);
   if (std::strncmp(characters, "\177ELF", 4) == 0) {
+    if ((settings.rejects_images & 1) != 0) fail(CUDA_ERROR_INVALID_IMAGE);
     for (const std::string& name : kernelsInCubin(image)) add(name, nullptr);
     ++counters.cubins_loaded;
   } else {
     require(std::strstr(characters, ".version") != nullptr, CUDA_ERROR_INVALID_IMAGE,
             "the image is neither a cubin nor PTX");
+    if ((settings.rejects_images & 2) != 0) fail(CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
     module->program = ptx::parse(characters, module->context->device());
     // CUDA 11 began with PTX 7, and each major version since has added one.
     if (module->program->version / 10 > settings.driver_version / 1000 - 4) {

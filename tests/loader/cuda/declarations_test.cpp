@@ -1,0 +1,147 @@
+// Holds the loader's own declarations against NVIDIA's headers. It only has to compile.
+#include <cublasLt.h>
+#include <cuda.h>
+#include <cudaTypedefs.h>
+#include <cudnn.h>
+
+#include <type_traits>
+
+#include "loader/cuda/driver_api.h"
+#include "loader/cuda/vendor_api.h"
+
+namespace aotc::loader::cuda {
+namespace {
+
+template <typename T>
+using Pointee = std::remove_cv_t<std::remove_pointer_t<T>>;
+
+/// Whether the two are passed alike, and point to things of one size.
+template <typename Ours, typename Theirs>
+constexpr bool agree() {
+  if constexpr (std::is_same_v<Ours, Theirs>) {
+    return true;
+  } else if constexpr (std::is_void_v<Pointee<Ours>>) {
+    return std::is_pointer_v<Theirs> || std::is_same_v<Theirs, CUdeviceptr>;
+  } else if constexpr (std::is_pointer_v<Ours>) {
+    return std::is_pointer_v<Theirs> && agree<Pointee<Ours>, Pointee<Theirs>>();
+  } else {
+    return sizeof(Ours) == sizeof(Theirs) && std::is_class_v<Ours> == std::is_class_v<Theirs> &&
+           std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs> &&
+           !std::is_pointer_v<Theirs>;
+  }
+}
+
+template <typename Ours, typename Theirs>
+constexpr bool kSameSignature = false;
+template <typename R, typename... Ours, typename S, typename... Theirs>
+constexpr bool kSameSignature<R (*)(Ours...), S (*)(Theirs...)> =
+    agree<R, S>() && (agree<Ours, Theirs>() && ...);
+
+static_assert(!kSameSignature<int (*)(int), CUresult (*)(size_t)>);
+static_assert(!kSameSignature<int (*)(int*), CUresult (*)(size_t*)>);
+static_assert(!kSameSignature<int (*)(void**), CUresult (*)(int*)>);
+
+// cuda.h makes many names macros for their latest versions, so these expand none.
+template <typename Function>
+using Declared = Function*;
+#define AOTC_CHECK(name, version, parameters)                                       \
+  static_assert(kSameSignature<Declared<int parameters>, PFN_##name##_v##version>); \
+  static_assert((version) <= kDriverVersion);
+AOTC_CUDA_DRIVER_FUNCTIONS(AOTC_CHECK)
+#undef AOTC_CHECK
+static_assert(kSameSignature<decltype(DriverApi::cuInit), PFN_cuInit_v2000>);
+static_assert(
+    kSameSignature<decltype(DriverApi::cuDriverGetVersion), PFN_cuDriverGetVersion_v2020>);
+static_assert(
+    kSameSignature<decltype(DriverApi::cuGetProcAddress_v2), PFN_cuGetProcAddress_v12000>);
+
+#define AOTC_CHECK(name, parameters) \
+  static_assert(kSameSignature<Declared<int parameters>, decltype(&::name)>);
+AOTC_CUBLASLT_FUNCTIONS(AOTC_CHECK)
+AOTC_CUDNN_FUNCTIONS(AOTC_CHECK)
+#undef AOTC_CHECK
+static_assert(
+    kSameSignature<decltype(lt::Api::cublasLtGetStatusName), decltype(&cublasLtGetStatusName)>);
+static_assert(
+    kSameSignature<decltype(dnn::Api::cudnnGetErrorString), decltype(&cudnnGetErrorString)>);
+
+#define AOTC_SAME_PLACE(Ours, Theirs, field) \
+  static_assert(offsetof(Ours, field) == offsetof(Theirs, field))
+AOTC_SAME_PLACE(lt::HeuristicResult, cublasLtMatmulHeuristicResult_t, algo);
+AOTC_SAME_PLACE(lt::HeuristicResult, cublasLtMatmulHeuristicResult_t, workspaceSize);
+AOTC_SAME_PLACE(lt::HeuristicResult, cublasLtMatmulHeuristicResult_t, state);
+AOTC_SAME_PLACE(dnn::Performance, cudnnConvolutionFwdAlgoPerf_t, algo);
+AOTC_SAME_PLACE(dnn::Performance, cudnnConvolutionFwdAlgoPerf_t, status);
+
+#define AOTC_SAME(ours, theirs) static_assert(int64_t{ours} == int64_t{theirs})
+AOTC_SAME(kSuccess, CUDA_SUCCESS);
+AOTC_SAME(kSuccess, CUBLAS_STATUS_SUCCESS);
+AOTC_SAME(kSuccess, CUDNN_STATUS_SUCCESS);
+AOTC_SAME(kErrorOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
+AOTC_SAME(kErrorStubLibrary, CUDA_ERROR_STUB_LIBRARY);
+AOTC_SAME(kErrorNoDevice, CUDA_ERROR_NO_DEVICE);
+AOTC_SAME(kErrorNotReady, CUDA_ERROR_NOT_READY);
+AOTC_SAME(kProcAddressLegacyStream, CU_GET_PROC_ADDRESS_LEGACY_STREAM);
+AOTC_SAME(kAttributeCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+AOTC_SAME(kAttributeCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+AOTC_SAME(kStreamDefault, CU_STREAM_DEFAULT);
+AOTC_SAME(kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
+AOTC_SAME(kEventDefault, CU_EVENT_DEFAULT);
+AOTC_SAME(kEventDisableTiming, CU_EVENT_DISABLE_TIMING);
+AOTC_SAME(kCaptureModeRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
+AOTC_SAME(kCaptureStatusNone, CU_STREAM_CAPTURE_STATUS_NONE);
+AOTC_SAME(kCaptureStatusActive, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+AOTC_SAME(kUserObjectNoDestructorSync, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+AOTC_SAME(kGraphUserObjectMove, CU_GRAPH_USER_OBJECT_MOVE);
+
+AOTC_SAME(lt::kAllocFailed, CUBLAS_STATUS_ALLOC_FAILED);
+AOTC_SAME(lt::kInvalidValue, CUBLAS_STATUS_INVALID_VALUE);
+AOTC_SAME(lt::kNotSupported, CUBLAS_STATUS_NOT_SUPPORTED);
+AOTC_SAME(lt::kFloat32, CUDA_R_32F);
+AOTC_SAME(lt::kFloat64, CUDA_R_64F);
+AOTC_SAME(lt::kFloat16, CUDA_R_16F);
+AOTC_SAME(lt::kBFloat16, CUDA_R_16BF);
+AOTC_SAME(lt::kCompute32, CUBLAS_COMPUTE_32F);
+AOTC_SAME(lt::kCompute64, CUBLAS_COMPUTE_64F);
+AOTC_SAME(lt::kComputeTf32, CUBLAS_COMPUTE_32F_FAST_TF32);
+AOTC_SAME(lt::kDescTransA, CUBLASLT_MATMUL_DESC_TRANSA);
+AOTC_SAME(lt::kDescTransB, CUBLASLT_MATMUL_DESC_TRANSB);
+AOTC_SAME(lt::kDescEpilogue, CUBLASLT_MATMUL_DESC_EPILOGUE);
+AOTC_SAME(lt::kDescBiasPointer, CUBLASLT_MATMUL_DESC_BIAS_POINTER);
+AOTC_SAME(lt::kOpN, CUBLAS_OP_N);
+AOTC_SAME(lt::kOpT, CUBLAS_OP_T);
+AOTC_SAME(lt::kEpilogueBias, CUBLASLT_EPILOGUE_BIAS);
+AOTC_SAME(lt::kLayoutBatchCount, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
+AOTC_SAME(lt::kLayoutBatchOffset, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
+AOTC_SAME(lt::kPreferMaxWorkspace, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+AOTC_SAME(lt::kPreferReductionMask, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK);
+AOTC_SAME(lt::kPreferAlignmentA, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
+AOTC_SAME(lt::kPreferAlignmentB, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES);
+AOTC_SAME(lt::kPreferAlignmentC, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES);
+AOTC_SAME(lt::kPreferAlignmentD, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
+AOTC_SAME(lt::kReduceInComputeType, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+
+AOTC_SAME(dnn::kBadParam, CUDNN_STATUS_BAD_PARAM);
+AOTC_SAME(dnn::kNotSupported, CUDNN_STATUS_NOT_SUPPORTED);
+AOTC_SAME(dnn::kSublibraryUnavailable, CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE);
+AOTC_SAME(dnn::kHostAllocationFailed, CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED);
+AOTC_SAME(dnn::kDeviceAllocationFailed, CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
+AOTC_SAME(dnn::kFloat32, CUDNN_DATA_FLOAT);
+AOTC_SAME(dnn::kFloat64, CUDNN_DATA_DOUBLE);
+AOTC_SAME(dnn::kFloat16, CUDNN_DATA_HALF);
+AOTC_SAME(dnn::kBFloat16, CUDNN_DATA_BFLOAT16);
+AOTC_SAME(dnn::kDefaultMath, CUDNN_DEFAULT_MATH);
+AOTC_SAME(dnn::kTensorOpMath, CUDNN_TENSOR_OP_MATH);
+AOTC_SAME(dnn::kFmaMath, CUDNN_FMA_MATH);
+AOTC_SAME(dnn::kChannelsLast, CUDNN_TENSOR_NHWC);
+AOTC_SAME(dnn::kCrossCorrelation, CUDNN_CROSS_CORRELATION);
+AOTC_SAME(dnn::kRelu, CUDNN_ACTIVATION_RELU);
+AOTC_SAME(dnn::kIdentity, CUDNN_ACTIVATION_IDENTITY);
+AOTC_SAME(dnn::kPropagateNan, CUDNN_PROPAGATE_NAN);
+AOTC_SAME(dnn::kImplicitGemm, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM);
+AOTC_SAME(dnn::kImplicitPrecompGemm, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
+AOTC_SAME(dnn::kGemm, CUDNN_CONVOLUTION_FWD_ALGO_GEMM);
+AOTC_SAME(dnn::kAlgorithmCount, CUDNN_CONVOLUTION_FWD_ALGO_COUNT);
+
+}  // namespace
+}  // namespace aotc::loader::cuda
