@@ -2,6 +2,7 @@
 
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "lowering/advance_results.h"
 #include "lowering/cuda/passes.h"
 #include "lowering/foreign/passes.h"
 #include "lowering/memory_plan.h"
@@ -38,6 +39,7 @@ Lowered lower(Graph graph, const Options& options, const StageObserver& observe)
   // After views, so that its conditions are formulas of the index.
   run("recover-writes", recoverWrites);
   run("merge-windows", foreign::mergeWindows);
+  run("advance-results", advanceResults);
   run("split-reductions", [&](Graph& g) { splitReductions(g, options.device); });
   // Before fusion, which has to know the order of the loops.
   run("choose-layouts", chooseLayouts);

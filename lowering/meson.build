@@ -1,6 +1,7 @@
 lowering_lib = static_library(
   'aotc_lowering',
   'advance_reads.cpp',
+  'advance_results.cpp',
   'contraction.cpp',
   'cost.cpp',
   'cpu_kernels.cpp',
@@ -30,6 +31,7 @@ lowering_lib = static_library(
   'lower.cpp',
   'memory_plan.cpp',
   'ops/activations.cpp',
+  'ops/attention_training.cpp',
   'ops/batch_norm.cpp',
   'ops/builder.cpp',
   'ops/conv.cpp',

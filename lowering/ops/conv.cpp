@@ -120,21 +120,34 @@ Tensor convolution(const Call& call, const Tensor& input, bool transposed) {
 Tensor correlate(const Tensor& atPlaces, const Tensor& image, const Window& window,
                  const Sym& groups, const Tensor& weight) {
   Builder& builder = *image.builder;
-  const Shape depth = without(atPlaces.shape, 1);
-  const Shape columns = without(weight.shape, 0);
-  const Sym rows = floorDiv(weight.size(0), groups);
-  const Tensor lhs = builder.view(atPlaces, {groups, rows, product(depth)}, [&](const Index& i) {
-    return inserted(unflatten(i[2], depth), 1, i[0] * rows + i[1]);
-  });
-  const Tensor rhs =
-      builder.compute({groups, product(depth), product(columns)}, [&](const Index& i) {
-        const Index place = unflatten(i[1], depth);
-        const Index tap = unflatten(i[2], columns);
-        const Index source = concat({place[0], i[0] * columns[0] + tap[0]},
-                                    window.position(without(place, 0), without(tap, 0)));
-        return paddedElement(image, source, 2, constant(image.dtype, 0));
+  const Sym outputs = floorDiv(weight.size(0), groups);
+  // Too few to fill the columns of a product, as in a depthwise convolution.
+  constexpr int64_t kFewOutputs = 4;
+  if (groups != 1 && outputs.hint() < kFewOutputs) {
+    return builder.compute(weight.shape, [&](const Index& i) {
+      const Sym channel = floorDiv(i[0], outputs) * weight.size(1) + i[1];
+      const auto term = [&](const Index& k) {
+        const Index source = concat({k[0], channel}, window.position(without(k, 0), spatial(i)));
+        return widen(atPlaces(inserted(k, 1, i[0]))) *
+               widen(paddedElement(image, source, 2, constant(image.dtype, 0)));
+      };
+      return cast(reduce(Op::Add, without(atPlaces.shape, 1), term), weight.dtype);
+    });
+  }
+  // This is a convolution itself, with the batch for its channels and `atPlaces` for its weights.
+  // So the windows are read where they lie, and not each copied out.
+  const Shape batches = {groups, image.size(0)};
+  const Tensor swapped = builder.view(
+      image, concat({weight.size(1), product(batches)}, spatial(image.shape)), [&](const Index& i) {
+        const Index batch = unflatten(i[1], batches);
+        return concat({batch[1], batch[0] * weight.size(1) + i[0]}, spatial(i));
       });
-  return reshape(convert(multiplyRows(lhs, rhs), weight.dtype), weight.shape);
+  const Window places{.kernel = spatial(atPlaces.shape),
+                      .stride = window.dilation,
+                      .padding = window.padding,
+                      .dilation = window.stride};
+  return transpose(convolve(swapped, transpose(atPlaces, 0, 1), {}, places, groups, window.kernel),
+                   0, 1);
 }
 
 Results convolutionBackward(const Call& call) {

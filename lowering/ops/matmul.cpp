@@ -1,8 +1,11 @@
 // Matrix products and attention.
 #include "lowering/ops/matmul.h"
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "lowering/ops/attention_training.h"
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/norms.h"
 #include "lowering/ops/random.h"
@@ -46,19 +49,8 @@ Tensor repeatHeads(const Tensor& x, const Sym& heads) {
                          [&](const Index& i) { return with(i, d, floorDiv(i[d], group)); });
 }
 
-/// log(sum(exp(scores))) over the keys, and 0 for a query that may see none.
-Tensor logSumOfRows(const Tensor& scores) {
-  const Axes keys(scores, {3});
-  const Tensor peak = keys.reduce(Op::Max, [&](const Index& i) { return scores(i); });
-  const Tensor sum =
-      keys.reduce(Op::Add, [&](const Index& i) { return exp(scores(i) - peak.broadcast(i)); });
-  const auto logSum = [](const Scalars& x) {
-    return select(eq(x[0], -HUGE_VAL), 0, x[0] + log(x[1]));
-  };
-  return keys.finish(map({peak, sum}, logSum), false);
-}
-
-Results attention(const Call& call) {
+/// The call's operands, and the shape of the batch that they broadcast to.
+std::pair<Attention, Shape> attentionOf(const Call& call) {
   if (call.has("dropout_mask")) throw Unsupported("a dropout mask cannot be given");
   const Tensor query = call.tensor("query");
   Tensor key = call.tensor("key");
@@ -91,8 +83,28 @@ Results attention(const Call& call) {
     const Shape scores = concat(batch, {query.size(-2), key.size(-2)});
     parts.mask = canonical(expand(call.tensor("attn_mask"), scores));
   }
+  return {parts, batch};
+}
+
+/// Whether the archive's graph has any use for a tensor.
+bool isRead(const Block& block, Value value) {
+  bool found = std::ranges::find(block.results, value) != block.results.end();
+  for (const Node& node : block.nodes) {
+    forEachLeaf(node, [&](const Arg& arg) {
+      const auto* inner = arg.getIf<std::shared_ptr<const Block>>();
+      const auto* operand = arg.getIf<Value>();
+      found = found || (inner != nullptr ? isRead(**inner, value) : operand && *operand == value);
+    });
+  }
+  return found;
+}
+
+Results attention(const Call& call) {
+  const std::pair<Attention, Shape> operands = attentionOf(call);
+  const Attention& parts = operands.first;
+  const Tensor& query = parts.query;
   const auto shaped = [&](const Tensor& x, DType to) {
-    return reshape(convert(x, to), concat(batch, sliceOf(x.shape, 2, x.shape.size())));
+    return reshape(convert(x, to), concat(operands.second, sliceOf(x.shape, 2, x.shape.size())));
   };
   const double dropout = call.real("dropout_p");
   const Tensor shares = droppedOut(softmax(parts.scores(), 3, Softmax::Safe), dropout);
@@ -101,7 +113,31 @@ Results attention(const Call& call) {
   if (call.node().results.size() == 1) return result;
   const DType second = call.traced(1).dtype;
   if (call.node().op.ends_with("_math.default")) return {result, shaped(shares, second)};
-  return {result, shaped(logSumOfRows(parts.scores()), second)};
+  // It may take a loop, which no pass would remove.
+  if (!isRead(call.builder().graph().body, call.node().results[1])) {
+    return {result, unusedResult(call, 1)};
+  }
+  return {result, shaped(logSumOfScores(parts), second)};
+}
+
+Results attentionBackward(const Call& call) {
+  if (call.real("dropout_p") != 0) throw Unsupported("it cannot know what was dropped");
+  const Attention parts = attentionOf(call).first;
+  // Exporting a joint graph decomposes the forward operator, and then passes its weights here.
+  const Tensor given = call.tensor("logsumexp");
+  Tensors gradients = attentionGradients(parts, call.tensor("grad_out"), call.tensor("out"),
+                                         given.rank() == 3 ? given : logSumOfScores(parts));
+  const Tensors operands = {call.tensor("query"), call.tensor("key"), call.tensor("value")};
+  for (size_t n = 0; n < operands.size(); ++n) {
+    // A head of keys or values gets the sum over the query heads that share it.
+    const Tensor each = gradients[n];
+    const Sym sharers = floorDiv(each.size(1), operands[n].size(1));
+    gradients[n] = call.builder().compute(operands[n].shape, [&](const Index& i) {
+      const auto share = [&](const Index& k) { return each(with(i, 1, i[1] * sharers + k[0])); };
+      return cast(reduce(Op::Add, {sharers}, share), operands[n].dtype);
+    });
+  }
+  return gradients;
 }
 
 }  // namespace
@@ -199,6 +235,10 @@ void addMatmulOperators(OperatorTable& ops) {
            "_scaled_dot_product_flash_attention_for_cpu (query, key, value, dropout_p=0.0, "
            "is_causal=False, attn_mask=None, scale=None)"},
           attention);
+  ops.add(
+      "_scaled_dot_product_flash_attention_for_cpu_backward (grad_out, query, key, value, out, "
+      "logsumexp, dropout_p, is_causal, attn_mask=None, scale=None)",
+      attentionBackward);
 }
 
 }  // namespace aotc::lowering
