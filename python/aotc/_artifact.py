@@ -15,6 +15,9 @@ from aotc._error import Code, Error
 StrPath = str | os.PathLike[str]
 Format = Literal["binary", "unpacked"]
 
+# The type at the root of the output tree of a compiled FX graph.
+GRAPH_RESULT_TYPE = "aotc.graph"
+
 
 @dataclass(frozen=True)
 class Info:
@@ -93,17 +96,25 @@ class Session:
 
     def _call_flat(self, entry: Entry, values: list[Any], donate: bool) -> list[Any]:
         written = [values[i] for i in entry.written]
+        outputs = self._run(entry, values, donate)
+        torch = sys.modules.get("torch") if written else None
+        for value in written:
+            if torch is not None and isinstance(value, torch.Tensor) and not value.is_inference():
+                torch.autograd.graph.increment_version(value)
+        return outputs
+
+    def _run(
+        self, entry: Entry, values: list[Any], donate: bool, seed: int | None = None
+    ) -> list[Any]:
+        """`seed` holds unless `manual_seed` has been called."""
         for i in entry.complex_inputs:
             values[i] = _foreign.as_pairs(values[i], entry.input_names[i])
         torch = _expose(values, "input", entry.input_names)
-        seed = None if self._seeds is None else next(self._seeds) % 2**64
+        seed = seed if self._seeds is None else next(self._seeds) % 2**64
         outputs = self._session.run(entry.index, values, torch is not None, donate, seed)
         if torch is not None:
             for i in entry.tensor_outputs:
                 outputs[i] = torch._C._from_dlpack(outputs[i])
-            for value in written:
-                if isinstance(value, torch.Tensor) and not value.is_inference():
-                    torch.autograd.graph.increment_version(value)
         for i in entry.complex_outputs:
             outputs[i] = _foreign.as_complex(outputs[i], torch)
         return outputs
@@ -112,9 +123,8 @@ class Session:
 class CompiledArtifact(Session):
     """A loaded model, which is also its own default session. Get one from `load` or `compile`."""
 
-    def __init__(self, model: _native.Model) -> None:
+    def __init__(self, model: _native.Model, metadata: Mapping[str, Any]) -> None:
         self._model = model
-        metadata = self.metadata()
         fields = {kind["type"]: kind["fields"] for kind in metadata["named_tuples"]}
         entries = [Entry(i, entry, fields) for i, entry in enumerate(metadata["entries"])]
         super().__init__(model, entries, [state["name"] for state in metadata["state"]])
@@ -147,7 +157,7 @@ class CompiledArtifact(Session):
         _foreign.load_libraries(op_library)
         is_image = isinstance(path, bytes)
         source = path if isinstance(path, bytes) else _encode(path)
-        artifact = CompiledArtifact(
+        artifact = _artifact_of(
             _native.Model(source, is_image, threads, verify_weights, copy_weights, cache_mib)
         )
         if format is not None and (found := artifact.info().format) != format:
@@ -191,6 +201,18 @@ class CompiledArtifact(Session):
         """Returns the signature, the labels and the rest of what the artifact records."""
         metadata: dict[str, Any] = json.loads(self._model.metadata())
         return metadata
+
+
+def _artifact_of(model: _native.Model) -> CompiledArtifact:
+    metadata = json.loads(model.metadata())
+    result = json.loads(metadata["entries"][0]["output_tree"])[1]
+    if result["type"] != GRAPH_RESULT_TYPE:
+        return CompiledArtifact(model, metadata)
+    try:
+        from aotc._fx_artifact import GraphArtifact
+    except ImportError as error:
+        raise Error(f"a compiled FX graph needs torch: {error}", Code.INCOMPATIBLE) from error
+    return GraphArtifact(model, metadata, result["context"])
 
 
 def _expose(values: list[Any], role: str, names: list[str]) -> Any:

@@ -1,5 +1,6 @@
 """Runs the compiler as a child process, so that its LLVM never meets another in this one."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from aotc import _foreign
 from aotc._artifact import CompiledArtifact, Format, StrPath
 from aotc._error import Code, Error
 
@@ -23,17 +25,22 @@ def compile(
     kwargs: Mapping[str, Any] | None = None,
     *,
     dynamic_shapes: Any = None,
-    device: str = "cpu",
+    draft: bool = False,
+    device: "str | torch.device | None" = None,
     target: str | Sequence[str] | None = None,
     output: StrPath | None = None,
     format: Format = "binary",
     weights: Literal["embed", "external"] = "embed",
+    precision: Literal["tf32", "bfloat16", "float16"] | None = None,
+    keep_float32: str | Sequence[str] = (),
     compress: bool = False,
     source_info: bool = True,
     cache: bool = True,
     labels: Mapping[str, str] | None = None,
     dump: StrPath | None = None,
     allow_fallback: bool = False,
+    op_library: StrPath | Sequence[StrPath] = (),
+    op_schema: StrPath | Sequence[StrPath] = (),
     threads: int = 0,
 ) -> CompiledArtifact:
     """Compiles a model, and loads the result.
@@ -41,63 +48,99 @@ def compile(
     Args:
         model: The path of a .pt2 archive, an ExportedProgram, or a module to trace.
         args: With `kwargs` and `dynamic_shapes`, what `torch.export.export` traces a module with.
+        draft: Traces with the example's real values, for a module whose Python reads tensors. Each
+            assumption that this leads to is a warning, and is checked on every call.
+        device: By default that of the example's tensors, and the CPU for a path.
         target: Instruction sets to generate code for.
         output: Where to keep the artifact, in `format`. By default it is only loaded.
         weights: "external" leaves them out; the model then needs `load_weights` before a call.
+        precision: What the operands of a float32 model's products are rounded to.
+        keep_float32: Globs over module paths, which `precision` leaves alone.
         compress: Applies zstd to the weights in `output`.
         source_info: False leaves out source paths and text.
         cache: False neither reads nor writes the compile cache.
         labels: Recorded in the artifact's metadata.
         dump: A directory for every stage of the compiler.
-        allow_fallback: Must be false: every operator is compiled natively.
+        allow_fallback: Calls the operators that are not compiled natively through torch.
+        op_library: Libraries of custom operators, which are loaded into this process.
+        op_schema: Files that declare operators.
         threads: As for `CompiledArtifact.load`.
     """
-    if allow_fallback:
-        raise Error("this release cannot call operators through torch; set allow_fallback=False")
-    options = [f"--device={device}", f"--format={format}", f"--weights={weights}"]
+    _foreign.load_libraries(libraries := _several(op_library))
+    model = _traced(model, args, kwargs, dynamic_shapes, draft)
+    kind = str(device or _device_of(model)).partition(":")[0]
+    options = [f"--device={kind}", f"--format={format}", f"--weights={weights}"]
     flags = {"--compress": compress, "--no-source-info": not source_info, "--no-cache": not cache}
     options += [flag for flag, wanted in flags.items() if wanted]
     if target:
-        options.append(f"--target={target if isinstance(target, str) else ','.join(target)}")
+        options.append(f"--target={','.join(_several(target))}")
+    if precision is not None:
+        options.append(f"--precision={precision}")
+    options += [f"--keep-float32={glob}" for glob in _several(keep_float32)]
+    options += [f"--op-schema={path}" for path in _several(op_schema)]
     options += [f"--label={key}={value}" for key, value in (labels or {}).items()]
     if dump is not None:
         options.append(f"--dump={os.fspath(dump)}")
 
     with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
-        archive = _archive_of(model, args, kwargs, dynamic_shapes, Path(directory, "model.pt2"))
+        archive = _archive_of(model, Path(directory, "model.pt2"))
+        if allow_fallback or libraries:
+            options += _foreign.fallback_options(archive, Path(directory), aten=allow_fallback)
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
-        _run_compiler(["export", "--quiet", *options, "-o", artifact, "--", os.fspath(archive)])
+        run_compiler(["export", "--quiet", *options, "-o", artifact, "--", os.fspath(archive)])
         return CompiledArtifact.load(artifact, threads=threads)
 
 
-def _archive_of(
+def _several(given: StrPath | Sequence[StrPath]) -> list[str]:
+    items = [given] if isinstance(given, str | os.PathLike) else given
+    return [os.fspath(item) for item in items]
+
+
+def _traced(
     model: Any,
     args: Sequence[Any] | None,
     kwargs: Mapping[str, Any] | None,
     dynamic_shapes: Any,
-    scratch: Path,
-) -> Path:
-    """Returns the model's archive, which is written to `scratch` if it has none."""
+    draft: bool,
+) -> Any:
+    """Returns a path or an ExportedProgram."""
     has_example = args is not None or kwargs is not None
     torch = sys.modules.get("torch")  # Whoever has a module has imported it.
-    if torch is not None and isinstance(model, torch.nn.Module):
-        if not has_example:
-            raise Error("a module needs example inputs: aotc.compile(module, args, kwargs)")
-        if not isinstance(args, tuple | list | None):
-            raise Error(f"args must be a tuple, such as (x,), not {type(args).__name__}")
-        try:
-            model = torch.export.export(
-                model, tuple(args or ()), dict(kwargs or {}), dynamic_shapes=dynamic_shapes
+    if torch is None or not isinstance(model, torch.nn.Module):
+        if has_example or dynamic_shapes is not None or draft:
+            raise Error(
+                "args, kwargs, dynamic_shapes and draft are only for tracing a torch.nn.Module"
             )
-        except Exception as error:
-            raise Error(f"torch.export could not trace the module: {error}") from error
-    elif has_example or dynamic_shapes is not None:
-        raise Error("args, kwargs and dynamic_shapes are only for tracing a torch.nn.Module")
+        kinds = (str, os.PathLike, *([torch.export.ExportedProgram] if torch else []))
+        if not isinstance(model, kinds):
+            got = type(model).__name__
+            raise Error(f"expected a path, an ExportedProgram or a module, got {got}")
+        return model
+    if not has_example:
+        raise Error("a module needs example inputs: aotc.compile(module, args, kwargs)")
+    if not isinstance(args, tuple | list | None):
+        raise Error(f"args must be a tuple, such as (x,), not {type(args).__name__}")
+    export = importlib.import_module("aotc._draft").export if draft else torch.export.export
+    try:
+        return export(model, tuple(args or ()), dict(kwargs or {}), dynamic_shapes=dynamic_shapes)
+    except Exception as error:
+        needs_values = type(error).__name__ == "GuardOnDataDependentSymNode" and not draft
+        advice = "\n  help: pass draft=True to assume the example's values" if needs_values else ""
+        raise Error(f"torch.export could not trace the module: {error}{advice}") from error
 
+
+def _device_of(model: Any) -> str:
+    if isinstance(model, str | os.PathLike):
+        return "cpu"
+    values = (node.meta.get("val") for node in model.graph.nodes)
+    return "cuda" if any(getattr(value, "is_cuda", False) for value in values) else "cpu"
+
+
+def _archive_of(model: Any, scratch: Path) -> Path:
+    """Returns the model's archive, which is written to `scratch` if it has none."""
     if isinstance(model, str | os.PathLike):
         return Path(model)
-    if torch is None or not isinstance(model, torch.export.ExportedProgram):
-        raise Error(f"expected a path, an ExportedProgram or a module, got {type(model).__name__}")
+    torch = sys.modules["torch"]
     try:
         for spec in model.call_spec:
             _register_named_tuples(torch.utils._pytree, spec)
@@ -135,17 +178,18 @@ def _find_compiler() -> str:
     raise Error("cannot find the aotc executable; put it on PATH or set AOTC_COMPILER", Code.IO)
 
 
-def _run_compiler(arguments: list[str]) -> None:
+def run_compiler(arguments: list[str]) -> str:
+    """Returns what it prints."""
     compiler = _find_compiler()
     try:
         result = subprocess.run(
-            [compiler, *arguments], stderr=subprocess.PIPE, errors="replace", check=False
+            [compiler, *arguments], capture_output=True, errors="replace", check=False
         )
     except OSError as error:
         raise Error(f"cannot run the compiler {compiler}: {error.strerror}", Code.IO) from error
     if result.returncode == 0:
         sys.stderr.write(result.stderr)
-        return
+        return result.stdout
     message = result.stderr.strip().removeprefix("error: ")
     if result.returncode < 0:
         message = f"the compiler was killed by signal {-result.returncode}\n{message}".strip()

@@ -1,0 +1,90 @@
+"""The backend of `torch.compile(backend="aotc")`. An entry point names it."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.tensor_version_op import _unsafe_set_version_counter
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx import GraphModule
+
+from aotc import _fx_compile, _fx_nodes
+from aotc._fx_decompositions import decompositions
+from aotc._fx_lease import Lease
+from aotc._fx_split import Convention
+
+
+def backend(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+    name: str | None = None,
+) -> Any:
+    """Compiles a graph from Dynamo. `mode` and `name` are `torch.compile`'s, and change nothing."""
+    settled = _fx_compile.settle_options(options, target="native")
+    compiler = functools.partial(_compile_graph, options=settled, lease=Lease())
+    _keep_preserved_versions(module)
+    return aot_autograd(
+        inference_compiler=functools.partial(compiler, kind="inference"),
+        fw_compiler=functools.partial(compiler, kind="forward"),
+        bw_compiler=functools.partial(compiler, kind="backward"),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)
+
+
+def _compile_graph(
+    module: GraphModule,
+    _example_inputs: Sequence[Any],
+    *,
+    options: dict[str, Any],
+    lease: Lease,
+    kind: Literal["inference", "forward", "backward"],
+) -> Callable[[list[Any]], list[Any]]:
+    context = TracingContext.try_get()
+    if kind == "forward" and context is not None and context.fw_metadata is not None:
+        # We never write over a saved tensor, and leave to do so would rule out `retain_graph`.
+        context.fw_metadata.bw_donated_idxs = []
+    # In a forward pass AOTAutograd increments the version counters, and knows which to leave.
+    bumped = _written_inputs(module) if kind == "backward" else []
+    function: Any = _fx_compile.compile_function(
+        module,
+        Convention(is_training=kind != "inference", bumped=bumped),
+        options,
+        lambda image, inputs, seed: lease.run(image, kind == "backward", inputs, seed),
+    )
+    function._boxed_call = True
+    return function
+
+
+def _written_inputs(module: GraphModule) -> list[int]:
+    written = {x for node in module.graph.nodes for x in _fx_nodes.written_by(node)}
+    inputs = module.graph.find_nodes(op="placeholder")
+    return [position for position, node in enumerate(inputs) if node in written]
+
+
+def _keep_preserved_versions(module: GraphModule) -> None:
+    """AOTAutograd traces `_unsafe_preserve_version_counter` away, and bumps the counter after all."""
+    setters = (torch._C._autograd._unsafe_set_version_counter, _unsafe_set_version_counter)
+    found = [node for node in module.graph.nodes if node.target in setters]
+    for node in found:
+        node.target = _set_versions
+    if found:
+        module.recompile()
+
+
+@torch.fx.node.has_side_effect
+def _set_versions(tensors: Sequence[torch.Tensor], versions: Sequence[int]) -> None:
+    for tensor, version in zip(tensors, versions, strict=True):
+        # A write that has a derivative cannot be hidden.
+        if isinstance(tensor, FunctionalTensor) and tensor.grad_fn is None:
+            for _ in range(tensor._version - version):
+                tensor.mark_mutation_hidden_from_autograd()
+    torch._C._autograd._unsafe_set_version_counter(tensors, versions)

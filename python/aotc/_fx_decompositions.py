@@ -1,0 +1,54 @@
+"""Torch's decompositions, for the operators that the compiler lacks."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._ops import OpOverload
+
+from aotc import _compile
+
+aten = torch.ops.aten
+
+
+@functools.cache
+def decompositions() -> dict[OpOverload, Callable[..., Any]]:
+    native = {line.partition("(")[0] for line in _compile.run_compiler(["ops"]).splitlines()}
+    # Beyond the core set, those that give only ATen operators and keep eager's memory needs.
+    extra = [
+        aten.batch_norm_backward,
+        aten.native_batch_norm_backward,
+        aten.upsample_nearest2d_backward,
+    ]
+    table = {**core_aten_decompositions(), **get_decompositions(extra), **_for_each()}
+    # The in-place and out= forms of a native operator are native too.
+    return {
+        op: decompose
+        for op, decompose in table.items()
+        if isinstance(op, OpOverload) and str(op) not in native and not op._schema.is_mutable
+    }
+
+
+def _for_each() -> dict[OpOverload, Callable[..., Any]]:
+    """The operators of optimizers, a tensor at a time, so that each tensor's update is fused."""
+    names = "abs add clamp_max clamp_min div exp lerp mul neg pow reciprocal rsqrt sign sqrt sub"
+    functions = {name: getattr(torch, name) for name in names.split()}
+    functions["addcdiv"] = lambda x, a, b, value=1: x.addcdiv(a, b, value=value)
+    functions["addcmul"] = lambda x, a, b, value=1: x.addcmul(a, b, value=value)
+    functions["copy"] = aten.copy.default
+    table: dict[OpOverload, Callable[..., Any]] = {}
+    for name, function in functions.items():
+        packet = getattr(aten, f"_foreach_{name}")
+        for overload in packet.overloads():
+            # These have one tensor for a list of numbers.
+            if not (name.startswith("addc") and overload == "Tensor"):
+                table[getattr(packet, overload)] = functools.partial(_map_lists, function)
+    return table
+
+
+def _map_lists(function: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Any]:
+    count = next(len(x) for x in args if isinstance(x, list | tuple))
+    columns = [x if isinstance(x, list | tuple) else [x] * count for x in args]
+    return [function(*row, **kwargs) for row in zip(*columns, strict=True)]
