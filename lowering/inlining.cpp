@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "lowering/foreign/call.h"
 #include "lowering/passes.h"
 #include "lowering/prims.h"
 
@@ -80,6 +81,15 @@ void inlineViews(Graph& graph) {
       const auto found = free.find(value.id);
       return found == free.end() ? nullptr : &found->second;
     });
+    // What is read from a tensor before a call writes to it is stored, so that the call need not
+    // keep the old contents.
+    for (const Node& fill : foreign::fillsOf(node)) {
+      if (bodyOf(fill)->op != Op::Load) continue;
+      std::erase_if(free, [written = bodyOf(fill)->source](const auto& entry) {
+        const std::vector<Expr> loads = findAll(entry.second, Op::Load);
+        return !loads.empty() && loads[0]->source == written;
+      });
+    }
     if (node.op == prim::kCompute && graph[node.results[0]].order.empty() && isFree(bodyOf(node))) {
       free.emplace(node.results[0].id, bodyOf(node));
     }

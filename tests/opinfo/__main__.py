@@ -20,12 +20,12 @@ SECONDS_PER_ENTRY = 180
 LAST_VERDICTS = Path(__file__).parents[2] / ".cache" / "opinfo"
 
 
-def judge_apart(suite, entry, target):
+def judge_apart(suite, entry, *options):
     """In a forked process, which has torch already and may crash."""
     suite.fill(entry)
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: sender.send(verdicts.judge(suite, entry, target)))
+    child = context.Process(target=lambda: sender.send(verdicts.judge(suite, entry, *options)))
     child.start()
     sender.close()
     try:
@@ -54,7 +54,8 @@ def show(suite, entry, verdict, verbose):
 
 def run(suite, options):
     """Returns the verdicts of the entries asked for, and records them for later runs."""
-    record = LAST_VERDICTS / f"{suite.name}-{verdicts.device_of(options.target)}.json"
+    mode = verdicts.device_of(options.target) + ("-fallback" if options.allow_fallback else "")
+    record = LAST_VERDICTS / f"{suite.name}-{mode}.json"
     stored = json.loads(record.read_text()) if record.exists() else {}
     known = {entry: Verdict(*verdict) for entry, verdict in stored.items()}
     entries = suite.entries(options.entries or ["*"])
@@ -62,7 +63,7 @@ def run(suite, options):
     for entry in entries:
         is_due = again is None or entry not in known or known[entry].kind.lower() in again
         if is_due and not options.report:
-            known[entry] = judge_apart(suite, entry, options.target)
+            known[entry] = judge_apart(suite, entry, options.target, options.allow_fallback)
             record.write_text(json.dumps(known, indent=1))
         verdict = known.get(entry)
         if verdict and (options.entries or verdict.kind in (verdicts.WRONG, verdicts.FAILED)):
@@ -101,6 +102,7 @@ def main():
     parser.add_argument(
         "--target", default="native", help="as for `aotc export`; sm_80 runs on the emulated driver"
     )
+    parser.add_argument("--allow-fallback", action="store_true", help="as for `aotc export`")
     parser.add_argument("--cache", type=Path, default=default_cache())
     parser.add_argument("-v", "--verbose", action="store_true")
     parser.add_argument("--update-docs", action="store_true", help="rewrite docs/operators.md")

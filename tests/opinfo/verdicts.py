@@ -33,7 +33,7 @@ def device_of(target):
     return "cuda" if target and target.startswith("sm_") else "cpu"
 
 
-def judge(suite, entry, target=None):
+def judge(suite, entry, target=None, allow_fallback=False):
     case = suite.case(entry)
     if "problem" in case:
         return Verdict(CANNOT_EXPORT, case["problem"])
@@ -41,7 +41,12 @@ def judge(suite, entry, target=None):
     device = device_of(target)
     try:
         model = aotc.compile(
-            suite.archive(entry), device=device, target=target, cache=False, threads=1
+            suite.archive(entry),
+            device=device,
+            target=target,
+            cache=False,
+            threads=1,
+            allow_fallback=allow_fallback,
         )
     except aotc.Error as error:
         return Verdict(FAILED if error.code == aotc.Code.INTERNAL else REFUSED, str(error))
