@@ -11,6 +11,7 @@ root_include = include_directories('.')
 threads_dep = dependency('threads')
 
 subdir('loader')
+subdir('loader/torch')
 subdir('samples')
 subdir('benchmarks/programs')
 subdir('tests/targets')

@@ -7,6 +7,7 @@ gtest_dep = declare_dependency(
 subdir('cuda')
 subdir('ir')
 subdir('exporter')
+subdir('foreign')
 subdir('loader')
 subdir('lowering')
 subdir('fuzz')

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <map>
 
 #include "exporter/pt2/stored_tensor.h"
@@ -57,6 +58,13 @@ std::optional<std::string_view> itemTag(std::string_view tag) {
       {"as_int_lists", "as_ints"},         {"as_float_lists", "as_floats"}};
   const auto found = kItems.find(tag);
   return found != kItems.end() ? std::optional(found->second) : std::nullopt;
+}
+
+std::string textOf(const Scalar& scalar) {
+  const std::optional<int64_t> known = scalar.value.constant();
+  if (!known || scalar.kind == Kind::Int) return scalar.value.str();
+  if (scalar.kind == Kind::Bool) return *known != 0 ? "True" : "False";
+  return fmt::format("{}", std::bit_cast<double>(*known));
 }
 
 /// The path in the last "key,path,class" of a list separated by semicolons.
@@ -265,10 +273,10 @@ void BlockReader::bindScalar(const NamedScalar& scalar, ir::Node& node,
   node.binds.push_back(actual);
   symbols_.solve(scalar.record, actual);
   const std::array<Scalar, 2> sides = {Scalar{scalar.kind, actual}, defineScalar(scalar)};
-  checks.push_back(assertion(
-      call("eq", sides).value,
-      fmt::format("{} == {}, as assumed during export", scalar.name, sides[1].value.str()),
-      node.location));
+  checks.push_back(
+      assertion(call("eq", sides).value,
+                fmt::format("{} == {}, as assumed during export", scalar.name, textOf(sides[1])),
+                node.location));
 }
 
 /// A block gives a scalar as a tensor of rank 0, so its node does too, and a node after it reads
