@@ -52,7 +52,8 @@ Node& checkedKernel(CUgraphNode node) {
 void releaseObject(CUuserObject object, unsigned count) {
   require(count > 0 && count <= objects[object].references, kInvalid,
           "too many references are released");
-  if ((objects[object].references -= count) == 0) objects.remove(object);
+  objects[object].references -= count;
+  if (objects[object].references == 0) objects.remove(object);
 }
 
 }  // namespace

@@ -117,7 +117,7 @@ void describe(void* data, CUpointer_attribute attribute, const Allocation& of, u
   const bool pinned = of.device == kPinnedHost;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return give(of.live ? contexts[std::max(of.device, 0)].handle() : nullptr);
+      return give(of.live ? addressOf(contexts[std::max(of.device, 0)].handle()) : 0);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       return give(of.live ? int{pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE} : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "tests/cuda/emulator/libraries/cudnn.h"
 
@@ -46,7 +47,7 @@ View channelsLast(View view) {
 template <class T>
 T activate(const Activation& activation, T x) {
   if (activation.mode == CUDNN_ACTIVATION_IDENTITY) return x;
-  return x > 0 || (x != x && activation.keepsNan) ? x : 0;
+  return x > 0 || (std::isnan(x) && activation.keepsNan) ? x : 0;
 }
 
 /// A tensor that is not read if its factor is 0.

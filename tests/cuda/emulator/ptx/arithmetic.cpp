@@ -72,11 +72,11 @@ template <bool kGreatest>
 void extreme(Decoder& d) {
   static constexpr auto kChoose = [](auto a, auto b) {
     const bool less = a < b || (a == b && std::signbit(a));
-    return a != a ? b : b != b ? a : less != kGreatest ? a : b;
+    return std::isnan(a) ? b : std::isnan(b) ? a : less != kGreatest ? a : b;
   };
   if (!d.take("NaN")) return arithmetic<2>(d, kChoose);
   arithmetic<2>(d, []<class T>(T a, T b) {
-    return a != a || b != b ? std::numeric_limits<T>::quiet_NaN() : kChoose(a, b);
+    return std::isnan(a) || std::isnan(b) ? std::numeric_limits<T>::quiet_NaN() : kChoose(a, b);
   });
 }
 

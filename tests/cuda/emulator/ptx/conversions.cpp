@@ -12,7 +12,7 @@ namespace {
 template <class To, class From>
 To toInteger(From x) {
   using Limits = std::numeric_limits<To>;
-  if (x != x) {
+  if (std::isnan(x)) {
     return sizeof(To) == 8 || sizeof(From) == 8 ? uint64_t{1} << (8 * sizeof(To) - 1) : 0;
   }
   if (x <= static_cast<From>(Limits::min())) return Limits::min();

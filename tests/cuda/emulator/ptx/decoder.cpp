@@ -57,19 +57,19 @@ Handler resize(Type from, int bytes) {
 }
 
 Decoder::Decoder(Kernel& kernel, Symbols ofModule) : kernel_(kernel), scopes_(1) {
-  scopes_[0].symbols = std::move(ofModule);
+  scopes_.back().symbols = std::move(ofModule);
 }
 
 void Decoder::declareRegisters(std::string_view name, int bytes, uint64_t count) {
   if (count) {
-    scopes_.back().families[name] = {bytes, count};
+    scopes_.front().families[name] = {bytes, count};
   } else {
-    scopes_.back().registers[name] = {newSlot(bytes), bytes};
+    scopes_.front().registers[name] = {newSlot(bytes), bytes};
   }
 }
 
 void Decoder::declareSymbol(std::string_view name, const Symbol& symbol) {
-  scopes_.back().symbols[name] = symbol;
+  scopes_.front().symbols[name] = symbol;
   if (symbol.space == Space::Parameter) addressOf(name);
 }
 
@@ -158,16 +158,16 @@ Slot Decoder::newSlot(int bytes) {
 
 const Decoder::Register* Decoder::findRegister(std::string_view name) {
   const std::string_view stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
-  for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-    if (const auto found = scope->registers.find(name); found != scope->registers.end()) {
+  for (Scope& scope : scopes_) {
+    if (const auto found = scope.registers.find(name); found != scope.registers.end()) {
       return &found->second;
     }
-    const auto family = scope->families.find(stem);
-    if (family == scope->families.end()) continue;
+    const auto family = scope.families.find(stem);
+    if (family == scope.families.end()) continue;
     uint64_t number = ~uint64_t{0};
     std::from_chars(name.data() + stem.size(), name.data() + name.size(), number);
     const auto [bytes, count] = family->second;
-    if (number < count) return &(scope->registers[name] = {newSlot(bytes), bytes});
+    if (number < count) return &(scope.registers[name] = {newSlot(bytes), bytes});
   }
   constexpr std::string_view kSpecials[] = {"%tid",    "%ntid",   "%ctaid",
                                             "%nctaid", "%laneid", "%warpid"};
@@ -175,13 +175,13 @@ const Decoder::Register* Decoder::findRegister(std::string_view name) {
   if (special == std::end(kSpecials)) return nullptr;
   const int axis = name.ends_with(".z") ? 2 : name.ends_with(".y") ? 1 : 0;
   kernel_.specials.push_back({newSlot(4), static_cast<Special>(special - kSpecials), axis});
-  return &(scopes_[0].registers[name] = {kernel_.specials.back().slot, 4});
+  return &(scopes_.back().registers[name] = {kernel_.specials.back().slot, 4});
 }
 
 uint64_t Decoder::addressOf(std::string_view name) {
-  for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-    const auto found = scope->symbols.find(name);
-    if (found == scope->symbols.end()) continue;
+  for (Scope& scope : scopes_) {
+    const auto found = scope.symbols.find(name);
+    if (found == scope.symbols.end()) continue;
     Symbol& symbol = found->second;
     if (symbol.address) return symbol.address;
     Variables& all = symbol.space == Space::Shared  ? kernel_.shared

@@ -2,6 +2,7 @@
 // such as .ftz and .sat, and registers wider than their type, are steps of their own.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <unordered_map>
@@ -97,8 +98,8 @@ class Decoder {
 
   // For the parser.
 
-  void openScope() { scopes_.emplace_back(); }
-  void closeScope() { scopes_.pop_back(); }
+  void openScope() { scopes_.emplace_front(); }
+  void closeScope() { scopes_.pop_front(); }
   /// With a count, declares that many registers whose names end in numbers.
   void declareRegisters(std::string_view name, int bytes, uint64_t count);
   void declareSymbol(std::string_view name, const Symbol& symbol);
@@ -179,7 +180,8 @@ class Decoder {
   void mapOperands(Handler handler, const int* bytes, size_t count);
 
   Kernel& kernel_;
-  std::vector<Scope> scopes_;
+  /// The innermost is first.
+  std::deque<Scope> scopes_;
   std::map<std::pair<uint64_t, int>, Slot> constants_;
   /// By size, so that lanes on different paths never overlap.
   std::array<std::vector<Slot>, 9> scratch_;

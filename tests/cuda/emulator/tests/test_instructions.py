@@ -33,7 +33,7 @@ def operands(dtype):
 def integer_cases(t, a, b):
     """Each is the result's type, LLVM's instruction, its value, and where that is defined."""
     bits = 8 * a.element_size()
-    for name, value in dict(add=a + b, sub=a - b, mul=a * b, xor=a ^ b).items():
+    for name, value in {"add": a + b, "sub": a - b, "mul": a * b, "xor": a ^ b}.items():
         yield t, f"{name} {t} %a, %b", value, True
     divides = (b != 0) & ((b != -1) | (a != a.min()))
     divisor, shifts = b.where(divides, 1), (b >= 0) & (b < bits)
@@ -64,17 +64,33 @@ def integer_cases(t, a, b):
 
 def float_cases(t, a, b):
     suffix = "bf16" if t == "bfloat" else f"f{8 * a.element_size()}"
-    for name, value in dict(fadd=a + b, fsub=a - b, fmul=a * b, fdiv=a / b).items():
+    for name, value in {"fadd": a + b, "fsub": a - b, "fmul": a * b, "fdiv": a / b}.items():
         yield t, f"{name} {t} %a, %b", value, True
     yield t, f"fneg {t} %a", -a, True
-    unary = dict(fabs=a.abs(), floor=a.floor(), ceil=a.ceil(), trunc=a.trunc(), rint=a.round())
+    unary = {
+        "fabs": a.abs(),
+        "floor": a.floor(),
+        "ceil": a.ceil(),
+        "trunc": a.trunc(),
+        "rint": a.round(),
+    }
     for name, value in (
         unary | {"sqrt": torch.from_numpy(a.double().numpy() ** 0.5).to(a)}
     ).items():
         yield t, f"call {t} @llvm.{name}.{suffix}({t} %a)", value, a != -torch.inf
-    for name, value in dict(minnum=a.fmin(b), maxnum=a.fmax(b), copysign=a.copysign(b)).items():
+    for name, value in {
+        "minnum": a.fmin(b),
+        "maxnum": a.fmax(b),
+        "copysign": a.copysign(b),
+    }.items():
         yield t, f"call {t} @llvm.{name}.{suffix}({t} %a, {t} %b)", value, b == b
-    tests = dict(olt=a < b, oeq=a == b, une=a != b, uge=~(a < b), uno=a.isnan() | b.isnan())
+    tests = {
+        "olt": a < b,
+        "oeq": a == b,
+        "une": a != b,
+        "uge": ~(a < b),
+        "uno": a.isnan() | b.isnan(),
+    }
     for name, value in tests.items():
         yield "i1", f"fcmp {name} {t} %a, %b", value, True
     for to, dtype in INTEGERS.items():
@@ -158,7 +174,8 @@ CORNERS = """
     brev.b32 r, 6                                                           => 60000000
     bfind.s32 r, -5                                                         => 2
     bfind.shiftamt.u32 r, 5                                                 => 1d
-    mov.b32 r, 0x11112222; { .reg .b16 x; mov.b32 {h, x}, r; mov.b64 d, {x, h, h, x}; } => 1111222222221111
+    mov.b32 r, 0x10002; { .reg .b16 x; mov.b32 {h, x}, r; mov.b32 r, {x, h}; } => 20001
+    mov.b16 h, 1; mov.b64 d, {h, 2, 3, h}                                   => 1000300020001
     mov.b32 r, 1; setp.lo.u32 p, -1, r; @p mov.b32 r, 2; @!p add.u32 r, r, 4  => 5
     mov.pred p, -1; setp.lt.and.s32 p, 1, 2, !p                             => 0
     set.gt.u32.f32 r, 0f40000000, 0f3F800000                                => ffffffff
@@ -174,7 +191,7 @@ CORNERS = """
     copysign.f32 r, 0fBF800000, 0f40000000                                  => c0000000
     div.approx.f32 r, 0f7F000000, 0f7F000000                                => 0
     mov.b32 r, 0x3c004000; fma.rn.f16x2 r, r, r, r                          => 40004600
-    mov.b16 h, 0x3fc0; { .reg .b16 x, y; mov.b16 x, 0x3f83; mov.b16 y, 1; fma.rn.bf16 h, h, x, y; } => 3fc5
+    mov.b16 h, 0x3fc0; mov.b16 i, 0x3f83; mov.b16 j, 1; fma.rn.bf16 h, h, i, j => 3fc5
     cvt.rn.bf16x2.f32 r, 0f3F800000, 0f40008000                             => 3f804000
     cvt.rn.relu.f16x2.f32 r, 0fBF800000, 0f40000000                         => 4000
     cvt.rz.f16.f32 h, 0f7F000000                                            => 7bff
@@ -198,12 +215,14 @@ WIDEN = {"h": "cvt.u64.u16 d, h;", "r": "cvt.u64.u32 d, r;", "d": "", "p": "selp
 def test_corner_cases(run_ptx, toolkit, tmp_path):
     cases = [[part.strip() for part in line.split("=>")] for line in CORNERS.strip().splitlines()]
     ptx = HEADER + ".entry cases(.param .u64 out) {\n"
-    ptx += ".reg .b16 h; .reg .b32 r; .reg .b64 d, to; .reg .pred p; ld.param.u64 to, [out];\n"
+    ptx += (
+        ".reg .b16 h, i, j; .reg .b32 r; .reg .b64 d, to; .reg .pred p; ld.param.u64 to, [out];\n"
+    )
     for n, (text, _) in enumerate(cases):
         last = text.rstrip("; }").split(";")[-1].split()
         result = next(word[0] for word in last if word.endswith(","))
         ptx += (
-            f"{text}{'' if text.endswith('}') else ';'} {WIDEN[result]} st.u64 [to+{8 * n}], d;\n"
+            f"{text}{'' if text.endswith('; }') else ';'} {WIDEN[result]} st.u64 [to+{8 * n}], d;\n"
         )
     (tmp_path / "cases.ptx").write_text(ptx + "}")
     subprocess.run([toolkit / "ptxas", "-arch=sm_80", "cases.ptx"], cwd=tmp_path, check=True)

@@ -179,7 +179,7 @@ def convolve(gpu, create):
 
 def convolution_problem(rank, dtype):
     """Whole numbers, so that every type is exact. One NaN must come through."""
-    geometry = dict(padding=[1, 2, 0], stride=[2, 1, 1], dilation=[1, 2, 1])
+    geometry = {"padding": [1, 2, 0], "stride": [2, 1, 1], "dilation": [1, 2, 1]}
     geometry = {key: value[:rank] for key, value in geometry.items()} | {"groups": 2}
     x = channels_last(2, 4, *[7, 6, 3][:rank], dtype=dtype).round()
     w = channels_last(6, 2, *[3, 2, 2][:rank], dtype=dtype).round()
