@@ -248,3 +248,22 @@ def load(name: str, small: bool = False) -> Model:
     """Builds the named model; random weights are the same on every call."""
     torch.manual_seed(0)
     return _MAKERS[name](small)
+
+
+def load_untrained(name: str) -> Model:
+    """ResNet-50, ViT, BERT or Llama at full size, with random weights and nothing downloaded."""
+    import torchvision
+    from transformers import BertConfig, BertModel, ViTConfig, ViTForImageClassification
+
+    torch.manual_seed(0)
+    makers: dict[str, Callable[[], Model]] = {
+        "resnet50": lambda: _image_model(
+            _with_statistics(torchvision.models.resnet50(), 224), "x", 224
+        ),
+        "vit": lambda: _image_model(
+            ViTForImageClassification(ViTConfig(num_labels=1000)), "pixel_values", 224
+        ),
+        "bert": lambda: _text_model(BertModel(BertConfig()), 128),
+        "llama": lambda: _llama(small=False),
+    }
+    return makers[name]()

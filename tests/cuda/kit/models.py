@@ -1,0 +1,116 @@
+"""Heavy operators and whole models. Names that end in -own do without cuBLASLt and cuDNN."""
+
+import copy
+import itertools
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import zoo
+
+from ... import oracle
+from .plan import TIMED_MODELS
+from .speed import error_of, half_model
+
+DTYPES = ["float16", "bfloat16", "float32", "float64"]
+
+
+def assert_accurate(device, program, inputs, dtype, libraries="preferred"):
+    """Within a few roundings of `dtype` of what float64 gives from the same operands."""
+    dtype = getattr(torch, dtype)
+    module = oracle.as_module(program).to(dtype)
+    inputs = tuple(x.to(dtype) if x.is_floating_point() else x for x in inputs)
+    model = device.compile(oracle.export(module, inputs), libraries=libraries)
+    exact = module.double()(*[x.double() if x.is_floating_point() else x for x in inputs])
+    roundings = 2 if dtype.itemsize == 2 else 64
+    for ours, wanted in zip(tree_leaves(model(*inputs)), tree_leaves(exact), strict=True):
+        bound = roundings * torch.finfo(dtype).eps * wanted.nan_to_num(0).abs().max().item()
+        oracle.assert_close(ours.double(), wanted, rtol=0, atol=bound)
+
+
+def attention(device, form, dtype):
+    scale = 1 if device.is_emulated else 5
+    queries, keys = (1, 400 * scale) if form == "decoding" else (67 * scale,) * 2
+    heads, width = (2, 128) if form in ("grouped", "decoding") else (4, 64)
+    inputs = [torch.randn(2, 4, queries, width), *torch.randn(2, 2, heads, keys, width)]
+    inputs += [torch.rand(2, 1, queries, keys) < 0.7] if form == "masked" else []
+    options = {"is_causal": form in ("causal", "grouped"), "enable_gqa": heads != 4}
+    program = partial(F.scaled_dot_product_attention, **options)
+    assert_accurate(device, program, [x.clone() for x in inputs], dtype)
+
+
+class Products(nn.Module):
+    """Each epilogue that a library may be given, with a NaN that ReLU must let through."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.linear, self.odd = nn.Linear(width, 2 * width), nn.Linear(width, 7, bias=False)
+        self.conv = nn.Conv2d(width, width, 3, padding=1)
+        self.grouped = nn.Conv2d(width, width, (3, 2), stride=2, dilation=(1, 2), groups=4)
+
+    def forward(self, rows, image):
+        linears = self.linear(rows).relu(), self.odd(rows), rows @ rows.mT
+        return *linears, (self.conv(image) + image).relu(), self.grouped(image)
+
+
+def products(device, dtype, libraries):
+    width = 16 if device.is_emulated else 192
+    rows, image = torch.randn(3, 37, width), torch.randn(2, width, 9, 11)
+    rows[1, 2, 3] = image[1, 2, 3, 4] = torch.nan
+    assert_accurate(device, Products(width), (rows, image), dtype, libraries)
+
+
+def small(device, name, libraries):
+    model = zoo.load(name, small=True)
+    artifact = device.compile(model.export(), libraries=libraries)
+    for size in model.other_sizes[: 1 if device.is_emulated else None]:
+        inputs = model.make_inputs(size)
+        expected = tree_leaves(model.module(**inputs))
+        for ours, wanted in zip(tree_leaves(artifact(**inputs)), expected, strict=True):
+            oracle.assert_close(ours, wanted, rtol=0, atol=1e-4 * wanted.abs().max().item())
+
+
+def assert_within_twice(ours, eager):
+    note = f"the error is {ours:.1e}, and eager's {eager:.1e}"
+    assert ours <= 2 * eager, note
+    return note
+
+
+def precision(device, name, precision):
+    """TF32 has the mantissa of float16, so it is held to that."""
+    model = zoo.load(name, small=True)
+    inputs = model.make_inputs(model.other_sizes[1])
+    exact = model.module(**inputs)
+    ours = device.compile(model.export(), precision=precision)(**inputs)
+    with torch.autocast(device.torch, torch.bfloat16 if precision == "bfloat16" else torch.float16):
+        module = copy.deepcopy(model.module).to(device.torch)
+        eager = module(**{key: x.to(device.torch) for key, x in inputs.items()})
+    return assert_within_twice(error_of(ours, exact), error_of(eager, exact))
+
+
+def full_size(device, name):
+    """With the libraries, these are checked as they are timed."""
+    module, cases = half_model(name, [2], device)
+    inputs, exact = cases[2]
+    model = device.compile(torch.export.export(module, inputs), libraries="off")
+    ours = [device.download(x) for x in model(*map(device.upload, inputs))]
+    return assert_within_twice(error_of(ours, exact), error_of(module(*inputs), exact))
+
+
+def checks(device, plan):
+    for dtype in DTYPES:
+        yield f"products-{dtype}", partial(products, device, dtype, "required")
+        yield f"products-{dtype}-own", partial(products, device, dtype, "off")
+    forms = ["plain", "masked", "causal", "grouped", "decoding"]
+    for form, dtype in itertools.product(forms, DTYPES[:3]):
+        yield f"attention-{form}-{dtype}", partial(attention, device, form, dtype)
+    for name in zoo.NAMES:
+        yield name, partial(small, device, name, "preferred")
+        yield f"{name}-own", partial(small, device, name, "off")
+    for name in TIMED_MODELS:
+        for narrow in "tf32", "bfloat16", "float16":
+            yield f"{name}-{narrow}", partial(precision, device, name, narrow)
+        yield f"{name}-full-own", partial(full_size, device, name)
