@@ -261,16 +261,27 @@ void Emitter::whenValid(const Address& address, const Body& body) {
   code_.when(*address.isValid, [&] { scoped(body); });
 }
 
+void Emitter::commit(const Body& store) {
+  if (!guardsStores_) return store();
+  static_assert(offsetof(aotc_abi_cuda_failure, failed) == 0);
+  const Val failed = code_.instruction("ld.volatile.global.u64 $0, [$1];", {DType::I64},
+                                       {code_.globalAddress(call_)})[0];
+  code_.when(eq(failed, 0), store);
+}
+
 void Emitter::update(const Expr& target,
                      const std::function<Val(const std::function<Val()>&)>& element) {
   const Address address = locate(target);
   whenValid(address, [&] {
     const Val stored = element([&] { return load(address); });
-    if (address.lanes == 1)
-      return code_.store(address.pointer, code_.lane(stored, code_.integer(0)));
-    const Val all = code_.splat(stored, address.lanes);
-    if (address.offsets) return code_.scatter(address.pointer, *address.offsets, all, lanes_.mask);
-    code_.store(address.pointer, all, lanes_.mask);
+    commit([&] {
+      if (address.lanes == 1)
+        return code_.store(address.pointer, code_.lane(stored, code_.integer(0)));
+      const Val all = code_.splat(stored, address.lanes);
+      if (address.offsets)
+        return code_.scatter(address.pointer, *address.offsets, all, lanes_.mask);
+      code_.store(address.pointer, all, lanes_.mask);
+    });
   });
 }
 

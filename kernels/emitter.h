@@ -69,6 +69,11 @@ class Emitter {
   /// One step of such a loop.
   void withLanes(const Lanes& lanes, const Body& body);
 
+  /// On a GPU: makes every store wait on no check having failed, in this kernel or before it.
+  void guardStores() { guardsStores_ = true; }
+  /// Does `store`, subject to that. The values to store must have been computed.
+  void commit(const Body& store);
+
   /// Tells the host that a check has failed.
   void fail(const Val& site, const Val& first, const Val& second);
 
@@ -115,6 +120,7 @@ class Emitter {
   Code& code_;
   Val call_;
   std::vector<Val> operands_;
+  bool guardsStores_ = false;
   Lanes lanes_;
   std::unordered_map<ir::Hash, Val, ir::ByHash> known_;
   /// The keys of `known_`, oldest first.

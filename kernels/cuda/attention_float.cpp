@@ -135,8 +135,7 @@ Grid planFloatAttention(const Kernel& kernel, const lowering::AttentionKernel& a
   return {product(AttentionBlock::blocks(kernel, attention, tiling)), AttentionBlock::kThreads,
           [&kernel, &attention, tiling](Emitter& emitter) {
             FloatAttention(emitter, kernel, attention, tiling).emit();
-          },
-          true};
+          }};
 }
 
 }  // namespace aotc::kernels::cuda

@@ -168,8 +168,7 @@ Grid planHalfAttention(const Kernel& kernel, const lowering::AttentionKernel& at
   return {product(AttentionBlock::blocks(kernel, attention, tiling)), AttentionBlock::kThreads,
           [&kernel, &attention, tiling](Emitter& emitter) {
             HalfAttention(emitter, kernel, attention, tiling).emit();
-          },
-          true};
+          }};
 }
 
 }  // namespace aotc::kernels::cuda

@@ -82,7 +82,7 @@ DeviceCode::LauncherMaker launcherFor(const Kernel& kernel, const ProductCall& c
   });
 }
 
-/// By kernel: whether it writes to an input or to state after a check that may have failed.
+/// By kernel: whether it writes to an input or to state when a check may have failed.
 std::vector<bool> findLateWriters(const Schedule& schedule) {
   using lowering::Buffer;
   std::vector<bool> found(schedule.kernels.size());
@@ -94,10 +94,10 @@ std::vector<bool> findLateWriters(const Schedule& schedule) {
     }
     const auto* launch = std::get_if<lowering::Launch>(&step.action);
     if (launch == nullptr) continue;
+    mayHaveFailed = mayHaveFailed || canFail(schedule.kernels[launch->kernel]);
     const Buffer::Kind kind = schedule.buffers[launch->operands[0]].kind;
     if (mayHaveFailed && (kind == Buffer::Kind::Input || kind == Buffer::Kind::State))
       found[launch->kernel] = true;
-    mayHaveFailed = mayHaveFailed || canFail(schedule.kernels[launch->kernel]);
   }
   return found;
 }
@@ -108,14 +108,9 @@ DeviceKernel deviceKernelFor(const std::string& name, const Kernel& kernel, cons
   std::vector<Module::Type> types = parameters.types(Module::Type::Unaliased);
   // Threads may pass values to each other through the result.
   types[1] = Module::Type::Pointer;
-  // A kernel's own failure would stop only some of the threads that wait for each other.
-  const bool mayStop = isLateWriter && !(grid.cooperates && canFail(kernel));
   const auto body = [=](Code& code, const std::vector<Val>& values) {
-    if (mayStop) {
-      code.rarely(~eq(code.integerAt(values[0], offsetof(aotc_abi_cuda_failure, failed)), 0),
-                  [&] { code.leave(); });
-    }
     Emitter emitter = parameters.emitter(code, values);
+    if (isLateWriter) emitter.guardStores();
     grid.emit(emitter);
   };
   return {{.name = name, .parameters = types, .threads = grid.threads},

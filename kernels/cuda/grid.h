@@ -15,8 +15,6 @@ struct Grid {
   int threads;
   /// Emits what one thread does.
   std::function<void(Emitter&)> emit;
-  /// Threads wait for each other, so that none may leave early.
-  bool cooperates = false;
 };
 
 /// Each keeps references to its arguments.

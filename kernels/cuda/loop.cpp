@@ -98,7 +98,7 @@ std::optional<Grid> planTranspose(const Kernel& kernel, const LoopKernel& loop) 
     if (loads.empty() || loads.size() > kMostTiles || !isLong(variables[d])) continue;
     const Index outer = lowering::without(lowering::without(variables, variables.size() - 1), d);
     const Transpose transpose(loop, outer, variables[d], column, loads);
-    return Grid{product(transpose.tiles()), kBlockThreads, transpose, true};
+    return Grid{product(transpose.tiles()), kBlockThreads, transpose};
   }
   return std::nullopt;
 }

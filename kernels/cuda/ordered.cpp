@@ -104,12 +104,10 @@ void emitSort(Emitter& emitter, const lowering::ArgsortKernel& sort, const Sym& 
 
 Grid blocksOverRows(const Kernel& kernel, int threads, std::function<void(Emitter&)> body) {
   const Index rows = rowsOf(kernel);
-  return {product(extentsOf(rows)), threads,
-          [rows, body = std::move(body)](Emitter& emitter) {
+  return {product(extentsOf(rows)), threads, [rows, body = std::move(body)](Emitter& emitter) {
             bindAll(emitter, rows, blockIndex(emitter.code()));
             body(emitter);
-          },
-          true};
+          }};
 }
 
 }  // namespace

@@ -39,16 +39,18 @@ void emitAtomically(Emitter& emitter, const lowering::LoopKernel& loop) {
   emitter.withAddress(loop.target, [&](const Val& pointer) {
     const std::optional<Expr> term = termOf(loop.value);
     if (term && loop.value->op == Op::Add && byteSize(term->dtype()) >= 4) {
-      return addAtomically(pointer, emitter.value(*term));
+      const Val addend = emitter.value(*term);
+      return emitter.commit([&] { addAtomically(pointer, addend); });
     }
     emitter.hoist(loop.value);
-    updateAtomically(pointer, [&](Val old) {
+    const auto change = [&](Val old) {
       emitter.scoped([&] {
         emitter.bind(accumulator(old.dtype), old);
         old = emitter.value(loop.value);
       });
       return old;
-    });
+    };
+    emitter.commit([&] { updateAtomically(pointer, change); });
   });
 }
 

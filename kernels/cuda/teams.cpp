@@ -215,7 +215,7 @@ void sizeTeamsAlongMemory(Plan& plan, const LoopKernel& loop, const std::vector<
   }
   const int64_t vectors = longest / plan.lanes;
   // With rows enough to go round, fewer threads that do more spend less on combining.
-  const int64_t steps = product(extentsOf(plan.rows)).hint() >= 512 ? 4 : 1;
+  const int64_t steps = product(extentsOf(plan.rows)).bounds().max >= 512 ? 4 : 1;
   const int least = isFixed ? powerOfTwoFor(vectors, kWarp) : kWarp;
   plan.members = std::max(powerOfTwoFor((vectors + steps - 1) / steps, kLargestTeam), least);
   plan.threads = std::max(plan.members, kBlockThreads / 2);
@@ -245,7 +245,7 @@ std::optional<Grid> planTeams(const Kernel& kernel, const LoopKernel& loop) {
     sizeTeamsAlongMemory(plan, loop, reductions);
   }
   return Grid{ceilDiv(rows, plan.teams()) * less(0, extentOf(plan.column)), plan.threads,
-              [plan, &loop](Emitter& emitter) { Team(emitter, plan).emit(loop); }, true};
+              [plan, &loop](Emitter& emitter) { Team(emitter, plan).emit(loop); }};
 }
 
 }  // namespace aotc::kernels::cuda

@@ -1,0 +1,11 @@
+"""The tests of writes, state, control flow, sizes and errors, compiled for CUDA instead."""
+
+import pytest
+
+from test_control_flow import *  # noqa: F403
+from test_errors import *  # noqa: F403
+from test_mutation import *  # noqa: F403
+from test_numerics import *  # noqa: F403
+from test_sizes import *  # noqa: F403
+
+pytestmark = pytest.mark.usefixtures("compile_for_gpu")

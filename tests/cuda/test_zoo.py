@@ -1,0 +1,53 @@
+"""The model set on CUDA: small configurations against eager, and what they compile to."""
+
+import collections
+import functools
+import re
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+import aotc
+import zoo
+
+pytestmark = pytest.mark.usefixtures("compile_for_gpu")
+
+
+@functools.cache
+def exported(name):
+    model = zoo.load(name, small=True)
+    return model, model.export()
+
+
+@pytest.mark.parametrize("name", zoo.NAMES)
+def test_small_configuration(name, libraries):
+    model, program = exported(name)
+    artifact = aotc.compile(program)
+    for size in model.other_sizes[:2]:
+        inputs = model.make_inputs(size)
+        with torch.no_grad():
+            expected = tree_leaves(model.module(**inputs))
+        for got, wanted in zip(tree_leaves(artifact(**inputs)), expected, strict=True):
+            torch.testing.assert_close(got, wanted, rtol=0, atol=1e-4 * float(wanted.abs().max()))
+
+
+@pytest.mark.parametrize("precision", [None, "bfloat16"])
+def test_a_bert_layer_takes_eight_launches(precision):
+    metadata = aotc.compile(exported("bert")[1], precision=precision).metadata()
+    modules = [launch["module"] for launch in metadata["entries"][0]["launches"]]
+    layers = collections.Counter(re.findall(r"^encoder\.layer\.(\d+)", "\n".join(modules), re.M))
+    assert layers == {"0": 8, "1": 8}
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize("name", zoo.NAMES)
+def test_full_size_spills_no_registers(name, cli, tmp_path):
+    torch.export.save(zoo.load(name).export(), tmp_path / "model.pt2")
+    for options in [], ["--precision=float16"]:
+        cli(
+            "export", tmp_path / "model.pt2", "--device=cuda", *options, "--dump", tmp_path / "dump"
+        )
+        report = next(tmp_path.glob("dump/*-ptxas.txt")).read_text()
+        spills = re.findall(r"properties for (\w+)\n.* (\d+) bytes spill stores", report)
+        assert spills and not [(kernel, count) for kernel, count in spills if int(count)]
