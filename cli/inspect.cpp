@@ -163,7 +163,7 @@ void printEntry(const Json& entry) {
   int64_t launches = 0;
   for (const Json& kernel : entry.at("kernels")) launches += kernel.at("launches").get<int64_t>();
   printRow("  kernels",
-           fmt::format("{} distinct, {} launches", entry.at("kernels").size(), launches));
+           fmt::format("{} distinct, {} launches per call", entry.at("kernels").size(), launches));
   printRow("  arena", formatBytes(entry.at("example_arena_bytes")) + " at the example's sizes");
 }
 
@@ -210,6 +210,11 @@ void printSummary(const Json& report) {
   printRow("torch", field("torch_version"));
 
   const auto list = [&report](const char* name) { return report.value(name, Json::array()); };
+  for (const auto& [row, name] :
+       {std::pair{"cubins", "cuda_targets"}, {"libraries", "cuda_libraries"}}) {
+    const std::vector<std::string> items = list(name);
+    if (!items.empty()) printRow(row, fmt::format("{}", fmt::join(items, ", ")));
+  }
   for (const Json& feature : list("required_features")) printRow("needs", textOf(feature));
   for (const auto& [row, pairs] : {std::pair{"option", "options"}, {"label", "labels"}}) {
     for (const Json& pair : list(pairs)) {

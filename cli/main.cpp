@@ -56,9 +56,12 @@ void addExport(CLI::App& app) {
                   "Of a float32 model's matmul, convolution and attention")
       ->type_name("DTYPE")
       ->check(CLI::IsMember({"tf32", "bfloat16", "float16"}));
+  command.add_option("--quantize", options.quantize, "Store linear layers' weights in fewer bits")
+      ->type_name("KIND")
+      ->check(CLI::IsMember({"int8-weights", "int4-weights"}));
   command
       .add_option("--keep-float32", options.keepFloat32,
-                  "Modules that --precision leaves alone; may be repeated")
+                  "Modules that those two leave alone; may be repeated")
       ->type_name("MODULE_GLOB")
       ->allow_extra_args(false);
   const auto setFormat = [&options](const std::string& format) {

@@ -118,6 +118,15 @@ Val Emitter::value(const Expr& x) {
   return remember(x.hash(), compute(x));
 }
 
+Val Emitter::valueAt(const Expr& x, const Sym& variable, const Val& position) {
+  Val result;
+  scoped([&] {
+    bind(variable, position);
+    result = value(x);
+  });
+  return result;
+}
+
 Val Emitter::compute(const Expr& x) {
   switch (x->op) {
     case Op::Constant:
@@ -164,13 +173,7 @@ Val Emitter::zero(DType dtype, int lanes) {
 
 Val Emitter::let(const Expr& x) {
   const Val position = value(x->operands[0]);
-  const auto at = [&](Val result) {
-    scoped([&] {
-      bind(x->indices[0], result);
-      result = value(x->operands[1]);
-    });
-    return result;
-  };
+  const auto at = [&](const Val& where) { return valueAt(x->operands[1], x->indices[0], where); };
   if (!code_.target().isGpu) return at(position);
   const Sym extent = extentOf(x->indices[0]);
   const Val safe = select(isBelow(position, index(extent)), position, 0);
@@ -245,7 +248,7 @@ Emitter::Address Emitter::locate(const Expr& x) {
     bind(x->indices[0], position);
     address = locate(x->operands[1]);
   });
-  if (!code_.target().isGpu) return address;
+  if (position.lanes > 1) return address;
   const Val isValid = isBelow(position, index(extentOf(x->indices[0])));
   address.isValid = address.isValid ? isValid & *address.isValid : isValid;
   return address;

@@ -46,6 +46,8 @@ class Emitter {
   /// As an i64.
   Val index(const Sym& x);
   Val value(const Expr& x);
+  /// As `value`, with a variable that has no value given one meanwhile.
+  Val valueAt(const Expr& x, const Sym& variable, const Val& position);
   /// Computes now those parts of `x` that can be, so that the loops that follow need not.
   void hoist(const Expr& x);
   /// Computes reductions over the same variables in one loop, so that they can share their loads.
@@ -84,7 +86,7 @@ class Emitter {
     Val pointer;
     int lanes = 1;
     std::optional<Val> offsets;
-    /// On a GPU, whether the positions that it looks up were in range.
+    /// Whether the positions that it looks up were in range. Nothing is stored unless they were.
     std::optional<Val> isValid;
   };
 

@@ -32,13 +32,4 @@ Val SortedRow::precedes(const Val& a, const Val& b) {
   return less(x, y) | (~less(y, x) & (a < b));
 }
 
-Val SortedRow::at(const Val& position, const Expr& element) {
-  Val result;
-  emitter_.scoped([&] {
-    emitter_.bind(column_, position);
-    result = emitter_.value(element);
-  });
-  return result;
-}
-
 }  // namespace aotc::kernels

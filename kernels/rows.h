@@ -22,7 +22,9 @@ class SortedRow {
   Val precedes(const Val& a, const Val& b);
 
  private:
-  Val at(const Val& position, const Expr& element);
+  Val at(const Val& position, const Expr& element) {
+    return emitter_.valueAt(element, column_, position);
+  }
 
   Emitter& emitter_;
   const lowering::ArgsortKernel& sort_;

@@ -23,16 +23,27 @@ int64_t choosePanel(const Sym& columns) {
       .width;
 }
 
+Tensor multiplyPacked(Builder& builder, const Contraction& c, const Tensor& packed) {
+  const Shape extents = concat(c.result, c.depth);
+  const Index i = indexOver(extents);
+  const size_t rank = c.result.size();
+  return builder.emit(prim::kGemm,
+                      {{"extents", listOf(extents)},
+                       {"rank", {Sym(static_cast<int64_t>(rank))}},
+                       {"batch", listOf(Shape(c.batch.begin(), c.batch.end()))},
+                       {"lhs", {c.lhs(sliceOf(i, 0, rank), sliceOf(i, rank, i.size()))}},
+                       {"rhs", {packed.value}},
+                       {"panel", {packed.size(-1)}},
+                       {"epilogue", {accumulator(DType::F32)}}},
+                      DType::F32, c.result);
+}
+
 }  // namespace
 
 Tensor emitGemm(Builder& builder, const Contraction& c) {
   const int64_t panel = choosePanel(c.result.back());
   Shape packedShape;
-  Shape batchAxes;
-  for (const int axis : c.batch) {
-    packedShape.push_back(c.result[axis]);
-    batchAxes.emplace_back(axis);
-  }
+  for (const int axis : c.batch) packedShape.push_back(c.result[axis]);
   packedShape.push_back(ceilDiv(c.result.back(), panel));
   packedShape = concat(concat(packedShape, c.depth), {panel});
   const Tensor packed =
@@ -45,18 +56,37 @@ Tensor emitGemm(Builder& builder, const Contraction& c) {
                        c.rhs(at, sliceOf(i, batchRank + 1, i.size() - 1)), 0);
       });
 
-  const Shape extents = concat(c.result, c.depth);
-  const Index i = indexOver(extents);
-  const size_t rank = c.result.size();
-  return builder.emit(prim::kGemm,
-                      {{"extents", listOf(extents)},
-                       {"rank", {Sym(static_cast<int64_t>(rank))}},
-                       {"batch", listOf(batchAxes)},
-                       {"lhs", {c.lhs(sliceOf(i, 0, rank), sliceOf(i, rank, i.size()))}},
-                       {"rhs", {packed.value}},
-                       {"panel", {Sym(panel)}},
-                       {"epilogue", {accumulator(DType::F32)}}},
-                      DType::F32, c.result);
+  return multiplyPacked(builder, c, packed);
+}
+
+Tensor emitGemm(const Tensor& lhs, const QuantizedWeights& weights) {
+  Builder& builder = *lhs.builder;
+  const size_t last = lhs.shape.size() - 1;
+  const Tensor rows = builder.stored(
+      with(lhs.shape, last, weights.depth()), rowMajor(last + 1),
+      [&](const Index& i) { return guarded(less(i.back(), lhs.size(-1)), lhs(i), 0); });
+  const Contraction c{
+      .result = with(lhs.shape, last, weights.columns()),
+      .depth = {weights.depth()},
+      .lhs = [&](const Index& i, const Index& k) { return rows(with(i, last, k[0])); },
+      .rhs = [&](const Index& i, const Index& k) { return weights.byte(k[0], i.back()); }};
+  if (!weights.isGrouped()) {
+    const Tensor sums = emitGemm(builder, c);
+    return builder.compute(sums.shape,
+                           [&](const Index& i) { return sums(i) * weights.scale(i.back()); });
+  }
+  const int64_t panel = choosePanel(weights.columns());
+  const Shape shape = {ceilDiv(weights.columns(), panel),
+                       floorDiv(weights.depth(), Nibbles::kGroup), 1 + Nibbles::kWordsInGroup,
+                       panel};
+  return multiplyPacked(builder, c,
+                        builder.stored(shape, rowMajor(shape.size()), [&](const Index& i) {
+                          const Sym column = i[0] * panel + i[3];
+                          return guarded(less(column, weights.columns()),
+                                         guarded(equal(i[2], 0), weights.header(i[1], column),
+                                                 weights.word(i[1], max(i[2] - 1, 0), column)),
+                                         0);
+                        }));
 }
 
 }  // namespace aotc::lowering

@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "lowering/ops/builder.h"
+#include "lowering/quantize.h"
 
 namespace aotc::lowering {
 
@@ -16,12 +16,15 @@ struct Contraction {
   std::vector<int> batch;
   Shape depth;
   /// Each takes an index into the result and one into the depth. The left is an f32, and the right
-  /// that or of half precision.
+  /// that, an i8, or of half precision.
   std::function<Expr(const Index&, const Index&)> lhs;
   std::function<Expr(const Index&, const Index&)> rhs;
 };
 
 /// Emits the packing, and a `prim::kGemm`.
 Tensor emitGemm(Builder& builder, const Contraction& c);
+
+/// [rows..., depth] times those weights.
+Tensor emitGemm(const Tensor& lhs, const QuantizedWeights& weights);
 
 }  // namespace aotc::lowering

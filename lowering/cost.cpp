@@ -92,7 +92,8 @@ KernelCost::KernelCost(const Kernel& kernel)
     // Its expressions name only the first elements.
     std::fill(readsAll_.begin(), readsAll_.end(), true);
   }
-  if (callsLibrary || std::holds_alternative<GemmKernel>(kernel.body))
+  if (callsLibrary || std::holds_alternative<GemmKernel>(kernel.body) ||
+      std::holds_alternative<TiledKernel>(kernel.body))
     operations_ = 2 * product(kernel.extents);
   if (const auto* attention = std::get_if<AttentionKernel>(&kernel.body)) {
     operations_ = operationsOfAttention(kernel.extents, attention->causal);

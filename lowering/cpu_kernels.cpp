@@ -22,6 +22,10 @@ void selectMatmul(Builder& builder, const Node& node, const Narrower& narrow) {
   if (a.dtype != DType::F32 || b.size(-1) == 1 || a.size(-1) == 1) {
     return multiplyDirectly(builder, node);
   }
+  if (weightBits(node) != 0) {
+    const Tensor product = emitGemm(a, QuantizedWeights(builder, node, narrow));
+    return define(builder, node, [&](const Index& i) { return product(i); });
+  }
   const size_t batchRank = b.shape.size() - 2;
   const Tensor rows =
       builder.stored(a.shape, rowMajor(a.rank()), [&](const Index& i) { return a(i); });

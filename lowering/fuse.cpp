@@ -16,6 +16,7 @@ namespace {
 
 /// Keeps kernels quick to compile, and within the registers.
 constexpr int kLargestBody = 200;
+constexpr int kLargestRepeatedBody = 5;
 /// A row that is reduced and then read again should still be in the cache.
 constexpr int64_t kLongestFusedRow = 64 * 1024;
 
@@ -197,7 +198,10 @@ class LoopFuser {
 
     // Padding repeats a little; broadcasting and windows repeat a lot.
     const auto elements = static_cast<double>(product(graph_[value].shape).hint());
-    if (reads.evaluations >= 2 * elements) return false;
+    // So does half of a concatenation, by this count, and little is lost if it is that cheap.
+    const bool isCheapPart = reads.guarded && sizeOf(bodyOf(producer)) <= kLargestRepeatedBody;
+    if (isCheapPart ? reads.evaluations > 2 * elements : reads.evaluations >= 2 * elements)
+      return false;
     // An epilogue costs nothing, so it is left for the product.
     if (epilogue_[value.id])
       return isElementwise(reader) && readsInStep(graph_, reader, reads.loads[0]);

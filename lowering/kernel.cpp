@@ -5,6 +5,7 @@
 #include "lowering/cuda/prims.h"
 #include "lowering/indexing.h"
 #include "lowering/loop_nest.h"
+#include "lowering/ragged.h"
 
 namespace aotc::lowering {
 namespace {
@@ -26,6 +27,8 @@ class KernelMaker {
     }
     if (node_.op == prim::kAttention) return attention();
     if (node_.op == prim::kStridedMatmul) return matmul();
+    if (node_.op == prim::kTiledMatmul)
+      return {domain_, TiledKernel{ownElement(), flat("lhs"), flat("rhs")}};
     if (node_.op == prim::kDenseConv) return convolution();
     throw InternalError("there is no kernel for {}", node_.op);
   }
@@ -113,10 +116,34 @@ class KernelMaker {
 
   Kernel attention() const {
     const Sym splits = node_.find("splits") != nullptr ? node_.arg("splits").get<Sym>() : Sym(1);
-    const Index start = concat(sliceOf(indexOver(domain_), 0, 3), {0, 0});
-    const Expr target = splits == 1 ? ownElement() : flat(loadOf(graph_, node_.results[0], start));
-    return {domain_, AttentionKernel{target, flat("query"), flat("key"), flat("value"),
-                                     flat("bias"), flat("scale"), flag("causal"), splits}};
+    const Index i = indexOver(domain_);
+    const Value result = node_.results[0];
+    const auto element = [&](const Index& row) {
+      return loadOf(
+          graph_, result,
+          concat(row, splits == 1 ? Index{i[AttentionKernel::kValueDepth]} : Index{0, 0}));
+    };
+    const Sym& keys = domain_[AttentionKernel::kKey];
+    const bool ragged = isRagged(node_);
+    const Expr target = ragged ? let(node_.arg("row").get<Expr>(), graph_[result].shape[0],
+                                     [&](const Sym& row) { return element({row}); })
+                               : element(sliceOf(i, 0, 3));
+    return {domain_,
+            AttentionKernel{
+                .target = flat(target),
+                .query = flat("query"),
+                .key = flat("key"),
+                .value = flat("value"),
+                .bias = flat("bias"),
+                .scale = flat("scale"),
+                .causal = flag("causal"),
+                .queryCount =
+                    ragged ? flat("query_count") : indexValue(domain_[AttentionKernel::kQuery]),
+                .visible =
+                    ragged ? flat("visible")
+                           : indexValue(flag("causal") ? min(i[AttentionKernel::kQuery] + 1, keys)
+                                                       : keys),
+                .splits = splits}};
   }
 
   ProductOperands productOperands() const {
@@ -188,8 +215,12 @@ struct Describer {
              {"value", {k.value}},
              {"bias", {k.bias}},
              {"scale", {k.scale}},
-             {"causal", {k.causal}},
+             {"query_count", {k.queryCount}},
+             {"visible", {k.visible}},
              {"splits", {k.splits}}}};
+  }
+  Node operator()(const TiledKernel& k) const {
+    return {"tiled", {{"target", {k.target}}, {"lhs", {k.lhs}}, {"rhs", {k.rhs}}}};
   }
   Node operator()(const MatmulKernel& k) const {
     return product("matmul", k.operands,

@@ -47,6 +47,7 @@ struct GemmKernel {
   Expr target;
   Expr lhs;
   Value rhs;
+  /// A u32 stands for `Nibbles`: each group is a row of headers, and then rows of words.
   DType rhsType;
   int panel;
   Expr epilogue;
@@ -67,8 +68,18 @@ struct AttentionKernel {
   Expr bias;
   Expr scale;
   bool causal;
+  /// As in ragged.h, whatever the kind of attention.
+  Expr queryCount;
+  Expr visible;
   /// As in cuda/attention.h. Unless it is 1, `target` is the start of a query's results.
   Sym splits;
+};
+
+/// As `prim::kTiledMatmul`.
+struct TiledKernel {
+  Expr target;
+  Expr lhs;
+  Expr rhs;
 };
 
 /// As `aotc_abi_product`. Each operand is a load of its first element.
@@ -101,8 +112,8 @@ struct ConvolutionKernel {
 
 struct Kernel {
   Shape extents;
-  std::variant<LoopKernel, ScanKernel, ArgsortKernel, GemmKernel, AttentionKernel, MatmulKernel,
-               ConvolutionKernel>
+  std::variant<LoopKernel, ScanKernel, ArgsortKernel, GemmKernel, AttentionKernel, TiledKernel,
+               MatmulKernel, ConvolutionKernel>
       body;
   /// Such as "gemm_3".
   std::string name;

@@ -36,6 +36,19 @@ std::vector<Stage> findStages(const Graph& graph) {
   return stages;
 }
 
+/// Whether the node reads nothing, and gives the same bits wherever it is computed. Products of
+/// floats do not, since only a call fuses them with sums.
+bool isPlainFormula(const Node& node) {
+  if (node.op != prim::kCompute) return false;
+  bool isPlain = true;
+  visit(bodyOf(node), [&](const Expr& x) {
+    const bool mayRound =
+        x->op == Op::Mul || x->op == Op::Reduce || (x->op >= Op::Exp && x->op <= Op::Cos);
+    isPlain = isPlain && x->op != Op::Load && !(mayRound && isFloat(x.dtype()));
+  });
+  return isPlain;
+}
+
 class Partitioner {
  public:
   explicit Partitioner(Graph graph)
@@ -93,8 +106,7 @@ class Partitioner {
       const Stage stage = id < 0 ? Stage::Run : stages_[id];
       if (stage == part.stage) {
         if (stage != Stage::Run && !isNeeded(id)) continue;
-      } else if (stage == Stage::Fold && part.needs[id] && node.op == prim::kCompute &&
-                 operandsOf(node).empty()) {
+      } else if (stage == Stage::Fold && part.needs[id] && isPlainFormula(node)) {
         part.needs[id] = false;
       } else {
         continue;

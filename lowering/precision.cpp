@@ -29,17 +29,50 @@ void refuseIdleGlobs(const Graph& graph, const std::vector<std::string>& globs) 
   }
 }
 
+/// By value id, the name of the first weight that a constant is made from, if `counts` its role.
+std::vector<std::string> findOrigins(const Graph& graph, const std::vector<bool>& constant,
+                                     bool (*counts)(ir::Role)) {
+  std::vector<std::string> origins(constant.size());
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    const int id = graph.body.parameters[i].id;
+    if (constant[id] && counts(graph.inputs[i].role)) origins[id] = graph.inputs[i].name;
+  }
+  for (const Node& node : graph.body.nodes) {
+    if (node.results.size() != 1 || !constant[node.results[0].id]) continue;
+    std::string& origin = origins[node.results[0].id];
+    forEachOperand(node, [&](Value operand) {
+      if (origin.empty()) origin = origins[operand.id];
+    });
+  }
+  return origins;
+}
+
+/// Whether the node multiplies floats by one matrix, made from a parameter.
+bool isLinearLayer(const Graph& graph, const Node& node,
+                   const std::vector<std::string>& parameters) {
+  if (node.op != prim::kMatmul) return false;
+  const Value rhs = node.arg("rhs").get<Value>();
+  const Shape& shape = graph[rhs].shape;
+  return !parameters[rhs.id].empty() && graph[rhs].dtype == DType::F32 && shape.size() == 2 &&
+         shape[0].hint() > 1 && shape[1].hint() > 1;
+}
+
 }  // namespace
 
 void choosePrecision(Graph& graph, const Options& options) {
-  if (options.precision == Precision::Full) return;
+  if (options.precision == Precision::Full && options.weightBits == 0) return;
   refuseIdleGlobs(graph, options.keepFloat32);
   const std::vector<bool> constant = findConstants(graph);
+  const std::vector<std::string> parameters =
+      findOrigins(graph, constant, [](ir::Role role) { return role == ir::Role::Parameter; });
   for (Node& node : graph.body.nodes) {
-    if (node.find("operands") == nullptr || operandType(node) != DType::F32) continue;
+    if (node.find("operands") == nullptr || constant[node.results[0].id]) continue;
     const std::string path = node.location < 0 ? "" : graph.locations[node.location].modulePath;
     const auto keeps = [&](const std::string& glob) { return covers(glob, path); };
-    if (constant[node.results[0].id] || std::ranges::any_of(options.keepFloat32, keeps)) continue;
+    if (std::ranges::any_of(options.keepFloat32, keeps)) continue;
+    if (options.weightBits != 0 && isLinearLayer(graph, node, parameters))
+      node.set("bits", {Sym(options.weightBits)});
+    if (options.precision == Precision::Full || operandType(node) != DType::F32) continue;
     if (options.precision == Precision::Tf32) {
       node.set("tf32", {true});
     } else {
@@ -50,31 +83,24 @@ void choosePrecision(Graph& graph, const Options& options) {
 }
 
 Narrower::Narrower(Builder& builder)
-    : builder_(builder), constant_(findConstants(builder.graph())), origins_(constant_.size()) {
-  const Graph& graph = builder.graph();
-  for (size_t i = 0; i < graph.inputs.size(); ++i) {
-    origins_[graph.body.parameters[i].id] = graph.inputs[i].name;
-  }
-  for (const Node& node : graph.body.nodes) {
-    if (node.results.size() != 1 || !isConstant(node.results[0])) continue;
-    std::string& origin = origins_[node.results[0].id];
-    forEachOperand(node, [&](Value operand) {
-      if (origin.empty()) origin = origins_[operand.id];
-    });
-  }
+    : builder_(builder),
+      constant_(findConstants(builder.graph())),
+      origins_(findOrigins(builder.graph(), constant_, [](ir::Role /*role*/) { return true; })) {}
+
+std::string Narrower::describe(Value constant) const {
+  const std::string& origin = origins_.at(constant.id);
+  return origin.empty() ? "a constant" : "the weight '" + origin + "'";
 }
 
 Expr Narrower::operator()(const Node& product, Value tensor, const Index& index) const {
   const Expr wide = loadOf(builder_.graph(), tensor, index);
   const Expr narrow = cast(wide, operandType(product));
   if (!isSet(product, "rounds") || !isConstant(tensor) || wide.dtype() != DType::F32) return narrow;
-  const std::string& origin = origins_[tensor.id];
   const Expr overflows = eq(abs(cast(narrow, DType::F32)), HUGE_VAL) & (abs(wide) < HUGE_VAL);
   return builder_.check(
       ~overflows, narrow,
       fmt::format("{} has a value that overflows {}; name its module with --keep-float32",
-                  origin.empty() ? "a constant" : "the weight '" + origin + "'",
-                  narrow.dtype() == DType::F16 ? "float16" : "bfloat16"));
+                  describe(tensor), narrow.dtype() == DType::F16 ? "float16" : "bfloat16"));
 }
 
 }  // namespace aotc::lowering

@@ -2,7 +2,7 @@
 //
 // Their primitives compute in f32 at least. Three further arguments say what a kernel may make of
 // that: `operands` is the dtype in which it may read them, `rounds` says that they did not have
-// that dtype in the model, and `tf32` allows that format for f32.
+// that dtype in the model, and `tf32` allows that format for f32. quantize.h has a fourth.
 #pragma once
 
 #include <string>
@@ -29,6 +29,8 @@ class Narrower {
   explicit Narrower(Builder& builder);
 
   bool isConstant(Value tensor) const { return constant_.at(tensor.id); }
+  /// Such as "the weight 'head.weight'".
+  std::string describe(Value constant) const;
   /// An element of `tensor`, in the dtype in which `product` reads its operands. A weight that this
   /// would make infinite fails its preparation, by name.
   Expr operator()(const Node& product, Value tensor, const Index& index) const;

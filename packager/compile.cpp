@@ -1,99 +1,16 @@
 #include "packager/compile.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/stat.h>
 
-#include <algorithm>
-#include <set>
-
 #include "exporter/pt2/reader.h"
-#include "kernels/target.h"
 #include "loader/container_writer.h"
-#include "loader/cpu.h"
 #include "loader/error.h"
 #include "loader/metadata.h"
 #include "packager/compiled.h"
 #include "packager/foreign.h"
 
 namespace aotc::packager {
-namespace {
-
-using lowering::Precision;
-
-bool namesGpu(const std::string& target) { return target.starts_with("sm_"); }
-
-/// Best first, since the loader takes the first that runs.
-std::vector<std::string> chooseProcessors(std::vector<std::string> targets) {
-  const std::string host(loader::hostTarget());
-  if (targets.empty() && host.starts_with("x86-64")) targets = {"x86-64-v3", "x86-64-v4"};
-  if (targets.empty()) targets = {host};
-  std::ranges::replace(targets, "native", host);
-  for (const std::string& name : targets) {
-    if (namesGpu(name)) throw UserError("{} is a GPU\n  help: add --device cuda", name);
-    if (kernels::findTarget(name).triple == kernels::findTarget(targets[0]).triple) continue;
-    throw UserError("{} and {} cannot share an artifact\n  help: export once for each", targets[0],
-                    name);
-  }
-  std::ranges::sort(targets, std::greater(), [](const std::string& name) {
-    return std::pair(kernels::findTarget(name).vectorBytes, name);
-  });
-  targets.erase(std::ranges::unique(targets).begin(), targets.end());
-  return targets;
-}
-
-Precision choosePrecision(const CompileOptions& options) {
-  if (options.precision.empty() && !options.keepFloat32.empty()) {
-    throw UserError("--keep-float32 has no effect without --precision");
-  }
-  if (options.precision.empty()) return Precision::Full;
-  if (options.precision == "bfloat16") return Precision::BFloat16;
-  if (options.precision == "float16") return Precision::Float16;
-  if (options.precision != "tf32") {
-    throw UserError("there is no precision '{}'; expected tf32, bfloat16 or float16",
-                    options.precision);
-  }
-  if (options.device == "cuda") return Precision::Tf32;
-  throw UserError("only a GPU has tf32\n  help: add --device cuda, or choose bfloat16 or float16");
-}
-
-}  // namespace
-
-Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInfo) {
-  std::vector<std::string> names;
-  if (options.device == "cuda") {
-    std::set<int> architectures;
-    std::vector<std::string> hosts;
-    for (const std::string& name : options.targets) {
-      const bool namesHost = name == "native" || name == "aarch64" || name.starts_with("x86-64");
-      namesHost ? hosts.push_back(name)
-                : void(architectures.insert(kernels::cuda::architectureOf(name)));
-    }
-    if (architectures.empty()) architectures = {80, 90};
-    // The host does nothing but launch kernels.
-    targets = {
-        std::string(kernels::lowestOf(kernels::findTarget(chooseProcessors(hosts)[0])).name)};
-    lowering.device = lowering::Device::Cuda;
-    assembler.emplace(std::vector(architectures.begin(), architectures.end()));
-    for (const int architecture : architectures)
-      names.push_back(fmt::format("sm_{}", architecture));
-  } else if (options.device == "cpu") {
-    targets = chooseProcessors(options.targets);
-  } else {
-    throw UserError("there is no device '{}'; expected cpu or cuda", options.device);
-  }
-  lowering.precision = choosePrecision(options);
-  lowering.keepFloat32 = options.keepFloat32;
-
-  names.insert(names.end(), targets.rbegin(), targets.rend());
-  recorded = {{"device", options.device},
-              {"source-info", options.sourceInfo ? "yes" : "no"},
-              {"target", fmt::format("{}", fmt::join(names, ","))}};
-  if (!options.precision.empty()) recorded["precision"] = options.precision;
-  if (!options.keepFloat32.empty())
-    recorded["keep-float32"] = fmt::format("{}", fmt::join(options.keepFloat32, " "));
-}
-
 namespace {
 
 namespace fs = std::filesystem;

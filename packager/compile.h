@@ -15,7 +15,9 @@ struct CompileOptions {
   std::vector<std::string> targets;
   /// "tf32", "bfloat16" or "float16". Empty means the model's own.
   std::string precision;
-  /// Globs over the paths of the modules that `precision` leaves alone.
+  /// "int8-weights" or "int4-weights". Empty means none.
+  std::string quantize;
+  /// Globs over the paths of the modules that those two leave alone.
   std::vector<std::string> keepFloat32;
   std::map<std::string, std::string> labels;
   /// Writes a directory instead of one file.

@@ -17,6 +17,7 @@ packager_lib = static_library(
   'foreign.cpp',
   'link.cpp',
   'metadata.cpp',
+  'settings.cpp',
   'torch_tool.cpp',
   'weights.cpp',
   implicit_include_directories: false,  # Our link.h would hide the system's.

@@ -60,8 +60,7 @@ class Head {
         valueDepth_(wholeLines(kernel.extents[AttentionKernel::kValueDepth].hint())),
         keysPerBlock_(std::min(kMostKeys, kFloatsOfKeys / deepest() / kPanel * kPanel)),
         queriesPerBlock_(std::min(kMostQueries, kFloatsOfQueries / deepest())),
-        tiles_(emitter, kernel.extents[AttentionKernel::kQuery], height_),
-        keyCount_(emitter.index(kernel.extents[AttentionKernel::kKey])),
+        tiles_(emitter.value(attention.queryCount), height_),
         queries_(code_.array(DType::F32, queriesPerBlock_ * paddedDepth_)),
         keys_(code_.array(DType::F32, keysPerBlock_ * paddedDepth_)),
         values_(code_.array(DType::F32, keysPerBlock_ * valueDepth_)),
@@ -100,7 +99,7 @@ class Head {
 
   /// How many keys the queries before `endQuery` can see.
   Val visibleTo(const Val& endQuery) const {
-    return attention_.causal ? minimum(keyCount_, endQuery) : keyCount_;
+    return emitter_.valueAt(attention_.visible, variable(AttentionKernel::kQuery), endQuery - 1);
   }
 
   void forQueries(const Val& begin, const Val& end, const std::function<void(const Val&)>& body) {
@@ -252,6 +251,7 @@ class Head {
     // A NaN need not win here: it reaches the total anyway.
     const auto greater = [](const Val& a, const Val& b) { return select(a < b, b, a); };
     Var peaks(fill(-HUGE_VAL));
+    const Val visible = emitter_.value(attention_.visible);
     emitter_.hoist(attention_.bias);
     emitter_.forLanes(
         variable(AttentionKernel::kKey), block.first, block.first + count, lanes_, {}, [&] {
@@ -260,8 +260,8 @@ class Head {
           Val score = code_.load(place, lanes_);
           if (attention_.bias != constant(DType::F32, 0))
             score = score + emitter_.value(attention_.bias);
-          if (attention_.causal) {
-            const Val last = code_.cast(minimum(query - keys.first, lanes_), DType::I32);
+          if (attention_.visible.uses(variable(AttentionKernel::kQuery))) {
+            const Val last = code_.cast(minimum(visible - 1 - keys.first, lanes_), DType::I32);
             score = select(code_.iota(lanes_, DType::I32) <= last, score, fill(-HUGE_VAL));
           }
           if (keys.mask) score = select(*keys.mask, score, fill(-HUGE_VAL));
@@ -312,7 +312,6 @@ class Head {
   int64_t keysPerBlock_;
   int64_t queriesPerBlock_;
   RowTiles tiles_;
-  Val keyCount_;
   Val queries_;
   Val keys_;
   Val values_;
@@ -344,7 +343,9 @@ Work planWork(const Kernel& kernel, const AttentionKernel& attention, const Targ
         emitter.bind(variables[AttentionKernel::kBatch], outer[0]);
         emitter.bind(variables[AttentionKernel::kHead], outer[1]);
         const Val step = emitter.index(tilesPerUnit);
-        Head(emitter, kernel, attention).emit(begin * step, end * step);
+        emitter.code().when(begin * step * height < emitter.value(attention.queryCount), [&] {
+          Head(emitter, kernel, attention).emit(begin * step, end * step);
+        });
       },
       {{16, DType::F32}, {32, DType::F32}, {48, DType::F32}, {kPanel, DType::F32}}};
 }

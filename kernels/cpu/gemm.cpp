@@ -7,11 +7,13 @@
 #include "kernels/cpu/work.h"
 #include "lowering/indexing.h"
 #include "lowering/inlining.h"
+#include "lowering/quantize.h"
 
 namespace aotc::kernels {
 namespace {
 
 using lowering::GemmKernel;
+using lowering::Nibbles;
 
 /// Two slabs of a panel, and the rows that meet them, should fit in the second-level cache.
 constexpr int64_t kDeepestSlab = 768;
@@ -46,6 +48,7 @@ class Gemm {
     }
     slabs_.push_back(max(ceilDiv(run_, kDeepestSlab), 1));
     run_ = ceilDiv(run_, slabs_.back());
+    if (isGrouped()) run_ = ceilDiv(run_, Nibbles::kGroup) * Nibbles::kGroup;
   }
 
   Shape units() const {
@@ -57,7 +60,7 @@ class Gemm {
             const Val& end) const {
     Code& code = emitter.code();
     emitter.bind(variables_[GemmKernel::kBatch], outer[0]);
-    const RowTiles tiles(emitter, rows_, height_);
+    const RowTiles tiles(emitter.index(rows_), height_);
     const Val tilesPerBlock = emitter.index(tilesPerBlock_);
     const Val blockStart = outer[1] * tilesPerBlock;
     const Val firstRow = tiles.firstRow(blockStart);
@@ -73,18 +76,18 @@ class Gemm {
 
     const bool isOneSlab = product(slabs_) == 1;
     const Val sums = code.array(DType::F32, (isOneSlab ? height_ : kRowsPerBlock) * gemm_.panel);
-    const Val panelFloats = emitter.index(product(depth_) * gemm_.panel);
+    const Val panelElements = elementsOf(emitter.index(product(depth_)));
     Var weights(emitter.operand(gemm_.rhs, gemm_.rhsType) +
-                (outer[0] * emitter.index(panels_) + outer[2]) * panelFloats);
+                (outer[0] * emitter.index(panels_) + outer[2]) * panelElements);
     const Val slabCount = emitter.index(product(slabs_));
     const Val aheadPerLine = divideUp(kLineBytes, tilesPerBlock);
     code.loop(0, slabCount, 1, [&](const Val& slab) {
       TileProduct product = slabAt(emitter, slab);
-      const Val slabFloats = product.segments * product.run * gemm_.panel;
+      const Val slabElements = elementsOf(product.segments * product.run);
       product.panel = weights.get();
       product.aheadPerLine = aheadPerLine;
-      weights.set(product.panel + slabFloats);
-      const Val share = slabFloats / tilesPerBlock;
+      weights.set(product.panel + slabElements);
+      const Val share = slabElements / tilesPerBlock;
       code.loop(blockStart + begin, endTile, 1, [&](const Val& tile) {
         const Val row = tiles.firstRow(tile);
         product.rows = tiles.firstRow(tile + 1) - row;
@@ -92,7 +95,7 @@ class Gemm {
         product.out = isOneSlab ? sums : sums + (row - firstRow) * gemm_.panel;
         product.ahead =
             product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes / byteSize(gemm_.rhsType),
-                                   slabFloats + (tile - blockStart) * share);
+                                   slabElements + (tile - blockStart) * share);
         if (isOneSlab && rowsAreDense()) {
           // Past the first block the weights are in a cache, and it is the rows that are new.
           const Val wantsRows = eq(outer[2], 0) & (0 < outer[1]);
@@ -113,6 +116,14 @@ class Gemm {
   }
 
  private:
+  bool isGrouped() const { return gemm_.rhsType == DType::U32; }
+
+  /// How many elements of a panel hold this much of the depth.
+  Val elementsOf(const Val& depth) const {
+    return (isGrouped() ? depth / Nibbles::kGroup * (1 + Nibbles::kWordsInGroup) : depth) *
+           gemm_.panel;
+  }
+
   Sym depthVariable(size_t d) const { return variables_[GemmKernel::kFirstDepth + d]; }
 
   Sym strideAlong(size_t d) const {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "lowering/quantize.h"
+
 namespace aotc::kernels {
 namespace {
 
@@ -65,8 +67,13 @@ class Tile {
         rows[r] =
             product_.lhs + segment * product_.segmentStride + code_.load(product_.rowOffsets + r);
       }
+      if (product_.panel.dtype == DType::U32) return emitGroups(rows, strip);
       const auto steps = [&](const Val& k, int count) {
-        for (int u = 0; u < count; ++u) emitStep(rows, k + u, strip.get() + u * width_);
+        for (int u = 0; u < count; ++u) {
+          std::vector<Val> weights = rowAt(strip.get() + u * width_);
+          for (Val& vector : weights) vector = converted(vector, DType::F32);
+          emitStep(rows, k + u, weights);
+        }
         strip.set(strip.get() + count * width_);
       };
       code_.loop(0, unrolled, unroll, [&](const Val& k) {
@@ -86,10 +93,38 @@ class Tile {
     code_.when(eq(product_.accumulates, 0), [&] { storeAll(false); }, [&] { storeAll(true); });
   }
 
-  void emitStep(const std::vector<Val>& rows, const Val& k, const Val& weights) {
-    std::vector<Val> right(vectors_);
-    for (int v = 0; v < vectors_; ++v)
-      right[v] = converted(code_.load(weights + v * lanes_, lanes_), DType::F32);
+  std::vector<Val> rowAt(const Val& pointer) {
+    std::vector<Val> vectors(vectors_);
+    for (int v = 0; v < vectors_; ++v) vectors[v] = code_.load(pointer + v * lanes_, lanes_);
+    return vectors;
+  }
+
+  void emitGroups(const std::vector<Val>& rows, Var& strip) {
+    using lowering::Nibbles;
+    const Expr header = load({0}, DType::U32, {0});
+    const Expr word = load({1}, DType::U32, {0});
+    code_.loop(0, product_.run, Nibbles::kGroup, [&](const Val& group) {
+      std::vector<Emitter> strips(vectors_, Emitter(code_, {}, {}));
+      const auto take = [&](const Expr& leaf) {
+        prefetch(std::max(vectors_ * lanes_ / kLineFloats, 1));
+        const std::vector<Val> vectors = rowAt(strip.get());
+        for (int v = 0; v < vectors_; ++v) strips[v].bind(leaf, vectors[v]);
+        strip.set(strip.get() + width_);
+      };
+      take(header);
+      code_.loop(0, Nibbles::kGroup, Nibbles::kInWord, [&](const Val& first) {
+        take(word);
+        for (int i = 0; i < Nibbles::kInWord; ++i) {
+          const Expr weight = Nibbles::weight(header, word, integerConstant(DType::U32, i));
+          std::vector<Val> weights;
+          for (Emitter& emitter : strips) weights.push_back(emitter.value(weight));
+          emitStep(rows, group + first + i, weights);
+        }
+      });
+    });
+  }
+
+  void emitStep(const std::vector<Val>& rows, const Val& k, const std::vector<Val>& right) {
     for (int r = 0; r < rows_; ++r) {
       const Val left = code_.splat(code_.load(rows[r] + k), lanes_);
       for (int v = 0; v < vectors_; ++v) {

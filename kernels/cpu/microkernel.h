@@ -34,7 +34,8 @@ struct TileProduct {
 };
 
 void callMicrokernel(Code& code, int width, const TileProduct& product);
-/// `dtype` is that of the panel: f32, or half precision.
+/// `dtype` is that of the panel: f32, half precision, i8, or u32 for `Nibbles`, of which `run`
+/// is then whole groups.
 void defineMicrokernel(Module& module, int width, DType dtype, const Target& target);
 
 /// Rows dealt into tiles as evenly as can be, since a short tile is a slow one.
@@ -43,10 +44,8 @@ class RowTiles {
   static Sym count(const Sym& rows, int height) { return ceilDiv(rows, height); }
 
   /// There must be at least one row.
-  RowTiles(Emitter& emitter, const Sym& rows, int height)
-      : count_(emitter.index(count(rows, height))),
-        least_(emitter.index(rows) / count_),
-        taller_(emitter.index(rows) % count_) {}
+  RowTiles(const Val& rows, int height)
+      : count_(divideUp(rows, height)), least_(rows / count_), taller_(rows % count_) {}
 
   const Val& count() const { return count_; }
   Val firstRow(const Val& tile) const { return tile * least_ + minimum(tile, taller_); }

@@ -4,7 +4,14 @@
 
 namespace aotc::kernels::cuda {
 
+namespace {
+
 using Axes = lowering::AttentionKernel;
+
+/// Whether it is one, perhaps at a position that is looked up.
+bool isLoad(const Expr& x) { return x->op == Op::Let ? isLoad(x->operands[1]) : x->op == Op::Load; }
+
+}  // namespace
 
 Shape AttentionBlock::blocks(const Kernel& kernel, const lowering::AttentionKernel& attention,
                              const Tiling& tiling) {
@@ -28,16 +35,23 @@ AttentionBlock::AttentionBlock(Emitter& emitter, const Kernel& kernel,
   split_ = code_.cast(at[2], DType::I64);
   // Under a causal mask the last queries have the most to do, so they start first.
   firstQuery_ = (emitter.index(shape[3]) - 1 - code_.cast(at[3], DType::I64)) * tiling.queries;
-  const Sym tiles = ceilDiv(kernel.extents[Axes::kKey], tiling.keys);
-  const Val run = emitter.index(ceilDiv(tiles, attention.splits) * tiling.keys);
+  queryCount_ = emitter.value(attention.queryCount);
+  code_.when(~hasQuery(firstQuery_), [&] { code_.leave(); });
+  const Val keys = maximum(visibleTo(firstQuery_ + (tiling.queries - 1)), 0);
+  const Val run =
+      divideUp(divideUp(keys, tiling.keys), emitter.index(attention.splits)) * tiling.keys;
   firstKey_ = split_ * run;
-  endKey_ = minimum(firstKey_ + run, extent(Axes::kKey));
-  if (attention.causal) {
-    endKey_ = minimum(endKey_, minimum(firstQuery_ + tiling.queries, extent(Axes::kQuery)));
-  }
+  endKey_ = minimum(firstKey_ + run, keys);
 }
 
-Val AttentionBlock::hasQuery(const Val& query) const { return query < extent(Axes::kQuery); }
+Val AttentionBlock::visibleTo(const Val& query) const {
+  return emitter_.valueAt(attention_.visible, variables_[Axes::kQuery],
+                          minimum(query, queryCount_ - 1));
+}
+
+AttentionBlock::Query AttentionBlock::query(const Val& position) const {
+  return {position, minimum(visibleTo(position), endKey_)};
+}
 
 void AttentionBlock::stageQueries(const Staged& into) {
   stage(attention_.query, Axes::kQuery, Axes::kDepth, firstQuery_, tiling_.queries, into);
@@ -65,7 +79,7 @@ void AttentionBlock::stage(const Expr& element, size_t rowAxis, size_t depthAxis
   const Expr own =
       substituted(element, variables_[depthAxis], vector * lanes + laneVariable(lanes));
   const int64_t across = into.width / lanes;
-  const Val end = rowAxis == Axes::kKey ? endKey_ : extent(rowAxis);
+  const Val end = rowAxis == Axes::kKey ? endKey_ : queryCount_;
   code_.loop(threadIndex(code_), rows * across, kThreads, [&](const Val& i) {
     emitter_.withLanes({laneVariable(lanes), code_.integer(0), lanes}, [&] {
       const Val row = first + code_.cast(i / across, DType::I64);
@@ -78,7 +92,7 @@ void AttentionBlock::stage(const Expr& element, size_t rowAxis, size_t depthAxis
         const Val bits = code_.bitcast(emitter_.value(own), size == 2 ? DType::U16 : DType::U32);
         code_.store(place, code_.splat(select(isWanted, bits, 0), lanes));
       };
-      if (own->op != Op::Load) return throughRegisters();
+      if (!isLoad(own)) return throughRegisters();
       emitter_.withAddress(own, [&](const Val& source) {
         source.alignment == 16 ? startCopy(place, source, isWanted) : throughRegisters();
       });
@@ -86,17 +100,16 @@ void AttentionBlock::stage(const Expr& element, size_t rowAxis, size_t depthAxis
   });
 }
 
-Val AttentionBlock::score(const Val& product, const Val& query, const Val& key) {
+Val AttentionBlock::score(const Val& product, const Query& query, const Val& key) {
   Val result = product * emitter_.value(attention_.scale);
   if (attention_.bias != constant(DType::F32, 0)) {
     emitter_.scoped([&] {
-      emitter_.bind(variables_[Axes::kQuery], minimum(query, extent(Axes::kQuery) - 1));
+      emitter_.bind(variables_[Axes::kQuery], minimum(query.position, queryCount_ - 1));
       emitter_.bind(variables_[Axes::kKey], minimum(key, endKey_ - 1));
       result = result + emitter_.value(attention_.bias);
     });
   }
-  const Val end = attention_.causal ? minimum(endKey_, query + 1) : endKey_;
-  return select(key < end, result, code_.real(-HUGE_VAL));
+  return select(key < query.endKey, result, code_.real(-HUGE_VAL));
 }
 
 void AttentionBlock::finish(const Val& query, const Val& peak, const Val& weight,

@@ -28,12 +28,20 @@ class AttentionBlock {
   static Shape blocks(const Kernel& kernel, const lowering::AttentionKernel& attention,
                       const Tiling& tiling);
 
+  /// A block that has no query leaves at once.
   AttentionBlock(Emitter& emitter, const Kernel& kernel, const lowering::AttentionKernel& attention,
                  const Tiling& tiling);
 
   /// Positions are i64s.
   const Val& firstQuery() const { return firstQuery_; }
-  Val hasQuery(const Val& query) const;
+  Val hasQuery(const Val& query) const { return query < queryCount_; }
+
+  /// One that may be past the end, and the end of the block's keys that it sees.
+  struct Query {
+    Val position;
+    Val endKey;
+  };
+  Query query(const Val& position) const;
 
   /// These start to fill shared memory, which `await` completes for the whole block.
   void stageQueries(const Staged& into);
@@ -46,7 +54,7 @@ class AttentionBlock {
   const Val& endKey() const { return endKey_; }
 
   /// The product, scaled and biased; or minus infinity if the query may not see the key.
-  Val score(const Val& product, const Val& query, const Val& key);
+  Val score(const Val& product, const Query& query, const Val& key);
 
   /// Calls `body` with a function that stores the sums of one or two neighbouring columns, unless
   /// they or the query are past the end. The first of two is even.
@@ -57,7 +65,7 @@ class AttentionBlock {
  private:
   void stage(const Expr& element, size_t rowAxis, size_t depthAxis, const Val& first, int rows,
              const Staged& into);
-  Val extent(size_t axis) const { return emitter_.index(extentOf(variables_[axis])); }
+  Val visibleTo(const Val& query) const;
 
   Emitter& emitter_;
   Code& code_;
@@ -66,6 +74,7 @@ class AttentionBlock {
   Index variables_;
   Val split_;
   Val firstQuery_;
+  Val queryCount_;
   Val firstKey_;
   Val endKey_;
 };

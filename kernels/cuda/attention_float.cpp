@@ -31,6 +31,7 @@ class FloatAttention {
     shares_ = code_.sharedArray(DType::F32, tiling.queries * kWarp) + warpRow_ * kWarp;
     sums_.resize(rows_);
     for (int r = 0; r < rows_; ++r) {
+      own_.push_back(block_.query(query(r)));
       peaks_.emplace_back(code_.real(-HUGE_VAL));
       weights_.emplace_back(code_.real(0));
       for (int64_t d = 0; d < valueDepth; d += kWarp) sums_[r].emplace_back(code_.real(0));
@@ -71,7 +72,7 @@ class FloatAttention {
       }
     });
     for (int r = 0; r < rows_; ++r) {
-      const Val score = block_.score(products[r].get(), query(r), key);
+      const Val score = block_.score(products[r].get(), own_[r], key);
       Val peak = quickMax(peaks_[r].get(), score);
       for (int bit = 1; bit < kWarp; bit *= 2) peak = quickMax(peak, exchange(peak, bit));
       const Val fading = quickExp(peaks_[r].get() - shiftFor(peak));
@@ -118,6 +119,7 @@ class FloatAttention {
   /// The warp's own, for each query and key.
   Val shares_;
   // For each query. A weight covers only the lane's own keys.
+  std::vector<AttentionBlock::Query> own_;
   std::vector<Var> peaks_;
   std::vector<Var> weights_;
   std::vector<std::vector<Var>> sums_;

@@ -34,8 +34,8 @@ class HalfAttention {
     warpRow_ = threadIndex(code_) / kWarp * kSide;
     column_ = code_.cast(lane % 4 * 2, DType::I64);
     for (int half = 0; half < 2; ++half) {
-      queries_.push_back(block_.firstQuery() +
-                         code_.cast(warpRow_ + lane / 4 + half * 8, DType::I64));
+      queries_.push_back(block_.query(block_.firstQuery() +
+                                      code_.cast(warpRow_ + lane / 4 + half * 8, DType::I64)));
       peaks_.emplace_back(code_.real(-HUGE_VAL));
       weights_.emplace_back(code_.real(0));
     }
@@ -130,7 +130,7 @@ class HalfAttention {
   void finish(size_t half) {
     Val weight = weights_[half].get();
     for (const int bit : {1, 2}) weight = weight + exchange(weight, bit);
-    block_.finish(queries_[half], peaks_[half].get(), weight,
+    block_.finish(queries_[half].position, peaks_[half].get(), weight,
                   [&](const AttentionBlock::Store& store) {
                     for (int n = 0; n < std::ssize(sums_); ++n) {
                       const Sums part = sums_[n].get();
@@ -150,7 +150,7 @@ class HalfAttention {
   Val column_;
   std::vector<Fragment> query_;
   // For each of the lane's two queries.
-  std::vector<Val> queries_;
+  std::vector<AttentionBlock::Query> queries_;
   std::vector<Var> peaks_;
   std::vector<Var> weights_;
   /// The fragments of one tile's shares.

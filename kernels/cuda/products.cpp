@@ -1,5 +1,6 @@
 #include "kernels/cuda/products.h"
 
+#include "kernels/cuda/grid.h"
 #include "kernels/cuda/tiled_product.h"
 #include "loader/abi_cuda.h"
 #include "lowering/indexing.h"
@@ -106,10 +107,11 @@ void emitMatmul(Code& code, const Record& record, Types types, bool lhsAlongDept
     const Val depthStride = alongDepth ? code.integer(1) : record(strides, 3 - sideAxis);
     const Val first = sideAxis == 1 ? place.row : place.column;
     const Val end = sideAxis == 1 ? rows : columns;
-    return {record(field).as(types.operands) + place.matrix * record(strides), alongDepth,
-            [=](const Val& side, const Val& depth) {
-              return std::pair((first + wide(side)) * sideStride + depth * depthStride,
-                               first + wide(side) < end);
+    const Val matrix = record(field).as(types.operands) + place.matrix * record(strides);
+    return {alongDepth, [=](const Val& side, const Val& depth) {
+              const Val at = first + wide(side);
+              return TiledProduct::inMemory(matrix + (at * sideStride + depth * depthStride),
+                                            at < end);
             }};
   };
   const auto finish = [&](const Val& r, const Val& c, const Val& sum) {
@@ -120,7 +122,8 @@ void emitMatmul(Code& code, const Record& record, Types types, bool lhsAlongDept
                sum);
     });
   };
-  emit(code, {operand(offsetof(Common, lhs), offsetof(Matmul, lhs_strides), 1, lhsAlongDepth),
+  emit(code, {types.operands,
+              operand(offsetof(Common, lhs), offsetof(Matmul, lhs_strides), 1, lhsAlongDepth),
               operand(offsetof(Common, rhs), offsetof(Matmul, rhs_strides), 2, rhsAlongDepth),
               record(offsetof(Matmul, depth)), finish});
 }
@@ -144,8 +147,9 @@ class ConvolutionBlock {
     barrier(code_);
     const Val firstOutput = place_.matrix * columns_ + place_.column;
     const auto weight = [&](const Val& side, const Val& depth) {
-      return std::pair((firstOutput + wide(side)) * depth_ + depth,
-                       place_.column + wide(side) < columns_);
+      const Val weights = record_(offsetof(Common, rhs)).as(types_.operands);
+      return TiledProduct::inMemory(weights + ((firstOutput + wide(side)) * depth_ + depth),
+                                    place_.column + wide(side) < columns_);
     };
     const auto finish = [&](const Val& r, const Val& c, const Val& sum) {
       const Val row = place_.row + wide(r);
@@ -156,13 +160,8 @@ class ConvolutionBlock {
                  record_(offsetof(Convolution, relu)));
       });
     };
-    const Val input =
-        record_(offsetof(Common, lhs)).as(types_.operands) + place_.matrix * channels_;
-    cuda::emit(code_, {{input, true,
-                        [&](const Val& side, const Val& depth) { return locateTap(side, depth); }},
-                       {record_(offsetof(Common, rhs)).as(types_.operands), true, weight},
-                       depth_,
-                       finish});
+    const auto tap = [&](const Val& side, const Val& depth) { return locateTap(side, depth); };
+    cuda::emit(code_, {types_.operands, {true, tap}, {true, weight}, depth_, finish});
   }
 
  private:
@@ -193,7 +192,7 @@ class ConvolutionBlock {
     code_.store(own + 3, offset + rest * stride);
   }
 
-  std::pair<Val, Val> locateTap(const Val& side, const Val& depth) const {
+  TiledProduct::Element locateTap(const Val& side, const Val& depth) const {
     const Val corner = code_.load((corners_ + side * 4).alignedTo(16), 4);
     Val rest = narrow(depth) / narrow(channels_);
     Val offset = wide(narrow(depth) - rest * narrow(channels_));
@@ -210,7 +209,9 @@ class ConvolutionBlock {
       stride = stride * size;
       rest = quotient;
     }
-    return {code_.lane(corner, code_.integer(3)) + offset, exists};
+    const Val input =
+        record_(offsetof(Common, lhs)).as(types_.operands) + place_.matrix * channels_;
+    return TiledProduct::inMemory(input + (code_.lane(corner, code_.integer(3)) + offset), exists);
   }
 
   Code& code_;
@@ -229,6 +230,39 @@ std::optional<size_t> serviceFor(Types types, size_t service) {
 }
 
 }  // namespace
+
+Grid planGrid(const Kernel& kernel, const lowering::TiledKernel& tiled) {
+  const auto body = [&](Emitter& emitter) {
+    Code& code = emitter.code();
+    const Index v = indexOver(kernel.extents);
+    const auto extent = [&](size_t axis) { return emitter.index(kernel.extents[axis]); };
+    const Place place(code, extent(0), extent(1));
+    const auto operand = [&](const Expr& element, size_t axis,
+                             const Val& first) -> TiledProduct::Operand {
+      return {true, [=, &emitter](const Val& side, const Val& depth) -> TiledProduct::Element {
+                const auto load = [=, &emitter] {
+                  Val result;
+                  emitter.scoped([&] {
+                    emitter.bind(v[axis], first + wide(side));
+                    result = emitter.valueAt(element, v[2], depth);
+                  });
+                  return result;
+                };
+                return {first + wide(side) < extent(axis), load};
+              }};
+    };
+    const auto finish = [&](const Val& r, const Val& c, const Val& sum) {
+      code.when((place.row + wide(r) < extent(0)) & (place.column + wide(c) < extent(1)), [&] {
+        emitter.bind(v[0], place.row + wide(r));
+        emitter.bind(v[1], place.column + wide(c));
+        emitter.store(tiled.target, sum);
+      });
+    };
+    emit(code, {tiled.lhs.dtype(), operand(tiled.lhs, 0, place.row),
+                operand(tiled.rhs, 1, place.column), extent(2), finish});
+  };
+  return {blocksFor(1, kernel.extents[0], kernel.extents[1]), TiledProduct::kThreads, body};
+}
 
 ProductCall planCall(const Kernel& kernel, const lowering::MatmulKernel& matmul) {
   const Types types = typesOf(matmul.operands);

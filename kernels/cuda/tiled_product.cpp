@@ -13,7 +13,7 @@ class Tiles {
   Tiles(Code& code, const TiledProduct& product)
       : code_(code),
         product_(product),
-        dtype_(product.lhs.pointer.dtype),
+        dtype_(product.dtype),
         step_(isHalf(dtype_) ? 32 : 16),
         pitch_(step_ + step_ / 4),
         thread_(threadIndex(code)),
@@ -57,10 +57,10 @@ class Tiles {
       const Val side = operand.liesAlongDepth ? slow : fast;
       const Val depth = operand.liesAlongDepth ? fast : slow;
       const Val position = first + code_.cast(depth, DType::I64);
-      const auto [offset, exists] = operand.locate(side, position);
+      const TiledProduct::Element source = operand.locate(side, position);
       Var element(code_.cast(code_.integer(0), bits));
-      const Val source = operand.pointer.as(bits) + offset;
-      code_.when(exists & (position < product_.depth), [&] { element.set(code_.load(source)); });
+      code_.when(source.exists & (position < product_.depth),
+                 [&] { element.set(code_.bitcast(source.load(), bits)); });
       stores.emplace_back(tile + (side * pitch_ + depth), element.get());
     }
   }

@@ -10,15 +10,25 @@ struct TiledProduct {
   /// The rows of a block, and its columns.
   static constexpr int kSide = 64;
 
-  struct Operand {
-    Val pointer;
-    /// Whether neighbours along the depth lie side by side, rather than those along the other side.
-    bool liesAlongDepth;
-    /// The offset of an element, and whether it exists. `side` is an i32 within the block, and
-    /// `depth` an i64, which may be past the end.
-    std::function<std::pair<Val, Val>(const Val& side, const Val& depth)> locate;
+  struct Element {
+    Val exists;
+    /// Is called only where it does.
+    std::function<Val()> load;
   };
 
+  struct Operand {
+    /// Whether neighbours along the depth lie side by side, rather than those along the other side.
+    bool liesAlongDepth;
+    /// `side` is an i32 within the block, and `depth` an i64, which may be past the end.
+    std::function<Element(const Val& side, const Val& depth)> locate;
+  };
+
+  static Element inMemory(const Val& pointer, const Val& exists) {
+    return {exists, [pointer] { return pointer.code->load(pointer); }};
+  }
+
+  /// Of both operands.
+  DType dtype;
   Operand lhs;
   Operand rhs;
   Val depth;

@@ -5,7 +5,7 @@
 
 #include "lowering/cuda/passes.h"
 #include "lowering/fold_scales.h"
-#include "lowering/precision.h"
+#include "lowering/quantize.h"
 
 namespace aotc::lowering {
 namespace {
@@ -171,7 +171,8 @@ bool isHeavyProduct(const Graph& graph, const Node& node) {
   };
   if (node.op == prim::kMatmul) {
     const Shape rhs = shapeOf("rhs");
-    return rhs.back().bounds().max > 1 && rhs[rhs.size() - 2].bounds().max > 1;
+    return weightBits(node) == 0 && rhs.back().bounds().max > 1 &&
+           rhs[rhs.size() - 2].bounds().max > 1;
   }
   if (node.op != prim::kConv) return false;
   const Shape weight = shapeOf("weight");

@@ -10,7 +10,7 @@ namespace aotc::lowering {
 namespace {
 
 /// A block takes this many queries of a head, so with no more there is one block for each head.
-constexpr int64_t kFewQueries = 16;
+constexpr int64_t kFewQueries = 32;
 constexpr int64_t kEnoughBlocks = 256;
 constexpr int64_t kKeysInRun = 128;
 
@@ -27,21 +27,21 @@ Sym chooseSplits(const Shape& domain) {
 
 Tensor combineRuns(const Tensor& runs) {
   Builder& builder = *runs.builder;
-  const Shape rows = sliceOf(runs.shape, 0, 3);
-  const Sym depth = runs.size(4) - 2;
+  const Shape rows = sliceOf(runs.shape, 0, runs.rank() - 2);
+  const Sym depth = runs.size(-1) - 2;
   const auto field = [&](const Index& i, const Index& run, const Sym& at) {
-    return runs({i[0], i[1], i[2], run[0], at});
+    return runs(concat(without(i, rows.size()), {run[0], at}));
   };
   return builder.compute(concat(rows, {depth}), [&](const Index& i) {
     const Expr peak =
-        reduce(Op::Max, {runs.size(3)}, [&](const Index& run) { return field(i, run, depth); });
+        reduce(Op::Max, {runs.size(-2)}, [&](const Index& run) { return field(i, run, depth); });
     const auto total = [&](const Sym& at) {
-      return reduce(Op::Add, {runs.size(3)}, [&](const Index& run) {
+      return reduce(Op::Add, {runs.size(-2)}, [&](const Index& run) {
         return field(i, run, at) * exp(field(i, run, depth) - select(eq(peak, -HUGE_VAL), 0, peak));
       });
     };
     const Expr weight = total(depth + 1);
-    return select(eq(weight, 0), 0, total(i[3]) / weight);
+    return select(eq(weight, 0), 0, total(i.back()) / weight);
   });
 }
 
@@ -56,11 +56,12 @@ void selectCudaAttention(Builder& builder, const Node& node) {
     own.set(name, {cast(node.arg(name).get<Expr>(), dtype)});
   }
   own.set("splits", {splits});
-  const Shape shape = sliceOf(domain, 0, 4);
+  const Shape shape = builder.graph()[node.results[0]].shape;
   const Tensor result =
       splits == 1 ? builder.emit(node.op, own.args, dtype, shape)
-                  : combineRuns(builder.emit(node.op, own.args, DType::F32,
-                                             inserted(with(shape, 3, shape[3] + 2), 3, splits)));
+                  : combineRuns(builder.emit(
+                        node.op, own.args, DType::F32,
+                        concat(without(shape, shape.size() - 1), {splits, shape.back() + 2})));
   define(builder, node, [&](const Index& i) { return cast(result(i), DType::F32); });
 }
 

@@ -17,6 +17,10 @@ inline constexpr std::string_view kStridedMatmul = "prim.strided_matmul";
 /// and each operand is dense over variables of its own.
 inline constexpr std::string_view kDenseConv = "prim.dense_conv";
 
+/// (extents, lhs, rhs): the domain is [rows, columns, depth], whose first two are the result's,
+/// which is an f32. Unlike those above, its operands may be any expressions.
+inline constexpr std::string_view kTiledMatmul = "prim.tiled_matmul";
+
 }  // namespace prim
 
 /// Whether the node is one that a vendor's library may do.
@@ -26,7 +30,8 @@ inline bool isLibraryCall(const Node& node) {
 
 /// Whether the CPU has no kernel for it, so that it cannot be done when weights are prepared.
 inline bool needsGpu(const Node& node) {
-  return isLibraryCall(node) || (node.op == prim::kAttention && node.find("splits") != nullptr);
+  return isLibraryCall(node) || node.op == prim::kTiledMatmul ||
+         (node.op == prim::kAttention && node.find("splits") != nullptr);
 }
 
 }  // namespace aotc::lowering

@@ -5,6 +5,7 @@
 #include "lowering/cuda/attention.h"
 #include "lowering/cuda/passes.h"
 #include "lowering/cuda/prims.h"
+#include "lowering/cuda/quantized.h"
 #include "lowering/direct.h"
 #include "lowering/precision.h"
 
@@ -93,6 +94,7 @@ class Selector {
       return multiply(group->second);
     if (node.op == prim::kConv && isOurs(node)) return convolve(Convolution(builder_, node));
     if (node.op == prim::kAttention && isOurs(node)) return selectCudaAttention(builder_, node);
+    if (weightBits(node) != 0) return selectCudaQuantized(builder_, node, narrow_);
     if (node.op == prim::kMatmul && isOurs(node)) return multiplyDirectly(builder_, node);
     builder_.append(node);
   }

@@ -6,10 +6,12 @@
 #include <utility>
 
 #include "lowering/ops/attention_training.h"
+#include "lowering/ops/copies.h"
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/norms.h"
 #include "lowering/ops/random.h"
 #include "lowering/ops/views.h"
+#include "lowering/ragged.h"
 
 namespace aotc::lowering {
 namespace {
@@ -39,6 +41,10 @@ Expr biasOf(const Attention& parts, const Index& index) {
   return select((*parts.mask)(index), constant(dtype, 0), -HUGE_VAL);
 }
 
+bool isFused(const Call& call) {
+  return call.node().op.starts_with("aten._") && !call.node().op.ends_with("_math.default");
+}
+
 /// Repeats each head of grouped keys or values for the query heads that share it.
 Tensor repeatHeads(const Tensor& x, const Sym& heads) {
   const int d = x.rank() - 3;
@@ -52,11 +58,12 @@ Tensor repeatHeads(const Tensor& x, const Sym& heads) {
 /// The call's operands, and the shape of the batch that they broadcast to.
 std::pair<Attention, Shape> attentionOf(const Call& call) {
   if (call.has("dropout_mask")) throw Unsupported("a dropout mask cannot be given");
+  if (call.flag("return_debug_mask")) throw Unsupported("there is no debug mask to return");
   const Tensor query = call.tensor("query");
   Tensor key = call.tensor("key");
   Tensor value = call.tensor("value");
-  // The flash operator shares heads without being asked.
-  if (call.flag("enable_gqa") || call.node().op.find("flash") != std::string::npos) {
+  // The fused operators share heads without being asked.
+  if (call.flag("enable_gqa") || isFused(call)) {
     key = repeatHeads(key, query.size(-3));
     value = repeatHeads(value, query.size(-3));
   }
@@ -79,9 +86,16 @@ std::pair<Attention, Shape> attentionOf(const Call& call) {
                   .scale = call.has("scale") ? call.scalar("scale", dtype)
                                              : 1 / sqrt(cast(indexValue(query.size(-1)), dtype)),
                   .causal = call.flag("is_causal")};
-  if (call.has("attn_mask")) {
+  if (parts.causal && call.node().op == "aten._scaled_dot_product_flash_attention.default") {
+    // It alone would align the mask to the last key.
+    builder.require(equal(query.size(-2), key.size(-2)),
+                    "causal flash attention needs as many queries as keys, not {0} and {1}",
+                    query.size(-2), key.size(-2));
+  }
+  for (const char* name : {"attn_mask", "attn_bias"}) {
+    if (!call.has(name)) continue;
     const Shape scores = concat(batch, {query.size(-2), key.size(-2)});
-    parts.mask = canonical(expand(call.tensor("attn_mask"), scores));
+    parts.mask = canonical(expand(call.tensor(name), scores));
   }
   return {parts, batch};
 }
@@ -112,12 +126,24 @@ Results attention(const Call& call) {
       shaped(dropout == 0 ? parts.result() : matmul(shares, parts.value), query.dtype);
   if (call.node().results.size() == 1) return result;
   const DType second = call.traced(1).dtype;
-  if (call.node().op.ends_with("_math.default")) return {result, shaped(shares, second)};
-  // It may take a loop, which no pass would remove.
-  if (!isRead(call.builder().graph().body, call.node().results[1])) {
-    return {result, unusedResult(call, 1)};
+  if (!isFused(call)) return {result, shaped(shares, second)};
+  const Block& body = call.builder().graph().body;
+  Tensors results = {result};
+  // CUDA's operators add what only their backward passes read.
+  for (size_t n = 1; n < call.node().results.size(); ++n) {
+    if (n > 1 && isRead(body, call.node().results[n])) {
+      throw Unsupported("only its own backward pass can use its result {}", n);
+    }
+    results.push_back(unusedResult(call, n));
   }
-  return {result, shaped(logSumOfScores(parts), second)};
+  // The sums may take a loop, which no pass would remove. CUDA's operators may pad them.
+  if (!isRead(body, call.node().results[1])) return results;
+  const Tensor sums = shaped(logSumOfScores(parts), second);
+  if (results[1].rank() < sums.rank()) return results;
+  results[1] = call.builder().compute(results[1].shape, [&](const Index& i) {
+    return paddedElement(sums, sliceOf(i, 0, sums.rank()), 0, constant(second, HUGE_VAL));
+  });
+  return results;
 }
 
 Results attentionBackward(const Call& call) {
@@ -179,12 +205,8 @@ Tensor Attention::scores() const {
 }
 
 Tensor Attention::result() const {
-  // The fused kernel holds blocks of whole heads on the stack.
-  constexpr int64_t kDeepestHead = 256;
-  const auto fits = [](const Sym& depth) {
-    return depth.constant() && depth.hint() > 0 && depth.hint() <= kDeepestHead;
-  };
-  if (scale.dtype() != DType::F32 || !fits(key.size(-1)) || !fits(value.size(-1))) {
+  if (scale.dtype() != DType::F32 || !suitsFusedAttention(key.size(-1)) ||
+      !suitsFusedAttention(value.size(-1))) {
     return matmul(softmax(scores(), 3, Softmax::Safe), value);
   }
   const Shape domain = {query.size(0), query.size(2), query.size(1),
@@ -233,7 +255,13 @@ void addMatmulOperators(OperatorTable& ops) {
            "_scaled_dot_product_attention_math (query, key, value, attn_mask=None, dropout_p=0.0, "
            "is_causal=False, dropout_mask=None, scale=None, enable_gqa=False)",
            "_scaled_dot_product_flash_attention_for_cpu (query, key, value, dropout_p=0.0, "
-           "is_causal=False, attn_mask=None, scale=None)"},
+           "is_causal=False, attn_mask=None, scale=None)",
+           "_scaled_dot_product_flash_attention (query, key, value, dropout_p=0.0, "
+           "is_causal=False, return_debug_mask=False, scale=None)",
+           "_scaled_dot_product_efficient_attention (query, key, value, attn_bias, "
+           "compute_log_sumexp, dropout_p=0.0, is_causal=False, scale=None)",
+           "_scaled_dot_product_cudnn_attention (query, key, value, attn_bias, compute_log_sumexp, "
+           "dropout_p=0.0, is_causal=False, return_debug_mask=False, scale=None)"},
           attention);
   ops.add(
       "_scaled_dot_product_flash_attention_for_cpu_backward (grad_out, query, key, value, out, "

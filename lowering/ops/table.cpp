@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lowering/ops/paged.h"
+
 namespace aotc::lowering {
 namespace {
 
@@ -218,6 +220,7 @@ const OperatorTable& operatorTable() {
     addLossOperators(ops);
     addExpertOperators(ops);
     addScalarOperators(ops);
+    addPagedOperators(ops);
     return ops;
   }();
   return table;

@@ -1,4 +1,4 @@
-"""Tests of writes, state, control flow, sizes, errors and precision, compiled for CUDA instead."""
+"""Tests of what models mean, on any device, compiled for CUDA instead."""
 
 import pytest
 
@@ -6,7 +6,9 @@ from test_control_flow import *  # noqa: F403
 from test_errors import *  # noqa: F403
 from test_mutation import *  # noqa: F403
 from test_numerics import *  # noqa: F403
+from test_paged import *  # noqa: F403
 from test_precision import *  # noqa: F403
+from test_quantize import *  # noqa: F403
 from test_sizes import *  # noqa: F403
 
 pytestmark = pytest.mark.usefixtures("compile_for_gpu")

@@ -1,0 +1,79 @@
+#include "lowering/cuda/quantized.h"
+
+#include "lowering/cuda/prims.h"
+#include "lowering/direct.h"
+
+namespace aotc::lowering {
+namespace {
+
+/// Each row reads the weights anew, from the cache.
+constexpr int64_t kFewRows = 8;
+
+/// The weights as a GPU holds them: each column's side by side.
+class Packed {
+ public:
+  Packed(Builder& builder, const QuantizedWeights& weights) : weights_(weights) {
+    const Sym length = floorDiv(weights.depth(), perElement());
+    packed_ = builder.stored({weights.columns(), length}, {0, 1}, [&](const Index& i) {
+      if (!weights.isGrouped()) return weights.byte(i[1], i[0]);
+      return weights.word(floorDiv(i[1], Nibbles::kWordsInGroup), mod(i[1], Nibbles::kWordsInGroup),
+                          i[0]);
+    });
+  }
+
+  int perElement() const { return weights_.isGrouped() ? Nibbles::kInWord : 1; }
+
+  /// An f32, which still lacks its column's scale if it has one.
+  Expr operator()(const Sym& depth, const Sym& column) const {
+    const Expr element = packed_({column, floorDiv(depth, perElement())});
+    if (!weights_.isGrouped()) return cast(element, DType::F32);
+    return Nibbles::weight(weights_.header(floorDiv(depth, Nibbles::kGroup), column), element,
+                           cast(indexValue(mod(depth, Nibbles::kInWord)), DType::U32));
+  }
+
+ private:
+  const QuantizedWeights& weights_;
+  Tensor packed_;
+};
+
+}  // namespace
+
+void selectCudaQuantized(Builder& builder, const Node& node, const Narrower& narrow) {
+  const QuantizedWeights weights(builder, node, narrow);
+  const Packed right(builder, weights);
+  const Tensor left = builder.tensor(node.arg("lhs").get<Value>());
+  const Shape rows = without(left.shape, left.rank() - 1);
+  const Sym depth = left.size(-1);
+  const auto scaled = [&](const Expr& sum, const Sym& column) {
+    return weights.isGrouped() ? sum : sum * weights.scale(column);
+  };
+
+  if (product(rows).bounds().max <= kFewRows) {
+    return define(builder, node, [&](const Index& i) {
+      const auto terms = [&](const Index& element) {
+        std::optional<Expr> sum;
+        for (int j = 0; j < right.perElement(); ++j) {
+          const Sym k = element[0] * right.perElement() + j;
+          const Expr term =
+              guarded(less(k, depth), left(with(i, rows.size(), k)) * right(k, i.back()), 0);
+          sum = sum ? *sum + term : term;
+        }
+        return sum.value();
+      };
+      return scaled(reduce(Op::Add, {ceilDiv(depth, right.perElement())}, terms), i.back());
+    });
+  }
+  const Shape extents = {product(rows), weights.columns(), depth};
+  const Index v = indexOver(extents);
+  const Tensor sums =
+      builder.emit(prim::kTiledMatmul,
+                   {{"extents", listOf(extents)},
+                    {"lhs", {cast(left(concat(unflatten(v[0], rows), {v[2]})), operandType(node))}},
+                    {"rhs", {cast(right(v[2], v[1]), operandType(node))}}},
+                   DType::F32, without(extents, 2));
+  define(builder, node, [&](const Index& i) {
+    return scaled(sums({flatten(without(i, rows.size()), rows), i.back()}), i.back());
+  });
+}
+
+}  // namespace aotc::lowering

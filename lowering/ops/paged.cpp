@@ -1,0 +1,184 @@
+#include "lowering/ops/paged.h"
+
+#include <cmath>
+
+#include "lowering/ops/elementwise.h"
+#include "lowering/ops/views.h"
+#include "lowering/ragged.h"
+
+namespace aotc::lowering {
+namespace {
+
+Tensor ofRank(const Call& call, std::string_view name, int rank) {
+  Tensor x = call.tensor(name);
+  if (x.rank() != rank)
+    throw Unsupported("'{}' must have {} dimensions, not {}", name, rank, x.rank());
+  return x;
+}
+
+Tensor integers(const Call& call, std::string_view name, int rank) {
+  const Tensor x = ofRank(call, name, rank);
+  if (!isInteger(x.dtype)) throw Unsupported("'{}' must hold integers", name);
+  return convert(x, DType::I64);
+}
+
+/// `value`, or a failure whose message quotes two i64s.
+Expr checked(const Call& call, const Expr& holds, const Expr& value, const Expr& first,
+             const Expr& second, std::string message) {
+  return ir::check(holds, value, first, second, std::move(message), call.node().location);
+}
+
+void writeCache(const Call& call, const Tensor& fresh, const Tensor& cache) {
+  Builder& builder = call.builder();
+  const Tensor slots = integers(call, "slot_mapping", 1);
+  builder.require(equal(slots.size(0), fresh.size(0)), "there are {0} slots for {1} tokens",
+                  slots.size(0), fresh.size(0));
+  for (const int d : {-2, -1}) {
+    builder.require(equal(fresh.size(d), cache.size(d)),
+                    "a size of {0} does not suit the cache's {1}", fresh.size(d), cache.size(d));
+  }
+  const Sym capacity = cache.size(0) * cache.size(1);
+  const auto target = [&](const Index& i) {
+    const Expr slot = slots({i[0]});
+    const Expr position =
+        checked(call, (slot >= -1) & (slot < indexValue(capacity)), slot, slot,
+                indexValue(capacity), "slot {0} is out of range for a cache of {1} tokens");
+    // A scatter skips a position of -1. The casts keep that from being folded into the index.
+    return let(bitcast(bitcast(position, DType::U64), DType::I64), capacity, [&](const Sym& k) {
+      return cache(concat(unflatten(k, sliceOf(cache.shape, 0, 2)), {i[1], i[2]}));
+    });
+  };
+  builder.write(cache, builder.scatter(
+                           cache, fresh.shape, target,
+                           [&](const Index& i, const Expr&) { return fresh(i); }, false));
+}
+
+/// The batch is the requests, and then two runs of tokens that see no key: those before the first
+/// request, and those after the last. The heads that share keys count as neighbouring queries, so
+/// that the cache is read once for them all.
+class PagedAttention {
+ public:
+  explicit PagedAttention(const Call& call)
+      : call_(call),
+        builder_(call.builder()),
+        query_(ofRank(call, "query", 3)),
+        keys_(ofRank(call, "key_cache", 4)),
+        values_(ofRank(call, "value_cache", 4)),
+        table_(integers(call, "block_table", 2)),
+        lengths_(integers(call, "seq_lens", 1)),
+        starts_(integers(call, "query_start_loc", 1)),
+        tokens_(query_.size(0)),
+        requests_(lengths_.size(0)),
+        group_(floorDiv(query_.size(1), keys_.size(2))),
+        longest_(table_.size(1) * keys_.size(1)) {
+    if (mathType(query_.dtype) != DType::F32 || !suitsFusedAttention(keys_.size(3)) ||
+        !suitsFusedAttention(values_.size(3))) {
+      throw Unsupported("it takes float32 or half precision, and heads of a fixed depth up to 256");
+    }
+    builder_.require(equal(group_ * keys_.size(2), query_.size(1)), "{0} heads cannot share {1}",
+                     query_.size(1), keys_.size(2));
+    builder_.require(equal(query_.size(2), keys_.size(3)), "queries of depth {0} meet keys of {1}",
+                     query_.size(2), keys_.size(3));
+    for (int d = 0; d < 3; ++d) {
+      builder_.require(equal(keys_.size(d), values_.size(d)),
+                       "the caches differ in a size: {0} and {1}", keys_.size(d), values_.size(d));
+    }
+    builder_.require(equal(table_.size(0), requests_),
+                     "the block table has {0} rows for {1} requests", table_.size(0), requests_);
+    builder_.require(equal(starts_.size(0), requests_ + 1),
+                     "query_start_loc has {0} elements, but needs {1}", starts_.size(0),
+                     requests_ + 1);
+  }
+
+  Tensor emit() const {
+    const Shape domain = {requests_ + 2,   tokens_ * group_, keys_.size(2),
+                          values_.size(3), longest_,         keys_.size(3)};
+    const Index i = indexOver(domain);
+    const Sym isRequest = less(i[0], requests_);
+    const Expr first =
+        guarded(equal(i[0], requests_), ir::indexValue(0), start(min(i[0], requests_)));
+    const Expr end =
+        guarded(less(requests_, i[0]), indexValue(tokens_), start(isRequest * (i[0] + 1)));
+    const Expr count = checked(
+        call_, (first >= 0) & (first <= end) & (end <= indexValue(tokens_)), end - first, first,
+        end, "query_start_loc must rise, within the number of tokens, but goes from {0} to {1}");
+    const Expr visible =
+        guarded(isRequest, cached(i[0], count) + indexValue(floorDiv(i[1], group_) + 1), 0);
+    const Expr token = first + indexValue(floorDiv(i[1], group_));
+    const Sym head = i[2] * group_ + mod(i[1], group_);
+    const Expr query = let(token, tokens_, [&](const Sym& t) { return query_({t, head, i[5]}); });
+    const Sym window = call_.size("window");
+    const Expr isHidden = condition(less(0, window)) & (indexValue(i[4] + window) < visible);
+    const Expr zero = constant(DType::F32, 0);
+    const bool isNarrow = keys_.dtype == query_.dtype && values_.dtype == query_.dtype;
+    const Tensor rows = builder_.emit(
+        prim::kAttention,
+        {{"extents", listOf(domain)},
+         {"query", {widen(query)}},
+         {"key", {cast(element(keys_, i, i[5]), DType::F32)}},
+         {"value", {cast(element(values_, i, i[3]), DType::F32)}},
+         {"bias", {window == 0 ? zero : select(isHidden, -HUGE_VAL, zero)}},
+         {"scale",
+          {call_.has("scale") ? call_.scalar("scale", DType::F32)
+                              : constant(DType::F32, 1 / std::sqrt(keys_.size(3).hint()))}},
+         {"causal", {false}},
+         {"operands", {isNarrow ? query_.dtype : DType::F32}},
+         {"query_count", {count * indexValue(group_)}},
+         {"visible", {visible}},
+         {"row", {token * indexValue(query_.size(1)) + indexValue(head)}}},
+        DType::F32, {tokens_ * query_.size(1), values_.size(3)});
+    return reshape(convert(rows, query_.dtype), with(query_.shape, 2, values_.size(3)));
+  }
+
+ private:
+  Expr start(const Sym& request) const { return starts_({request}); }
+
+  /// How many of the request's tokens come before its `count` new ones.
+  Expr cached(const Sym& request, const Expr& count) const {
+    const Expr length = lengths_({request});
+    const Expr fits =
+        checked(call_, length <= indexValue(longest_), length, length, indexValue(longest_),
+                "a sequence of {0} tokens is longer than its blocks, which hold {1}");
+    return checked(call_, count <= length, fits, length, count,
+                   "a sequence of {0} tokens cannot have {1} new ones") -
+           count;
+  }
+
+  Expr element(const Tensor& cache, const Index& i, const Sym& depth) const {
+    const Expr block = table_({i[0], floorDiv(i[4], cache.size(1))});
+    return builder_.lookup(block, cache.size(0), false, [&](const Sym& k) {
+      return cache({k, mod(i[4], cache.size(1)), i[2], depth});
+    });
+  }
+
+  const Call& call_;
+  Builder& builder_;
+  Tensor query_;
+  Tensor keys_;
+  Tensor values_;
+  Tensor table_;
+  Tensor lengths_;
+  Tensor starts_;
+  Sym tokens_;
+  Sym requests_;
+  /// How many heads share one of the cache's.
+  Sym group_;
+  Sym longest_;
+};
+
+}  // namespace
+
+void addPagedOperators(OperatorTable& ops) {
+  ops.add("aotc::write_paged_cache (key, value, key_cache, value_cache, slot_mapping)",
+          [](const Call& c) {
+            writeCache(c, ofRank(c, "key", 3), ofRank(c, "key_cache", 4));
+            writeCache(c, ofRank(c, "value", 3), ofRank(c, "value_cache", 4));
+            return Results();
+          });
+  ops.add(
+      "aotc::paged_attention (query, key_cache, value_cache, block_table, seq_lens, "
+      "query_start_loc, scale=None, window=0)",
+      [](const Call& c) { return PagedAttention(c).emit(); });
+}
+
+}  // namespace aotc::lowering

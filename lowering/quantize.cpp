@@ -1,0 +1,66 @@
+#include "lowering/quantize.h"
+
+#include <cmath>
+
+namespace aotc::lowering {
+namespace {
+
+Expr stepsIn(const Expr& distance, const Expr& step, int least, int most) {
+  return cast(clamp(select(step > 0, round(distance / step), 0), least, most), DType::I32);
+}
+
+Expr bitsOfBrain(const Expr& x) {
+  return cast(bitcast(cast(x, DType::BF16), DType::U16), DType::U32);
+}
+
+}  // namespace
+
+QuantizedWeights::QuantizedWeights(Builder& builder, const Node& node, const Narrower& narrow)
+    : weights_(builder.tensor(node.arg("rhs").get<Value>())), isGrouped_(weightBits(node) == 4) {
+  const auto finite = [&](const Expr& extent, const Expr& scale) {
+    return builder.check(extent < HUGE_VAL, scale,
+                         fmt::format("{} has a value that is not finite, and cannot be quantized; "
+                                     "name its module with --keep-float32",
+                                     narrow.describe(weights_.value)));
+  };
+  if (!isGrouped_) {
+    scales_ = builder.stored({columns()}, {0}, [&](const Index& i) {
+      const Expr peak =
+          reduce(Op::Max, {weights_.size(0)}, [&](const Index& k) { return abs(at(k[0], i[0])); });
+      return finite(peak, peak / 127);
+    });
+    return;
+  }
+  scales_ = builder.stored(
+      {columns(), ceilDiv(weights_.size(0), Nibbles::kGroup)}, {0, 1}, [&](const Index& i) {
+        const auto extreme = [&](Op op) {
+          return reduce(op, {Nibbles::kGroup},
+                        [&](const Index& k) { return at(i[1] * Nibbles::kGroup + k[0], i[0]); });
+        };
+        const Expr least = bitsOfBrain(extreme(Op::Min));
+        const Expr range = extreme(Op::Max) - Nibbles::least(least);
+        return finite(abs(range), (bitsOfBrain(range / 15) << 16) | least);
+      });
+}
+
+Expr QuantizedWeights::at(const Sym& depth, const Sym& column) const {
+  return weights_({min(depth, weights_.size(0) - 1), column});
+}
+
+Expr QuantizedWeights::byte(const Sym& depth, const Sym& column) const {
+  return cast(stepsIn(at(depth, column), scale(column), -127, 127), DType::I8);
+}
+
+Expr QuantizedWeights::word(const Sym& group, const Sym& word, const Sym& column) const {
+  const Expr own = header(group, column);
+  Expr bits = integerConstant(DType::U32, 0);
+  for (int i = 0; i < Nibbles::kInWord; ++i) {
+    const Expr weight = at(group * Nibbles::kGroup + word * Nibbles::kInWord + i, column);
+    bits =
+        bits | (cast(stepsIn(weight - Nibbles::least(own), Nibbles::step(own), 0, 15), DType::U32)
+                << (4 * i));
+  }
+  return bits;
+}
+
+}  // namespace aotc::lowering
