@@ -136,6 +136,9 @@ class Scheduler {
     if (node.op == prim::kEndLoop) return endLoop(node);
     if (node.op == prim::kAssert) return addAssert(node, false);
     if (node.op == prim::kForeign) return addForeignCall(node);
+    if (node.op == prim::kItem && node.find("value") != nullptr) {
+      return schedule_.steps.push_back({Define{node.binds.at(0), node.arg("value").get<Sym>()}});
+    }
     if (node.op == prim::kItem) {
       const Value source = node.arg("source").get<Value>();
       schedule_.steps.push_back(

@@ -11,7 +11,8 @@ import aotc.ops
 from oracle import assert_close, export, launches, schedule_of
 
 BLOCKS, BLOCK_SIZE, DEPTH = 80, 16, 24
-SIZES = ["t..", "t..", "t..", "....", "....", "t", "r.", "r", "?"]
+REQUESTS = torch.export.Dim("requests", min=1)
+SIZES = ["t..", "t..", "t..", "....", "....", "t", {0: REQUESTS}, {0: REQUESTS}, {0: REQUESTS + 1}]
 
 
 def step(query, key, value, key_cache, value_cache, slots, table, lengths, starts, window=0):

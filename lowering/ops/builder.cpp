@@ -131,6 +131,16 @@ Tensor Builder::scatter(const Tensor& base, const Shape& domain, const ElementFn
 }
 
 void Builder::bind(const Sym& symbol, const Tensor& source) {
+  // With a `value` in place of its source, the host need not wait for a device.
+  if (source.number && source.dtype == DType::I64 &&
+      ((*source.number)->op == Op::Index || (*source.number)->op == Op::Constant)) {
+    const Expr& number = *source.number;
+    const Sym value = number->op == Op::Index ? number->indices[0] : number->integer;
+    return append({.op = std::string(prim::kItem),
+                   .args = {{"value", {value}}},
+                   .binds = {symbol},
+                   .location = location_});
+  }
   const DType integral = source.dtype == DType::Bool ? DType::Bool : DType::I64;
   const Tensor scalar = compute({}, [&](const Index&) {
     return cast(source(Index(source.rank())), isFloat(source.dtype) ? DType::F64 : integral);

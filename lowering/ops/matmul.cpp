@@ -136,6 +136,10 @@ Results attention(const Call& call) {
     }
     results.push_back(unusedResult(call, n));
   }
+  for (size_t n = 0; n < call.node().binds.size(); ++n) {
+    const Sym length = (n == 0 ? query : parts.key).size(2);
+    call.builder().bind(call.node().binds[n], call.builder().number(indexValue(length)));
+  }
   // The sums may take a loop, which no pass would remove. CUDA's operators may pad them.
   if (!isRead(body, call.node().results[1])) return results;
   const Tensor sums = shaped(logSumOfScores(parts), second);
