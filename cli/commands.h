@@ -27,12 +27,12 @@ struct ModelOptions {
   std::filesystem::path weights;
   std::vector<std::filesystem::path> opLibraries;
   std::string entry;
-  std::string device = "cpu";
+  /// Empty means that of the artifact.
+  std::string device;
+  std::string vendorLibraries = "preferred";
+  int graphs = 64;
   int threads = 0;
 };
-
-/// Throws unless models can run on the device.
-void checkDevice(const std::string& device);
 
 struct RunCommand : ModelOptions {
   /// Empty means that a summary is printed.

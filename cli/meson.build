@@ -15,6 +15,7 @@ cli_lib = static_library(
   'config.cpp',
   'export.cpp',
   'inspect.cpp',
+  'load_options.cpp',
   'main.cpp',
   'profile.cpp',
   'run.cpp',

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "cli/commands.h"
+#include "cli/load_options.h"
 #include "cli/tensor_file.h"
 #include "ir/error.h"
 
@@ -81,17 +82,9 @@ TensorFile readInputs(const std::vector<std::filesystem::path>& paths, const Ent
 
 }  // namespace
 
-void checkDevice(const std::string& device) {
-  if (device == "cpu") return;
-  throw UserError("this release cannot run on the device '{}'; expected cpu", device);
-}
-
 void execute(const RunCommand& command) {
-  checkDevice(command.device);
   spdlog::stopwatch watch;
-  const auto model = CompiledArtifact::load(
-      command.artifact,
-      {.threads = command.threads, .weights = command.weights, .opLibraries = command.opLibraries});
+  const auto model = CompiledArtifact::load(command.artifact, loadOptionsFor(command));
   spdlog::debug("loaded in {:.3f} s, for {} with {} threads", watch.elapsed().count(),
                 model.info().target, model.info().threads);
   const Entry& entry = model.entry(command.entry);

@@ -4,22 +4,27 @@
 
 #include <cmath>
 
+#include "cli/load_options.h"
 #include "cli/text.h"
 #include "ir/error.h"
+#include "loader/cuda/runtime.h"
 #include "loader/error.h"
 
 namespace aotc::cli {
 namespace {
 
 std::shared_ptr<loader::Model> load(const ModelOptions& options) {
-  checkDevice(options.device);
-  aotc_load_options raw{};
-  raw.threads = options.threads;
-  raw.weights = options.weights.empty() ? nullptr : options.weights.c_str();
+  const LoadOptions wanted = loadOptionsFor(options);
   std::vector<const char*> libraries;
-  for (const std::filesystem::path& path : options.opLibraries) libraries.push_back(path.c_str());
-  raw.op_libraries = libraries.data();
-  raw.op_library_count = libraries.size();
+  for (const std::filesystem::path& path : wanted.opLibraries) libraries.push_back(path.c_str());
+  const aotc_load_options raw{.threads = wanted.threads,
+                              .weights = wanted.weights.empty() ? nullptr : wanted.weights.c_str(),
+                              .op_libraries = libraries.data(),
+                              .op_library_count = libraries.size(),
+                              .log = wanted.log,
+                              .device = wanted.device.value_or(Device{}),
+                              .vendor_libraries = static_cast<int32_t>(wanted.vendorLibraries),
+                              .graphs = wanted.graphs == 0 ? -1 : wanted.graphs};
   try {
     return std::make_shared<loader::Model>(options.artifact, raw);
   } catch (const loader::Error& error) {
@@ -77,9 +82,12 @@ Json Trial::describe() const {
                       {"shape", std::vector(tensor.shape, tensor.shape + tensor.ndim)},
                       {"made_up", inputs_[i].isMadeUp}});
   }
+  const aotc_model_info info = model_->info();
+  const bool isOnGpu = model_->isForGpu();
   return {{"entry", entry_->name},
-          {"target", entry_->variant->target},
-          {"threads", model_->info().threads},
+          {"device", isOnGpu ? fmt::format("cuda:{}", info.device.id) : "cpu"},
+          {"target", isOnGpu ? info.device_target : entry_->variant->target},
+          {"threads", info.threads},
           {"inputs", inputs}};
 }
 
@@ -91,6 +99,7 @@ void Trial::printDescription(const Json& report) {
                                   fmt::join(input.at("shape").get<std::vector<int64_t>>(), ", "),
                                   input.at("made_up") ? ", made up" : ""));
   }
+  printRow("device", report.at("device").get<std::string>());
   printRow("target", report.at("target").get<std::string>());
   printRow("threads", report.at("threads").dump());
 }
@@ -100,6 +109,12 @@ Trial::Caller::Caller(const Trial& trial)
   for (size_t i = 0; i < trial.inputs_.size(); ++i) {
     const loader::Port& port = trial.entry_->inputPorts()[i];
     const aotc_tensor& tensor = trial.inputs_[i].buffer->tensor;
+    if (trial.model_->isForGpu() && port.scalar == 0) {
+      copies_.push_back(trial.model_->gpu().upload(*trial.inputs_[i].buffer, port));
+      arguments_.push_back(
+          {nullptr, copies_.back()->tensor, port.written != 0 ? AOTC_WRITABLE : 0U});
+      continue;
+    }
     if (port.written == 0) {
       arguments_.push_back({nullptr, tensor, 0});
       continue;
@@ -114,8 +129,12 @@ Trial::Caller::Span Trial::Caller::call(loader::LaunchObserver* observer) {
   if (!trial_.model_->state().empty()) session_.reset();
   for (size_t i = 0; i < arguments_.size(); ++i) {
     if (arguments_[i].flags == 0) continue;
-    loader::copyTensor(arguments_[i].tensor, trial_.inputs_[i].buffer->tensor,
-                       trial_.model_->pool());
+    const aotc_tensor& original = trial_.inputs_[i].buffer->tensor;
+    if (trial_.model_->isForGpu()) {
+      trial_.model_->gpu().copy(arguments_[i].tensor, original);
+    } else {
+      loader::copyTensor(arguments_[i].tensor, original, trial_.model_->pool());
+    }
   }
   const loader::Request request{arguments_, {.entry = trial_.entry_->name}, outputs_, observer};
   const Clock::time_point begin = Clock::now();

@@ -42,7 +42,7 @@ class Trial {
   Clock::duration loadTime() const { return loadTime_; }
   Clock::duration firstCallTime() const { return firstCallTime_; }
 
-  /// The start of a report: the entry, the target, the threads and the inputs.
+  /// The start of a report: the entry, the device, the target, the threads and the inputs.
   Json describe() const;
   static void printDescription(const Json& report);
 
@@ -64,7 +64,7 @@ class Trial {
     const Trial& trial_;
     loader::Session session_;
     std::vector<aotc_argument> arguments_;
-    /// Of the inputs that the model writes.
+    /// Of the inputs that the model writes, or for a GPU of all.
     std::vector<std::unique_ptr<aotc_buffer>> copies_;
     std::vector<aotc_buffer*> outputs_;
   };

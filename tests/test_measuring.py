@@ -222,7 +222,8 @@ def test_derived_sizes_follow_too(cli, build, report):
         (["--sizes=ids=2x5", "--sizes=ids=2x5"], "input 'ids' is given twice"),
         (["--sizes=ids=2x5", "--sizes=mask=2x6"], "1 of 'mask' is 6.*1 of 'ids' makes .* = 5"),
         (["--entry=decode"], "there is no entry point 'decode'"),
-        (["--device=cuda"], "cannot run on the device 'cuda'"),
+        (["--device=cuda"], "the artifact is for the device 'cpu'"),
+        (["--device=cuda:x"], "there is no device 'cuda:x'"),
     ],
 )
 def test_what_does_not_suit_the_model_is_named(cli, tagger, command, options, message):
@@ -232,7 +233,7 @@ def test_what_does_not_suit_the_model_is_named(cli, tagger, command, options, me
 def test_run_takes_a_device(cli, tagger, tmp_path):
     np.savez(tmp_path / "in.npz", np.ones((2, 3), np.int64), np.ones((2, 3), np.int64))
     cli("run", tagger, "--inputs", tmp_path / "in.npz", "--device=cpu")
-    cli("run", tagger, "--device=cuda", fails="cannot run on the device 'cuda'")
+    cli("run", tagger, "--device=cuda", fails="export it again with --device cuda")
 
 
 @pytest.mark.parametrize(

@@ -233,3 +233,22 @@ def test_threads_and_forked_children_get_the_same_bits(model):
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_calls_for_a_gpu_are_ordinary_calls_on_the_cpu():
+    model = aotc.compile(Counter(), (torch.ones(2),))
+    assert model.warm_up(torch.ones(2)).tolist() == [2, 2]
+    assert model.enqueue("forward", torch.ones(2)).wait().tolist() == [3, 3]
+    assert model.info().device == "cpu"
+
+
+def test_torch_can_give_a_call_all_its_memory():
+    module = nn.Sequential(nn.Linear(4, 64), nn.Linear(64, 3)).requires_grad_(False)
+    model = aotc.compile(module, (torch.ones(5, 4),), dynamic_shapes=(ROWS,))
+    model._torch_memory = True
+    for rows in 9, 0:
+        x = torch.randn(4, rows).t()
+        y = model(x)
+        assert_close(y, module(x))
+        assert y.resize_(1000).numel() == 1000
+    assert model.info().scratch_bytes == 0

@@ -2,9 +2,19 @@
 
 from aotc._artifact import CompiledArtifact, Info, Session
 from aotc._compile import compile
+from aotc._devices import Pending
 from aotc._error import Code, Error
 from aotc._native import version as _version
 from aotc._standalone import standalone_compile
 
-__all__ = ["Code", "CompiledArtifact", "Error", "Info", "Session", "compile", "standalone_compile"]
+__all__ = [
+    "Code",
+    "CompiledArtifact",
+    "Error",
+    "Info",
+    "Pending",
+    "Session",
+    "compile",
+    "standalone_compile",
+]
 __version__ = _version()

@@ -6,14 +6,19 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from aotc import _foreign, _native
+from aotc import _devices, _foreign, _native
+from aotc._devices import Pending
 from aotc._entry import Entry
 from aotc._error import Code, Error
 
+if TYPE_CHECKING:
+    import torch
+
 StrPath = str | os.PathLike[str]
 Format = Literal["binary", "unpacked"]
+VendorLibraries = Literal["preferred", "required", "off"]
 
 # The type at the root of the output tree of a compiled FX graph.
 GRAPH_RESULT_TYPE = "aotc.graph"
@@ -33,6 +38,10 @@ class Info:
     scratch_bytes: int
     cached_bytes: int
     weight_loads: int
+    device_target: str
+    graphs: int
+    graph_launches: int
+    device: str
 
 
 class Session:
@@ -42,7 +51,12 @@ class Session:
     calls of one session take turns.
     """
 
+    #: Whether calls with torch tensors take all their memory from torch, and keep none.
+    _torch_memory = False
+
     def __init__(self, model: _native.Model, entries: list[Entry], state: list[str]) -> None:
+        self._model = model
+        self._is_for_gpu = _devices.name_of(*model.device()) != "cpu"
         self._session = _native.Session(model)
         self._entries = entries
         self._state = state
@@ -56,6 +70,16 @@ class Session:
         """Runs the entry point of that name."""
         names = [candidate.name for candidate in self._entries]
         return self._call(self._entries[_find("entry point", entry, names)], args, kwargs)
+
+    def enqueue(self, entry: str, /, *args: Any, **kwargs: Any) -> Pending:
+        """As `run`, but on a GPU it does not wait to see whether the model's checks pass."""
+        completions: list[_native.Completion] = []
+        manner = _devices.Manner(enqueued=completions)
+        return Pending(manner.apply(lambda: self.run(entry, *args, **kwargs)), completions)
+
+    def warm_up(self, /, *args: Any, **kwargs: Any) -> Any:
+        """An ordinary call, which on a GPU also captures CUDA graphs for these shapes at once."""
+        return _devices.Manner(warm=True).apply(lambda: self(*args, **kwargs))
 
     def call_boxed(self, inputs: list[Any]) -> list[Any]:
         """Runs the first entry point on its flattened inputs, and returns its flattened outputs.
@@ -83,7 +107,7 @@ class Session:
 
     def write(self, name: str, value: Any) -> None:
         """Copies a tensor into the state."""
-        values = [value]
+        values = [_devices.settled(value)]
         _expose(values, "state", [name])
         self._session.write(_find("state", name, self._state), values[0])
 
@@ -109,22 +133,63 @@ class Session:
         """`seed` holds unless `manual_seed` has been called."""
         for i in entry.complex_inputs:
             values[i] = _foreign.as_pairs(values[i], entry.input_names[i])
-        torch = _expose(values, "input", entry.input_names)
         seed = seed if self._seeds is None else next(self._seeds) % 2**64
-        outputs = self._session.run(entry.index, values, torch is not None, donate, seed)
-        if torch is not None:
-            for i in entry.tensor_outputs:
+        if self._is_for_gpu:
+            torch, outputs = self._run_on_gpu(entry, values, donate, seed)
+        else:
+            torch = _expose(values, "input", entry.input_names)
+            make = _devices.make_tensor if self._torch_memory and torch is not None else None
+            outputs, _ = self._session.run(
+                entry.index, values, torch is not None, donate, seed, 0, make, False, False
+            )
+            for i in entry.tensor_outputs if torch is not None and make is None else ():
                 outputs[i] = torch._C._from_dlpack(outputs[i])
         for i in entry.complex_outputs:
             outputs[i] = _foreign.as_complex(outputs[i], torch)
         return outputs
+
+    def _run_on_gpu(
+        self, entry: Entry, values: list[Any], donate: bool, seed: int | None
+    ) -> tuple[Any, list[Any]]:
+        """Returns what `_expose` does, and the outputs."""
+        manner = _devices.manner.get()
+        if entry.takes_tensors:
+            torch_stream = _devices.stream_of(values)
+        else:
+            torch_stream = _devices.stream_without_tensors(self._model.device()[1])
+        stream = torch_stream or (0 if manner.enqueued is None else _devices.DEFAULT_STREAM)
+        torch = _expose(values, "input", entry.input_names, torch_stream or _devices.DEFAULT_STREAM)
+        make = None
+        if torch_stream or (self._torch_memory and torch is not None):
+            make = _devices.make_tensor
+        outputs_only = not (torch_stream and self._torch_memory)
+        outputs, completion = self._session.run(
+            entry.index,
+            values,
+            torch is not None,
+            donate,
+            seed,
+            stream,
+            make,
+            outputs_only,
+            manner.warm,
+        )
+        if completion is not None and manner.enqueued is not None:
+            manner.enqueued.append(completion)
+        elif completion is not None and entry.checks_data:
+            completion.wait()
+        for i in entry.tensor_outputs if make is None else ():
+            if isinstance(outputs[i], _native.DeviceBuffer):
+                outputs[i] = _devices.DeviceArray(outputs[i], completion)
+            elif torch is not None:
+                outputs[i] = torch._C._from_dlpack(outputs[i])
+        return torch, outputs
 
 
 class CompiledArtifact(Session):
     """A loaded model, which is also its own default session. Get one from `load` or `compile`."""
 
     def __init__(self, model: _native.Model, metadata: Mapping[str, Any]) -> None:
-        self._model = model
         fields = {kind["type"]: kind["fields"] for kind in metadata["named_tuples"]}
         entries = [Entry(i, entry, fields) for i, entry in enumerate(metadata["entries"])]
         super().__init__(model, entries, [state["name"] for state in metadata["state"]])
@@ -140,6 +205,10 @@ class CompiledArtifact(Session):
         copy_weights: bool = False,
         cache_mib: int = 256,
         op_library: StrPath | Sequence[StrPath] = (),
+        device: "str | torch.device | None" = None,
+        defer_device: bool = False,
+        vendor_libraries: VendorLibraries = "preferred",
+        graphs: int = 64,
     ) -> "CompiledArtifact":
         """Loads an artifact from a path, or from `bytes` that hold one.
 
@@ -153,13 +222,18 @@ class CompiledArtifact(Session):
             copy_weights: Reads the file instead of mapping it, so that it may be overwritten.
             cache_mib: How much freed memory to keep for later outputs.
             op_library: Libraries to load into torch, where foreign operators are then found.
+            device: Such as "cuda:1". By default the artifact's kind, and the thread's current GPU.
+            defer_device: Leaves the GPU alone until the first call, whose tensors then choose it.
+            vendor_libraries: Whether doing without cuBLASLt or cuDNN is logged, raised, or wanted.
+            graphs: For how many shapes to keep CUDA graphs.
         """
         _foreign.load_libraries(op_library)
         is_image = isinstance(path, bytes)
         source = path if isinstance(path, bytes) else _encode(path)
-        artifact = _artifact_of(
-            _native.Model(source, is_image, threads, verify_weights, copy_weights, cache_mib)
-        )
+        vendors = _find("vendor_libraries", vendor_libraries, list(get_args(VendorLibraries)))
+        on_host = threads, verify_weights, copy_weights, cache_mib
+        on_gpu = _devices.parse(device), defer_device, vendors, graphs
+        artifact = _artifact_of(_native.Model(source, is_image, *on_host, *on_gpu))
         if format is not None and (found := artifact.info().format) != format:
             raise Error(f"the artifact is {found}, not {format}", Code.INCOMPATIBLE)
         if weights is not None:
@@ -186,7 +260,9 @@ class CompiledArtifact(Session):
             return
         if not isinstance(weights, Mapping):
             raise Error(f"expected a path or a state dict, got {type(weights).__name__}")
-        names, values = [str(name) for name in weights], list(weights.values())
+        names = [str(name) for name in weights]
+        # Weights are folded and packed on the host.
+        values = [x.cpu() if _devices.stream_of([x]) else x for x in weights.values()]
         _expose(values, "weight", names)
         self._model.set_weights(names, values)
 
@@ -195,7 +271,7 @@ class CompiledArtifact(Session):
         return Session(self._model, self._entries, self._state)
 
     def info(self) -> Info:
-        return Info(*self._model.info())
+        return Info(*self._model.info(), _devices.name_of(*self._model.device()))
 
     def metadata(self) -> dict[str, Any]:
         """Returns the signature, the labels and the rest of what the artifact records."""
@@ -215,8 +291,10 @@ def _artifact_of(model: _native.Model) -> CompiledArtifact:
     return GraphArtifact(model, metadata, result["context"])
 
 
-def _expose(values: list[Any], role: str, names: list[str]) -> Any:
-    """Replaces tensors with views that the native half reads.
+def _expose(
+    values: list[Any], role: str, names: list[str], stream: int = _devices.DEFAULT_STREAM
+) -> Any:
+    """Replaces tensors with views that the native half reads, on a GPU in the order of `stream`.
 
     Returns the torch module if the results should be torch's, or else None.
     """
@@ -232,7 +310,11 @@ def _expose(values: list[Any], role: str, names: list[str]) -> Any:
                 raise Error(message) from None
         elif hasattr(value, "__dlpack__"):
             has_array = True
-            if not hasattr(value, "__array_struct__"):
+            if hasattr(value, "__array_struct__"):
+                continue
+            if _devices.is_on_gpu(value):
+                values[i] = value.__dlpack__(stream=stream)
+            else:
                 import numpy
 
                 values[i] = numpy.from_dlpack(value)

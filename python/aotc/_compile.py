@@ -88,7 +88,7 @@ def compile(
             options += _foreign.fallback_options(archive, Path(directory), aten=allow_fallback)
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
         run_compiler(["export", "--quiet", *options, "-o", artifact, "--", os.fspath(archive)])
-        return CompiledArtifact.load(artifact, threads=threads)
+        return CompiledArtifact.load(artifact, threads=threads, defer_device=True)
 
 
 def _several(given: StrPath | Sequence[StrPath]) -> list[str]:

@@ -20,6 +20,8 @@ class Entry:
         self.tensor_outputs = [
             i for i, port in enumerate(metadata["outputs"]) if port["kind"] == "TENSOR"
         ]
+        self.takes_tensors = any(port["kind"] == "TENSOR" for port in metadata["inputs"])
+        self.checks_data: bool = metadata["checks_data"]
         self.complex_inputs, self.complex_outputs = (
             [i for i, port in enumerate(metadata[side]) if port["is_complex"]]
             for side in ("inputs", "outputs")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from aotc._devices import DEFAULT_STREAM
 from aotc._error import Code, Error
 
 _Path = str | os.PathLike[str]
@@ -124,6 +125,8 @@ class Operator:
         cuda = self._torch.cuda
         if device.type == "cpu":
             return contextlib.nullcontext()
+        if stream == DEFAULT_STREAM:
+            stream = 0  # As torch spells it.
         if stream == cuda.current_stream(device).cuda_stream:
             manager: contextlib.AbstractContextManager[Any] = cuda.device(device)
         else:

@@ -22,6 +22,7 @@ package_files = files(
   '_artifact.py',
   '_backend.py',
   '_compile.py',
+  '_devices.py',
   '_draft.py',
   '_entry.py',
   '_error.py',
@@ -51,6 +52,7 @@ endforeach
 
 native_module = python.extension_module(
   '_native',
+  'allocator.cpp',
   'native.cpp',
   'operators.cpp',
   cpp_args: nanobind_args,

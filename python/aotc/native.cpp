@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "python/aotc/allocator.h"
 #include "python/aotc/operators.h"
 
 namespace nb = nanobind;
@@ -147,13 +149,13 @@ class Borrowed {
   } number_;
 };
 
-nb::object toCapsule(Buffer buffer) {
-  const auto deleter = [](ManagedTensor* self) {
-    aotc_buffer_free(static_cast<aotc_buffer*>(self->owner));
-    delete self;
+nb::object toCapsule(std::shared_ptr<aotc_buffer> buffer) {
+  struct Shared : ManagedTensor {
+    std::shared_ptr<aotc_buffer> buffer;
   };
-  auto managed = std::make_unique<ManagedTensor>(
-      ManagedTensor{*aotc_buffer_tensor(buffer.get()), buffer.get(), deleter});
+  const auto deleter = [](ManagedTensor* self) { delete static_cast<Shared*>(self); };
+  auto managed = std::make_unique<Shared>(
+      Shared{{*aotc_buffer_tensor(buffer.get()), nullptr, deleter}, std::move(buffer)});
   PyObject* capsule = PyCapsule_New(managed.get(), ManagedTensor::kCapsuleName, [](PyObject* self) {
     if (PyCapsule_IsValid(self, ManagedTensor::kCapsuleName) == 0) return;  // It was consumed.
     auto* left =
@@ -161,7 +163,6 @@ nb::object toCapsule(Buffer buffer) {
     left->deleter(left);
   });
   if (capsule == nullptr) throw nb::python_error();
-  std::ignore = buffer.release();
   std::ignore = managed.release();
   return nb::steal(capsule);
 }
@@ -192,20 +193,58 @@ nb::object toNumber(const aotc_tensor& tensor) {
   }
 }
 
-nb::object toPython(Buffer buffer, const aotc_port& port, bool asCapsule) {
-  if (port.scalar != 0) return toNumber(*aotc_buffer_tensor(buffer.get()));
+struct DeviceBuffer {
+  int32_t device() const { return aotc_buffer_tensor(buffer.get())->device.id; }
+  nb::object capsule() const { return toCapsule(buffer); }
+
+  std::shared_ptr<aotc_buffer> buffer;
+};
+
+struct Completion {
+  void wait() const {
+    callUnlocked([&] { return aotc_completion_wait(handle.get()); });
+  }
+
+  std::unique_ptr<aotc_completion, FreeWith<aotc_completion_free>> handle;
+};
+
+/// `allocator` is null unless the buffer's memory is from it.
+nb::object toPython(Buffer buffer, const aotc_port& port, bool asCapsule,
+                    Allocator* allocator = nullptr) {
+  const aotc_tensor& tensor = *aotc_buffer_tensor(buffer.get());
+  if (port.scalar != 0) return toNumber(tensor);
+  if (allocator != nullptr) return allocator->objectOf(tensor);
+  if (tensor.device.type != AOTC_CPU) return nb::cast(DeviceBuffer{std::move(buffer)});
   return asCapsule ? toCapsule(std::move(buffer)) : toArray(std::move(buffer), port.name);
+}
+
+void logWarning(void* /*context*/, const char* message) noexcept {
+  if (Py_IsInitialized() == 0) return;
+  const nb::gil_scoped_acquire lock;
+  const nb::error_scope raisedMeanwhile;
+  try {
+    const nb::object logger = nb::module_::import_("logging").attr("getLogger")("aotc");
+    logger.attr("warning")("%s", nb::steal(PyUnicode_DecodeFSDefault(message)));
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable("aotc's log");
+  }
 }
 
 struct Model {
   Model(const nb::bytes& source, bool isImage, int threads, bool verifyWeights, bool copyWeights,
-        int cacheMib) {
+        int cacheMib, std::pair<int32_t, int32_t> device, bool deferDevice, int vendorLibraries,
+        int graphs) {
     const aotc_load_options options{.struct_bytes = sizeof(options),
                                     .threads = threads,
                                     .skip_weight_checksum = verifyWeights ? 0 : 1,
                                     .copy_weights = copyWeights ? 1 : 0,
                                     .cache_mib = cacheMib == 0 ? -1 : cacheMib,
-                                    .find_operator = findOperator};
+                                    .find_operator = findOperator,
+                                    .log = logWarning,
+                                    .device = {device.first, device.second},
+                                    .defer_device = deferDevice ? 1 : 0,
+                                    .vendor_libraries = vendorLibraries,
+                                    .graphs = graphs == 0 ? -1 : graphs};
     const char* bytes = source.c_str();
     const size_t size = source.size();
     aotc_model* loaded = nullptr;
@@ -247,10 +286,16 @@ struct Model {
   nb::tuple info() const {
     aotc_model_info info{.struct_bytes = sizeof(info)};
     aotc_model_get_info(handle.get(), &info);
-    return nb::make_tuple(info.content_id, info.target,
-                          info.format == AOTC_FORMAT_BINARY ? "binary" : "unpacked", info.threads,
-                          info.calls, info.errors, info.weight_bytes, info.scratch_bytes,
-                          info.cached_bytes, info.weight_loads);
+    return nb::make_tuple(
+        info.content_id, info.target, info.format == AOTC_FORMAT_BINARY ? "binary" : "unpacked",
+        info.threads, info.calls, info.errors, info.weight_bytes, info.scratch_bytes,
+        info.cached_bytes, info.weight_loads, info.device_target, info.graphs, info.graph_launches);
+  }
+
+  std::pair<int32_t, int32_t> device() const {
+    aotc_model_info info{.struct_bytes = sizeof(info)};
+    aotc_model_get_info(handle.get(), &info);
+    return {info.device.type, info.device.id};
   }
 
   std::shared_ptr<aotc_model> handle;
@@ -264,9 +309,11 @@ class Session {
     session_.reset(session);
   }
 
-  /// With `donate`, each of `values` is replaced with None after its last use.
-  nb::list run(size_t entryIndex, nb::list values, bool asCapsules, bool donate,
-               std::optional<uint64_t> seed) {
+  /// Returns the outputs, and a Completion or None. With `donate`, each of `values` is replaced
+  /// with None after its last use. `make` is None, or as for Allocator.
+  nb::tuple run(size_t entryIndex, nb::list values, bool asCapsules, bool donate,
+                std::optional<uint64_t> seed, uintptr_t stream, nb::handle make, bool outputsOnly,
+                bool warm) {
     const aotc_entry* entry = aotc_model_entry(model_.get(), entryIndex);
     if (entry == nullptr || values.size() != entry->input_count) {
       throw Error(AOTC_INTERNAL, "the arguments do not fit the entry point");
@@ -285,24 +332,40 @@ class Session {
     const auto callDrop = [](void* context, size_t position) {
       (*static_cast<decltype(drop)*>(context))(position);
     };
+    std::optional<Allocator> allocator;
+    if (!make.is_none()) allocator.emplace(make, outputsOnly);
+    aotc_completion* enqueued = nullptr;
     const aotc_run_options options{.struct_bytes = sizeof(options),
                                    .entry = entry->name,
                                    .seed = seed ? &*seed : nullptr,
                                    .release_input = donate ? +callDrop : nullptr,
-                                   .release_context = &drop};
+                                   .release_context = &drop,
+                                   .allocator = allocator ? allocator->get() : nullptr,
+                                   .stream = reinterpret_cast<void*>(stream),
+                                   .completion = &enqueued,
+                                   .warm = warm ? 1 : 0};
     detail::SmallArray<aotc_buffer*> made(entry->output_count);
     detail::SmallArray<Buffer> outputs(entry->output_count);
-    callUnlocked([&] {
-      return aotc_session_run(session_.get(), inputs.data(), entry->input_count, &options,
-                              made.data(), entry->output_count);
-    });
+    try {
+      callUnlocked([&] {
+        return aotc_session_run(session_.get(), inputs.data(), entry->input_count, &options,
+                                made.data(), entry->output_count);
+      });
+    } catch (const Error&) {
+      if (allocator) allocator->rethrow();
+      throw;
+    }
+    Completion completion;
+    completion.handle.reset(enqueued);
     for (size_t i = 0; i < entry->output_count; ++i) outputs.data()[i].reset(made.data()[i]);
 
     nb::list results;
     for (size_t i = 0; i < entry->output_count; ++i) {
-      results.append(toPython(std::move(outputs.data()[i]), *entry->outputs[i], asCapsules));
+      results.append(toPython(std::move(outputs.data()[i]), *entry->outputs[i], asCapsules,
+                              allocator ? &*allocator : nullptr));
     }
-    return results;
+    return nb::make_tuple(results,
+                          enqueued != nullptr ? nb::cast(std::move(completion)) : nb::none());
   }
 
   void reset() {
@@ -357,6 +420,8 @@ void translateError(const std::exception_ptr& thrown, void* /*payload*/) {
 }  // namespace aotc::python
 
 NB_MODULE(_native, module) {
+  using aotc::python::Completion;
+  using aotc::python::DeviceBuffer;
   using aotc::python::Model;
   using aotc::python::Session;
 
@@ -364,15 +429,22 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(aotc::python::translateError);
   module.def("version", aotc_version);
   nb::class_<Model>(module, "Model")
-      .def(nb::init<const nb::bytes&, bool, int, bool, bool, int>())
+      .def(nb::init<const nb::bytes&, bool, int, bool, bool, int, std::pair<int32_t, int32_t>, bool,
+                    int, int>())
       .def("save", &Model::save)
       .def("load_weights", &Model::loadWeights)
       .def("set_weights", &Model::setWeights)
       .def("metadata", &Model::metadata)
-      .def("info", &Model::info);
+      .def("info", &Model::info)
+      .def("device", &Model::device);
+  nb::class_<DeviceBuffer>(module, "DeviceBuffer")
+      .def("device", &DeviceBuffer::device)
+      .def("capsule", &DeviceBuffer::capsule);
+  nb::class_<Completion>(module, "Completion").def("wait", &Completion::wait);
   nb::class_<Session>(module, "Session")
       .def(nb::init<const Model&>())
-      .def("run", &Session::run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("run", &Session::run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("reset", &Session::reset)
       .def("read", &Session::read)
       .def("write", &Session::write, nb::arg(), nb::arg().none());
