@@ -15,6 +15,12 @@
 namespace aotc::lowering {
 namespace {
 
+/// Export has recorded a rank that the operator does not give, so a call of it would fail too.
+class Misrecorded : public Unsupported {
+ public:
+  using Unsupported::Unsupported;
+};
+
 class Decomposer final : BlockLowerer {
  public:
   Decomposer(Graph& graph, const foreign::Fallback& fallback, std::set<const Node*>& declined)
@@ -83,6 +89,8 @@ class Decomposer final : BlockLowerer {
     }
     try {
       if (form) return lowerOperator(*form);
+    } catch (const Misrecorded&) {
+      throw;
     } catch (const Unsupported&) {
       declined_.insert(&node);
     }
@@ -175,9 +183,13 @@ class Decomposer final : BlockLowerer {
   /// is adopted, and checked against ours wherever the two are not the same.
   void define(const Node& node, Value value, Tensor result) {
     const ir::Tensor traced = graph_[value];
-    if (result.dtype != traced.dtype || result.shape.size() != traced.shape.size()) {
-      throw Unsupported("export recorded {} of rank {}, where aotc makes {} of rank {}",
-                        name(traced.dtype), traced.shape.size(), name(result.dtype), result.rank());
+    if (result.shape.size() != traced.shape.size()) {
+      throw Misrecorded("export recorded rank {}, where aotc makes rank {}", traced.shape.size(),
+                        result.rank());
+    }
+    if (result.dtype != traced.dtype) {
+      throw Unsupported("export recorded {}, where aotc makes {}", name(traced.dtype),
+                        name(result.dtype));
     }
     for (int d = 0; d < result.rank(); ++d) {
       const Sym& size = traced.shape[d];
