@@ -44,15 +44,21 @@ class Tile {
   }
 
  private:
-  /// A step holds the strip's vectors and one broadcast element beside the sums.
+  /// A step holds one broadcast element beside the sums, and the strip's vectors, unless it uses
+  /// each just once.
   int widestStrip() const {
+    const bool holds = rows_ > 1 || product_.panel.dtype == DType::U32;
     int vectors = width_ / lanes_;
     while (width_ / lanes_ % vectors != 0 ||
-           (rows_ + 1) * vectors + 1 > code_.target().vectorRegisters) {
+           rows_ * vectors + (holds ? vectors : 1) + 1 > code_.target().vectorRegisters) {
       --vectors;
     }
     return vectors;
   }
+
+  /// Such a tile reads the panel at several places at once, and leaves prefetching to the
+  /// processor, which follows several streams faster than one.
+  bool waitsOnMemory() const { return rows_ <= 2 && byteSize(product_.panel.dtype) > 1; }
 
   void emitStrip(const Val& column) {
     sums_.clear();
@@ -68,19 +74,29 @@ class Tile {
             product_.lhs + segment * product_.segmentStride + code_.load(product_.rowOffsets + r);
       }
       if (product_.panel.dtype == DType::U32) return emitGroups(rows, strip);
+      const auto step = [&](const Val& k, const Val& weights) {
+        emitStep(rows, k, [&](int v) {
+          return converted(code_.load(weights + v * lanes_, lanes_), DType::F32);
+        });
+      };
       const auto steps = [&](const Val& k, int count) {
-        for (int u = 0; u < count; ++u) {
-          std::vector<Val> weights = rowAt(strip.get() + u * width_);
-          for (Val& vector : weights) vector = converted(vector, DType::F32);
-          emitStep(rows, k + u, weights);
-        }
+        for (int u = 0; u < count; ++u) step(k + u, strip.get() + u * width_);
         strip.set(strip.get() + count * width_);
       };
-      code_.loop(0, unrolled, unroll, [&](const Val& k) {
-        prefetch(
-            std::max(unroll * vectors_ * lanes_ * byteSize(product_.panel.dtype) / kLineBytes, 1));
-        steps(k, unroll);
-      });
+      if (waitsOnMemory()) {
+        const Val length = unrolled / unroll;
+        code_.loop(0, length, 1, [&](const Val& k) {
+          for (int u = 0; u < unroll; ++u)
+            step(k + length * u, strip.get() + (k + length * u) * width_);
+        });
+        strip.set(strip.get() + unrolled * width_);
+      } else {
+        code_.loop(0, unrolled, unroll, [&](const Val& k) {
+          prefetch(std::max(
+              unroll * vectors_ * lanes_ * byteSize(product_.panel.dtype) / kLineBytes, 1));
+          steps(k, unroll);
+        });
+      }
       code_.loop(unrolled, product_.run, 1, [&](const Val& k) { steps(k, 1); });
     });
     const auto storeAll = [&](bool adds) {
@@ -93,12 +109,6 @@ class Tile {
     code_.when(eq(product_.accumulates, 0), [&] { storeAll(false); }, [&] { storeAll(true); });
   }
 
-  std::vector<Val> rowAt(const Val& pointer) {
-    std::vector<Val> vectors(vectors_);
-    for (int v = 0; v < vectors_; ++v) vectors[v] = code_.load(pointer + v * lanes_, lanes_);
-    return vectors;
-  }
-
   void emitGroups(const std::vector<Val>& rows, Var& strip) {
     using lowering::Nibbles;
     const Expr header = load({0}, DType::U32, {0});
@@ -107,8 +117,8 @@ class Tile {
       std::vector<Emitter> strips(vectors_, Emitter(code_, {}, {}));
       const auto take = [&](const Expr& leaf) {
         prefetch(std::max(vectors_ * lanes_ / kLineFloats, 1));
-        const std::vector<Val> vectors = rowAt(strip.get());
-        for (int v = 0; v < vectors_; ++v) strips[v].bind(leaf, vectors[v]);
+        for (int v = 0; v < vectors_; ++v)
+          strips[v].bind(leaf, code_.load(strip.get() + v * lanes_, lanes_));
         strip.set(strip.get() + width_);
       };
       take(header);
@@ -116,20 +126,21 @@ class Tile {
         take(word);
         for (int i = 0; i < Nibbles::kInWord; ++i) {
           const Expr weight = Nibbles::weight(header, word, integerConstant(DType::U32, i));
-          std::vector<Val> weights;
-          for (Emitter& emitter : strips) weights.push_back(emitter.value(weight));
-          emitStep(rows, group + first + i, weights);
+          emitStep(rows, group + first + i, [&](int v) { return strips[v].value(weight); });
         }
       });
     });
   }
 
-  void emitStep(const std::vector<Val>& rows, const Val& k, const std::vector<Val>& right) {
+  void emitStep(const std::vector<Val>& rows, const Val& k,
+                const std::function<Val(int)>& weights) {
+    std::vector<Val> right;
+    for (int v = 0; v < vectors_ && rows_ > 1; ++v) right.push_back(weights(v));
     for (int r = 0; r < rows_; ++r) {
       const Val left = code_.splat(code_.load(rows[r] + k), lanes_);
       for (int v = 0; v < vectors_; ++v) {
         Var& sum = sums_[r * vectors_ + v];
-        sum.set(sum.get() + left * right[v]);
+        sum.set(sum.get() + left * (rows_ > 1 ? right[v] : weights(v)));
       }
     }
   }
