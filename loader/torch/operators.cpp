@@ -66,6 +66,9 @@ std::optional<c10::Stream> streamOf(const aotc_operator_call& call, c10::Device 
   loadCudaKernels();
   const c10::impl::VirtualGuardImpl backend(device.type());
   const c10::Stream current = backend.getStream(device);
+  // CU_STREAM_LEGACY, which as a number would be one of torch's own streams.
+  if (reinterpret_cast<uintptr_t>(call.stream) == 1)
+    return c10::Stream(c10::Stream::DEFAULT, device);
   if (current.native_handle() == call.stream) return current;
   return c10::Stream(c10::Stream::UNSAFE, device, reinterpret_cast<c10::StreamId>(call.stream));
 }

@@ -17,6 +17,8 @@ cuda_headers_dep = declare_dependency(
 )
 
 emulator_flags = ['-ffp-contract=off', '-fno-math-errno', '-fno-strict-aliasing', '-fwrapv']
+# The loader calls the driver through pointers of its own types, which agree only in the ABI.
+emulator_flags += meson.get_compiler('cpp').get_supported_arguments('-fno-sanitize=function')
 avx2 = meson.get_compiler('cpp').run(
   'int main() { return !__builtin_cpu_supports("x86-64-v3"); }',
   name: 'AVX2 for the emulated GPU',
