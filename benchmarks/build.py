@@ -20,14 +20,14 @@ def seconds_of(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def compile_with_aotc(archive: Path, output: Path) -> float:
+def compile_with_aotc(archive: Path, output: Path, *options: str) -> float:
     """Times the whole process, with the default targets and an empty cache."""
     command: list[str | Path] = [os.environ.get("AOTC_COMPILER", "aotc"), "export", "-q", archive]
     output.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"AOTC_CACHE_DIR": cache}
         return seconds_of(
-            lambda: subprocess.run([*command, "-o", output], check=True, env=environment)
+            lambda: subprocess.run([*command, *options, "-o", output], check=True, env=environment)
         )
 
 

@@ -141,9 +141,10 @@ def main() -> None:
         print(f"| {name} | {label} | {rates} | {f'{score:.3f}' if score else ''} |")
     bandwidth = statistics.median(machine.read_bytes_per_second for machine in machines)
     read = run.weight_bytes(model) * contestants["aotc", "float32"].rates()[1]
+    machine = machines[0].processor
     print(
         f"\nDecoding in float32 reads {read / 1e9:.1f} GB/s, {read / bandwidth:.0%} of the "
-        f"{bandwidth / 1e9:.1f} GB/s measured on {options.threads} threads of {machines[0].processor}."
+        f"{bandwidth / 1e9:.1f} GB/s measured on {options.threads} threads of {machine}."
     )
 
 

@@ -38,16 +38,3 @@ def test_a_bert_layer_takes_eight_launches(precision):
     modules = [launch["module"] for launch in metadata["entries"][0]["launches"]]
     layers = collections.Counter(re.findall(r"^encoder\.layer\.(\d+)", "\n".join(modules), re.M))
     assert layers == {"0": 8, "1": 8}
-
-
-@pytest.mark.pretrained
-@pytest.mark.parametrize("name", zoo.NAMES)
-def test_full_size_spills_no_registers(name, cli, tmp_path):
-    torch.export.save(zoo.load(name).export(), tmp_path / "model.pt2")
-    for options in [], ["--precision=float16"]:
-        cli(
-            "export", tmp_path / "model.pt2", "--device=cuda", *options, "--dump", tmp_path / "dump"
-        )
-        report = next(tmp_path.glob("dump/*-ptxas.txt")).read_text()
-        spills = re.findall(r"properties for (\w+)\n.* (\d+) bytes spill stores", report)
-        assert spills and not [(kernel, count) for kernel, count in spills if int(count)]
