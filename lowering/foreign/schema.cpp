@@ -78,7 +78,6 @@ Slot parseSlot(std::string_view text) {
   const std::string_view type = words[0];
   slot.type = type.substr(0, type.find_first_of("([?!"));
   slot.isWritten = type.find('!') != kNone;
-  slot.isOptional = type.find('?') != kNone;
   if (const size_t open = type.find('('); open != kNone && slot.type == "Tensor") {
     slot.alias = type.substr(open + 1, type.find_first_of("! |-)", open) - open - 1);
   }

@@ -25,7 +25,6 @@ struct Slot {
   /// With no annotation, brackets or question mark, such as "Tensor".
   std::string type;
   bool isList = false;
-  bool isOptional = false;
   /// For a type such as `int[2]`.
   size_t length = 0;
   /// The set of aliases that it is in, such as "a", if it is in one.

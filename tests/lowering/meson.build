@@ -2,6 +2,7 @@ test(
   'lowering',
   executable(
     'lowering_test',
+    'foreign_test.cpp',
     'memory_test.cpp',
     'passes_test.cpp',
     dependencies: [lowering_dep, gtest_dep],

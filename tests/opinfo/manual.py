@@ -21,7 +21,7 @@ CORE_ELSEWHERE = {
         "Native: they become arithmetic on sizes when the archive is read."
     ),
     "aten.atan2.out": "Native, as the `out=` form of `atan2`.",
-    "aten._fft_c2r.default aten._fft_r2c.default": "Refused: there are no complex tensors.",
+    "aten._fft_c2r.default aten._fft_r2c.default": "Called through torch, with `--allow-fallback`.",
 }
 
 

@@ -40,3 +40,9 @@ def test_what_is_missing_is_refused_by_name(cache):
     verdict = verdicts.judge(Suite("float32", cache), "linalg.eigh", "native")
     assert verdict.kind == verdicts.REFUSED
     assert verdicts.refused_operators(verdict.detail) == ["aten.linalg_eigh.default"]
+
+
+@pytest.mark.parametrize("entry", ["linalg.eigh", "fft.rfft2", "linalg.ldl_solve"])
+def test_what_is_missing_passes_with_fallback(cache, entry):
+    verdict = verdicts.judge(Suite("float32", cache), entry, "native", allow_fallback=True)
+    assert verdict.kind == verdicts.PASSED, verdict.detail

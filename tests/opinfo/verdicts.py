@@ -1,6 +1,7 @@
 """Compiles and runs an entry, and compares what comes out with eager's results."""
 
 import contextlib
+import importlib
 import re
 from typing import NamedTuple
 
@@ -39,6 +40,10 @@ def judge(suite, entry, target=None, allow_fallback=False):
         return Verdict(CANNOT_EXPORT, case["problem"])
     excuse = exceptions.find(suite, entry)
     device = device_of(target)
+    if allow_fallback:
+        # torch defines these operators at their first use, which a cached archive does not repeat.
+        with contextlib.suppress(ImportError):
+            importlib.import_module("torch.nn.modules.linear_cross_entropy")
     try:
         model = aotc.compile(
             suite.archive(entry),
