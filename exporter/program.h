@@ -53,6 +53,8 @@ struct Program {
   /// For each graph input that is not an argument.
   std::map<ir::Value, Weight> weights;
   std::string torchVersion;
+  /// One pass of a training step, which runs among others and should hold as little as it can.
+  bool isTrainingPass = false;
   /// The whole file.
   std::span<const std::byte> archive;
   /// Keeps the file and the weights' memory mapped.

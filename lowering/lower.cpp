@@ -52,6 +52,7 @@ Lowered lower(Graph graph, const Options& options, const StageObserver& observe)
   if (forGpu) run("fuse-casts", fuseCasts);
 
   Lowered lowered = partition(std::move(graph));
+  if (options.allocatesEachBuffer) allocateEachBuffer(lowered.run);
   for (const auto& [name, steps] : {std::pair{"fold", &lowered.fold.schedule},
                                     {"prepare", &lowered.prepare.schedule},
                                     {"run", &lowered.run}}) {

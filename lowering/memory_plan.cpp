@@ -44,6 +44,15 @@ class Slots {
 
 }  // namespace
 
+void allocateEachBuffer(Schedule& schedule) {
+  constexpr int64_t kNotWorthACall = int64_t{16} << 10;
+  for (Buffer& buffer : schedule.buffers) {
+    if (buffer.kind == Buffer::Kind::Arena && buffer.bytes.bounds().max > kNotWorthACall) {
+      buffer.kind = Buffer::Kind::Dynamic;
+    }
+  }
+}
+
 void planMemory(Schedule& schedule) {
   const std::vector<Lifetime> lifetimes = lifetimesOf(schedule);
   std::vector<size_t> scratch;

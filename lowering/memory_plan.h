@@ -4,6 +4,11 @@
 
 namespace aotc::lowering {
 
+/// Takes the larger buffers out of the arena, so that each is asked of the host at its first use
+/// and given back after its last. Memory then follows what is alive, and not the peak of the whole
+/// call.
+void allocateEachBuffer(Schedule& schedule);
+
 /// Places the arena's buffers, and sets its size. Buffers alive together never overlap, at any
 /// sizes. Equal schedules yield equal plans.
 void planMemory(Schedule& schedule);

@@ -55,8 +55,10 @@ void generateCode(const lowering::Lowered& lowered, const Settings& settings,
 Compiled compileProgram(exporter::Program& program, const ArchivedWeights& weights,
                         const Settings& settings, Stages& stages, Dump& dump) {
   dump.stage("import", "ir", [&] { return print(program.graph); });
+  lowering::Options options = settings.lowering;
+  options.allocatesEachBuffer = program.isTrainingPass;
   lowering::Lowered lowered = stages.run("lowering", [&] {
-    return lowering::lower(std::move(program.graph), settings.lowering,
+    return lowering::lower(std::move(program.graph), options,
                            [&](const auto&... stage) { dump.stage(stage...); });
   });
 
@@ -103,6 +105,7 @@ ir::Hash cacheKeyOf(const exporter::Program& program, const ArchivedWeights& wei
   };
   const exporter::Signature& signature = program.signature;
   key.add(print(program.graph)).add(signature.inputTree).add(signature.outputTree);
+  key.add(program.isTrainingPass ? 1 : 0);
   addList(program.graph.locations, [&key](const ir::Location& location) {
     key.add(location.node).add(location.modulePath);
   });

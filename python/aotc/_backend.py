@@ -1,6 +1,7 @@
 """The backend of `torch.compile(backend="aotc")`. An entry point names it."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -27,7 +28,8 @@ def backend(
     name: str | None = None,
 ) -> Any:
     """Compiles a graph from Dynamo. `mode` and `name` are `torch.compile`'s, and change nothing."""
-    settled = _fx_compile.settle_options(options, target="native")
+    threads = 0 if "AOTC_NUM_THREADS" in os.environ else torch.get_num_threads()
+    settled = _fx_compile.settle_options(options, target="native", threads=threads)
     compiler = functools.partial(_compile_graph, options=settled, lease=Lease())
     _keep_preserved_versions(module)
     return aot_autograd(

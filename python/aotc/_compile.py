@@ -33,6 +33,7 @@ def compile(
     weights: Literal["embed", "external"] = "embed",
     precision: Literal["tf32", "bfloat16", "float16"] | None = None,
     keep_float32: str | Sequence[str] = (),
+    quantize: Literal["int8-weights", "int4-weights"] | None = None,
     compress: bool = False,
     source_info: bool = True,
     cache: bool = True,
@@ -56,6 +57,7 @@ def compile(
         weights: "external" leaves them out; the model then needs `load_weights` before a call.
         precision: What the operands of a float32 model's products are rounded to.
         keep_float32: Globs over module paths, which `precision` leaves alone.
+        quantize: Stores the weights of matmuls in fewer bits.
         compress: Applies zstd to the weights in `output`.
         source_info: False leaves out source paths and text.
         cache: False neither reads nor writes the compile cache.
@@ -76,6 +78,8 @@ def compile(
         options.append(f"--target={','.join(_several(target))}")
     if precision is not None:
         options.append(f"--precision={precision}")
+    if quantize is not None:
+        options.append(f"--quantize={quantize}")
     options += [f"--keep-float32={glob}" for glob in _several(keep_float32)]
     options += [f"--op-schema={path}" for path in _several(op_schema)]
     options += [f"--label={key}={value}" for key, value in (labels or {}).items()]

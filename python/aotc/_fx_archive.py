@@ -152,7 +152,7 @@ class Archive:
         self._program = {
             "schema_version": {"major": 8, "minor": 0},
             "torch_version": str(torch.__version__),
-            "allocates_each_buffer": is_training,
+            "is_training_pass": is_training,
             "range_constraints": {
                 name: {"min_val": 0} for symbol, name in self.symbols.items() if _is_size(symbol)
             },
@@ -166,7 +166,8 @@ class Archive:
                 "module_call_graph": [{"signature": convention}],
             },
         }
-        digest = hashlib.sha256(json.dumps([self._program, sorted(self.schemas)]).encode())
+        orders = [nodes.order_of(value_of(node)) for node in part.outputs]
+        digest = hashlib.sha256(json.dumps([self._program, orders, sorted(self.schemas)]).encode())
         for _, data in self._constants.values():
             digest.update(data)
         self.digest = digest.hexdigest()

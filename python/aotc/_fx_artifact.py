@@ -51,6 +51,8 @@ class Recipe:
 class GraphArtifact(CompiledArtifact):
     """What `standalone_compile` returns, and what `CompiledArtifact.load` gives for it."""
 
+    _torch_memory = True
+
     def __init__(self, model: _native.Model, metadata: Mapping[str, Any], recipe: str) -> None:
         super().__init__(model, metadata)
         self._recipe = Recipe.from_json(recipe)
@@ -76,7 +78,7 @@ class GraphArtifact(CompiledArtifact):
 
     @staticmethod
     def deserialize(result_bytes: bytes) -> "GraphArtifact":
-        artifact = CompiledArtifact.load(result_bytes)
+        artifact = CompiledArtifact.load(result_bytes, defer_device=True)
         if not isinstance(artifact, GraphArtifact):
             raise Error("the artifact is not from standalone_compile", Code.INCOMPATIBLE)
         return artifact
@@ -93,7 +95,10 @@ class GraphArtifact(CompiledArtifact):
         tracked = []
         if recipe.differentiable and torch.is_grad_enabled():
             tracked = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
-        results: list[Any] = self._glue(inputs, [*self._earlier_parts, self.run_part], [])
+        try:
+            results: list[Any] = self._glue(inputs, [*self._earlier_parts, self.run_part], [])
+        except (AttributeError, IndexError) as error:  # From asking an argument for a size.
+            raise Error(f"the arguments do not fit the graph: {error}") from error
         for position in recipe.differentiable if tracked else ():
             if not results[position].requires_grad:
                 results[position] = _NoGradient.apply(results[position], tracked[0])
@@ -116,9 +121,8 @@ class _NoGradient(torch.autograd.Function):
     """Turns a backward pass through a result into an error, where it would silently stop."""
 
     @staticmethod
-    def forward(context: Any, result: torch.Tensor, _source: torch.Tensor) -> torch.Tensor:
-        context.mark_dirty(result)
-        return result
+    def forward(_context: Any, result: torch.Tensor, _source: torch.Tensor) -> torch.Tensor:
+        return result.detach()
 
     @staticmethod
     def backward(_context: Any, _gradient: torch.Tensor) -> None:

@@ -27,7 +27,7 @@ class Image:
     def load(self) -> GraphArtifact:
         artifact: Any = self._loaded()
         if artifact is None:
-            artifact = CompiledArtifact.load(self.data, threads=self._threads)
+            artifact = CompiledArtifact.load(self.data, threads=self._threads, defer_device=True)
             self._loaded = weakref.ref(artifact)
         return artifact
 

@@ -61,6 +61,16 @@ def hint_of(size: Any) -> int:
     return int(expression.subs(dict.fromkeys(expression.free_symbols, _PLAUSIBLE_SIZE)))
 
 
+def order_of(tensor: torch.Tensor) -> list[int]:
+    """The dimensions as the compiler lays out an output, outermost first: `lowering::orderOf`."""
+    hints = [hint_of(stride) for stride in tensor.stride()]
+    order = list(range(tensor.dim()))
+    places = [d for d in order if expression_of(tensor.size(d)) != 1 and hints[d] != 0]
+    for place, d in zip(places, sorted(places, key=lambda d: -hints[d]), strict=True):
+        order[place] = d
+    return order
+
+
 def is_arithmetic(node: Node) -> bool:
     """Whether the node computes a number from sizes and other numbers alone."""
     if node.op != "call_function" or not isinstance(value_of(node), NUMBERS):

@@ -12,6 +12,7 @@ import sympy
 import torch
 import torch.fx.experimental._config
 import torch.fx.traceback
+from torch._C._dynamo.guards import compute_overlapping_tensors
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._dynamo.tensor_version_op import _tensor_version, _unsafe_set_version_counter
@@ -82,6 +83,19 @@ def retrace(
         if any(nodes.root_of(x).op == "get_attr" for x in nodes.written_by(node)):
             raise Error(f"{node.target} writes to a tensor that the graph holds; make it an input")
     return traced
+
+
+def find_overlapping(example_inputs: Sequence[Any]) -> list[int]:
+    """The positions of the examples that may have elements in common with another."""
+    groups: dict[int, dict[int, torch.Tensor]] = {}
+    for position, x in enumerate(pytree.tree_leaves(example_inputs)):
+        if isinstance(x, torch.Tensor) and not nodes.symbols_in(x):
+            groups.setdefault(x.untyped_storage()._cdata, {})[position] = x
+    return [
+        list(group)[i]
+        for group in groups.values()
+        for i in compute_overlapping_tensors(list(group.values()), symbolic=False)
+    ]
 
 
 def _with_symbols(placeholder: Node, example: Any) -> Any:

@@ -32,11 +32,13 @@ class Convention:
             protects it, so it checks its arguments. Otherwise it is AOTAutograd's, and functional.
         is_training: It is a forward or a backward graph, whose peak memory matters most.
         bumped: The positions of the inputs whose version counters each call increments.
+        overlapping: Those of the inputs that may share elements. Only torch can write to these.
     """
 
     is_standalone: bool = False
     is_training: bool = False
     bumped: Collection[int] = ()
+    overlapping: Collection[int] = ()
 
 
 @dataclass
@@ -150,6 +152,9 @@ class _Splitter:
         devices = [x.device for node in graph.nodes for x in _tensors_of(node)]
         self._device = next((x for x in devices if x.type == "cuda"), torch.device("cpu"))
 
+        self._inputs = list(graph.find_nodes(op="placeholder"))
+        self._overlapping = {self._inputs[position] for position in convention.overlapping}
+
         self._steps: list[Node] = []
         self._in_python: set[Node] = set()
         # Views are no steps: each part that reads one takes it afresh, and so does Python.
@@ -161,7 +166,7 @@ class _Splitter:
         self._held: set[Node] = set()
 
     def run(self) -> Plan:
-        inputs = list(self._graph.find_nodes(op="placeholder"))
+        inputs = self._inputs
         self._glue.take_inputs(inputs, checks_numbers=self._convention.is_standalone)
         if bumped := [inputs[position] for position in self._convention.bumped]:
             self._glue.do(f"torch.autograd.graph.increment_version({self._glue.spell(bumped)})")
@@ -180,7 +185,8 @@ class _Splitter:
             is_view, in_python = node.args[0] in self._views, node.args[0] in self._in_python
             in_python = in_python or node.args[0].op != "call_function"
         else:
-            in_python = is_refused or _changes_storage(node)
+            written = set(map(nodes.root_of, nodes.written_by(node)))
+            in_python = is_refused or _changes_storage(node) or bool(written & self._overlapping)
             if not in_python and not can_write(node, self._device):
                 self._plan.unwritable.append(node)
                 in_python = True
@@ -328,16 +334,10 @@ def _sizes_of(tensors: list[Node]) -> set[sympy.Basic]:
 
 
 def _is_as_compiled(value: torch.Tensor) -> bool:
-    """Whether a part's output has these very strides: dense, in the order of `lowering::orderOf`."""
-    shape = [expression_of(size) for size in value.shape]
-    hints = [nodes.hint_of(stride) for stride in value.stride()]
-    order = list(range(value.dim()))
-    places = [d for d in order if shape[d] != 1 and hints[d] != 0]
-    for place, d in zip(places, sorted(places, key=lambda d: -hints[d]), strict=True):
-        order[place] = d
+    """Whether a part's output, which is dense, has these very strides."""
     stride = sympy.Integer(1)
-    for d in reversed(order):
+    for d in reversed(nodes.order_of(value)):
         if expression_of(value.stride(d)) != stride:
             return False
-        stride *= shape[d]
+        stride *= expression_of(value.size(d))
     return bool(expression_of(value.storage_offset()) == 0)

@@ -43,9 +43,10 @@ def standalone_compile(
 
     settled = _fx_compile.settle_options(options)
     traced = _fx_retrace.retrace(gm, example_inputs, dynamic_shapes, fake_mode)
+    overlapping = _fx_retrace.find_overlapping(example_inputs)
     artifact = _fx_compile.compile_artifact(
         traced.module,
-        Convention(is_standalone=True, bumped=traced.bumped),
+        Convention(is_standalone=True, bumped=traced.bumped, overlapping=overlapping),
         Recipe(argument_count=traced.argument_count, differentiable=traced.differentiable),
         settled,
     )

@@ -131,6 +131,30 @@ def test_writes_reach_interleaved_inputs_and_bump_their_versions():
     assert actual._version > 0 and other._version == 0
 
 
+def test_a_write_is_seen_through_an_input_that_overlaps():
+    def function(a, b):
+        before = b * 2
+        a.add_(1)
+        return before, b + 1
+
+    expected, actual = torch.arange(6.0), torch.arange(6.0)
+    graph = make_fx(function)(torch.zeros(4), torch.zeros(4))
+    artifact = aotc.standalone_compile(graph, [actual[:4], actual[2:]], options=NATIVE)
+    assert_close(artifact(actual[:4], actual[2:]), function(expected[:4], expected[2:]))
+    assert_close(actual, expected)
+    apart = aotc.standalone_compile(graph, [torch.zeros(4), torch.zeros(4)], options=NATIVE)
+    with pytest.raises(aotc.Error, match="overlaps"):
+        apart(actual[:4], actual[2:])
+
+
+def test_a_graph_of_views_alone():
+    artifact = symbolic(lambda x: x.view(x.size(0), 2, -1), torch.ones(3, 4))
+    x = torch.randn(5, 4)
+    assert artifact(x).shape == (5, 2, 2) and artifact(x).data_ptr() == x.data_ptr()
+    with pytest.raises(aotc.Error, match="do not fit"):
+        artifact(None)
+
+
 def test_a_preserved_version_counter_stays():
     def function(x, y):
         with torch.autograd._unsafe_preserve_version_counter(x):
