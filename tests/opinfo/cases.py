@@ -210,7 +210,8 @@ def build(op, dtype, form, archive):
         "samples": [found for _, found in kept],
         "left_out": len(pairs) - len(kept),
         "tolerances": tolerances_of(op),
-        "undefined": op.has_nondeterministic_output,
+        # The GPU kit may meet a torch whose entries do not say.
+        "undefined": getattr(op, "has_nondeterministic_output", "empty" in op.name),
     }
 
 

@@ -36,7 +36,7 @@ def attempt(check, device):
 
 def main(plan):
     # The contestants' compilers come first, since they take longest.
-    os.nice(5)
+    os.nice(0 if plan.rehearsal else 5)
     warnings.simplefilter("ignore")
     device = devices.open_device(plan)
     for part in filter(plan.parts.__contains__, CHECKS):
@@ -47,7 +47,7 @@ def main(plan):
             if time.monotonic() > plan.deadline(part) or not plan.claim(part, name):
                 continue
             start = time.monotonic()
-            signal.alarm(SECONDS_FOR_A_CHECK)
+            signal.alarm(SECONDS_FOR_A_CHECK * (4 if plan.rehearsal else 1))
             verdict, detail = attempt(check, device)
             signal.alarm(0)
             took = round(time.monotonic() - start, 1)

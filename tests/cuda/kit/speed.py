@@ -3,6 +3,7 @@
 Every runner gets the same float16 module and fixed shapes. A call ends when the GPU has finished.
 """
 
+import copy
 import os
 import statistics
 import sys
@@ -60,7 +61,9 @@ def error_of(outputs, exact):
 
 
 def with_aotc(module, inputs, device, scratch):
-    model = device.compile(torch.export.export(module, inputs))
+    # As it would be made where there is no GPU.
+    program = torch.export.export(copy.deepcopy(module).cpu(), tuple(x.cpu() for x in inputs))
+    model = device.compile(program)
     arguments = [device.upload(x) for x in inputs]
     return lambda: model.enqueue("forward", *arguments).outputs
 
