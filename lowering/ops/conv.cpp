@@ -160,10 +160,11 @@ Results convolutionBackward(const Call& call) {
   const auto reverse = transposed ? convolve : convolveTransposed;
   const Axes others = allBut(gradient, 1);
   const Tensor sum = others.reduce(Op::Add, [&](const Index& i) { return widen(gradient(i)); });
+  // First, so that its copies are gone before the input's gradient takes memory.
+  const Tensor ofWeight = transposed ? correlate(input, gradient, window, groups, weight)
+                                     : correlate(gradient, input, window, groups, weight);
   return wanted(call, {reverse(gradient, weight, {}, window, groups, spatial(input.shape)),
-                       transposed ? correlate(input, gradient, window, groups, weight)
-                                  : correlate(gradient, input, window, groups, weight),
-                       others.finish(convert(sum, gradient.dtype), false)});
+                       ofWeight, others.finish(convert(sum, gradient.dtype), false)});
 }
 
 /// Over [time, batch, channel], with weights of [tap, input, output].

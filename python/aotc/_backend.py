@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
+import torch._functorch.config
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.tensor_version_op import _unsafe_set_version_counter
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -14,7 +15,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import GraphModule
 
 from aotc import _fx_compile, _fx_nodes
-from aotc._fx_decompositions import decompositions
+from aotc._fx_decompositions import decompositions, training_decompositions
 from aotc._fx_lease import Lease
 from aotc._fx_split import Convention
 
@@ -32,14 +33,24 @@ def backend(
     settled = _fx_compile.settle_options(options, target="native", threads=threads)
     compiler = functools.partial(_compile_graph, options=settled, lease=Lease())
     _keep_preserved_versions(module)
+    trains = torch.is_grad_enabled() and any(
+        isinstance(x, torch.Tensor) and x.requires_grad for x in example_inputs
+    )
     return aot_autograd(
         inference_compiler=functools.partial(compiler, kind="inference"),
         fw_compiler=functools.partial(compiler, kind="forward"),
         bw_compiler=functools.partial(compiler, kind="backward"),
-        partition_fn=min_cut_rematerialization_partition,
-        decompositions=decompositions(),
+        partition_fn=_partition,
+        decompositions=training_decompositions() if trains else decompositions(),
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+
+
+def _partition(*args: Any, **kwargs: Any) -> Any:
+    # A product copies its operands as it packs them, and cheap arithmetic is free on the way. So an
+    # activation is worth computing again even if only a product reads it.
+    with torch._functorch.config.patch(ban_recompute_materialized_backward=False):
+        return min_cut_rematerialization_partition(*args, **kwargs)
 
 
 def _compile_graph(
@@ -56,6 +67,8 @@ def _compile_graph(
         context.fw_metadata.bw_donated_idxs = []
     # In a forward pass AOTAutograd increments the version counters, and knows which to leave.
     bumped = _written_inputs(module) if kind == "backward" else []
+    for update in module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+        _resize_input(update)
     function: Any = _fx_compile.compile_function(
         module,
         Convention(is_training=kind != "inference", bumped=bumped),
@@ -64,6 +77,35 @@ def _compile_graph(
     )
     function._boxed_call = True
     return function
+
+
+def _resize_input(update: torch.fx.Node) -> None:
+    """AOTAutograd resizes a written input's new contents, which it copies to the input last."""
+    target, contents = update.args[:2]
+    if not isinstance(contents, torch.fx.Node):
+        return
+    versions = [contents]
+    while versions[-1].args and isinstance(versions[-1].args[0], torch.fx.Node):
+        versions.append(versions[-1].args[0])
+    if versions[-1] is not target:
+        return
+    resizes = sorted(
+        user
+        for version in versions
+        for user in version.users
+        if str(user.target).startswith("inductor.resize_storage_bytes_")
+    )
+    if all(resize.args[0] is target for resize in resizes):
+        return
+    *earlier, last = resizes
+    for resize in earlier:
+        if resize.args[0] is not target:
+            update.graph.erase_node(resize)
+    last.update_arg(0, target)
+    update.prepend(last)
+    if last.args[1] == 0:
+        update.replace_all_uses_with(target)
+        update.graph.erase_node(update)
 
 
 def _written_inputs(module: GraphModule) -> list[int]:

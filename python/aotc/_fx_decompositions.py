@@ -31,6 +31,17 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     }
 
 
+@functools.cache
+def training_decompositions() -> dict[OpOverload, Callable[..., Any]]:
+    """With norms in pieces, a forward pass can save their statistics in place of their results."""
+    norms = [
+        aten._native_batch_norm_legit_functional,
+        aten.native_group_norm,
+        aten.native_layer_norm,
+    ]
+    return decompositions() | get_decompositions(norms)
+
+
 def _for_each() -> dict[OpOverload, Callable[..., Any]]:
     """The operators of optimizers, a tensor at a time, so that each tensor's update is fused."""
     names = "abs add clamp_max clamp_min div exp lerp mul neg pow reciprocal rsqrt sign sqrt sub"
