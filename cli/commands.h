@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/manifest.h"
 #include "packager/compile.h"
 
 namespace aotc::cli {
@@ -20,6 +21,11 @@ struct ExportCommand {
   packager::CompileOptions options;
 };
 
+struct BundleCommand {
+  /// With what the command line overrides. An empty output is as for `ExportCommand`.
+  Manifest manifest;
+};
+
 /// Of every command that calls a model.
 struct ModelOptions {
   std::filesystem::path artifact;
@@ -27,8 +33,9 @@ struct ModelOptions {
   std::filesystem::path weights;
   std::vector<std::filesystem::path> opLibraries;
   std::string entry;
-  /// Empty means that of the artifact.
+  /// Empty means the artifact's first.
   std::string device;
+  int rank = 0;
   std::string vendorLibraries = "preferred";
   int graphs = 64;
   int threads = 0;
@@ -72,6 +79,7 @@ struct ConfigCommand {
 struct OpsCommand {};
 
 void execute(const ExportCommand& command);
+void execute(const BundleCommand& command);
 void execute(const RunCommand& command);
 void execute(const BenchCommand& command);
 void execute(const ProfileCommand& command);

@@ -165,6 +165,14 @@ void printEntry(const Json& entry) {
   printRow("  kernels",
            fmt::format("{} distinct, {} launches per call", entry.at("kernels").size(), launches));
   printRow("  arena", formatBytes(entry.at("example_arena_bytes")) + " at the example's sizes");
+  for (const Json& special : entry.at("specializations")) {
+    std::vector<std::string> ports;
+    for (size_t i = 0; i < entry.at("inputs").size() && i < special.at("inputs").size(); ++i) {
+      const std::string port = describePort(special.at("inputs")[i], ranges);
+      if (port != describePort(entry.at("inputs")[i], ranges)) ports.push_back(port);
+    }
+    printRow("  variant", fmt::format("{}", fmt::join(ports, "; ")));
+  }
 }
 
 std::string describeWeights(const Json& report) {
@@ -194,6 +202,26 @@ void printForeignOperators(const Json& report) {
   printRow("copies", fmt::format("{} bytes for foreign operators, at the example's sizes", total));
 }
 
+/// Its other rows are those of the first.
+void printBuilds(const Json& report) {
+  const Json others = report.value("other_builds", Json::array());
+  const auto print = [](const Json& build) {
+    const std::string rank = build.at("rank_count") > 1 ? ", rank " + textOf(build.at("rank")) : "";
+    std::string targets;
+    for (const Json& option : build.at("options")) {
+      if (option.at("key") == "target") targets = option.at("value");
+    }
+    printRow(
+        "build",
+        fmt::format("{}{}: {} of weights, for {}", textOf(build.at("device")), rank,
+                    formatBytes(build.value(Json::json_pointer("/weights/bytes"), uint64_t{0})),
+                    targets));
+  };
+  if (others.empty()) return;
+  print(report);
+  std::ranges::for_each(others, print);
+}
+
 void printSummary(const Json& report) {
   const auto field = [&report](const char* name) { return textOf(report.at(name)); };
   if (report.at("kind") == "artifact") {
@@ -209,6 +237,8 @@ void printSummary(const Json& report) {
   printRow("weights", describeWeights(report));
   printRow("torch", field("torch_version"));
 
+  printBuilds(report);
+
   const auto list = [&report](const char* name) { return report.value(name, Json::array()); };
   for (const auto& [row, name] :
        {std::pair{"cubins", "cuda_targets"}, {"libraries", "cuda_libraries"}}) {
@@ -220,6 +250,10 @@ void printSummary(const Json& report) {
     for (const Json& pair : list(pairs)) {
       printRow(row, textOf(pair.at("key")) + "=" + textOf(pair.at("value")));
     }
+  }
+  for (const Json& file : list("files")) {
+    printRow("file",
+             fmt::format("{} ({})", textOf(file.at("name")), formatBytes(file.at("bytes"))));
   }
   std::map<std::string, std::string> noRanges;
   for (const Json& state : list("state")) printRow("state", describePort(state, noRanges));

@@ -31,7 +31,8 @@ LoadOptions loadOptionsFor(const ModelOptions& options) {
                    .opLibraries = options.opLibraries,
                    .log = [](void* /*context*/, const char* text) { spdlog::warn("{}", text); },
                    .device = parseDevice(options.device),
-                   .graphs = options.graphs};
+                   .graphs = options.graphs,
+                   .rank = options.rank};
   if (options.vendorLibraries == "required") load.vendorLibraries = VendorLibraries::Required;
   if (options.vendorLibraries == "off") load.vendorLibraries = VendorLibraries::Off;
   return load;

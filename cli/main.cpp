@@ -34,17 +34,8 @@ void addOperatorLibraries(CLI::App& command, std::vector<std::filesystem::path>&
       ->allow_extra_args(false);
 }
 
-void addExport(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("export", "Compile a .pt2 archive to an artifact");
-  auto& arguments = bind<ExportCommand>(command);
-  packager::CompileOptions& options = arguments.options;
-  command.add_option("archive", arguments.archive, "Written by torch.export.save")
-      ->type_name("MODEL.pt2")
-      ->required();
-  command
-      .add_option("-o,--output", arguments.output, "By default MODEL.so, or MODEL.aotc unpacked")
-      ->type_name("PATH");
-  command.add_option("--device", options.device, "Where the model will run: cpu or cuda")
+void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
+  command.add_option("--device", options.device, "Where the model will run: cpu, cuda or cpu,cuda")
       ->type_name("DEVICE")
       ->capture_default_str();
   command.add_option("--target", options.targets, "Instruction sets or GPUs, separated by commas")
@@ -94,9 +85,6 @@ void addExport(CLI::App& app) {
       ->type_name("KEY=VALUE")
       ->take_all()
       ->each(addLabel);
-  command.add_option("--inputs", arguments.inputs, "Tensors to trace a TorchScript model on")
-      ->type_name("FILE")
-      ->allow_extra_args(false);
   command.add_flag("--allow-fallback", options.allowFallback,
                    "Call what cannot be compiled through libtorch");
   addOperatorLibraries(command, options.opLibraries);
@@ -105,6 +93,37 @@ void addExport(CLI::App& app) {
       ->allow_extra_args(false);
   command.add_option("--dump", options.dumpDirectory, "Write every stage of the compiler here")
       ->type_name("DIR");
+}
+
+void addExport(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("export", "Compile a .pt2 archive to an artifact");
+  auto& arguments = bind<ExportCommand>(command);
+  command.add_option("archive", arguments.archive, "Written by torch.export.save")
+      ->type_name("MODEL.pt2")
+      ->required();
+  command
+      .add_option("-o,--output", arguments.output, "By default MODEL.so, or MODEL.aotc unpacked")
+      ->type_name("PATH");
+  command.add_option("--inputs", arguments.inputs, "Tensors to trace a TorchScript model on")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  addCompileOptions(command, arguments.options);
+}
+
+void addBundle(CLI::App& app) {
+  CLI::App& command =
+      *app.add_subcommand("bundle", "Compile what a manifest lists to one artifact");
+  Manifest& manifest = bind<BundleCommand>(command).manifest;
+  // Options take effect in the order in which they are added, so the others override this one.
+  const auto read = [&manifest](const std::string& path) { manifest = readManifest(path); };
+  command.add_option_function<std::string>("manifest", read, "Options given here override its own")
+      ->type_name("MANIFEST.toml")
+      ->required();
+  command
+      .add_option("-o,--output", manifest.output,
+                  "By default MANIFEST.so, or MANIFEST.aotc unpacked")
+      ->type_name("PATH");
+  addCompileOptions(command, manifest.options);
 }
 
 void addModelOptions(CLI::App& command, ModelOptions& arguments) {
@@ -118,6 +137,7 @@ void addModelOptions(CLI::App& command, ModelOptions& arguments) {
   command.add_option("--device", arguments.device, "Where the model runs")
       ->type_name("DEVICE")
       ->capture_default_str();
+  command.add_option("--rank", arguments.rank, "Which shard of a bundle; by default 0");
   command.add_option("--threads", arguments.threads, "By default the usable cores")
       ->check(CLI::Range(1, 1024));
   addOperatorLibraries(command, arguments.opLibraries);
@@ -206,13 +226,15 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", fmt::format("aotc {}", aotc_version()));
   app.require_subcommand(0, 1);
   addExport(app);
+  addBundle(app);
   addRun(app);
   addBench(app);
   addProfile(app);
   addInspect(app);
   addConfig(app);
   bind<OpsCommand>(*app.add_subcommand("ops", "List the operators that are compiled natively"));
-  for (CLI::App* command : {app.get_subcommand("export"), app.get_subcommand("run")}) {
+  for (const char* name : {"export", "bundle", "run"}) {
+    CLI::App* command = app.get_subcommand(name);
     const auto level = [](auto value) { return [value] { spdlog::set_level(value); }; };
     command->add_flag_callback("-q,--quiet", level(spdlog::level::warn), "Log only problems");
     command->add_flag_callback("-v,--verbose", level(spdlog::level::debug), "Log details");

@@ -13,10 +13,12 @@ cli_lib = static_library(
   'aotc_cli',
   'bench.cpp',
   'config.cpp',
+  'decoder.cpp',
   'export.cpp',
   'inspect.cpp',
   'load_options.cpp',
   'main.cpp',
+  'manifest.cpp',
   'profile.cpp',
   'run.cpp',
   'sizes.cpp',
@@ -36,6 +38,8 @@ cli_lib = static_library(
     tensor_file_dep,
     dependency('CLI11'),
     dependency('nlohmann_json'),
+    # Header-only, so that the program needs no further library.
+    dependency('tomlplusplus').partial_dependency(includes: true),
   ],
 )
 

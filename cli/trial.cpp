@@ -24,7 +24,8 @@ std::shared_ptr<loader::Model> load(const ModelOptions& options) {
                               .log = wanted.log,
                               .device = wanted.device.value_or(Device{}),
                               .vendor_libraries = static_cast<int32_t>(wanted.vendorLibraries),
-                              .graphs = wanted.graphs == 0 ? -1 : wanted.graphs};
+                              .graphs = wanted.graphs == 0 ? -1 : wanted.graphs,
+                              .rank = wanted.rank};
   try {
     return std::make_shared<loader::Model>(options.artifact, raw);
   } catch (const loader::Error& error) {
@@ -54,6 +55,9 @@ Trial::Trial(const TrialOptions& options) {
   }
   entry_ = &model_->findEntry(options.entry.empty() ? nullptr : options.entry.c_str());
   inputs_ = gatherInputs(options, *model_, *entry_);
+  std::vector<aotc_argument> arguments;
+  for (const TrialInput& input : inputs_) arguments.push_back({nullptr, input.buffer->tensor});
+  entry_ = &entry_->specializedFor(arguments);
   try {
     makeFirstCall();
   } catch (const loader::Error& error) {

@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <map>
 #include <mutex>
 
 #include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/work.h"
 #include "kernels/cuda/device_code.h"
 #include "kernels/host.h"
+#include "kernels/identity.h"
 #include "loader/thread_pool.h"
 
 namespace aotc::kernels {
@@ -63,6 +65,11 @@ class Generator {
     const Target& target = function.target;
     std::vector<LauncherMaker> launchers;
     for (const Kernel& kernel : function.schedule->kernels) {
+      LauncherMaker& launcher = tasks_[identityOf(kernel).add(target.name)];
+      if (launcher) {
+        launchers.push_back(launcher);
+        continue;
+      }
       const Work work = planWork(kernel, target);
       for (const std::pair<int, DType>& panel : work.microkernels) {
         if (!microkernels_.emplace(target.name, panel).second) continue;
@@ -73,9 +80,10 @@ class Generator {
       const std::string task = symbolOf(function, kernel.name);
       jobs_.push_back(
           {target, [=, &kernel](Module& module) { defineTask(module, task, kernel, work); }});
-      launchers.emplace_back([=, &kernel](Module& module, const std::string& name) {
+      launcher = [=, &kernel](Module& module, const std::string& name) {
         defineLauncher(module, name, task, kernel, work);
-      });
+      };
+      launchers.push_back(launcher);
     }
     return launchers;
   }
@@ -89,7 +97,7 @@ class Generator {
       for (size_t i = 0; i < launchers.size(); ++i)
         launchers[i](module, launcherOf(function.schedule->kernels[i]));
       defineHostFunction(module, symbolOf(function), *function.schedule, launcherOf,
-                         function.isObservable, function.onGpu);
+                         function.isObservable, function.onGpu, function.firstForeignCall);
     };
     jobs_.push_back({function.target, define, false});
   }
@@ -140,6 +148,8 @@ class Generator {
   std::optional<cuda::DeviceCode> gpu_;
   std::vector<Job> jobs_;
   std::set<std::pair<std::string_view, std::pair<int, DType>>> microkernels_;
+  /// By the identity of the kernel, and the target.
+  std::map<ir::Hash, LauncherMaker> tasks_;
   size_t done_ = 0;
   size_t total_ = 0;
 };

@@ -21,6 +21,8 @@ struct Function {
   bool isObservable = false;
   /// Its kernels run on a GPU, and `target` is only the host's.
   bool onGpu = false;
+  /// The position of its first foreign call among those of the metadata.
+  int64_t firstForeignCall = 0;
 };
 
 struct Observer {
@@ -30,8 +32,9 @@ struct Observer {
   lowering::StageObserver text;
 };
 
-/// The object files of a library that lists `functions` in this order. They are compiled in
-/// parallel, and are the same whatever the number of threads. `assembler` is needed only for a GPU.
+/// The object files of a library that lists `functions` in this order, and has each distinct kernel
+/// once for a target. They are compiled in parallel, and are the same whatever the number of
+/// threads. `assembler` is needed only for a GPU.
 std::vector<std::string> generate(const std::vector<Function>& functions, const Observer& observer,
                                   const cuda::Assembler* assembler = nullptr);
 

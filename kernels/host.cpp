@@ -45,13 +45,15 @@ std::vector<std::vector<int>> findFinishedInputs(const Schedule& schedule,
 class HostFunction {
  public:
   HostFunction(Code& code, const Val& call, const Schedule& schedule,
-               const std::function<std::string(const Kernel&)>& launcherOf, bool onGpu)
+               const std::function<std::string(const Kernel&)>& launcherOf, bool onGpu,
+               int64_t firstForeignCall)
       : code_(code),
         call_(call),
         schedule_(schedule),
         launcherOf_(launcherOf),
         onGpu_(onGpu),
         emitter_(code, call, {}),
+        foreignCalls_(firstForeignCall),
         requested_(schedule.buffers.size()) {}
 
   /// Makes the function report its launches, if the host asks for that.
@@ -325,7 +327,7 @@ class HostFunction {
   std::vector<lowering::KernelCost> costs_;
   std::optional<Val> endLaunch_;
   int64_t launches_ = 0;
-  int64_t foreignCalls_ = 0;
+  int64_t foreignCalls_;
   std::optional<Val> words_;
   size_t at_ = 0;
   std::optional<Val> arena_;
@@ -336,10 +338,11 @@ class HostFunction {
 
 void defineHostFunction(Module& module, const std::string& name, const Schedule& schedule,
                         const std::function<std::string(const Kernel&)>& launcherOf,
-                        bool isObservable, bool onGpu) {
+                        bool isObservable, bool onGpu, int64_t firstForeignCall) {
   module.define({name, {Module::Type::Pointer}, Module::Type::I32},
                 [&](Code& code, const std::vector<Val>& parameters) {
-                  HostFunction function(code, parameters[0], schedule, launcherOf, onGpu);
+                  HostFunction function(code, parameters[0], schedule, launcherOf, onGpu,
+                                        firstForeignCall);
                   if (isObservable) function.offerLaunches();
                   function.emit();
                 });

@@ -11,10 +11,10 @@ namespace aotc::kernels {
 
 /// Defines `name`, an `aotc_abi_run` that does the schedule's steps. `launcherOf` names the
 /// function that runs a kernel. Only an observable one reports its launches to the host.
-/// `onGpu` says where the tensors are.
+/// `onGpu` says where the tensors are. Its foreign calls are numbered from `firstForeignCall`.
 void defineHostFunction(Module& module, const std::string& name, const Schedule& schedule,
                         const std::function<std::string(const Kernel&)>& launcherOf,
-                        bool isObservable, bool onGpu);
+                        bool isObservable, bool onGpu, int64_t firstForeignCall);
 
 /// Defines the library's one exported symbol, which lists these functions. `gpuCode` makes the
 /// pointer to its `aotc_abi_cuda_code`.

@@ -163,6 +163,11 @@ aotc_error* aotc_model_metadata(const aotc_model* model, const char** json) {
       [&] { *required(json, "json") = required(model, "model")->shared().metadataJson().c_str(); });
 }
 
+const aotc_file* aotc_model_file(const aotc_model* model, size_t index) {
+  const auto files = model->shared().files();
+  return index < files.size() ? &files[index] : nullptr;
+}
+
 const aotc_entry* aotc_model_entry(const aotc_model* model, size_t index) {
   const auto entries = model->shared().entries();
   return index < entries.size() ? &entries[index] : nullptr;

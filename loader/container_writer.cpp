@@ -61,12 +61,14 @@ std::string write(const std::filesystem::path& path, const Contents& contents, F
   Container container{.parts = {{std::string(kCodePart), {contents.code}},
                                 {std::string(kMetadataPart), {loader::bytesOf(metadata)}},
                                 {std::string(kWeightsPart), contents.weights}}};
+  container.parts.insert(container.parts.end(), contents.extras.begin(), contents.extras.end());
   for (Part& part : container.parts) part.digest = digestOf(part.pieces, *pool);
   std::string contentId = container.contentId();
   if (contents.compressWeights) {
     const Pieces frames =
         compressInFrames(contents.weights, container.storage.emplace_back(), *pool);
-    container.parts.back() = {std::string(kCompressedWeightsPart), frames, digestOf(frames, *pool)};
+    *std::ranges::find(container.parts, kWeightsPart, &Part::name) = {
+        std::string(kCompressedWeightsPart), frames, digestOf(frames, *pool)};
   }
   container.spent = contents.spent;
   save(container, path, format);

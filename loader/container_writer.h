@@ -21,6 +21,8 @@ struct Contents {
   bool compressWeights = false;
   /// One of `weights` that is a whole Mapping, and that nobody reads afterward.
   std::span<const std::byte> spent;
+  /// Further parts, whose digests need not be set.
+  std::vector<Part> extras;
 };
 
 /// As an artifact holds it.

@@ -48,6 +48,7 @@ runtime_dep = declare_dependency(
 
 api_lib = static_library(
   'aotc_api',
+  'builds.cpp',
   'c_api.cpp',
   'checkpoint.cpp',
   'cuda/call.cpp',

@@ -135,6 +135,14 @@ Metadata::Metadata(Bytes compressed) {
   }
 }
 
+std::vector<Metadata> Metadata::builds() const {
+  std::vector<Metadata> all = {*this};
+  for (const auto* other : std::span(message_->other_builds, message_->n_other_builds)) {
+    all.emplace_back(*this).message_ = {message_, other};
+  }
+  return all;
+}
+
 std::string Metadata::toJson() const {
   JsonWriter writer;
   writer.writeMessage(message_->base);

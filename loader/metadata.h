@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "loader/artifact.pb-c.h"
 #include "loader/memory.h"
@@ -40,6 +41,9 @@ class Metadata {
   explicit Metadata(Bytes compressed);
 
   const schema::Metadata* operator->() const { return message_.get(); }
+
+  /// This one, and then its other builds.
+  std::vector<Metadata> builds() const;
 
   /// Every field that this release knows, under its name in the schema, with enums by name.
   std::string toJson() const;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <random>
 
+#include "loader/builds.h"
 #include "loader/checkpoint.h"
 #include "loader/cpu.h"
 #include "loader/cuda/runtime.h"
@@ -16,6 +17,8 @@ namespace {
 constexpr int kDefaultCacheMib = 256;
 constexpr int kDefaultGraphs = 64;
 constexpr uint64_t kCallsBetweenTrims = 1024;
+/// Of one tensor. The metadata has too few for their sum to overflow.
+constexpr uint64_t kMostStateBytes = uint64_t{1} << 38;
 
 /// An option for which 0 means the default, and -1 none.
 size_t countOf(int option, int byDefault) { return option == 0 ? byDefault : std::max(option, 0); }
@@ -77,6 +80,7 @@ size_t sizeWithin(uint64_t blockBytes, const schema::State& state, const Port& p
   for (const int64_t extent : std::span(state.shape, state.n_shape)) {
     overflows |= __builtin_mul_overflow(size, extent, &size);
   }
+  if (state.starts_as_zeros != 0) blockBytes = kMostStateBytes;
   if (overflows || state.weights_offset > blockBytes || size > blockBytes - state.weights_offset) {
     throw Error(Code::Corrupt, "the state '", state.name, "' lies outside the artifact's weights");
   }
@@ -103,24 +107,36 @@ Model::Model(Bytes image, const aotc_load_options& options)
 Model::~Model() { cache_->close(); }
 
 void Model::prepare(const aotc_load_options& options) {
+  hasOtherBuilds_ = metadata_->n_other_builds != 0;
+  metadata_ = chooseBuild(metadata_, options);
   checkSupported(metadata_);
   chooseDevice(options);
   if (options.allocator != nullptr) allocator_ = *checked(options.allocator);
   contentId_ = container_.contentId();
   readWeights();
   for (const auto* entry : std::span(metadata_->entries, metadata_->n_entries)) {
-    entries_.emplace_back(*entry, isForGpu_).variant = chooseVariant(*entry);
+    Entry& made = entries_.emplace_back(makeEntry(*entry));
+    for (const auto* special : std::span(entry->specializations, entry->n_specializations)) {
+      made.specializations.push_back(makeEntry(*special));
+    }
   }
   for (const auto* state : std::span(metadata_->state, metadata_->n_state)) {
     StateTensor& tensor = state_.emplace_back(*state, isForGpu_);
-    tensor.offset = state->weights_offset;
+    if (state->starts_as_zeros == 0) tensor.offset = state->weights_offset;
     tensor.bytes = sizeWithin(weightsInfo_->bytes, *state, tensor);
   }
+  files_ = listFiles(metadata_, container_);
   operators_ = ForeignOperators(metadata_, options);
 
   // Only now may any of the artifact's code run.
   library_.emplace(container_.part(container::kCodePart).pieces);
-  for (Entry& entry : entries_) entry.function = library_->function(entry.variant->function);
+  const auto link = [this](Entry& entry) {
+    entry.function = library_->function(entry.variant->function);
+  };
+  for (Entry& entry : entries_) {
+    link(entry);
+    std::ranges::for_each(entry.specializations, link);
+  }
   for (const auto* step : std::span(weightsInfo_->preparations, weightsInfo_->n_preparations)) {
     preparations_.push_back(library_->function(chooseVariant(*step)->function));
   }
@@ -133,21 +149,19 @@ void Model::prepare(const aotc_load_options& options) {
   if (isForGpu_ && options.defer_device == 0) gpu();
 }
 
+Entry Model::makeEntry(const schema::Entry& description) const {
+  Entry entry(description, isForGpu_);
+  entry.variant = chooseVariant(description);
+  return entry;
+}
+
 void Model::chooseDevice(const aotc_load_options& options) {
   isForGpu_ = std::string_view(metadata_->device) == "cuda";
-  const auto [type, id] = options.device;
-  if ((type != 0 && type != AOTC_CPU && type != AOTC_CUDA) || id < -1) {
-    throw Error(Code::BadInput, "there is no device of type ", type, " with id ", id);
-  }
-  if (type != 0 && (type == AOTC_CUDA) != isForGpu_) {
-    throw Error(Code::Incompatible, "the artifact is for the device '", metadata_->device,
-                "'; export it again with --device ", isForGpu_ ? "cpu" : "cuda");
-  }
   if (options.vendor_libraries < 0 || options.vendor_libraries > AOTC_VENDOR_OFF) {
     throw Error(Code::BadInput, "`vendor_libraries` cannot be ", options.vendor_libraries);
   }
   gpuOptions_ = options;
-  if (type == 0) gpuOptions_.device.id = -1;
+  if (options.device.type == 0) gpuOptions_.device.id = -1;
 }
 
 cuda::Runtime& Model::gpu(std::span<const aotc_argument> tensors) {
@@ -167,24 +181,18 @@ cuda::Runtime& Model::gpu(std::span<const aotc_argument> tensors) {
   }
   auto opened = std::make_unique<cuda::Runtime>(metadata_, library_->cudaCode(), settings,
                                                 operators_, *cache_, *pool_);
-  if (const SharedWeights weights = weights_.get()) opened->setWeights(weights->bytes());
+  if (const SharedWeights weights = weights_.get()) opened->setWeights(weights->pieces());
   ownedGpu_ = std::move(opened);
   gpu_.store(ownedGpu_.get(), std::memory_order_release);
   return *ownedGpu_;
 }
 
 void Model::readWeights() {
-  const Bytes stored = container_.bytes(container::kWeightsPart);
+  const Pieces stored = storedWeights(metadata_, container_);
   weightsInfo_ = metadata_->weights;
-  if (weightsInfo_ == nullptr)
-    throw Error(Code::Corrupt, "the artifact does not describe its weights");
-  const bool external = weightsInfo_->external != 0;
-  if (weightsInfo_->fixed_bytes > weightsInfo_->bytes ||
-      stored.size() != (external ? weightsInfo_->fixed_bytes : weightsInfo_->bytes)) {
-    throw Error(Code::Corrupt, "the artifact's weights do not have the size that it records");
-  }
-  fixedWeights_ = stored.first(weightsInfo_->fixed_bytes);
-  if (!external) weights_.set(std::make_shared<WeightBlock>(stored, fixedWeights_.size()));
+  fixedWeights_ = stored[0].first(weightsInfo_->fixed_bytes);
+  if (weightsInfo_->external != 0) return;
+  weights_.set(std::make_shared<WeightBlock>(stored, fixedWeights_.size()));
 }
 
 SharedWeights Model::weights() const {
@@ -198,7 +206,7 @@ void Model::setWeights(std::span<const aotc_argument> tensors) {
       WeightRecipe(*weightsInfo_).make(tensors, fixedWeights_, preparations_, executor_));
   std::unique_lock lock(gpuMutex_, std::defer_lock);
   if (isForGpu_) lock.lock();
-  if (ownedGpu_) ownedGpu_->setWeights(block->bytes());
+  if (ownedGpu_) ownedGpu_->setWeights(block->pieces());
   weights_.set(std::move(block));
   ++weightLoads_;
 }
@@ -218,6 +226,11 @@ void Model::save(const std::filesystem::path& path, container::Format format) co
   const SharedWeights weights = weights_.get();
   container::Container saved{.parts = container_.parts};
   if (weightsInfo_->external == 0 && !weights->isEmbedded()) {
+    if (hasOtherBuilds_) {
+      throw Error(Code::BadInput,
+                  "the artifact cannot be saved with the weights that were loaded, ",
+                  "since its other devices or ranks do not have them; bundle it again instead");
+    }
     auto& part = *std::ranges::find(saved.parts, container::kWeightsPart, &container::Part::name);
     part.pieces = {weights->bytes()};
     part.digest = digestOf(part.pieces, *pool_);
@@ -285,7 +298,7 @@ const Entry& Model::entryFor(const Request& request, const StateView& state) con
     throw Error(Code::BadInput, "an earlier call failed midway, and may have left the session's ",
                 "state half written; reset the session, or write all of its state");
   }
-  const Entry& entry = findEntry(request.options.entry);
+  const Entry& entry = findEntry(request.options.entry).specializedFor(request.inputs);
   if (request.outputs.size() != entry.output_count) {
     throw Error(Code::BadInput, "there is room for ", request.outputs.size(),
                 " outputs, but the entry point has ", entry.output_count);

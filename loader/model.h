@@ -37,6 +37,7 @@ class Model {
   /// Null means the first.
   const Entry& findEntry(const char* name) const;
   std::span<const StateTensor> state() const { return state_; }
+  std::span<const aotc_file> files() const { return files_; }
   const std::string& metadataJson();
   aotc_model_info info() const;
   ThreadPool& pool() const { return *pool_; }
@@ -53,7 +54,8 @@ class Model {
   void setWeights(std::span<const aotc_argument> tensors);
   void loadWeights(const std::filesystem::path& checkpoint);
 
-  /// With the current weights, unless they are external.
+  /// With the current weights, unless they are external. An artifact with several builds can be
+  /// saved only with its own.
   void save(const std::filesystem::path& path, container::Format format) const;
 
   /// The caller keeps other calls away from `state`, unless the model has none.
@@ -63,6 +65,7 @@ class Model {
   void prepare(const aotc_load_options& options);
   void readWeights();
   void chooseDevice(const aotc_load_options& options);
+  Entry makeEntry(const schema::Entry& description) const;
   /// Checks what is the same on any device.
   const Entry& entryFor(const Request& request, const StateView& state) const;
   const aotc_allocator* allocatorFor(const Request& request) const;
@@ -72,7 +75,9 @@ class Model {
 
   std::shared_ptr<ThreadPool> pool_;
   container::Container container_;
+  /// Of the build that was chosen.
   Metadata metadata_;
+  bool hasOtherBuilds_ = false;
   std::string contentId_;
   const schema::Weights* weightsInfo_ = nullptr;
   /// The start of every block of weights.
@@ -81,6 +86,7 @@ class Model {
   std::vector<aotc_abi_run> preparations_;
   std::vector<Entry> entries_;
   std::vector<StateTensor> state_;
+  std::vector<aotc_file> files_;
   ForeignOperators operators_;
   std::optional<Library> library_;
   Executor executor_;

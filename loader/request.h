@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,13 +20,22 @@ struct Entry : Signature {
   /// The variant chosen for this machine.
   const schema::Variant* variant = nullptr;
   aotc_abi_run function = nullptr;
+  std::vector<Entry> specializations;
+
+  /// What runs on these inputs: the first specialization for their sizes, or else this.
+  const Entry& specializedFor(std::span<const aotc_argument> given) const {
+    for (const Entry& candidate : specializations) {
+      if (candidate.allowsSizes(given)) return candidate;
+    }
+    return *this;
+  }
 };
 
 struct StateTensor : Port {
   using Port::Port;
 
-  /// Of its first value, in the block of weights.
-  size_t offset = 0;
+  /// Of its first value, in the block of weights. Without one that is zeros.
+  std::optional<size_t> offset;
   size_t bytes = 0;
 };
 

@@ -16,6 +16,10 @@ void Session::reset() {
   const std::scoped_lock lock(mutex_);
   if (state_.tensors.empty()) return;
   settle();
+  for (size_t i = 0; !state_.onDevice && i < state_.tensors.size(); ++i) {
+    const StateTensor& tensor = model_->state()[i];
+    if (!tensor.offset) std::fill_n(static_cast<char*>(state_.tensors[i]), tensor.bytes, 0);
+  }
   restoreInitialValues(*model_->weights());
 }
 
@@ -88,7 +92,8 @@ void Session::restoreInitialValues(const WeightBlock& weights) {
   } else {
     for (size_t i = 0; i < state_.tensors.size(); ++i) {
       const StateTensor& tensor = model_->state()[i];
-      std::ranges::copy(weights.bytes().subspan(tensor.offset, tensor.bytes),
+      if (!tensor.offset) continue;  // Fresh pages are zeros, and take no memory until written.
+      std::ranges::copy(weights.bytes().subspan(*tensor.offset, tensor.bytes),
                         static_cast<std::byte*>(state_.tensors[i]));
     }
   }

@@ -174,6 +174,21 @@ Signature::Signature(const schema::Entry& entry, bool onGpu) : aotc_entry{}, ent
   }
 }
 
+bool Signature::allowsSizes(std::span<const aotc_argument> given) const {
+  if (given.size() != inputs_.size()) return false;
+  for (size_t i = 0; i < given.size(); ++i) {
+    const size_t position = given[i].name != nullptr ? positionOf(inputs_, given[i].name) : i;
+    if (position == inputs_.size()) return false;
+    const Port& port = inputs_[position];
+    const aotc_tensor& tensor = given[i].tensor;
+    if (tensor.ndim != port.ndim || (port.ndim != 0 && tensor.shape == nullptr)) return false;
+    for (int d = 0; d < port.ndim; ++d) {
+      if (tensor.shape[d] < port.min_shape[d] || tensor.shape[d] > port.max_shape[d]) return false;
+    }
+  }
+  return true;
+}
+
 void Signature::bind(std::span<const aotc_argument> givenInputs,
                      std::span<const aotc_argument> givenOutputs, Binding& boundInputs,
                      Binding& boundOutputs) const {

@@ -62,6 +62,9 @@ class Signature : public aotc_entry {
   std::span<const Port> inputPorts() const { return inputs_; }
   std::span<const Port> outputPorts() const { return outputs_; }
 
+  /// Whether each argument names an input, and has sizes that it may have.
+  bool allowsSizes(std::span<const aotc_argument> given) const;
+
   /// Matches arguments to ports, and makes every check that does not need the model's code.
   /// Throws Error. Allocates nothing once the bindings have grown.
   void bind(std::span<const aotc_argument> givenInputs, std::span<const aotc_argument> givenOutputs,

@@ -4,27 +4,35 @@
 #include <atomic>
 #include <memory>
 
-#include "loader/memory.h"
+#include "loader/file.h"
 
 namespace aotc::loader {
 
 class WeightBlock {
  public:
-  explicit WeightBlock(Mapping made) : made_(std::move(made)), bytes_(made_.bytes()) {}
-  /// The artifact's own. When this is destroyed, all but the first `keptBytes` are discarded.
-  WeightBlock(Bytes embedded, size_t keptBytes)
-      : bytes_(embedded), discarded_(embedded.subspan(keptBytes)), isEmbedded_(true) {}
+  explicit WeightBlock(Mapping made) : made_(std::move(made)), pieces_{made_.bytes()} {}
+  /// The artifact's own. When this is destroyed, all but the first `keptBytes`, which are in the
+  /// first piece, are discarded.
+  WeightBlock(Pieces embedded, size_t keptBytes)
+      : pieces_(std::move(embedded)), discarded_(pieces_), isEmbedded_(true) {
+    discarded_[0] = discarded_[0].subspan(keptBytes);
+  }
   WeightBlock(const WeightBlock&) = delete;
   WeightBlock& operator=(const WeightBlock&) = delete;
-  ~WeightBlock() { discardPages(discarded_); }
+  ~WeightBlock() {
+    for (const Bytes piece : discarded_) discardPages(piece);
+  }
 
-  Bytes bytes() const { return bytes_; }
+  /// Only a block for a GPU can have several.
+  const Pieces& pieces() const { return pieces_; }
+  /// Of a block that is in one piece.
+  Bytes bytes() const { return pieces_[0]; }
   bool isEmbedded() const { return isEmbedded_; }
 
  private:
   Mapping made_;
-  Bytes bytes_;
-  Bytes discarded_;
+  Pieces pieces_;
+  Pieces discarded_;
   bool isEmbedded_ = false;
 };
 

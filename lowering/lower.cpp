@@ -1,8 +1,12 @@
 #include "lowering/lower.h"
 
+#include <algorithm>
+#include <set>
+
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "lowering/advance_results.h"
+#include "lowering/blame.h"
 #include "lowering/cuda/passes.h"
 #include "lowering/foreign/passes.h"
 #include "lowering/memory_plan.h"
@@ -12,21 +16,51 @@
 #include "lowering/precision.h"
 
 namespace aotc::lowering {
+namespace {
 
-Lowered lower(Graph graph, const Options& options, const StageObserver& observe) {
-  const auto run = [&](std::string_view name, const std::function<void(Graph&)>& pass) {
-    try {
-      pass(graph);
-      if (name != "decompose") simplify(graph);
-      verify(graph);
-    } catch (const InternalError& error) {
-      throw InternalError("in {}: {}", name, error.what());
+using Pass = std::function<void(Graph&)>;
+
+void runPass(Member& member, std::string_view name, const Pass& pass) {
+  try {
+    blame(member.origin, [&] { pass(member.graph); });
+    if (name != "decompose") simplify(member.graph);
+    verify(member.graph);
+  } catch (const InternalError& error) {
+    throw InternalError("in {}: {}", name, error.what());
+  }
+  member.observe(name, "ir", [&] { return print(member.graph); });
+}
+
+/// Gives a member that only reads what another writes an update that changes nothing. The weight is
+/// then state to it, and nothing is worked out from it ahead of time.
+void shareState(std::vector<Member>& members) {
+  const auto isUpdated = [](const Member& member, Value input) {
+    return std::ranges::count(member.graph.updates, input, &ir::Update::input) > 0;
+  };
+  std::set<std::string_view> written;
+  for (const Member& member : members) {
+    for (const auto& [input, facts] : member.weights) {
+      if (!facts.sharedAs.empty() && isUpdated(member, input)) written.insert(facts.sharedAs);
     }
-    observe(name, "ir", [&] { return print(graph); });
+  }
+  for (Member& member : members) {
+    for (const auto& [input, facts] : member.weights) {
+      if (written.contains(facts.sharedAs) && !isUpdated(member, input))
+        member.graph.updates.push_back({input, input});
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Lowered> lower(std::vector<Member> members, const Options& options) {
+  const auto run = [&](std::string_view name, const Pass& pass) {
+    for (Member& member : members) runPass(member, name, pass);
   };
   const bool forGpu = options.device == Device::Cuda;
   run("decompose", decompose);
   run("functionalize", functionalize);
+  shareState(members);
   run("choose-precision", [&](Graph& g) { choosePrecision(g, options); });
   // Before kernel selection, which hides the convolutions.
   if (forGpu) run("absorb-epilogues", absorbEpilogues);
@@ -51,16 +85,20 @@ Lowered lower(Graph graph, const Options& options, const StageObserver& observe)
   // Last, since no other pass expects a loop with two results.
   if (forGpu) run("fuse-casts", fuseCasts);
 
-  Lowered lowered = partition(std::move(graph));
-  if (options.allocatesEachBuffer) allocateEachBuffer(lowered.run);
-  for (const auto& [name, steps] : {std::pair{"fold", &lowered.fold.schedule},
-                                    {"prepare", &lowered.prepare.schedule},
-                                    {"run", &lowered.run}}) {
-    planMemory(*steps);
-    verifyMemory(*steps);
-    observe(name, "schedule", [&, steps = steps] { return print(*steps, lowered.graph); });
+  std::vector<Lowered> all = partition(members);
+  for (size_t i = 0; i < all.size(); ++i) {
+    Lowered& lowered = all[i];
+    if (members[i].allocatesEachBuffer) allocateEachBuffer(lowered.run);
+    for (const auto& [name, steps] : {std::pair{"fold", &lowered.fold.schedule},
+                                      {"prepare", &lowered.prepare.schedule},
+                                      {"run", &lowered.run}}) {
+      planMemory(*steps);
+      verifyMemory(*steps);
+      members[i].observe(name, "schedule",
+                         [&, steps = steps] { return print(*steps, lowered.graph); });
+    }
   }
-  return lowered;
+  return all;
 }
 
 std::vector<std::string> supportedOperators() {

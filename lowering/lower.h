@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,19 +27,19 @@ struct Preparation {
   std::vector<Value> inputs;
   /// The offsets of its results, which it gets as its state tensors.
   std::vector<int64_t> outputs;
-  /// Where the part ends.
+  /// Where the part ends, for all members.
   int64_t end = 0;
 };
 
 /// The bytes from a weight's first element in the archive to its last.
 int64_t spanOf(const ir::Tensor& weight);
 
-/// A weight that the model writes.
+/// A weight that the model writes, or that it shares with a member that does.
 struct StateTensor {
   /// A position among the graph's inputs.
   size_t input;
-  /// Of its first value, in the block of weights.
-  int64_t offset;
+  /// Of its first value, in the block of weights, unless that is known to be zeros.
+  std::optional<int64_t> offset;
 };
 
 struct Lowered {
@@ -55,8 +57,29 @@ struct Lowered {
 using StageObserver = std::function<void(std::string_view name, std::string_view extension,
                                          const std::function<std::string()>& text)>;
 
-/// Throws UserError if the graph has something that cannot be compiled.
-Lowered lower(Graph graph, const Options& options, const StageObserver& observe);
+/// What lowering may know of a weight.
+struct WeightFacts {
+  /// Weights that have the same one, in any members, always have the same layout and values.
+  ir::Hash identity;
+  bool isZeros = false;
+  /// Weights that have the same one, if any, are state in all members once one of them writes.
+  std::string sharedAs;
+};
+
+/// One of the graphs that share a block of weights.
+struct Member {
+  Graph graph;
+  /// By graph input. One that is left out is like no other.
+  std::map<Value, WeightFacts> weights;
+  /// Starts the messages about it, unless it is empty.
+  std::string origin;
+  StageObserver observe;
+  /// As in `allocateEachBuffer`.
+  bool allocatesEachBuffer = false;
+};
+
+/// Throws UserError if a graph has something that cannot be compiled.
+std::vector<Lowered> lower(std::vector<Member> members, const Options& options);
 
 /// The ATen operators that compile natively, sorted, each with its parameters. Their in-place forms
 /// compile too.

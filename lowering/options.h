@@ -18,8 +18,6 @@ struct Options {
   int weightBits = 0;
   /// Globs over module paths. What they match, and all within it, keeps full precision.
   std::vector<std::string> keepFloat32;
-  /// See `allocateEachBuffer`.
-  bool allocatesEachBuffer = false;
 };
 
 }  // namespace aotc::lowering

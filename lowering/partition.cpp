@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <deque>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "loader/abi.h"
+#include "lowering/blame.h"
 #include "lowering/indexing.h"
 #include "lowering/input_sizes.h"
 #include "lowering/prims.h"
@@ -49,26 +51,69 @@ bool isPlainFormula(const Node& node) {
   return isPlain;
 }
 
+/// The block of weights. Tensors are of one kind if the same operations give them from the same
+/// weights, and the block has each kind once.
+class WeightBlock {
+ public:
+  struct Kind {
+    /// The tensor that is computed for it.
+    const ir::Graph* graph = nullptr;
+    Value tensor;
+    std::optional<Buffer> place;
+  };
+
+  int kindOf(const ir::Hash& recipe) {
+    const auto [found, isNew] = numbers_.try_emplace(recipe, kinds_.size());
+    if (isNew) kinds_.emplace_back();
+    return found->second;
+  }
+  Kind& operator[](int kind) { return kinds_.at(kind); }
+
+  Buffer reserve(int64_t bytes) {
+    const int64_t offset = ir::ceilDiv(end_, AOTC_ABI_ALIGNMENT).hint() * AOTC_ABI_ALIGNMENT;
+    end_ = (Sym(offset) + bytes).hint();
+    return {.kind = Buffer::Kind::Weights, .bytes = bytes, .offset = offset};
+  }
+  int64_t end() const { return end_; }
+
+  /// Of a weight that is like no other.
+  ir::Hash freshRecipe() const { return ir::Hash().add("unique").add(std::ssize(kinds_)); }
+
+ private:
+  std::unordered_map<ir::Hash, int, ir::ByHash> numbers_;
+  std::deque<Kind> kinds_;
+  int64_t end_ = 0;
+};
+
+/// Each of its steps is taken for all members before the next is.
 class Partitioner {
  public:
-  explicit Partitioner(Graph graph)
-      : lowered_{.graph = std::move(graph)}, graph_(lowered_.graph), stages_(findStages(graph_)) {
+  Partitioner(Member& member, WeightBlock& block)
+      : lowered_{.graph = std::move(member.graph)},
+        graph_(lowered_.graph),
+        weights_(member.weights),
+        block_(block),
+        stages_(findStages(graph_)) {
     for (size_t i = 0; i < graph_.inputs.size(); ++i) inputs_[graph_.body.parameters[i].id] = i;
-  }
-
-  Lowered run() {
+    findKinds();
     for (Part* part : {&run_, &prepare_, &fold_}) selectNodes(*part);
     placeArguments();
-    for (Part* maker : {&fold_, &prepare_}) {
-      placeWeights(*maker, run_);
-      if (maker == &fold_) placeWeights(fold_, prepare_);
-      for (const Value input : graph_.body.parameters) {
-        if (maker->needs[input.id] && stages_[input.id] == maker->stage) give(*maker, input, input);
-      }
-      placeState(*maker);
-      maker->made->schedule = schedule(graph_, maker->region);
-      maker->made->end = end_;
+  }
+
+  void fill(Stage stage) {
+    Part& maker = stage == Stage::Fold ? fold_ : prepare_;
+    placeWeights(maker, run_);
+    if (stage == Stage::Fold) placeWeights(fold_, prepare_);
+    for (const Value input : graph_.body.parameters) {
+      if (maker.needs[input.id] && stages_[input.id] == stage) give(maker, input, input);
     }
+    placeState(maker);
+    maker.made->schedule = schedule(graph_, maker.region);
+  }
+
+  Lowered finish(int64_t fixedBytes) {
+    lowered_.fold.end = fixedBytes;
+    lowered_.prepare.end = block_.end();
     Region& region = run_.region;
     for (const Value result : graph_.body.results) {
       region.wanted.push_back({result,
@@ -94,11 +139,38 @@ class Partitioner {
     std::vector<bool> needs;
   };
 
+  void findKinds() {
+    kinds_.resize(graph_.tensors.size());
+    for (const Value input : graph_.body.parameters) {
+      const auto found = weights_.find(input);
+      kinds_[input.id] =
+          block_.kindOf(found != weights_.end() ? found->second.identity : block_.freshRecipe());
+    }
+    for (const Node& node : graph_.body.nodes) {
+      if (node.results.size() != 1 || stages_[node.results[0].id] == Stage::Run) continue;
+      Node general = node;
+      replaceOperands(general, [&](Value operand) { return Value{kinds_[operand.id]}; });
+      const ir::Tensor& result = graph_[node.results[0]];
+      ir::Hash recipe = hashOf(general).add(name(result.dtype));
+      for (const Sym& size : result.shape) recipe.add(size.hint());
+      for (const int d : result.order) recipe.add(-1 - d);
+      kinds_[node.results[0].id] = block_.kindOf(recipe);
+    }
+  }
+
+  /// Whether this is the tensor that is computed for its kind, as the first to ask is.
+  bool claim(Value tensor) {
+    WeightBlock::Kind& kind = block_[kinds_[tensor.id]];
+    if (kind.graph == nullptr) kind = {&graph_, tensor};
+    return kind.graph == &graph_ && kind.tensor == tensor;
+  }
+
   /// A constant that reads nothing, such as zeros to scatter into, is cheaper to make than to keep.
   void selectNodes(Part& part) {
     part.needs.resize(graph_.tensors.size());
     const auto isNeeded = [&](int id) {
-      return run_.needs[id] || (part.stage != Stage::Run && prepare_.needs[id]) || part.needs[id];
+      const bool isStored = run_.needs[id] || (part.stage == Stage::Fold && prepare_.needs[id]);
+      return (isStored && claim({id})) || part.needs[id];
     };
     for (size_t i = graph_.body.nodes.size(); i-- > 0;) {
       const Node& node = graph_.body.nodes[i];
@@ -135,37 +207,48 @@ class Partitioner {
       for (const Value operand : operandsOf(*node)) {
         if (!reader.needs[operand.id] || stages_[operand.id] != maker.stage) continue;
         reader.needs[operand.id] = false;
-        const auto [place, isNew] = places_.try_emplace(operand.id);
-        if (isNew && inputs_.contains(operand.id)) {
-          place->second = reserve(spanOf(graph_[operand]));
-          maker.made->copies.push_back({operand, place->second.offset.hint()});
-        } else if (isNew) {
-          place->second = make(maker, operand);
+        std::optional<Buffer>& place = block_[kinds_[operand.id]].place;
+        if (!inputs_.contains(operand.id)) {
+          if (!place) place = block_.reserve(bytesOf(graph_[operand]).hint());
+          if (claim(operand) && made_.insert(operand.id).second) make(maker, operand, *place);
+        } else if (!place) {
+          place = block_.reserve(spanOf(graph_[operand]));
+          maker.made->copies.push_back({operand, place->offset.hint()});
         }
-        reader.region.given.push_back({operand, place->second});
+        reader.region.given.push_back({operand, *place});
       }
     }
   }
 
-  /// State is row-major, however the archive holds it, so its first value is prepared too.
   void placeState(Part& maker) {
     for (const ir::Update& update : graph_.updates) {
       const size_t input = inputs_.at(update.input.id);
       const ir::Input& about = graph_.inputs[input];
       if (about.role == ir::Role::Argument || stageOf(about) != maker.stage) continue;
-      ir::Tensor tensor = graph_[update.input];
-      const Value first = graph_.add(tensor);
-      tensor.order.clear();
-      const Value archived = graph_.add(tensor);
-      give(maker, archived, update.input);
-      maker.region.nodes.push_back(&stateCopies_.emplace_back(
-          computeNode(first, loadOf(graph_, archived, indexOver(tensor.shape)), -1)));
       run_.region.given.push_back({update.input,
                                    {.kind = Buffer::Kind::State,
                                     .position = static_cast<int>(lowered_.state.size()),
-                                    .bytes = bytesOf(tensor)}});
-      lowered_.state.push_back({input, make(maker, first).offset.hint()});
+                                    .bytes = bytesOf(graph_[update.input])}});
+      lowered_.state.push_back({input, placeFirstValue(maker, update.input)});
     }
+  }
+
+  /// State is row-major, however the archive holds it, so its first value is prepared too.
+  std::optional<int64_t> placeFirstValue(Part& maker, Value input) {
+    if (weights_.contains(input) && weights_.at(input).isZeros) return std::nullopt;
+    std::optional<Buffer>& place =
+        block_[block_.kindOf(ir::Hash().add("state").add(kinds_[input.id]))].place;
+    if (place) return place->offset.hint();
+    ir::Tensor tensor = graph_[input];
+    const Value first = graph_.add(tensor);
+    tensor.order.clear();
+    const Value archived = graph_.add(tensor);
+    give(maker, archived, input);
+    maker.region.nodes.push_back(&stateCopies_.emplace_back(
+        computeNode(first, loadOf(graph_, archived, indexOver(tensor.shape)), -1)));
+    place = block_.reserve(bytesOf(tensor).hint());
+    make(maker, first, *place);
+    return place->offset.hint();
   }
 
   void give(Part& maker, Value tensor, Value input) {
@@ -176,33 +259,28 @@ class Partitioner {
     maker.made->inputs.push_back(input);
   }
 
-  Buffer make(Part& maker, Value tensor) {
-    Buffer place = reserve(bytesOf(graph_[tensor]).hint());
+  static void make(Part& maker, Value tensor, const Buffer& place) {
     maker.region.wanted.push_back({tensor,
                                    {.kind = Buffer::Kind::State,
                                     .position = static_cast<int>(maker.made->outputs.size()),
                                     .bytes = place.bytes}});
     maker.made->outputs.push_back(place.offset.hint());
-    return place;
-  }
-
-  Buffer reserve(int64_t bytes) {
-    const int64_t offset = ir::ceilDiv(end_, AOTC_ABI_ALIGNMENT).hint() * AOTC_ABI_ALIGNMENT;
-    end_ = (Sym(offset) + bytes).hint();
-    return {.kind = Buffer::Kind::Weights, .bytes = bytes, .offset = offset};
   }
 
   Lowered lowered_;
   Graph& graph_;
+  const std::map<Value, WeightFacts>& weights_;
+  WeightBlock& block_;
   std::vector<Stage> stages_;
+  /// By value id, for the inputs and for what follows from the weights alone.
+  std::vector<int> kinds_;
   /// Positions among the graph's inputs, by value id.
   std::unordered_map<int, size_t> inputs_;
   Part fold_{Stage::Fold, &lowered_.fold};
   Part prepare_{Stage::Prepare, &lowered_.prepare};
   Part run_{Stage::Run};
-  /// In the block of weights, by value id.
-  std::unordered_map<int, Buffer> places_;
-  int64_t end_ = 0;
+  /// The ids of the tensors that it stores in the block.
+  std::unordered_set<int> made_;
   std::deque<Node> stateCopies_;
 };
 
@@ -215,6 +293,20 @@ int64_t spanOf(const ir::Tensor& weight) {
   return (offsetOf(weight, last).hint() + 1) * byteSize(weight.dtype);
 }
 
-Lowered partition(Graph graph) { return Partitioner(std::move(graph)).run(); }
+std::vector<Lowered> partition(std::vector<Member>& members) {
+  WeightBlock block;
+  std::deque<Partitioner> partitioners;
+  for (Member& member : members) partitioners.emplace_back(member, block);
+  const auto forEach = [&](const auto& step) {
+    for (size_t i = 0; i < members.size(); ++i)
+      blame(members[i].origin, [&] { step(partitioners[i]); });
+  };
+  forEach([](Partitioner& partitioner) { partitioner.fill(Stage::Fold); });
+  const int64_t fixedBytes = block.end();
+  forEach([](Partitioner& partitioner) { partitioner.fill(Stage::Prepare); });
+  std::vector<Lowered> lowered;
+  forEach([&](Partitioner& partitioner) { lowered.push_back(partitioner.finish(fixedBytes)); });
+  return lowered;
+}
 
 }  // namespace aotc::lowering

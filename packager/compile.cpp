@@ -3,26 +3,64 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "exporter/pt2/reader.h"
+#include <algorithm>
+
 #include "loader/container_writer.h"
 #include "loader/error.h"
 #include "loader/metadata.h"
+#include "packager/bundle.h"
 #include "packager/compiled.h"
 #include "packager/foreign.h"
+#include "packager/weights_part.h"
 
 namespace aotc::packager {
 namespace {
 
 namespace fs = std::filesystem;
 
+/// A bundle's extra files, as parts of the artifact.
+class ExtraFiles {
+ public:
+  explicit ExtraFiles(const Bundle& bundle) {
+    for (const auto& [name, path] : bundle.files) {
+      try {
+        storage_.push_back(contentsOf(loader::openToRead(path), /*copy=*/false));
+      } catch (const loader::Error& error) {
+        throw UserError("{}: {}", path.string(), error.what());
+      }
+      format::File& file = *descriptions_.Add();
+      file.set_name(name);
+      file.set_part(partNameFor(name));
+      file.set_bytes(storage_.back().size());
+      parts_.push_back({file.part(), {storage_.back().bytes()}});
+    }
+  }
+
+  const std::vector<container::Part>& parts() const { return parts_; }
+  void describe(format::Metadata& metadata) const { *metadata.mutable_files() = descriptions_; }
+
+ private:
+  /// Such as "file0.tokenizer.json", for whoever looks at the unpacked form.
+  std::string partNameFor(const fs::path& name) const {
+    constexpr size_t kLongest = 48;
+    std::string plain = name.filename().string().substr(0, kLongest);
+    std::ranges::transform(plain, plain.begin(), [](unsigned char c) {
+      return static_cast<char>(std::isalnum(c) != 0 || c == '.' ? std::tolower(c) : '_');
+    });
+    return fmt::format("file{}.{}", parts_.size(), plain);
+  }
+
+  std::vector<loader::Mapping> storage_;
+  google::protobuf::RepeatedPtrField<format::File> descriptions_;
+  std::vector<container::Part> parts_;
+};
+
 /// Neither the form nor compression is recorded, since `save` can change them.
-void recordBuild(const exporter::Program& program, const CompileOptions& options,
-                 const Settings& settings, format::Metadata& metadata) {
+void recordBuild(const Build& build, const CompileOptions& options, format::Metadata& metadata) {
+  metadata.set_abi_version(AOTC_ABI_VERSION);
   metadata.set_compiler_version(AOTC_VERSION);
-  metadata.set_torch_version(program.torchVersion);
-  metadata.set_source_hash(
-      loader::toHex(digestOf({program.archive}, *loader::ThreadPool::shared())));
-  metadata.set_device(options.device);
+  metadata.set_torch_version(build.shard->sources[0].archive->program.torchVersion);
+  metadata.set_rank(build.rank);
   const auto addAll = [](auto& labels, const std::map<std::string, std::string>& pairs) {
     for (const auto& [key, value] : pairs) {
       format::Label& label = *labels.Add();
@@ -31,7 +69,8 @@ void recordBuild(const exporter::Program& program, const CompileOptions& options
     }
   };
   addAll(*metadata.mutable_labels(), options.labels);
-  std::map<std::string, std::string> recorded = settings.recorded;
+  std::map<std::string, std::string> recorded = build.settings->recorded;
+  metadata.set_device(recorded.at("device"));
   recorded["weights"] = options.externalWeights ? "external" : "embed";
   addAll(*metadata.mutable_options(), recorded);
   if (!options.externalWeights) return;
@@ -57,61 +96,81 @@ bool refreshIfSame(const fs::path& output, std::string_view contentId,
   }
 }
 
-void package(exporter::Program& program, const fs::path& output, const CompileOptions& options,
-             const Settings& settings, Stages& stages) {
+/// Returns the content id.
+std::string write(Compiled& compiled, const std::vector<Build>& builds, const ExtraFiles& files,
+                  const fs::path& output, const CompileOptions& options, Stages& stages) {
+  const std::vector<format::Metadata*> described = compiled.builds();
+  loader::Pieces blocks = compiled.fixedWeights;
+  std::vector<loader::Mapping> prepared(builds.size());
+  stages.run("preparing weights", [&] {
+    for (size_t i = 0; i < builds.size(); ++i) {
+      const format::Weights& block = described[i]->weights();
+      if (options.externalWeights || block.bytes() == block.fixed_bytes()) continue;
+      prepared[i] = prepareWeights(compiled, builds[i], block, blocks[i]);
+      blocks[i] = prepared[i].bytes();
+    }
+    return true;
+  });
+  return stages.run("writing", [&] {
+    return container::write(output,
+                            {.code = loader::bytesOf(compiled.code),
+                             .metadata = &compiled.metadata,
+                             .weights = layOutWeights(described, blocks),
+                             .compressWeights = options.compress,
+                             .spent = builds.size() == 1 ? prepared[0].bytes() : loader::Bytes(),
+                             .extras = files.parts()},
+                            formatOf(options));
+  });
+}
+
+}  // namespace
+
+void compile(const Bundle& bundle, const fs::path& output, const CompileOptions& options) {
+  const std::vector<Settings> devices = settingsFor(options);
+  Stages stages(options);
+  const std::vector<Shard> shards =
+      stages.run("reading", [&] { return readShards(bundle, options); });
+  const ExtraFiles files(bundle);
+  std::vector<Build> builds;
+  for (const Settings& settings : devices) {
+    for (uint32_t rank = 0; rank < shards.size(); ++rank)
+      builds.push_back({&shards[rank], &settings, rank});
+  }
+
   Dump dump(options.dumpDirectory);
   const Cache cache = options.useCache ? Cache::fromEnvironment() : Cache();
-  const ArchivedWeights weights = listWeights(program);
-  declareOperators(program.graph, options);
-
-  const ir::Hash key = cache.isOn() ? cacheKeyOf(program, weights, settings) : ir::Hash();
+  const ir::Hash key = cache.isOn() ? cacheKeyOf(builds) : ir::Hash();
   std::optional<Compiled> compiled = dump.isWanted() ? std::nullopt : findCompiled(cache, key);
   if (compiled) {
     spdlog::debug("cache hit: nothing is compiled");
   } else {
-    compiled = compileProgram(program, weights, settings, stages, dump);
+    compiled = compileBuilds(builds, stages, dump);
     storeCompiled(cache, key, *compiled);
   }
-  refuseSharedState(weights, compiled->metadata);
   logForeignCalls(compiled->metadata);
-  recordBuild(program, options, settings, compiled->metadata);
+  const std::string sourceHash = hashOfArchives(shards);
+  for (size_t i = 0; format::Metadata * metadata : compiled->builds()) {
+    recordBuild(builds[i++], options, *metadata);
+    metadata->set_source_hash(sourceHash);
+    metadata->set_rank_count(shards.size());
+    files.describe(*metadata);
+  }
 
-  // The metadata has the archive's hash, so this key stands for the whole artifact.
-  const ir::Hash idKey = ir::Hash(key).add(compiled->metadata.SerializeAsString());
+  // The metadata has the archives' hash, so this key stands for the whole artifact.
+  ir::Hash idKey = ir::Hash(key).add(compiled->metadata.SerializeAsString());
+  for (const container::Part& file : files.parts()) idKey.add(loader::textOf(file.pieces[0]));
   if (const std::optional<Cache::Entry> id = cache.find(idKey);
       id && refreshIfSame(output, loader::textOf(id->items[0]), options)) {
     spdlog::debug("{} is up to date", output.string());
     return;
   }
-
-  const format::Weights& block = compiled->metadata.weights();
-  const bool isAllFixed = options.externalWeights || block.bytes() == block.fixed_bytes();
-  const loader::Mapping prepared = stages.run("preparing weights", [&] {
-    return isAllFixed ? loader::Mapping() : prepareWeights(*compiled, weights);
-  });
-  const std::string contentId = stages.run("writing", [&] {
-    return container::write(output,
-                            {.code = loader::bytesOf(compiled->code),
-                             .metadata = &compiled->metadata,
-                             .weights = {isAllFixed ? compiled->fixedWeights : prepared.bytes()},
-                             .compressWeights = options.compress,
-                             .spent = prepared.bytes()},
-                            formatOf(options));
-  });
-  cache.store(idKey, {loader::bytesOf(contentId)});
+  cache.store(idKey, {loader::bytesOf(write(*compiled, builds, files, output, options, stages))});
 }
-
-}  // namespace
 
 void compile(const fs::path& archive, const fs::path& output, const CompileOptions& options) {
-  const Settings settings(options);
-  Stages stages(options);
-  exporter::Program program = stages.run("reading", [&] { return exporter::readArchive(archive); });
-  try {
-    package(program, output, options, settings, stages);
-  } catch (const UserError& error) {
-    throw UserError("{}: {}", archive.string(), error.what());
-  }
+  compile(Bundle{.entries = {{.name = "forward", .archives = {archive}}}}, output, options);
 }
+
+void checkOptions(const CompileOptions& options) { settingsFor(options); }
 
 }  // namespace aotc::packager

@@ -10,6 +10,7 @@
 namespace aotc::packager {
 
 struct CompileOptions {
+  /// "cpu", "cuda", or both with a comma between them.
   std::string device = "cpu";
   /// Instruction sets and GPUs to generate code for. Empty means the device's default.
   std::vector<std::string> targets;

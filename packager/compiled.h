@@ -1,43 +1,41 @@
-// A model compiled up to the values of its parameters: what the cache keeps.
+// An artifact compiled up to the values of its parameters: what the cache keeps.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "exporter/program.h"
 #include "loader/artifact.pb.h"
+#include "packager/build.h"
 #include "packager/cache.h"
 #include "packager/dump.h"
-#include "packager/settings.h"
 #include "packager/stages.h"
-#include "packager/weights.h"
 
 namespace aotc::packager {
 
 struct Compiled {
-  /// Says nothing of the archive, the options or the labels.
+  /// Says nothing of the archives, the options, the labels or the extra files.
   format::Metadata metadata;
-  /// The library. If the weights need a preparation, that is its function 0.
   std::string code;
-  /// A library with only the preparation, for this machine, if `code` is for another family.
+  /// A library with only the preparations, for this machine, if `code` is for another family.
   std::string hostCode;
-  /// The start of the block of weights. It points into `storage`.
-  loader::Bytes fixedWeights;
-  loader::Mapping storage;
+  /// The start of each build's block of weights. They point into `storage`.
+  loader::Pieces fixedWeights;
+  std::vector<loader::Mapping> storage;
+
+  /// `metadata`, and then its other builds.
+  std::vector<format::Metadata*> builds();
 };
 
-/// Takes the program's graph.
-Compiled compileProgram(exporter::Program& program, const ArchivedWeights& weights,
-                        const Settings& settings, Stages& stages, Dump& dump);
+Compiled compileBuilds(const std::vector<Build>& builds, Stages& stages, Dump& dump);
 
-/// Covers all that `compileProgram` reads.
-ir::Hash cacheKeyOf(const exporter::Program& program, const ArchivedWeights& weights,
-                    const Settings& settings);
+/// Covers all that `compileBuilds` reads.
+ir::Hash cacheKeyOf(const std::vector<Build>& builds);
 std::optional<Compiled> findCompiled(const Cache& cache, const ir::Hash& key);
 void storeCompiled(const Cache& cache, const ir::Hash& key, const Compiled& compiled);
 
-/// The whole block of weights.
-loader::Mapping prepareWeights(const Compiled& compiled, const ArchivedWeights& weights);
+/// A build's whole block of weights, given its description and its start in `compiled`.
+loader::Mapping prepareWeights(const Compiled& compiled, const Build& build,
+                               const format::Weights& description, loader::Bytes fixed);
 
 }  // namespace aotc::packager

@@ -139,7 +139,7 @@ int intern(const foreign::Call& call, format::Metadata& metadata) {
 }
 
 /// A copy counts if it was made for a call, or takes what a call gave to where the caller wants it.
-void countCopies(const lowering::Lowered& lowered, format::Metadata& metadata) {
+void countCopies(const lowering::Lowered& lowered, int firstCall, format::Metadata& metadata) {
   const lowering::Schedule& schedule = lowered.run;
   std::map<int, int> byLocation;
   std::map<ir::Value, int> byTensor;
@@ -166,7 +166,7 @@ void countCopies(const lowering::Lowered& lowered, format::Metadata& metadata) {
     if (own == byLocation.end() && !(leaves && isWhole && byTensor.contains(source))) continue;
     const int index = own != byLocation.end() ? own->second : byTensor[source];
     if (own != byLocation.end()) byTensor.emplace(launch->result, index);
-    format::ForeignCall& call = *metadata.mutable_foreign_calls(index);
+    format::ForeignCall& call = *metadata.mutable_foreign_calls(firstCall + index);
     call.set_copied_bytes(call.copied_bytes() +
                           product(kernel.extents).hint() * byteSize(loop->value.dtype()));
   }
@@ -201,6 +201,7 @@ void declareOperators(ir::Graph& graph, const CompileOptions& options) {
 }
 
 void describeForeignCalls(const lowering::Lowered& lowered, format::Metadata& metadata) {
+  const int firstCall = metadata.foreign_calls_size();
   for (const lowering::Step& step : lowered.run.steps) {
     const auto* made = std::get_if<ForeignCall>(&step.action);
     if (made == nullptr) continue;
@@ -213,7 +214,7 @@ void describeForeignCalls(const lowering::Lowered& lowered, format::Metadata& me
     call.set_checks_strides(from.checksStrides);
     call.set_source(lowered.graph.source(step.location));
   }
-  countCopies(lowered, metadata);
+  countCopies(lowered, firstCall, metadata);
 }
 
 void logForeignCalls(const format::Metadata& metadata) {

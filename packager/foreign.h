@@ -11,7 +11,7 @@ namespace aotc::packager {
 /// call. Throws UserError if a file of schemas or a library cannot be read.
 void declareOperators(ir::Graph& graph, const CompileOptions& options);
 
-/// Appends the schedule's calls, which the code numbers from 0.
+/// Appends the schedule's calls, in the order of its steps.
 void describeForeignCalls(const lowering::Lowered& lowered, format::Metadata& metadata);
 
 /// Logs each operator that the artifact calls, with its source lines.

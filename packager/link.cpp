@@ -4,45 +4,18 @@
 #include <llvm/Support/raw_ostream.h>
 
 #include <cstring>
-#include <filesystem>
 #include <fstream>
 #include <mutex>
 
 #include "ir/error.h"
+#include "packager/scratch_directory.h"
 
 LLD_HAS_DRIVER(elf)
 
 namespace aotc::packager {
-namespace {
-
-namespace fs = std::filesystem;
-
-/// LLD reads and writes only files.
-class ScratchDirectory {
- public:
-  ScratchDirectory() : path_(fs::temp_directory_path() / "aotc-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr) {
-      throw UserError("cannot create {}: {}\n  help: set TMPDIR to a writable directory", path_,
-                      std::strerror(errno));
-    }
-  }
-  ScratchDirectory(const ScratchDirectory&) = delete;
-  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
-  ~ScratchDirectory() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  std::string file(const std::string& name) const { return fs::path(path_) / name; }
-
- private:
-  std::string path_;
-};
-
-}  // namespace
 
 std::string link(const std::vector<std::string>& objects) {
-  const ScratchDirectory directory;
+  const ScratchDirectory directory;  // LLD reads and writes only files.
   const std::string output = directory.file("library.so");
   std::vector<std::string> arguments = {"ld.lld",
                                         "-shared",

@@ -10,6 +10,7 @@ lld_deps = [
 
 packager_lib = static_library(
   'aotc_packager',
+  'build.cpp',
   'cache.cpp',
   'compile.cpp',
   'compiled.cpp',
@@ -18,8 +19,11 @@ packager_lib = static_library(
   'link.cpp',
   'metadata.cpp',
   'settings.cpp',
+  'shard.cpp',
+  'specialize.cpp',
   'torch_tool.cpp',
   'weights.cpp',
+  'weights_part.cpp',
   implicit_include_directories: false,  # Our link.h would hide the system's.
   cpp_args: '-DAOTC_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [exporter_dep, kernels_dep, loader_core_dep, spdlog_dep, lld_deps],

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "loader/abi.h"
 #include "packager/foreign.h"
 
 namespace aotc::packager {
@@ -131,38 +130,28 @@ void describeSites(const lowering::Schedule& schedule, const ir::Graph& graph,
 
 void describeGpuNeeds(const lowering::Schedule& schedule, const std::vector<int>& architectures,
                       format::Metadata& metadata) {
-  metadata.add_required_features("cuda");
+  const auto addOnce = [](auto* list, std::string item) {
+    if (std::ranges::count(*list, item) == 0) list->Add(std::move(item));
+  };
+  addOnce(metadata.mutable_required_features(), "cuda");
   for (const int architecture : architectures)
-    metadata.add_cuda_targets(fmt::format("sm_{}", architecture));
-  if (hasFloatProduct<lowering::MatmulKernel>(schedule)) metadata.add_cuda_libraries("cublasLt");
-  if (hasFloatProduct<lowering::ConvolutionKernel>(schedule)) metadata.add_cuda_libraries("cudnn");
+    addOnce(metadata.mutable_cuda_targets(), fmt::format("sm_{}", architecture));
+  auto* libraries = metadata.mutable_cuda_libraries();
+  if (hasFloatProduct<lowering::MatmulKernel>(schedule)) addOnce(libraries, "cublasLt");
+  if (hasFloatProduct<lowering::ConvolutionKernel>(schedule)) addOnce(libraries, "cudnn");
 }
 
-format::Metadata describe(const exporter::Signature& signature, const lowering::Lowered& lowered) {
-  const ir::Graph& graph = lowered.graph;
-  format::Metadata metadata;
-  metadata.set_abi_version(AOTC_ABI_VERSION);
-
-  format::Entry& entry = *metadata.add_entries();
-  entry.set_name(kEntryName);
-  describeSignature(signature, graph, entry);
-  describeSchedule(lowered.run, graph, entry);
+void describe(const exporter::Signature& signature, const lowering::Lowered& lowered,
+              format::Entry& entry, format::Metadata& metadata) {
+  describeSignature(signature, lowered.graph, entry);
+  describeSchedule(lowered.run, lowered.graph, entry);
   describeForeignCalls(lowered, metadata);
-
-  for (const lowering::StateTensor& from : lowered.state) {
-    const ir::Tensor& tensor = graph[graph.body.parameters[from.input]];
-    format::State& state = *metadata.add_state();
-    state.set_name(graph.inputs[from.input].name);
-    state.set_dtype(dtypeOf(tensor));
-    for (const ir::Sym& size : tensor.shape) state.add_shape(size.hint());
-    state.set_weights_offset(from.offset);
-  }
   for (const auto& [type, fields] : signature.namedTupleFields) {
+    if (std::ranges::count(metadata.named_tuples(), type, &format::NamedTuple::type) > 0) continue;
     format::NamedTuple& tuple = *metadata.add_named_tuples();
     tuple.set_type(type);
     for (const std::string& field : fields) tuple.add_fields(field);
   }
-  return metadata;
 }
 
 }  // namespace aotc::packager

@@ -96,4 +96,20 @@ Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInf
     recorded["keep-float32"] = fmt::format("{}", fmt::join(options.keepFloat32, " "));
 }
 
+std::vector<Settings> settingsFor(const CompileOptions& options) {
+  if (options.device != "cpu,cuda" && options.device != "cuda,cpu") return {Settings(options)};
+  CompileOptions forGpu = options;
+  forGpu.device = "cuda";
+  // What only a GPU has is not asked of the CPU.
+  CompileOptions forCpu = options;
+  forCpu.device = "cpu";
+  std::erase_if(forCpu.targets, namesGpu);
+  if (forCpu.precision == "tf32") {
+    forCpu.precision.clear();
+    if (forCpu.quantize.empty()) forCpu.keepFloat32.clear();
+  }
+  if (options.device.starts_with("cuda")) return {Settings(forGpu), Settings(forCpu)};
+  return {Settings(forCpu), Settings(forGpu)};
+}
+
 }  // namespace aotc::packager

@@ -13,7 +13,7 @@
 namespace aotc::packager {
 
 struct Settings {
-  /// Throws UserError.
+  /// For options that name one device. Throws UserError.
   explicit Settings(const CompileOptions& options);
 
   /// Processors, best first and all of one family. With a GPU there is one, its host's.
@@ -25,5 +25,8 @@ struct Settings {
   /// As the metadata records them. They determine the above, but for the assembler's version.
   std::map<std::string, std::string> recorded;
 };
+
+/// One for each of the options' devices, in order. Throws UserError.
+std::vector<Settings> settingsFor(const CompileOptions& options);
 
 }  // namespace aotc::packager

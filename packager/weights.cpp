@@ -27,6 +27,27 @@ ArchivedWeight describeWeight(const exporter::Program& program, ir::Value input)
   return weight;
 }
 
+void findOverlaps(ArchivedWeights& weights) {
+  std::vector<ArchivedWeight*> all;
+  for (auto* list : {&weights.parameters, &weights.constants}) {
+    for (ArchivedWeight& weight : *list) {
+      if (!weight.bytes.empty()) all.push_back(&weight);
+    }
+  }
+  const auto endOf = [](const ArchivedWeight* weight) {
+    return weight->bytes.data() + weight->bytes.size();
+  };
+  std::ranges::sort(all, {}, [](const ArchivedWeight* weight) { return weight->bytes.data(); });
+  ArchivedWeight* furthest = nullptr;
+  for (ArchivedWeight* weight : all) {
+    if (furthest != nullptr && weight->bytes.data() < endOf(furthest)) {
+      weight->overlapped = furthest->description.names(0);
+      furthest->overlapped = weight->description.names(0);
+    }
+    if (furthest == nullptr || endOf(weight) > endOf(furthest)) furthest = weight;
+  }
+}
+
 }  // namespace
 
 ArchivedWeights listWeights(const exporter::Program& program) {
@@ -44,60 +65,16 @@ ArchivedWeights listWeights(const exporter::Program& program) {
       description.add_names(graph.inputs[i].name);
     }
   }
+  findOverlaps(all);
   return all;
-}
-
-void refuseSharedState(const ArchivedWeights& weights, const format::Metadata& metadata) {
-  std::vector<const ArchivedWeight*> all;
-  all.reserve(weights.parameters.size() + weights.constants.size());
-  for (const ArchivedWeight& weight : weights.parameters) all.push_back(&weight);
-  for (const ArchivedWeight& weight : weights.constants) all.push_back(&weight);
-  for (const format::State& state : metadata.state()) {
-    const auto own = std::ranges::find_if(all, [&](const ArchivedWeight* weight) {
-      return std::ranges::count(weight->description.names(), state.name()) > 0;
-    });
-    if (own == all.end()) throw InternalError("the state '{}' is not a weight", state.name());
-    const loader::Bytes written = (*own)->bytes;
-    for (const ArchivedWeight* other : all) {
-      const std::byte* first = std::max(written.data(), other->bytes.data());
-      const std::byte* end =
-          std::min(written.data() + written.size(), other->bytes.data() + other->bytes.size());
-      if (other == *own || first >= end) continue;
-      throw UserError(
-          "'{}' is written, and shares memory with '{}'\n"
-          "  help: keep one of them, take views of it in forward, then export again",
-          state.name(), other->description.names(0));
-    }
-  }
-}
-
-format::Weights describeBlock(const lowering::Preparation& preparation, const ir::Graph& graph,
-                              const std::vector<ArchivedWeight>& weights, int64_t fixedBytes) {
-  format::Weights block;
-  block.set_bytes(preparation.end);
-  block.set_fixed_bytes(fixedBytes);
-  std::unordered_map<int, int> positions;
-  for (const ArchivedWeight& weight : weights) {
-    positions[weight.input.id] = block.parameters_size();
-    *block.add_parameters() = weight.description;
-  }
-  for (const auto& [input, offset] : preparation.copies) {
-    block.mutable_parameters(positions.at(input.id))->add_offsets(offset);
-  }
-  if (preparation.schedule.steps.empty()) return block;
-  format::Preparation& code = *block.add_preparations();
-  for (const ir::Value input : preparation.inputs) code.add_inputs(positions.at(input.id));
-  for (const int64_t offset : preparation.outputs) code.add_outputs(offset);
-  describeSites(preparation.schedule, graph, *code.mutable_sites());
-  return block;
 }
 
 loader::Mapping makeBlock(const format::Weights& description,
                           const std::vector<ArchivedWeight>& weights, loader::Bytes fixed,
-                          aotc_abi_run function) {
+                          std::span<const aotc_abi_run> functions) {
   std::vector<aotc_argument> tensors;
   tensors.reserve(weights.size());
-  for (const auto& [input, about, bytes] : weights) {
+  for (const auto& [input, about, bytes, overlapped] : weights) {
     tensors.push_back({about.names(0).c_str(),
                        {.data = const_cast<std::byte*>(bytes.data()),
                         .device = {AOTC_CPU, 0},
@@ -111,7 +88,7 @@ loader::Mapping makeBlock(const format::Weights& description,
   const loader::Metadata read(loader::bytesOf(container::serialize(written)));
   const auto pool = loader::ThreadPool::shared();
   try {
-    return loader::WeightRecipe(*read->weights).make(tensors, fixed, {&function, 1}, {pool.get()});
+    return loader::WeightRecipe(*read->weights).make(tensors, fixed, functions, {pool.get()});
   } catch (const loader::Error& error) {
     if (error.code() != loader::Code::BadInput) throw;
     throw UserError("the model fails whatever its inputs: {}", error.what());

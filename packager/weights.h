@@ -8,7 +8,6 @@
 #include "loader/abi.h"
 #include "loader/artifact.pb.h"
 #include "loader/memory.h"
-#include "lowering/lower.h"
 
 namespace aotc::packager {
 
@@ -20,6 +19,8 @@ struct ArchivedWeight {
   format::Parameter description;
   /// From its first element to its last.
   loader::Bytes bytes;
+  /// The name of another that lies in some of those bytes, and would not see a write. Often empty.
+  std::string overlapped;
 };
 
 /// They point into the program's archive.
@@ -31,19 +32,10 @@ struct ArchivedWeights {
 
 ArchivedWeights listWeights(const exporter::Program& program);
 
-/// Throws UserError if a buffer that the model writes overlaps another weight, which would not see
-/// the write.
-void refuseSharedState(const ArchivedWeights& weights, const format::Metadata& metadata);
-
-/// How `preparation` extends a block of `fixedBytes` from `weights`. If it has any steps, the
-/// result has one preparation, with no variants.
-format::Weights describeBlock(const lowering::Preparation& preparation, const ir::Graph& graph,
-                              const std::vector<ArchivedWeight>& weights, int64_t fixedBytes);
-
-/// Makes the block as a loader would, with `function` for its preparation if it has one. Throws
+/// Makes the block as a loader would, with one of `functions` for each preparation. Throws
 /// UserError if one of its checks fails.
 loader::Mapping makeBlock(const format::Weights& description,
                           const std::vector<ArchivedWeight>& weights, loader::Bytes fixed,
-                          aotc_abi_run function);
+                          std::span<const aotc_abi_run> functions);
 
 }  // namespace aotc::packager

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/products.h"
+#include "kernels/identity.h"
 #include "kernels/parameters.h"
 #include "loader/abi_cuda.h"
 
@@ -139,7 +140,10 @@ std::vector<DeviceCode::LauncherMaker> DeviceCode::add(const std::string& prefix
         throw InternalError("a GPU cannot run {}", kernel.name);
       }
     };
-    launchers.push_back(std::visit(plan, kernel.body));
+    LauncherMaker& launcher =
+        launchers_[identityOf(kernel).add(isLateWriter[launchers.size()] ? 1 : 0)];
+    if (!launcher) launcher = std::visit(plan, kernel.body);
+    launchers.push_back(launcher);
   }
   return launchers;
 }

@@ -1,6 +1,7 @@
 // All of a library's code for the GPU, and the host's code that launches it.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,8 @@ class DeviceCode {
 
   explicit DeviceCode(const Assembler& assembler) : assembler_(assembler) { add(copyKernel()); }
 
-  /// One for each of the schedule's kernels, whose names get this prefix. Keeps a reference to it.
+  /// One for each of the schedule's kernels, whose names get this prefix unless an earlier schedule
+  /// had them. Keeps a reference to it.
   std::vector<LauncherMaker> add(const std::string& prefix, const Schedule& schedule);
 
   /// Kernels are compiled in modules, each of which any thread may take.
@@ -47,6 +49,8 @@ class DeviceCode {
   int64_t add(DeviceKernel kernel);
 
   const Assembler& assembler_;
+  /// By the identity of the kernel, and whether it writes late.
+  std::map<ir::Hash, LauncherMaker> launchers_;
   std::vector<DeviceKernel> kernels_;
   std::vector<DeviceModule> modules_;
   /// The module that small kernels are being added to.

@@ -238,16 +238,21 @@ void Runtime::describe(aotc_model_info& info) const {
   info.graph_launches = graphLaunches_;
 }
 
-void Runtime::setWeights(Bytes weights) {
+void Runtime::setWeights(const Pieces& weights) {
   const Device::Scope scope(*device_);
-  DeviceBlock block = allocate(weights.size());
-  if (!weights.empty()) {
+  DeviceBlock block = allocate(sizeOf(weights));
+  if (sizeOf(weights) != 0) {
     // So that it holds up no call.
     const Handle stream = device_->makeStream(kStreamNonBlocking);
-    device_->check(
-        device_->cuMemcpyHtoDAsync(block.data(), weights.data(), weights.size(), stream.get()),
-        "upload the weights");
+    int result = kSuccess;
+    std::byte* next = block.data();
+    for (const Bytes piece : weights) {
+      if (piece.empty() || result != kSuccess) continue;
+      result = device_->cuMemcpyHtoDAsync(next, piece.data(), piece.size(), stream.get());
+      next += piece.size();
+    }
     device_->wait(stream.get());
+    device_->check(result, "upload the weights");
   }
   lanes_.poll();
   const std::scoped_lock lock(weightsMutex_);
@@ -276,9 +281,11 @@ void Runtime::initialize(std::span<const StateTensor> tensors, std::span<void* c
   const Handle stream = device_->makeStream(kStreamNonBlocking);
   int result = kSuccess;
   for (size_t i = 0; i < tensors.size() && result == kSuccess; ++i) {
-    if (tensors[i].bytes == 0) continue;
-    result = device_->cuMemcpyDtoDAsync(addresses[i], block.data() + tensors[i].offset,
-                                        tensors[i].bytes, stream.get());
+    const StateTensor& tensor = tensors[i];
+    if (tensor.bytes == 0) continue;
+    result = tensor.offset ? device_->cuMemcpyDtoDAsync(addresses[i], block.data() + *tensor.offset,
+                                                        tensor.bytes, stream.get())
+                           : device_->cuMemsetD8Async(addresses[i], 0, tensor.bytes, stream.get());
   }
   device_->wait(stream.get());
   device_->check(result, "reset the state");

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "loader/cuda/lanes.h"
+#include "loader/file.h"
 #include "loader/foreign_operators.h"
 #include "loader/request.h"
 
@@ -37,7 +38,7 @@ class Runtime {
   void describe(aotc_model_info& info) const;
 
   /// Uploads a block of weights for later calls. A failure changes nothing.
-  void setWeights(Bytes weights);
+  void setWeights(const Pieces& weights);
 
   /// The caller keeps other calls away from `state`, unless the model has none. `seed` is used if
   /// the request has none, and `allocator` may be null.

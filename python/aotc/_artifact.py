@@ -209,6 +209,7 @@ class CompiledArtifact(Session):
         defer_device: bool = False,
         vendor_libraries: VendorLibraries = "preferred",
         graphs: int = 64,
+        rank: int = 0,
     ) -> "CompiledArtifact":
         """Loads an artifact from a path, or from `bytes` that hold one.
 
@@ -222,10 +223,11 @@ class CompiledArtifact(Session):
             copy_weights: Reads the file instead of mapping it, so that it may be overwritten.
             cache_mib: How much freed memory to keep for later outputs.
             op_library: Libraries to load into torch, where foreign operators are then found.
-            device: Such as "cuda:1". By default the artifact's kind, and the thread's current GPU.
+            device: Such as "cuda:1". By default the artifact's first, and the thread's current GPU.
             defer_device: Leaves the GPU alone until the first call, whose tensors then choose it.
             vendor_libraries: Whether doing without cuBLASLt or cuDNN is logged, raised, or wanted.
             graphs: For how many shapes to keep CUDA graphs.
+            rank: Which shard to load, of a bundle that has one for each rank.
         """
         _foreign.load_libraries(op_library)
         is_image = isinstance(path, bytes)
@@ -233,7 +235,7 @@ class CompiledArtifact(Session):
         vendors = _find("vendor_libraries", vendor_libraries, list(get_args(VendorLibraries)))
         on_host = threads, verify_weights, copy_weights, cache_mib
         on_gpu = _devices.parse(device), defer_device, vendors, graphs
-        artifact = _artifact_of(_native.Model(source, is_image, *on_host, *on_gpu))
+        artifact = _artifact_of(_native.Model(source, is_image, *on_host, *on_gpu, rank))
         if format is not None and (found := artifact.info().format) != format:
             raise Error(f"the artifact is {found}, not {format}", Code.INCOMPATIBLE)
         if weights is not None:
@@ -269,6 +271,14 @@ class CompiledArtifact(Session):
     def session(self) -> Session:
         """Returns a session that shares the weights, and starts from the state's first values."""
         return Session(self._model, self._entries, self._state)
+
+    def files(self) -> list[str]:
+        """Returns the names of a bundle's extra files."""
+        return self._model.files()
+
+    def file(self, name: str) -> bytes:
+        """Returns the contents of one."""
+        return self._model.file(_find("file", name, self.files()))
 
     def info(self) -> Info:
         return Info(*self._model.info(), _devices.name_of(*self._model.device()))

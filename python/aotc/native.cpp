@@ -233,7 +233,7 @@ void logWarning(void* /*context*/, const char* message) noexcept {
 struct Model {
   Model(const nb::bytes& source, bool isImage, int threads, bool verifyWeights, bool copyWeights,
         int cacheMib, std::pair<int32_t, int32_t> device, bool deferDevice, int vendorLibraries,
-        int graphs) {
+        int graphs, int rank) {
     const aotc_load_options options{.struct_bytes = sizeof(options),
                                     .threads = threads,
                                     .skip_weight_checksum = verifyWeights ? 0 : 1,
@@ -244,7 +244,8 @@ struct Model {
                                     .device = {device.first, device.second},
                                     .defer_device = deferDevice ? 1 : 0,
                                     .vendor_libraries = vendorLibraries,
-                                    .graphs = graphs == 0 ? -1 : graphs};
+                                    .graphs = graphs == 0 ? -1 : graphs,
+                                    .rank = rank};
     const char* bytes = source.c_str();
     const size_t size = source.size();
     aotc_model* loaded = nullptr;
@@ -275,6 +276,20 @@ struct Model {
     }
     callUnlocked(
         [&] { return aotc_model_set_weights(handle.get(), tensors.data(), tensors.size()); });
+  }
+
+  nb::list files() const {
+    nb::list names;
+    while (const aotc_file* found = aotc_model_file(handle.get(), names.size())) {
+      names.append(nb::steal(PyUnicode_DecodeFSDefault(found->name)));
+    }
+    return names;
+  }
+
+  nb::bytes file(size_t index) const {
+    const aotc_file* found = aotc_model_file(handle.get(), index);
+    if (found == nullptr) throw nb::index_error();
+    return nb::bytes(found->data, found->size);
   }
 
   const char* metadata() const {
@@ -430,10 +445,12 @@ NB_MODULE(_native, module) {
   module.def("version", aotc_version);
   nb::class_<Model>(module, "Model")
       .def(nb::init<const nb::bytes&, bool, int, bool, bool, int, std::pair<int32_t, int32_t>, bool,
-                    int, int>())
+                    int, int, int>())
       .def("save", &Model::save)
       .def("load_weights", &Model::loadWeights)
       .def("set_weights", &Model::setWeights)
+      .def("files", &Model::files)
+      .def("file", &Model::file)
       .def("metadata", &Model::metadata)
       .def("info", &Model::info)
       .def("device", &Model::device);

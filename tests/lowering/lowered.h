@@ -10,7 +10,7 @@
 namespace aotc::lowering {
 
 inline Lowered lowerText(std::string_view text) {
-  return lower(ir::parse(text), {}, [](auto&&...) {});
+  return std::move(lower({{.graph = ir::parse(text), .observe = [](auto&&...) {}}}, {})[0]);
 }
 
 /// The kind of each kernel that the schedule launches, in order.

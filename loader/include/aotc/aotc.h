@@ -139,7 +139,7 @@ typedef struct aotc_load_options {
   /* Gets warnings, on any thread, until the model is unloaded. */
   void (*log)(void* context, const char* message);
   void* log_context;
-  /* Type 0 means that of the artifact. Then, or with id -1, a GPU is the thread's current one. */
+  /* Type 0 means the artifact's first. Then, or with id -1, a GPU is the thread's current one. */
   aotc_device device;
   /* Leaves the GPU alone until it is needed, so that a machine with none can inspect and save the
    * model. Unless `device` has an id, the GPU is then that of the first call's tensors. */
@@ -147,6 +147,8 @@ typedef struct aotc_load_options {
   int32_t vendor_libraries; /* An aotc_vendor_libraries. */
   /* For how many shapes each call in flight keeps CUDA graphs. 0 means 64; -1 none. */
   int32_t graphs;
+  /* Which shard to load, of a bundle that has one for each rank. */
+  int32_t rank;
 } aotc_load_options;
 
 /* Loads either form of artifact. `options` may be NULL. An artifact is code: load only what you
@@ -188,6 +190,16 @@ AOTC_API void aotc_model_get_info(const aotc_model* model, aotc_model_info* info
 
 /* The artifact's metadata as JSON, in the schema of docs/format.md. */
 AOTC_API aotc_error* aotc_model_metadata(const aotc_model* model, const char** json);
+
+/* An extra file of a bundle, such as a tokenizer. */
+typedef struct aotc_file {
+  const char* name;
+  const void* data; /* Not followed by a zero byte. */
+  size_t size;
+} aotc_file;
+
+/* They are sorted by name. Returns NULL past the end. */
+AOTC_API const aotc_file* aotc_model_file(const aotc_model* model, size_t index);
 
 /* ---- Signatures ---- */
 

@@ -52,12 +52,13 @@ struct LoadOptions {
   std::optional<aotc_allocator> allocator;
   void (*log)(void* context, const char* message) = nullptr;
   void* logContext = nullptr;
-  /// By default that of the artifact.
+  /// By default the artifact's first.
   std::optional<Device> device;
   bool deferDevice = false;
   VendorLibraries vendorLibraries = VendorLibraries::Preferred;
   /// 0 turns CUDA graphs off.
   int graphs = 64;
+  int rank = 0;
 };
 
 /// A tensor for the port of that name, or without a name for the port at its own position.
@@ -155,8 +156,8 @@ template <typename Named>
   std::string message =
       "there is no " + kind + " '" + std::string(name) + "'; the " + kind + "s are";
   for (const Named& item : items)
-    message += (&item == items.data() ? " '" : ", '") + item.name + "'";
-  throw Error(AOTC_BAD_INPUT, message);
+    message += (&item == items.data() ? " '" : ", '") + std::string(item.name) + "'";
+  throw Error(AOTC_BAD_INPUT, items.empty() ? message + " none" : message);
 }
 
 inline size_t outputPosition(const Entry& entry, std::string_view name) {
@@ -414,6 +415,25 @@ class CompiledArtifact : public Session {
     return ports;
   }
 
+  /// The names of a bundle's extra files.
+  std::vector<std::string> files() const {
+    std::vector<std::string> names;
+    while (const aotc_file* found = aotc_model_file(model_, names.size())) {
+      names.emplace_back(found->name);
+    }
+    return names;
+  }
+
+  /// The contents of one, which last as long as the model.
+  std::string_view file(std::string_view name) const {
+    std::vector<aotc_file> others;
+    while (const aotc_file* found = aotc_model_file(model_, others.size())) {
+      if (found->name == name) return {static_cast<const char*>(found->data), found->size};
+      others.push_back(*found);
+    }
+    detail::throwUnknown("file", name, others);
+  }
+
   Info info() const {
     aotc_model_info raw{};
     raw.struct_bytes = sizeof(raw);
@@ -467,6 +487,7 @@ class CompiledArtifact : public Session {
     raw.defer_device = options.deferDevice ? 1 : 0;
     raw.vendor_libraries = static_cast<int32_t>(options.vendorLibraries);
     raw.graphs = options.graphs == 0 ? -1 : options.graphs;
+    raw.rank = options.rank;
     return raw;
   }
 

@@ -1,0 +1,171 @@
+#include "packager/shard.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "exporter/pt2/reader.h"
+#include "loader/digest.h"
+#include "lowering/blame.h"
+#include "packager/foreign.h"
+
+namespace aotc::packager {
+namespace {
+
+namespace fs = std::filesystem;
+
+ir::Hash hashOfContents(const ArchivedWeight& weight) {
+  format::Parameter layout = weight.description;
+  layout.clear_names();
+  const loader::Digest digest = digestOf({weight.bytes}, *loader::ThreadPool::shared());
+  return ir::Hash().add(layout.SerializeAsString()).add(loader::toHex(digest));
+}
+
+/// As a parameter often is before training.
+bool isUniform(const ArchivedWeight& weight, const ir::Graph& graph) {
+  const auto step = static_cast<size_t>(byteSize(graph[weight.input].dtype));
+  const loader::Bytes bytes = weight.bytes;
+  return bytes.size() <= step || std::memcmp(bytes.data(), &bytes[step], bytes.size() - step) == 0;
+}
+
+class Pooler {
+ public:
+  explicit Pooler(Shard& shard) : shard_(shard) {}
+
+  void run() {
+    std::vector<Source>& sources = shard_.sources;
+    const bool hasSeveral =
+        std::ranges::count(sources, sources[0].archive, &Source::archive) < std::ssize(sources);
+    for (Source& source : sources) {
+      const Source& first = *std::ranges::find(sources, source.archive, &Source::archive);
+      if (&first != &source) {
+        source.positions = first.positions;
+        continue;
+      }
+      addConstants(source);
+      addParameters(source, hasSeveral);
+    }
+    nameParameters();
+  }
+
+ private:
+  void addConstants(Source& source) {
+    std::vector<ArchivedWeight>& pool = shard_.weights.constants;
+    for (const ArchivedWeight& weight : source.archive->weights.constants) {
+      const auto [found, isNew] = constants_.try_emplace(hashOfContents(weight), pool.size());
+      source.positions[weight.input] = found->second;
+      if (!isNew) continue;
+      shard_.constantHashes.push_back(found->first);
+      // Archives may have different constants of one name, and no checkpoint names them.
+      format::Parameter& description = pool.emplace_back(weight).description;
+      description.clear_names();
+      description.add_names(fmt::format("constant {}", found->second));
+    }
+  }
+
+  void addParameters(Source& source, bool compares) {
+    const std::vector<ArchivedWeight>& own = source.archive->weights.parameters;
+    std::vector<ArchivedWeight>& pool = shard_.weights.parameters;
+    std::vector<ir::Hash> hashes(own.size());
+    if (compares) std::ranges::transform(own, hashes.begin(), hashOfContents);
+    const std::multiset<ir::Hash> counts(hashes.begin(), hashes.end());
+    // Its own parameters stay apart, so they match only those of earlier archives, each once.
+    std::multimap<ir::Hash, size_t> candidates = parameters_;
+    for (size_t i = 0; i < own.size(); ++i) {
+      const auto [begin, end] = candidates.equal_range(hashes[i]);
+      auto match = std::find_if(begin, end, [&](const auto& candidate) {
+        const auto& names = pool[candidate.second].description.names();
+        return std::ranges::find_first_of(names, own[i].description.names()) != names.end();
+      });
+      if (match == end && std::distance(begin, end) == 1 && counts.count(hashes[i]) == 1 &&
+          !isUniform(own[i], source.archive->program.graph)) {
+        match = begin;
+      }
+      if (match == end) {
+        parameters_.emplace(hashes[i], pool.size());
+        source.positions[own[i].input] = pool.size();
+        pool.push_back(own[i]);
+        continue;
+      }
+      source.positions[own[i].input] = match->second;
+      pool[match->second].description.mutable_names()->MergeFrom(own[i].description.names());
+      candidates.erase(match);
+    }
+  }
+
+  void nameParameters() {
+    const auto forEachName = [this](const auto& visit) {
+      for (const Source& source : shard_.sources) {
+        for (const ArchivedWeight& weight : source.archive->weights.parameters) {
+          for (const std::string& name : weight.description.names())
+            visit(source, name, source.positions.at(weight.input));
+        }
+      }
+    };
+    std::map<std::string, std::set<size_t>> meanings;
+    forEachName([&](const Source&, const std::string& name, size_t position) {
+      meanings[name].insert(position);
+    });
+    for (ArchivedWeight& weight : shard_.weights.parameters) weight.description.clear_names();
+    forEachName([&](const Source& source, const std::string& name, size_t position) {
+      const std::string key = meanings[name].size() == 1 ? name : source.entry->name + ":" + name;
+      format::Parameter& description = shard_.weights.parameters[position].description;
+      if (std::ranges::count(description.names(), key) == 0) description.add_names(key);
+    });
+  }
+
+  Shard& shard_;
+  std::map<ir::Hash, size_t> constants_;
+  std::multimap<ir::Hash, size_t> parameters_;
+};
+
+size_t countRanks(const Bundle& bundle) {
+  const auto count = [](const Bundle::Entry& entry) { return entry.archives.size(); };
+  const Bundle::Entry& widest = *std::ranges::max_element(bundle.entries, {}, count);
+  for (const Bundle::Entry& entry : bundle.entries) {
+    if (count(entry) == 1 || count(entry) == count(widest)) continue;
+    throw UserError("{}: '{}' has archives for {} ranks, but '{}' for {}", entry.origin, entry.name,
+                    count(entry), widest.name, count(widest));
+  }
+  return count(widest);
+}
+
+}  // namespace
+
+std::vector<Shard> readShards(const Bundle& bundle, const CompileOptions& options) {
+  std::map<fs::path, std::shared_ptr<Archive>> archives;
+  std::vector<Shard> shards(countRanks(bundle));
+  for (size_t rank = 0; rank < shards.size(); ++rank) {
+    for (const Bundle::Entry& entry : bundle.entries) {
+      const fs::path& path = entry.archives[entry.archives.size() == 1 ? 0 : rank];
+      const std::string origin = (entry.origin.empty() ? "" : entry.origin + ": ") + path.string();
+      std::shared_ptr<Archive>& archive = archives[path];
+      if (!archive) {
+        archive = std::make_shared<Archive>();
+        archive->program =
+            lowering::blame(entry.origin, [&] { return exporter::readArchive(path); });
+        lowering::blame(origin, [&] {
+          archive->weights = listWeights(archive->program);
+          declareOperators(archive->program.graph, options);
+        });
+      }
+      shards[rank].sources.push_back({&entry, archive, origin});
+    }
+    Pooler(shards[rank]).run();
+  }
+  return shards;
+}
+
+std::string hashOfArchives(const std::vector<Shard>& shards) {
+  std::set<const Archive*> seen;
+  loader::Pieces files;
+  for (const Shard& shard : shards) {
+    for (const Source& source : shard.sources) {
+      if (seen.insert(source.archive.get()).second)
+        files.push_back(source.archive->program.archive);
+    }
+  }
+  return loader::toHex(digestOf(files, *loader::ThreadPool::shared()));
+}
+
+}  // namespace aotc::packager

@@ -1,0 +1,86 @@
+#include "packager/weights_part.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "loader/abi.h"
+#include "loader/digest.h"
+
+namespace aotc::packager {
+namespace {
+
+using loader::Bytes;
+
+Bytes paddingAfter(Bytes bytes) {
+  static constexpr std::array<std::byte, AOTC_ABI_ALIGNMENT> kZeros{};
+  return Bytes(kZeros).first(loader::roundUp(bytes.size(), kZeros.size()) - bytes.size());
+}
+
+/// The fixed part, and then each tensor, with its padding.
+loader::Pieces cut(const format::Weights& weights, Bytes block) {
+  if (block.size() == weights.fixed_bytes()) return {block};
+  std::set<uint64_t> ends = {block.size()};
+  for (const format::Parameter& parameter : weights.parameters())
+    ends.insert(parameter.offsets().begin(), parameter.offsets().end());
+  for (const format::Preparation& preparation : weights.preparations())
+    ends.insert(preparation.outputs().begin(), preparation.outputs().end());
+  loader::Pieces pieces;
+  uint64_t begin = 0;
+  for (const uint64_t end : ends) pieces.push_back(block.subspan(begin, end - begin)), begin = end;
+  return pieces;
+}
+
+class Part {
+ public:
+  explicit Part(bool remembers) : remembers_(remembers) {}
+
+  void add(format::Weights& weights, Bytes block, bool mayReuse) {
+    for (const Bytes tensor : cut(weights, block)) {
+      const uint64_t offset = store(tensor, mayReuse);
+      auto& extents = *weights.mutable_extents();
+      if (extents.empty() || extents.rbegin()->offset() + extents.rbegin()->bytes() != offset)
+        extents.Add()->set_offset(offset);
+      extents.rbegin()->set_bytes(extents.rbegin()->bytes() + tensor.size());
+    }
+  }
+
+  const loader::Pieces& pieces() const { return pieces_; }
+
+ private:
+  uint64_t store(Bytes tensor, bool mayReuse) {
+    // Each extent is a copy of its own to the GPU, which a few bytes are not worth.
+    constexpr size_t kLeastReused = 4096;
+    const loader::Pieces padded = {tensor, paddingAfter(tensor)};
+    if (remembers_ && tensor.size() >= kLeastReused) {
+      const auto [found, isNew] =
+          offsets_.try_emplace(digestOf(padded, *loader::ThreadPool::shared()), size_);
+      if (!isNew && mayReuse) return found->second;
+    }
+    pieces_.insert(pieces_.end(), padded.begin(), padded.end());
+    return std::exchange(size_, size_ + loader::sizeOf(padded));
+  }
+
+  bool remembers_;
+  loader::Pieces pieces_;
+  uint64_t size_ = 0;
+  std::map<loader::Digest, uint64_t> offsets_;
+};
+
+}  // namespace
+
+loader::Pieces layOutWeights(const std::vector<format::Metadata*>& builds,
+                             const loader::Pieces& blocks) {
+  if (builds.size() == 1) return blocks;
+  const auto isForGpu = [](const format::Metadata* build) { return build->device() != "cpu"; };
+  Part part(std::ranges::any_of(builds, isForGpu));
+  for (const bool forGpu : {false, true}) {
+    for (size_t i = 0; i < builds.size(); ++i) {
+      if (isForGpu(builds[i]) == forGpu) part.add(*builds[i]->mutable_weights(), blocks[i], forGpu);
+    }
+  }
+  return part.pieces();
+}
+
+}  // namespace aotc::packager
