@@ -1,2 +1,8 @@
 # C++17, to hold the installed headers to what they promise.
 executable('run_model', 'run_model.cpp', dependencies: libaotc_dep, override_options: 'cpp_std=c++17')
+executable(
+  'generate',
+  'generate.cpp',
+  dependencies: [libaotc_dep, threads_dep],
+  override_options: 'cpp_std=c++17',
+)

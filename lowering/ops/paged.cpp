@@ -169,6 +169,14 @@ class PagedAttention {
 }  // namespace
 
 void addPagedOperators(OperatorTable& ops) {
+  ops.add("aotc::_within (value, most, message)", [](const Call& c) {
+    const Tensor value = integers(c, "value", 1);
+    const Expr most = integers(c, "most", 1)({0});
+    return c.builder().compute(value.shape, [&](const Index& i) {
+      const Expr x = value(i);
+      return checked(c, (x >= 0) & (x <= most), x, x, most, c.text("message"));
+    });
+  });
   ops.add("aotc::write_paged_cache (key, value, key_cache, value_cache, slot_mapping)",
           [](const Call& c) {
             writeCache(c, ofRank(c, "key", 3), ofRank(c, "key_cache", 4));

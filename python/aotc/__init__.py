@@ -2,6 +2,7 @@
 
 from aotc._artifact import CompiledArtifact, Info, Session
 from aotc._compile import compile
+from aotc._decoder import compile_decoder
 from aotc._devices import Pending
 from aotc._error import Code, Error
 from aotc._native import version as _version
@@ -15,6 +16,7 @@ __all__ = [
     "Pending",
     "Session",
     "compile",
+    "compile_decoder",
     "standalone_compile",
 ]
 __version__ = _version()

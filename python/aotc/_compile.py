@@ -71,7 +71,46 @@ def compile(
     _foreign.load_libraries(libraries := _several(op_library))
     model = _traced(model, args, kwargs, dynamic_shapes, draft)
     kind = str(device or _device_of(model)).partition(":")[0]
-    options = [f"--device={kind}", f"--format={format}", f"--weights={weights}"]
+    options = compiler_options(
+        target=target,
+        format=format,
+        weights=weights,
+        precision=precision,
+        keep_float32=keep_float32,
+        quantize=quantize,
+        compress=compress,
+        source_info=source_info,
+        cache=cache,
+        labels=labels,
+        dump=dump,
+    )
+    options += [f"--device={kind}", *(f"--op-schema={path}" for path in _several(op_schema))]
+
+    with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
+        archive = _archive_of(model, Path(directory, "model.pt2"))
+        if allow_fallback or libraries:
+            options += _foreign.fallback_options(archive, Path(directory), aten=allow_fallback)
+        artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
+        run_compiler(["export", "--quiet", *options, "-o", artifact, "--", os.fspath(archive)])
+        return CompiledArtifact.load(artifact, threads=threads, defer_device=True)
+
+
+def compiler_options(
+    *,
+    target: str | Sequence[str] | None = None,
+    format: str = "binary",
+    weights: str = "embed",
+    precision: str | None = None,
+    keep_float32: str | Sequence[str] = (),
+    quantize: str | None = None,
+    compress: bool = False,
+    source_info: bool = True,
+    cache: bool = True,
+    labels: Mapping[str, str] | None = None,
+    dump: StrPath | None = None,
+) -> list[str]:
+    """Returns the flags for these arguments of `compile`."""
+    options = [f"--format={format}", f"--weights={weights}"]
     flags = {"--compress": compress, "--no-source-info": not source_info, "--no-cache": not cache}
     options += [flag for flag, wanted in flags.items() if wanted]
     if target:
@@ -81,18 +120,10 @@ def compile(
     if quantize is not None:
         options.append(f"--quantize={quantize}")
     options += [f"--keep-float32={glob}" for glob in _several(keep_float32)]
-    options += [f"--op-schema={path}" for path in _several(op_schema)]
     options += [f"--label={key}={value}" for key, value in (labels or {}).items()]
     if dump is not None:
         options.append(f"--dump={os.fspath(dump)}")
-
-    with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
-        archive = _archive_of(model, Path(directory, "model.pt2"))
-        if allow_fallback or libraries:
-            options += _foreign.fallback_options(archive, Path(directory), aten=allow_fallback)
-        artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
-        run_compiler(["export", "--quiet", *options, "-o", artifact, "--", os.fspath(archive)])
-        return CompiledArtifact.load(artifact, threads=threads, defer_device=True)
+    return options
 
 
 def _several(given: StrPath | Sequence[StrPath]) -> list[str]:

@@ -38,8 +38,8 @@ package_files = files(
   '_fx_split.py',
   '_native.pyi',
   '_pytree.py',
-  'ops.py',
   '_standalone.py',
+  'ops.py',
   'py.typed',
 )
 python.install_sources(package_files, subdir: 'aotc')
@@ -49,6 +49,7 @@ package_copies = []
 foreach file : package_files
   package_copies += import('fs').copyfile(file)
 endforeach
+subdir('_decoder')
 
 native_module = python.extension_module(
   '_native',

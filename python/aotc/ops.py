@@ -24,6 +24,9 @@ _library.define(
     "paged_attention(Tensor query, Tensor key_cache, Tensor value_cache, Tensor block_table, "
     "Tensor seq_lens, Tensor query_start_loc, float? scale=None, int window=0) -> Tensor"
 )
+# Gives `value` as int64, or fails unless it is from 0 to `most[0]`. The message may quote the two
+# as {0} and {1}. Unlike an assertion, it does not make the host wait for a GPU.
+_library.define("_within(Tensor value, Tensor most, str message) -> Tensor")
 
 
 def write_paged_cache(
@@ -132,7 +135,9 @@ def _attention_result(
     _require(query.shape[1] % key_cache.shape[2] == 0, "heads must be a multiple of kv_heads")
     requests = seq_lens.shape[0]
     _require(block_table.shape[0] == requests, "block_table must have a row for each request")
-    _require(query_start_loc.shape[0] == requests + 1, "query_start_loc must be [requests + 1]")
+    # Tracing this relation would make export rule out a single request. Compiled code checks it.
+    if isinstance(requests, int) and isinstance(query_start_loc.shape[0], int):
+        _require(len(query_start_loc) == requests + 1, "query_start_loc must be [requests + 1]")
     _require(window >= 0, "window cannot be negative")
     return query.new_empty(*query.shape[:2], value_cache.shape[3])
 
@@ -181,6 +186,18 @@ def _attend(
     return result
 
 
+def _within(value: Tensor, most: Tensor, message: str) -> Tensor:
+    if outside := value[(value < 0) | (value > most[0])].tolist():
+        raise IndexError(message.format(outside[0], int(most[0])))
+    return value.to(torch.int64, copy=True)
+
+
+def _within_result(value: Tensor, most: Tensor, message: str) -> Tensor:
+    return value.new_empty(value.shape, dtype=torch.int64)
+
+
+_library.impl("_within", _within, "CompositeExplicitAutograd")
+torch.library.register_fake("aotc::_within", _within_result, lib=_library)
 _library.impl("write_paged_cache", _write, "CompositeExplicitAutograd")
 _library.impl("paged_attention", _attend, "CompositeExplicitAutograd")
 torch.library.register_fake("aotc::write_paged_cache", _check_write, lib=_library)
