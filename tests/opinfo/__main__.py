@@ -121,6 +121,7 @@ def main():
     if verdicts.device_of(options.target) == "cuda":
         os.environ.update(emulated.ENVIRONMENT)
     warnings.simplefilter("ignore")
+    torch.set_num_threads(1)  # A process forked after OpenMP has started its threads hangs.
     # The first comparison imports much of torch, which every forked process would repeat.
     torch.testing.assert_close(torch.ones(1), torch.ones(1))
     LAST_VERDICTS.mkdir(parents=True, exist_ok=True)
