@@ -28,6 +28,23 @@ Expr catElement(std::span<const Tensor> parts, const Index& index, int axis, DTy
                  catElement(parts.subspan(front.size()), inBack, axis, dtype));
 }
 
+/// A GPU's kernel takes at most 512 tensors and sizes, so many parts are joined in rounds.
+Tensor joined(std::span<const Tensor> parts, int axis, DType dtype) {
+  constexpr size_t kMostParts = 200;
+  if (parts.size() > kMostParts) {
+    Tensors runs;
+    for (size_t first = 0; first < parts.size(); first += kMostParts) {
+      const size_t count = std::min(kMostParts, parts.size() - first);
+      runs.push_back(joined(parts.subspan(first, count), axis, dtype));
+    }
+    return joined(runs, axis, dtype);
+  }
+  Shape shape = with(parts[0].shape, axis, 0);
+  for (const Tensor& part : parts) shape[axis] = shape[axis] + part.shape[axis];
+  return parts[0].builder->compute(
+      shape, [&](const Index& i) { return catElement(parts, i, axis, dtype); });
+}
+
 /// Where a padded position reads, for the modes that read the tensor itself.
 Sym paddedPosition(std::string_view mode, const Sym& position, const Sym& size, const Sym& before,
                    const Sym& after) {
@@ -205,16 +222,15 @@ Tensor cat(Tensors parts, int64_t dim) {
   if (parts.empty()) return builder.compute({0}, [&](const Index&) { return constant(dtype, 0); });
 
   const int axis = parts[0].axis(dim);
-  Shape shape = with(parts[0].shape, axis, 0);
+  const Shape& shape = parts[0].shape;
   for (const Tensor& part : parts) {
     for (int d = 0; d < part.rank(); ++d) {
       if (d == axis) continue;
       builder.require(equal(part.shape[d], shape.at(d)), "sizes {0} and {1} must match",
                       part.shape[d], shape[d]);
     }
-    shape[axis] = shape[axis] + part.shape[axis];
   }
-  return builder.compute(shape, [&](const Index& i) { return catElement(parts, i, axis, dtype); });
+  return joined(parts, axis, dtype);
 }
 
 Sym isInside(const Tensor& x, const Index& index, int firstPadded) {

@@ -129,6 +129,10 @@ def test_long_scans_and_sorts():
     check(f, *calls, dynamic=[".n", ".n"])
 
 
+def test_joining_more_tensors_than_a_kernel_takes():
+    check(lambda *parts: torch.cat(parts, 1), tuple(randn(2, 1 + n % 2) for n in range(520)))
+
+
 def test_a_bad_index_writes_nothing_to_an_input():
     def f(table, ids, total):
         total.add_(table[ids].sum())
