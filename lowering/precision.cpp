@@ -66,7 +66,8 @@ void choosePrecision(Graph& graph, const Options& options) {
   const std::vector<std::string> parameters =
       findOrigins(graph, constant, [](ir::Role role) { return role == ir::Role::Parameter; });
   for (Node& node : graph.body.nodes) {
-    if (node.find("operands") == nullptr || constant[node.results[0].id]) continue;
+    if (node.find("operands") == nullptr || isSet(node, "exact") || constant[node.results[0].id])
+      continue;
     const std::string path = node.location < 0 ? "" : graph.locations[node.location].modulePath;
     const auto keeps = [&](const std::string& glob) { return covers(glob, path); };
     if (std::ranges::any_of(options.keepFloat32, keeps)) continue;

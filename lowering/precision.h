@@ -3,6 +3,7 @@
 // Their primitives compute in f32 at least. Three further arguments say what a kernel may make of
 // that: `operands` is the dtype in which it may read them, `rounds` says that they did not have
 // that dtype in the model, and `tf32` allows that format for f32. quantize.h has a fourth.
+// No option changes a product that is marked `exact`.
 #pragma once
 
 #include <string>

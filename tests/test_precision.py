@@ -107,6 +107,20 @@ def test_mask_constants_stay_finite():
     assert_close(model(*args), module(*args), rtol=0, atol=5e-3)
 
 
+@pytest.mark.parametrize("option", [{"precision": "bfloat16"}, {"quantize": "int4-weights"}])
+def test_distances_stay_exact(option):
+    class Codebook(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.codes = nn.Parameter(randn(40, 16) + 5)
+
+        def forward(self, x):
+            return torch.cdist(x, self.codes), torch.cdist(x, x + 1)
+
+    module, x = Codebook(), randn(30, 16) + 5
+    assert max(errors(aotc.compile(export(module, (x,)), **option)(x), module(x))) < 1e-3
+
+
 def test_a_weight_that_overflows_is_named():
     module, x = Stack(), randn(9, 64)
     model = aotc.compile(export(module, (x,)), precision="float16")

@@ -14,7 +14,9 @@ Tensor distancesByProduct(const Tensor& a, const Tensor& b) {
   const auto squares = [](const Tensor& x) {
     return Axes(x, {-1}).reduce(Op::Add, [&](const Index& i) { return widen(x(i)) * widen(x(i)); });
   };
-  return map({matmul(a, transpose(b, -1, -2)), squares(a), transpose(squares(b), -1, -2)},
+  // The terms cancel, which would magnify any rounding of the operands.
+  const Tensor products = matmul(a, transpose(b, -1, -2), Rounding::Forbidden);
+  return map({products, squares(a), transpose(squares(b), -1, -2)},
              [](const Scalars& x) { return sqrt(maximum(x[1] + x[2] - x[0] * 2, 0)); });
 }
 

@@ -172,26 +172,28 @@ Results attentionBackward(const Call& call) {
 
 }  // namespace
 
-Tensor matmul(const Tensor& a, const Tensor& b) {
-  if (b.rank() == 1) return selectAt(matmul(a, unsqueeze(b, 1)), -1, 0);
-  if (a.rank() == 1) return selectAt(matmul(unsqueeze(a, 0), b), -2, 0);
+Tensor matmul(const Tensor& a, const Tensor& b, Rounding rounding) {
+  if (b.rank() == 1) return selectAt(matmul(a, unsqueeze(b, 1), rounding), -1, 0);
+  if (a.rank() == 1) return selectAt(matmul(unsqueeze(a, 0), b, rounding), -2, 0);
   Builder& builder = *a.builder;
   builder.require(equal(a.size(-1), b.size(-2)), "cannot multiply {0} columns by {1} rows",
                   a.size(-1), b.size(-2));
-  if (b.rank() == 2) return multiplyRows(a, b);
+  if (b.rank() == 2) return multiplyRows(a, b, rounding);
   const Shape batch = broadcastShapes(builder, {batchOf(a), batchOf(b)});
-  return multiplyRows(withBatch(a, batch), withBatch(b, batch));
+  return multiplyRows(withBatch(a, batch), withBatch(b, batch), rounding);
 }
 
-Tensor multiplyRows(const Tensor& a, const Tensor& b) {
+Tensor multiplyRows(const Tensor& a, const Tensor& b, Rounding rounding) {
   if (a.dtype == DType::Bool) throw Unsupported("bools cannot be multiplied as matrices");
   const Tensor lhs = convert(a, mathType(a.dtype));
   const Tensor rhs = convert(b, lhs.dtype);
   // An f32 that meets half precision is one that eager would have rounded.
   const DType operands = isHalf(b.dtype) && lhs.dtype == DType::F32 ? b.dtype : lhs.dtype;
-  return a.builder->emit(prim::kMatmul,
-                         {{"lhs", {lhs.value}}, {"rhs", {rhs.value}}, {"operands", {operands}}},
-                         lhs.dtype, with(lhs.shape, lhs.rank() - 1, b.size(-1)));
+  std::vector<ir::NamedArg> args = {
+      {"lhs", {lhs.value}}, {"rhs", {rhs.value}}, {"operands", {operands}}};
+  if (rounding == Rounding::Forbidden) args.push_back({"exact", {true}});
+  return a.builder->emit(prim::kMatmul, std::move(args), lhs.dtype,
+                         with(lhs.shape, lhs.rank() - 1, b.size(-1)));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {

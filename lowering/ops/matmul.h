@@ -8,10 +8,13 @@
 
 namespace aotc::lowering {
 
+/// Whether `--precision` and `--quantize` may round a product's operands.
+enum class Rounding : uint8_t { Allowed, Forbidden };
+
 /// As `torch.matmul`.
-Tensor matmul(const Tensor& a, const Tensor& b);
+Tensor matmul(const Tensor& a, const Tensor& b, Rounding rounding = Rounding::Allowed);
 /// [batch..., rows..., K] times [batch..., K, N], with no broadcasting.
-Tensor multiplyRows(const Tensor& a, const Tensor& b);
+Tensor multiplyRows(const Tensor& a, const Tensor& b, Rounding rounding = Rounding::Allowed);
 /// As `torch.nn.functional.linear`.
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias);
 
