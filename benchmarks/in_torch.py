@@ -1,4 +1,4 @@
-"""Measures training under torch.compile, and draft tracing, beside eager in the same run.
+"""Measures the memory of training under torch.compile, and of draft tracing, beside eager's.
 
 Bytes are those that torch's allocator hands out. Resident memory is how far the peak rises above
 what the process held before, with malloc set to return what is freed.
@@ -6,8 +6,6 @@ what the process held before, with malloc set to return what is freed.
 
 import copy
 import ctypes
-import statistics
-import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -36,12 +34,6 @@ def peak_resident(work: Callable[[], Any]) -> int:
     before = status_bytes("VmRSS")
     work()
     return status_bytes("VmHWM") - before
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def training_steps(name: str, scale: int) -> list[Callable[[], None]]:
@@ -83,16 +75,12 @@ def draft_runs() -> list[Callable[[], Any]]:
 
 def main() -> None:
     cases = {f"train {name}": training_steps(name, 4) for name in TRAINEES}
-    times = {}
-    for name, runs in cases.items():
-        rounds = [[seconds(run) for run in runs] for _ in range(5)]
-        times[name] = f"{statistics.median(ours / eager for eager, ours in rounds):.2f}"
     cases["draft trace"] = draft_runs()
-    print("| Case | Eager's peak | Bytes | Resident | Time |\n|---|---|---|---|---|")
+    print("| Case | Eager's peak | Bytes | Resident |\n|---|---|---|---|")
     for name, runs in cases.items():
         eager, ours = map(peak_bytes, runs)
         eager_resident, resident = map(peak_resident, runs)
-        ratios = f"{ours / eager:.2f} | {resident / eager_resident:.2f} | {times.get(name, '')}"
+        ratios = f"{ours / eager:.2f} | {resident / eager_resident:.2f}"
         print(f"| {name} | {eager / MIB:.0f} MiB | {ratios} |")
 
 

@@ -115,7 +115,7 @@ def _written_inputs(module: GraphModule) -> list[int]:
 
 
 def _keep_preserved_versions(module: GraphModule) -> None:
-    """AOTAutograd traces `_unsafe_preserve_version_counter` away, and bumps the counter after all."""
+    """AOTAutograd traces `_unsafe_preserve_version_counter` away, and would bump the counter."""
     setters = (torch._C._autograd._unsafe_set_version_counter, _unsafe_set_version_counter)
     found = [node for node in module.graph.nodes if node.target in setters]
     for node in found:

@@ -59,7 +59,7 @@ _HIGHER_ORDER = {
     "with_effects",
 }
 _NONE = {"as_none": True}
-_LEAF = {"type": None, "context": None, "children_spec": []}
+_LEAF: Json = {"type": None, "context": None, "children_spec": []}
 
 
 @dataclass

@@ -32,7 +32,7 @@ class Glue:
 
     Attributes:
         objects: What the source cannot spell.
-        symbols: Those that have a value so far, each with a number that is just that symbol.
+        symbols: Those that have a value so far.
     """
 
     def __init__(self) -> None:

@@ -76,8 +76,7 @@ def is_arithmetic(node: Node) -> bool:
     if node.op != "call_function" or not isinstance(value_of(node), NUMBERS):
         return False
     if isinstance(node.target, OpOverload):
-        name = str(node.target)
-        return name.startswith("aten.sym_") or name.startswith("aten.is_contiguous")
+        return str(node.target).startswith(("aten.sym_", "aten.is_contiguous"))
     if node.target is operator.getitem:
         return False
     return not isinstance(node.target, torch._ops.HigherOrderOperator)
