@@ -57,6 +57,9 @@ std::vector<Lowered> lower(std::vector<Member> members, const Options& options) 
   const auto run = [&](std::string_view name, const Pass& pass) {
     for (Member& member : members) runPass(member, name, pass);
   };
+  std::vector<const Graph*> graphs;
+  for (const Member& member : members) graphs.push_back(&member.graph);
+  refuseIdleGlobs(graphs, options);
   const bool forGpu = options.device == Device::Cuda;
   run("decompose", decompose);
   run("functionalize", functionalize);

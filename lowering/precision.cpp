@@ -18,17 +18,6 @@ bool covers(const std::string& glob, std::string path) {
   return true;
 }
 
-void refuseIdleGlobs(const Graph& graph, const std::vector<std::string>& globs) {
-  for (const std::string& glob : globs) {
-    const auto isCovered = [&](const ir::Location& at) { return covers(glob, at.modulePath); };
-    if (std::ranges::any_of(graph.locations, isCovered)) continue;
-    throw UserError(
-        "--keep-float32 '{}' matches no module that the model runs\n"
-        "  help: use the paths that named_modules() gives, such as 'encoder.layer.*.output'",
-        glob);
-  }
-}
-
 /// By value id, the name of the first weight that a constant is made from, if `counts` its role.
 std::vector<std::string> findOrigins(const Graph& graph, const std::vector<bool>& constant,
                                      bool (*counts)(ir::Role)) {
@@ -59,9 +48,22 @@ bool isLinearLayer(const Graph& graph, const Node& node,
 
 }  // namespace
 
+void refuseIdleGlobs(const std::vector<const Graph*>& graphs, const Options& options) {
+  for (const std::string& glob : options.keepFloat32) {
+    const auto isCovered = [&](const ir::Location& at) { return covers(glob, at.modulePath); };
+    const auto isMatch = [&](const Graph* graph) {
+      return std::ranges::any_of(graph->locations, isCovered);
+    };
+    if (std::ranges::any_of(graphs, isMatch)) continue;
+    throw UserError(
+        "--keep-float32 '{}' matches no module that the model runs\n"
+        "  help: use the paths that named_modules() gives, such as 'encoder.layer.*.output'",
+        glob);
+  }
+}
+
 void choosePrecision(Graph& graph, const Options& options) {
   if (options.precision == Precision::Full && options.weightBits == 0) return;
-  refuseIdleGlobs(graph, options.keepFloat32);
   const std::vector<bool> constant = findConstants(graph);
   const std::vector<std::string> parameters =
       findOrigins(graph, constant, [](ir::Role role) { return role == ir::Role::Parameter; });

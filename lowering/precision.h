@@ -14,7 +14,10 @@
 
 namespace aotc::lowering {
 
-/// Sets those arguments as the options ask. Throws UserError for a glob that matches no module.
+/// Throws UserError for a glob of the options that matches no module of any graph.
+void refuseIdleGlobs(const std::vector<const Graph*>& graphs, const Options& options);
+
+/// Sets those arguments as the options ask.
 void choosePrecision(Graph& graph, const Options& options);
 
 inline DType operandType(const Node& product) { return product.arg("operands").get<DType>(); }

@@ -37,8 +37,8 @@ class Part {
   explicit Part(bool remembers) : remembers_(remembers) {}
 
   void add(format::Weights& weights, Bytes block, bool mayReuse) {
-    for (const Bytes tensor : cut(weights, block)) {
-      const uint64_t offset = store(tensor, mayReuse);
+    for (bool isFixed = true; const Bytes tensor : cut(weights, block)) {
+      const uint64_t offset = store(tensor, std::exchange(isFixed, false), mayReuse);
       auto& extents = *weights.mutable_extents();
       if (extents.empty() || extents.rbegin()->offset() + extents.rbegin()->bytes() != offset)
         extents.Add()->set_offset(offset);
@@ -49,13 +49,13 @@ class Part {
   const loader::Pieces& pieces() const { return pieces_; }
 
  private:
-  uint64_t store(Bytes tensor, bool mayReuse) {
+  uint64_t store(Bytes tensor, bool isFixed, bool mayReuse) {
     // Each extent is a copy of its own to the GPU, which a few bytes are not worth.
     constexpr size_t kLeastReused = 4096;
     const loader::Pieces padded = {tensor, paddingAfter(tensor)};
     if (remembers_ && tensor.size() >= kLeastReused) {
       const auto [found, isNew] =
-          offsets_.try_emplace(digestOf(padded, *loader::ThreadPool::shared()), size_);
+          offsets_.try_emplace({isFixed, digestOf(padded, *loader::ThreadPool::shared())}, size_);
       if (!isNew && mayReuse) return found->second;
     }
     pieces_.insert(pieces_.end(), padded.begin(), padded.end());
@@ -65,7 +65,8 @@ class Part {
   bool remembers_;
   loader::Pieces pieces_;
   uint64_t size_ = 0;
-  std::map<loader::Digest, uint64_t> offsets_;
+  /// A fixed part matches only another, since a loader keeps it when it discards the rest.
+  std::map<std::pair<bool, loader::Digest>, uint64_t> offsets_;
 };
 
 }  // namespace

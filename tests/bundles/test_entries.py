@@ -169,6 +169,17 @@ def test_a_call_takes_the_first_variant_that_fits(bundle, cli, tmp_path):
     assert "variant   x: float32[1, 1, 64]; extra.more: float32[1]" in cli("inspect", path).stdout
 
 
+def test_a_module_to_keep_in_float32_may_be_in_any_entry(bundle, tmp_path):
+    modules = {name: Wrapper(name, network(seed)) for seed, name in enumerate(["rough", "exact"])}
+    for name, module in modules.items():
+        save(module, tmp_path / f"{name}.pt2", X)
+    text = 'precision = "bfloat16"\n' + entries(*modules)
+    model = load(bundle(text, "--keep-float32=exact"))
+    assert_close(model.run("exact", X), modules["exact"](X))
+    assert 1e-4 < (model.run("rough", X) - modules["rough"](X)).abs().max() < 1e-2
+    bundle(text, "--keep-float32=other", fails="'other' matches no module")
+
+
 def test_an_entry_with_sizes_takes_no_others(bundle, tmp_path):
     save(network(), tmp_path / "one.pt2", X)
     model = load(bundle(entries("one") + "sizes = {input = [1, 64]}"))

@@ -8,6 +8,7 @@ test_model = shared_module(
 
 loader_tests = executable(
   'loader_tests',
+  'builds_test.cpp',
   'c_api_test.cpp',
   'call_test.cpp',
   'container_test.cpp',
