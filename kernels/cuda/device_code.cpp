@@ -13,6 +13,8 @@ namespace {
 
 /// Each run of ptxas costs about as much as a small kernel does.
 constexpr size_t kKernelsInModule = 6;
+/// They fill the 4,096 bytes that a driver allows. ptxas lets more through.
+constexpr size_t kMostParameters = 512;
 
 /// The host's side of a launch.
 class Launcher {
@@ -106,6 +108,12 @@ std::vector<bool> findLateWriters(const Schedule& schedule) {
 DeviceKernel deviceKernelFor(const std::string& name, const Kernel& kernel, const Grid& grid,
                              bool isLateWriter) {
   const Parameters parameters{kernel};
+  if (parameters.count() > kMostParameters) {
+    throw UserError(
+        "the kernel {} depends on {} tensors and dynamic sizes, and a GPU allows {}\n"
+        "  help: export with fewer independent dynamic sizes",
+        name, parameters.count() - 1, kMostParameters - 1);
+  }
   std::vector<Module::Type> types = parameters.types(Module::Type::Unaliased);
   // Threads may pass values to each other through the result.
   types[1] = Module::Type::Pointer;

@@ -256,6 +256,7 @@ void addMatmulOperators(OperatorTable& ops) {
     return addProduct(c, matmul(reshape(a, {a.size(0), a.size(1) * a.size(2)}),
                                 reshape(b, {b.size(0) * b.size(1), b.size(2)})));
   });
+  // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): each schema takes two lines.
   ops.add({"scaled_dot_product_attention (query, key, value, attn_mask=None, dropout_p=0.0, "
            "is_causal=False, scale=None, enable_gqa=False)",
            "_scaled_dot_product_attention_math (query, key, value, attn_mask=None, dropout_p=0.0, "
