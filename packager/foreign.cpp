@@ -182,7 +182,9 @@ void declareOperators(ir::Graph& graph, const CompileOptions& options) {
   std::vector<std::string> missing;
   for (const std::string& name : used) {
     const bool isTorchs = name.starts_with("aten.") || name.starts_with("prims.");
-    const bool mayCall = options.allowFallback || (!isTorchs && !options.opLibraries.empty());
+    // A collective can only ever be called, so nothing falls back.
+    const bool mayCall = options.allowFallback || name.starts_with("_c10d_functional.") ||
+                         (!isTorchs && !options.opLibraries.empty());
     if (mayCall && !schemas.contains(name)) missing.push_back(name);
   }
   const std::string problem =

@@ -88,8 +88,8 @@ def compile(
 
     with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
         archive = _archive_of(model, Path(directory, "model.pt2"))
-        if allow_fallback or libraries:
-            options += _foreign.fallback_options(archive, Path(directory), aten=allow_fallback)
+        custom = allow_fallback or bool(libraries)
+        options += _foreign.fallback_options(archive, Path(directory), allow_fallback, custom)
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
         run_compiler(["export", "--quiet", *options, "-o", artifact, "--", os.fspath(archive)])
         return CompiledArtifact.load(artifact, threads=threads, defer_device=True)

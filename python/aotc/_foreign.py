@@ -20,6 +20,7 @@ _LAYOUT_TAGS = (
     "needs_fixed_stride_order",
     "flexible_layout",
 )
+_COLLECTIVES = "_c10d_functional"
 _OPERATOR = re.compile(rb'"(?:target|as_operator)":\s*"(?:torch\.ops\.)?(\w+\.\w+\.\w+)"')
 
 
@@ -35,17 +36,21 @@ def load_libraries(paths: _Path | Iterable[_Path]) -> None:
             raise Error(f"cannot load the operator library {path}: {cause}", Code.IO) from error
 
 
-def fallback_options(archive: Path, scratch: Path, aten: bool = True) -> list[str]:
+def fallback_options(archive: Path, scratch: Path, aten: bool, custom: bool) -> list[str]:
     """Returns the options that let `aotc export` call the archive's operators through torch.
 
-    They name a file that this writes in the folder `scratch`. Unless `aten`, they cover only custom
-    operators.
+    They name a file that this writes in the folder `scratch`. They always cover collectives, which
+    can only be called; ATen's operators and custom ones only if that is asked for.
     """
     lines = []
     for name in _operators_in(archive):
-        op = find(name) if aten or not name.startswith(("aten.", "prims.")) else ""
+        space = name.partition(".")[0]
+        is_wanted = aten if space in ("aten", "prims") else custom or space == _COLLECTIVES
+        op = find(name) if is_wanted else ""
         if isinstance(op, Operator):
             lines.append(f"{op.schema} | {' '.join(op.tags)}" if op.tags else op.schema)
+    if not lines and not aten:
+        return []
     path = scratch / "operators.txt"
     path.write_text("\n".join(lines), encoding="utf-8")
     return [f"--op-schema={path}", *(["--allow-fallback"] if aten else [])]
@@ -54,7 +59,10 @@ def fallback_options(archive: Path, scratch: Path, aten: bool = True) -> list[st
 def _operators_in(archive: Path) -> list[str]:
     """What is wrong with an archive is left for the compiler to say."""
     found = set()
-    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(archive) as files:
+    if not os.path.isfile(archive):  # Opening a pipe could block.
+        return []
+    # Damage makes zipfile raise errors of many kinds.
+    with contextlib.suppress(Exception), zipfile.ZipFile(archive) as files:
         for name in files.namelist():
             if name.endswith(".json") and ("/models/" in name or "/" not in name):
                 found.update(_OPERATOR.findall(files.read(name)))
@@ -95,7 +103,7 @@ class Operator:
         self._named = [
             i for i, kind in enumerate(types) if re.search("ScalarType|Layout|MemoryFormat", kind)
         ]
-        self._is_collective = op.namespace == "_c10d_functional" and "wait" not in op.name()
+        self._is_collective = op.namespace == _COLLECTIVES and "wait" not in op.name()
 
     def __call__(self, values: list[Any], gpu: int | None, stream: int) -> list[Any]:
         """Returns a DLPack capsule for each tensor that it gives, and then its numbers."""

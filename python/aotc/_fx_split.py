@@ -187,6 +187,7 @@ class _Splitter:
         else:
             written = set(map(nodes.root_of, nodes.written_by(node)))
             in_python = is_refused or _changes_storage(node) or bool(written & self._overlapping)
+            in_python = in_python or self._awaits_torch(node)
             if not in_python and not can_write(node, self._device):
                 self._plan.unwritable.append(node)
                 in_python = True
@@ -198,6 +199,13 @@ class _Splitter:
             self._views.add(node)
         else:
             self._steps.append(node)
+
+    def _awaits_torch(self, node: Node) -> bool:
+        """Torch knows a collective that is under way by its storage, which a part does not see."""
+        if not str(node.target).startswith("_c10d_functional.wait_tensor"):
+            return False
+        roots = map(nodes.root_of, node.all_input_nodes)
+        return any(root.op == "placeholder" or root in self._in_python for root in roots)
 
     def _call_in_python(self, node: Node) -> None:
         if _changes_storage(node):
