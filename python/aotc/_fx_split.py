@@ -320,7 +320,7 @@ class _Splitter:
         codes = [self._glue.spell(node) for node in part.inputs]
         if self._convention.is_standalone:
             return codes
-        # A functional graph reads before it writes, but a part's written input may overlap no other.
+        # A functional graph reads before it writes, but a written input may overlap no other.
         written = {nodes.root_of(x) for node in part.nodes for x in nodes.written_by(node)}
         storages = {_storage_of(node) for node in written.intersection(part.inputs)}
         return [
