@@ -134,8 +134,14 @@ void addModelOptions(CLI::App& command, ModelOptions& arguments) {
   command.add_option("--weights-file", arguments.weights, "Safetensors, or an index of shards")
       ->type_name("PATH");
   command.add_option("--entry", arguments.entry, "By default the first")->type_name("NAME");
-  command.add_option("--device", arguments.device, "Where the model runs")
-      ->type_name("DEVICE")
+  command.add_option("--device", arguments.device, "Such as cuda:1; by default the artifact's")
+      ->type_name("DEVICE");
+  command.add_option("--vendor-libraries", arguments.vendorLibraries, "Of cuBLASLt and cuDNN")
+      ->type_name("USE")
+      ->check(CLI::IsMember({"preferred", "required", "off"}))
+      ->capture_default_str();
+  command.add_option("--graphs", arguments.graphs, "For how many shapes to keep CUDA graphs")
+      ->check(CLI::Range(0, 1 << 20))
       ->capture_default_str();
   command.add_option("--rank", arguments.rank, "Which shard of a bundle; by default 0");
   command.add_option("--threads", arguments.threads, "By default the usable cores")

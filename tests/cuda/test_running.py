@@ -273,11 +273,12 @@ def test_a_call_can_be_captured_as_by_torch(gpu, eager, ranker, torch_cuda):
 def test_run_bench_and_profile(gpu, cli, eager, ranker, counter, tmp_path):
     np.savez(tmp_path / "in.npz", ids=IDS.numpy())
     files = "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz"
-    cli("run", ranker, *files, "--device=cuda:1")
+    cli("run", ranker, *files, "--device=cuda:1", "--graphs=0")
     scores = torch.from_numpy(np.load(tmp_path / "out.npz")["scores"])
     torch.testing.assert_close(scores, eager(IDS)["scores"])
     missing = {"AOTC_CUBLASLT": ""}
     assert "warning: cuBLASLt cannot be used" in cli("run", ranker, *files, env=missing).stderr
+    cli("run", ranker, *files, "--vendor-libraries=required", env=missing, fails="is required")
     cli("run", ranker, *files, env={"AOTC_CUDA_DRIVER": ""}, fails="there is no NVIDIA driver")
 
     for model in ranker, counter:

@@ -9,6 +9,7 @@
 #include "loader/cuda/driver_api.h"
 #include "loader/cuda/vendor_api.h"
 
+// NOLINTBEGIN(bugprone-macro-parentheses, misc-redundant-expression)
 namespace aotc::loader::cuda {
 namespace {
 
@@ -145,3 +146,4 @@ AOTC_SAME(dnn::kAlgorithmCount, CUDNN_CONVOLUTION_FWD_ALGO_COUNT);
 
 }  // namespace
 }  // namespace aotc::loader::cuda
+// NOLINTEND(bugprone-macro-parentheses, misc-redundant-expression)
