@@ -36,9 +36,10 @@ TEST(ForeignCalls, StayThoughUnusedAndWriteInPlace) {
 }
 
 TEST(ForeignCalls, ParseBackAfterEveryPass) {
-  lower(ir::parse(kProgram), {}, [](auto name, auto extension, const auto& text) {
+  const auto observe = [](auto name, auto extension, const auto& text) {
     if (extension == "ir") EXPECT_NO_THROW(ir::parse(text())) << name << '\n' << text();
-  });
+  };
+  lower({{.graph = ir::parse(kProgram), .observe = observe}}, {});
 }
 
 TEST(VerifyMemory, CatchesAForeignCallThatWritesOverWhatItReads) {
