@@ -102,7 +102,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench decode", description=__doc__)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder of its programs")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     torch.set_grad_enabled(False)
@@ -118,7 +117,7 @@ def main() -> None:
         scratch = Path(directory)
         quality = perplexities(model, ids[: WINDOW * WINDOWS].view(WINDOWS, WINDOW), scratch)
         contestants = {("transformers", "float32"): with_transformers(model, prompt)}
-        peer = llama_cpp_peer.LlamaCpp(options.llama_cpp, model, scratch, options.threads)
+        peer = llama_cpp_peer.LlamaCpp(model, scratch, options.threads)
         for name, (ours, theirs) in PRECISIONS.items():
             decoder = aotc.compile_decoder(model, target="native", threads=options.threads, **ours)
             contestants["aotc", name] = with_aotc(decoder, prompt)

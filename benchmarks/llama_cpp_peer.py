@@ -1,4 +1,4 @@
-"""Runs a Llama of transformers on llama.cpp, through its own benchmark program."""
+"""Runs a Llama of transformers on llama.cpp, through its own programs, which are on the path."""
 
 import json
 import subprocess
@@ -38,8 +38,8 @@ def write_gguf(model: Any, path: Path) -> None:
 
 
 class LlamaCpp:
-    def __init__(self, programs: Path, model: Any, scratch: Path, threads: int) -> None:
-        self._programs, self._scratch, self._threads = programs, scratch, threads
+    def __init__(self, model: Any, scratch: Path, threads: int) -> None:
+        self._scratch, self._threads = scratch, threads
         write_gguf(model, scratch / "F32.gguf")
 
     def turn(self, kind: str, prompt: int, new: int) -> Callable[[], tuple[float, float]]:
@@ -58,7 +58,7 @@ class LlamaCpp:
         return measure
 
     def _run(self, program: str, *arguments: object) -> str:
-        command = [str(self._programs / program), *map(str, arguments)]
+        command = [program, *map(str, arguments)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode != 0:
             raise RuntimeError(f"{command} failed:\n{result.stderr}")
