@@ -40,6 +40,8 @@ class Glue:
         self.symbols: set[sympy.Symbol] = set()
         self._names: dict[Node, str] = {}
         self._lines: list[_Line] = []
+        self._body_start = 0
+        self._input_symbols: set[sympy.Symbol] = set()
 
     def take_inputs(self, inputs: list[Node], checks_numbers: bool) -> None:
         for position, node in enumerate(inputs):
@@ -50,6 +52,24 @@ class Glue:
         for node in inputs:
             if isinstance(value_of(node), (*NUMBERS, str)):
                 self._learn_number(node, checks_numbers)
+        self._body_start, self._input_symbols = len(self._lines), set(self.symbols)
+
+    def check_tensors(self, inputs: list[Node]) -> None:
+        """Has a call check the dtypes and sizes of these inputs before it does anything else."""
+        checks = []
+        for node in inputs:
+            value, name = value_of(node), self._names[node]
+            wanted = {"dtype": value.dtype, "ndim": value.dim()}
+            for d, size in enumerate(value.shape):
+                if nodes.symbols_in(size) <= self._input_symbols:
+                    wanted[f"shape[{d}]"] = size
+            checks += [
+                f"expect('{node.name}.{what}', {name}.{what}, {self.spell(traced)})"
+                for what, traced in wanted.items()
+            ]
+        self._lines[self._body_start : self._body_start] = [
+            _Line([], code, is_pure=False) for code in checks
+        ]
 
     def call(self, node: Node) -> None:
         """Has torch run the node."""
@@ -147,6 +167,10 @@ class Glue:
         else:
             code = f"{self.spell(target)}({', '.join(arguments)})"
         self._lines.append(_Line([self._name(node)], code, is_pure))
+        # A split at another size may have another number of pieces, and `[-1]` was traced away.
+        pieces = value_of(node)
+        if isinstance(pieces, list | tuple) and nodes.base_of(node) and nodes.symbols_in(pieces):
+            self.do(f"expect('len({node.name})', len({self._names[node]}), {len(pieces)})")
 
     def _spell_node(self, node: Node) -> str:
         if node not in self._names:

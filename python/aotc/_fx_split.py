@@ -176,9 +176,19 @@ class _Splitter:
                     self._call_in_python(step)
             else:
                 self._call_part(list(steps))
+        if self._convention.is_standalone:
+            self._glue.check_tensors(self._unchecked_inputs())
         self._plan.source = self._glue.finish(list(self._graph.output_node().args[0]))
         self._plan.objects = self._glue.objects
         return self._plan
+
+    def _unchecked_inputs(self) -> list[Node]:
+        """The first part checks the tensors that it takes, but only against each other."""
+        tensors = [node for node in self._inputs if isinstance(value_of(node), torch.Tensor)]
+        is_first = bool(self._steps) and self._steps[0] not in self._in_python
+        checked = set(self._plan.parts[0].inputs if is_first else ())
+        symbols = nodes.symbols_in([value_of(node) for node in tensors if node not in checked])
+        return [x for x in tensors if x not in checked or nodes.symbols_in(value_of(x)) & symbols]
 
     def _classify(self, node: Node, is_refused: bool) -> None:
         if node.target is operator.getitem:

@@ -97,6 +97,32 @@ def test_a_fixed_graph_refuses_other_sizes():
         fixed(x)
 
 
+def test_inputs_that_no_kernel_reads_are_checked_too():
+    graph = torch.fx.symbolic_trace(lambda x, y, z: (x.add_(y.size(0)), z.float()[: z.size(0) - 1]))
+    x, y, z = torch.zeros(2), torch.ones(3), torch.ones(4)
+    fixed = aotc.standalone_compile(graph, [x, y, z], options=NATIVE)
+    with pytest.raises(aotc.Error, match=r"'y.shape\[0\]' is 4, but .* for 3"):
+        fixed(x, z, z)
+    with pytest.raises(aotc.Error, match=r"'z.shape\[0\]' is 3, but .* for 4"):
+        fixed(x, y, y)
+    with pytest.raises(aotc.Error, match="'z.dtype' is torch.float64"):
+        fixed(x, y, z.double())
+    assert_close(fixed(x, y, z), (torch.full((2,), 3.0), z[:3]))
+
+    # Tracing gave both inputs one size.
+    tied = symbolic(lambda x, y: y * x.size(0), torch.ones(3), torch.ones(3))
+    assert_close(tied(z, z), z * 4)
+    with pytest.raises(aotc.Error, match=r"shape\[0\]' is 3, but .* for 4"):
+        tied(z, y)
+
+
+def test_a_split_into_another_number_of_views_is_refused():
+    last = symbolic(lambda x: x.split(4)[-1], torch.ones(7))
+    assert last(torch.arange(6.0)).tolist() == [4, 5]
+    with pytest.raises(aotc.Error, match="is 3, but the graph was compiled for 2"):
+        last(torch.arange(11.0))
+
+
 def test_results_alias_as_in_eager_whatever_the_strides():
     def function(x, y):
         made = (x * y).t()
