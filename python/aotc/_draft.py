@@ -17,6 +17,7 @@ import torch
 from torch._library.utils import has_fake_kernel, is_builtin, zip_schema
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, inferred_fake_kernel_from_real_out
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakIdKeyDictionary
@@ -47,7 +48,7 @@ def export(
     """Warns of each assumption at its source line, which its check in the program also names."""
     mode = _RealValues()
     try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]), mode:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), _Comparisons(), mode:
             program = torch.export.export(
                 module, args, dict(kwargs), dynamic_shapes=dynamic_shapes, strict=False
             )
@@ -100,6 +101,19 @@ def _user_frame() -> traceback.FrameSummary:
 
     stack = traceback.extract_stack()
     return next(filter(is_users, reversed(stack)), stack[-1])
+
+
+class _Comparisons(TorchFunctionMode):
+    """Tracing cannot assume what `equal` and `allclose` give, but can a tensor's truth."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.equal or func is torch.Tensor.equal:
+            a, b = *args, *kwargs.values()
+            return a.shape == b.shape and bool((a == b).all())
+        if func is torch.allclose or func is torch.Tensor.allclose:
+            return bool(torch.isclose(*args, **kwargs).all())
+        return func(*args, **kwargs)
 
 
 class _RealValues(TorchDispatchMode):

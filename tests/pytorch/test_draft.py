@@ -85,6 +85,23 @@ def test_the_example_is_not_written_and_branches_of_cond_are_kept():
         model(torch.tensor([0.0, 2, -9]))
 
 
+def test_comparisons_of_whole_tensors_are_assumptions():
+    class Comparing(torch.nn.Module):
+        def forward(self, x, y):
+            if torch.equal(x, x.abs()) and not x.equal(x[:1]):
+                x = x + 1
+            return x * y if torch.allclose(y, y.round(), atol=0.1) else x
+
+    x, y = torch.ones(2), torch.tensor([2.05, 3])
+    model, reported = drafted(Comparing(), x, y)
+    assert len(reported) == 2
+    assert_close(model(x * 3, y + 1), Comparing()(x * 3, y + 1))
+    with pytest.raises(aotc.Error, match=r"assumed.*\n.*torch.equal"):
+        model(-x, y)
+    with pytest.raises(aotc.Error, match=r"assumed.*\n.*torch.allclose"):
+        model(x, y + 0.4)
+
+
 def test_an_operator_with_no_fake_kernel_is_inferred():
     @torch.library.custom_op("aotc_test::positives", mutates_args=())
     def positives(x: torch.Tensor) -> torch.Tensor:
