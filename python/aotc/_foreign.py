@@ -104,6 +104,8 @@ class Operator:
             i for i, kind in enumerate(types) if re.search("ScalarType|Layout|MemoryFormat", kind)
         ]
         self._is_collective = op.namespace == _COLLECTIVES and "wait" not in op.name()
+        gives_views = any(result.alias_info for result in op._schema.returns)
+        self._may_keep_results = op.namespace not in ("aten", _COLLECTIVES) and not gives_views
 
     def __call__(self, values: list[Any], gpu: int | None, stream: int) -> list[Any]:
         """Returns a DLPack capsule for each tensor that it gives, and then its numbers."""
@@ -116,8 +118,13 @@ class Operator:
         keywords = dict(zip(self._keywords, values[self._positional_count :], strict=True))
         with self._stream(device, stream), torch.no_grad(), torch._C._DisableAutocast():
             results = list(_leaves(self._op(*values[: self._positional_count], **keywords)))
+            if self._may_keep_results:
+                # With these aliases in their place, whoever else has their memory shows.
+                results = [x.data if isinstance(x, torch.Tensor) else x for x in results]
             tensors = [x for x in results if isinstance(x, torch.Tensor)]
-            if self._is_collective:
+            if self._may_keep_results:
+                tensors = _unshared(torch, tensors)
+            elif self._is_collective:
                 # Its operands last only until it returns, and torch knows a collective's result by
                 # a storage that later calls do not see.
                 tensors = [torch.ops._c10d_functional.wait_tensor(x) for x in tensors]
@@ -149,6 +156,21 @@ def _leaves(value: Any) -> Iterator[Any]:
             yield from _leaves(item)
     elif value is not None:
         yield value
+
+
+def _unshared(torch: Any, tensors: list[Any]) -> list[Any]:
+    """Copies those whose memory has another owner, such as a cache: the model may write to them."""
+    storages = [x.untyped_storage() for x in tensors]
+    # A storage's own object counts as one.
+    return [
+        x if torch._C._storage_Use_Count(s._cdata) <= storages.count(s) + 1 else _exact_copy(x)
+        for x, s in zip(tensors, storages, strict=True)
+    ]
+
+
+def _exact_copy(x: Any) -> Any:
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return x.as_strided([last + 1 if x.numel() else 0], [1]).clone().as_strided(x.shape, x.stride())
 
 
 def _plain(tensor: Any, device: Any) -> Any:

@@ -343,6 +343,24 @@ def test_a_result_is_used_where_the_operator_made_it():
     assert made[1][1]() is None
 
 
+def test_a_result_that_the_operator_keeps_is_not_written():
+    table = torch.arange(128.0).view(16, 8)
+    whole = operator("whole(Tensor x) -> Tensor", lambda x: x.new_empty(16, 8))(lambda x: table)
+    rows = operator("rows(Tensor x) -> Tensor", lambda x: x.new_empty(8, 8).t())(
+        lambda x: table[8:].t()
+    )
+
+    def program(x):
+        return whole(x), READS["exact"](rows(x) + x) + 1
+
+    model, x = compiled(program, torch.zeros(8, 8)), torch.randn(8, 8)
+    for _ in range(2):
+        results = model(x)
+        assert_close(results[1], program(x)[1])
+        results[0].zero_()
+        assert table.flatten().tolist() == list(range(128))
+
+
 def test_a_result_that_is_secretly_an_argument_is_copied():
     same = operator("same(Tensor x) -> Tensor", torch.empty_like)(lambda x: x.view(x.shape))
 
