@@ -124,6 +124,10 @@ class Operator:
             tensors = [x for x in results if isinstance(x, torch.Tensor)]
             if self._may_keep_results:
                 tensors = _unshared(torch, tensors)
+                lent = [x.untyped_storage() for x in _leaves(values) if isinstance(x, torch.Tensor)]
+                values.clear()
+                keywords.clear()
+                _take_back(torch, lent)
             elif self._is_collective:
                 # Its operands last only until it returns, and torch knows a collective's result by
                 # a storage that later calls do not see.
@@ -166,6 +170,16 @@ def _unshared(torch: Any, tensors: list[Any]) -> list[Any]:
         x if torch._C._storage_Use_Count(s._cdata) <= storages.count(s) + 1 else _exact_copy(x)
         for x, s in zip(tensors, storages, strict=True)
     ]
+
+
+def _take_back(torch: Any, storages: list[Any]) -> None:
+    """Moves those that the operator has kept to memory of their own: the model will reuse its."""
+    for storage in storages:
+        if torch._C._storage_Use_Count(storage._cdata) == 1:
+            continue
+        if not hasattr(storage, "_swap_data_ptr_"):
+            raise Error("it keeps an argument after it returns, and should keep a clone instead")
+        storage._swap_data_ptr_(storage.clone())
 
 
 def _exact_copy(x: Any) -> Any:

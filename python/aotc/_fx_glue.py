@@ -67,6 +67,21 @@ class Glue:
                 f"expect('{node.name}.{what}', {name}.{what}, {self.spell(traced)})"
                 for what, traced in wanted.items()
             ]
+        self._do_first(checks)
+
+    def check_strides(self, inputs: list[Node]) -> None:
+        """Likewise for the strides of the tensors among them, where those place any element."""
+        checks = []
+        for node in inputs:
+            value, name = value_of(node), self._names[node]
+            for d, stride in enumerate(value.stride() if isinstance(value, torch.Tensor) else ()):
+                if nodes.symbols_in(stride) <= self._input_symbols:
+                    what = f"stride({d})"
+                    check = f"expect('{node.name}.{what}', {name}.{what}, {self.spell(stride)})"
+                    checks.append(f"{name}.shape[{d}] < 2 or {check}")
+        self._do_first(checks)
+
+    def _do_first(self, checks: list[str]) -> None:
         self._lines[self._body_start : self._body_start] = [
             _Line([], code, is_pure=False) for code in checks
         ]

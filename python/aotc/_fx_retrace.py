@@ -85,6 +85,17 @@ def retrace(
     return traced
 
 
+def depends_on_strides(source: GraphModule, traced: GraphModule) -> bool:
+    """Whether other strides would give other values: it reads storage, or it writes and has an
+    operator that copies only for some strides."""
+    calls = [node for node in source.graph.nodes if node.op.startswith("call_")]
+    names = {getattr(node.target, "__name__", str(node.target)).split(".")[0] for node in calls}
+    if any(name.startswith("as_strided") for name in names):
+        return True
+    may_copy = names & {"contiguous", "flatten", "ravel", "reshape", "reshape_as"}
+    return bool(may_copy) and any(list(nodes.written_by(node)) for node in traced.graph.nodes)
+
+
 def find_overlapping(example_inputs: Sequence[Any]) -> list[int]:
     """The positions of the examples that may have elements in common with another."""
     groups: dict[int, dict[int, torch.Tensor]] = {}

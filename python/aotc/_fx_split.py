@@ -33,12 +33,14 @@ class Convention:
         is_training: It is a forward or a backward graph, whose peak memory matters most.
         bumped: The positions of the inputs whose version counters each call increments.
         overlapping: Those of the inputs that may share elements. Only torch can write to these.
+        fixes_strides: It is right only for inputs with the strides that it was traced with.
     """
 
     is_standalone: bool = False
     is_training: bool = False
     bumped: Collection[int] = ()
     overlapping: Collection[int] = ()
+    fixes_strides: bool = False
 
 
 @dataclass
@@ -176,6 +178,8 @@ class _Splitter:
                     self._call_in_python(step)
             else:
                 self._call_part(list(steps))
+        if self._convention.fixes_strides:
+            self._glue.check_strides(inputs)
         if self._convention.is_standalone:
             self._glue.check_tensors(self._unchecked_inputs())
         self._plan.source = self._glue.finish(list(self._graph.output_node().args[0]))

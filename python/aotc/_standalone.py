@@ -46,7 +46,12 @@ def standalone_compile(
     overlapping = _fx_retrace.find_overlapping(example_inputs)
     artifact = _fx_compile.compile_artifact(
         traced.module,
-        Convention(is_standalone=True, bumped=traced.bumped, overlapping=overlapping),
+        Convention(
+            is_standalone=True,
+            bumped=traced.bumped,
+            overlapping=overlapping,
+            fixes_strides=_fx_retrace.depends_on_strides(gm, traced.module),
+        ),
         Recipe(argument_count=traced.argument_count, differentiable=traced.differentiable),
         settled,
     )

@@ -361,6 +361,22 @@ def test_a_result_that_the_operator_keeps_is_not_written():
         assert table.flatten().tolist() == list(range(128))
 
 
+def test_an_argument_that_the_operator_keeps_stays_as_it_was():
+    kept = []
+
+    @operator("keep(Tensor x) -> Tensor", torch.empty_like)
+    def keep(x):
+        kept.append(x[1:])
+        return x * 2
+
+    model = compiled(lambda x: keep(x + 1) + 1, torch.zeros(8, 8))
+    inputs = [torch.randn(8, 8) for _ in range(3)]
+    kept.clear()
+    for x in inputs:
+        assert_close(model(x), (x + 1) * 2 + 1)
+    assert_close(kept, [x[1:] + 1 for x in inputs])
+
+
 def test_a_result_that_is_secretly_an_argument_is_copied():
     same = operator("same(Tensor x) -> Tensor", torch.empty_like)(lambda x: x.view(x.shape))
 

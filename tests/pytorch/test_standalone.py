@@ -123,6 +123,22 @@ def test_a_split_into_another_number_of_views_is_refused():
         last(torch.arange(11.0))
 
 
+@pytest.mark.parametrize(
+    "function", [lambda x: x.as_strided((2, 2), (1, 2)) + 1, lambda x: x.contiguous().add_(1)]
+)
+def test_other_strides_are_refused_where_they_would_change_the_result(function):
+    x = torch.randn(4, 4)
+    graph, inputs, _ = capture(function, x.clone())
+    artifact = aotc.standalone_compile(
+        graph, inputs, dynamic_shapes="from_example_inputs", options=NATIVE
+    )
+    assert_close(artifact(x.clone())[0], function(x.clone()))
+    transposed = x.clone().t()
+    with pytest.raises(aotc.Error, match=r"stride\(0\)' is 1, but the graph was compiled for 4"):
+        artifact(transposed)
+    assert_close(transposed, x.t())
+
+
 def test_results_alias_as_in_eager_whatever_the_strides():
     def function(x, y):
         made = (x * y).t()
