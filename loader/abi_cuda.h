@@ -46,7 +46,7 @@ typedef struct aotc_abi_cuda_kernel {
 } aotc_abi_cuda_kernel;
 
 /// The parameters of kernel 0, with which the loader changes a tensor's layout or alignment. Any
-/// number of blocks will do. Strides count elements, and dimensions that are not needed have size 1.
+/// number of blocks will do. Strides count elements, and unused dimensions have size 1.
 typedef struct aotc_abi_cuda_copy {
   void* to;
   const void* from;
@@ -112,7 +112,7 @@ struct aotc_abi_cuda_host {
   uint64_t struct_bytes;
   /// `blocks`, along x, is positive, and may be more than a device can launch.
   void (*launch)(aotc_abi_call* call, int64_t kernel, int64_t blocks, const int64_t* parameters);
-  /// Waits for the work so far, and copies up to 8 bytes to the host. Fails if a kernel's check has.
+  /// Waits for the work so far, and copies up to 8 bytes to the host. Fails if a check has.
   void (*read)(aotc_abi_call* call, void* to, const void* from, int64_t bytes);
   /// These return NULL if no library will do the work, and the code then launches its own kernel.
   const void* (*matmul)(aotc_abi_call* call, const aotc_abi_matmul* matmul);

@@ -70,7 +70,7 @@ def with_transformers(model: Any, ids: torch.Tensor) -> Contestant:
     def decode() -> None:
         cache = transformers.DynamicCache(config=model.config)
         for i in range(NEW_TOKENS):
-            model(ids[:, i : i + 1], past_key_values=cache)
+            model(ids[:, i : i + 1], cache=cache)
 
     return timed(lambda: model(ids, logits_to_keep=1), decode)
 
