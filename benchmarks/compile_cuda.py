@@ -4,6 +4,7 @@ import argparse
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -14,7 +15,7 @@ import zoo
 MODELS = ["mlp", "resnet50", "mobilenet_v3", "vit", "minilm", "bert", "distilgpt2", "llama"]
 
 
-def launches_and_spills(archive: Path, precision: str | None, dump: Path) -> str:
+def launches_and_spills(archive: Path, precision: Any, dump: Path) -> str:
     """The bytes of spills are summed over the kernels and the targets."""
     model = aotc.compile(archive, device="cuda", precision=precision, dump=dump)
     report = next(dump.glob("*-ptxas.txt")).read_text()
