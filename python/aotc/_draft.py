@@ -109,7 +109,7 @@ class _Comparisons(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is torch.equal or func is torch.Tensor.equal:
-            a, b = *args, *kwargs.values()
+            a, b = list(args) + list(kwargs.values())
             return a.shape == b.shape and bool((a == b).all())
         if func is torch.allclose or func is torch.Tensor.allclose:
             return bool(torch.isclose(*args, **kwargs).all())
