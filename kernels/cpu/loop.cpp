@@ -4,8 +4,8 @@
 
 #include "kernels/cpu/groups.h"
 #include "kernels/cpu/work.h"
+#include "kernels/element.h"
 #include "lowering/indexing.h"
-#include "lowering/prims.h"
 
 namespace aotc::kernels {
 namespace {
@@ -29,10 +29,6 @@ Sym operationsPerRow(const Expr& root, const Sym& column, const Sym& columns) {
     total = total + times;
   });
   return total;
-}
-
-bool isDense(const Expr& load, const Sym& variable) {
-  return strideOf(load->indices[0], variable) == 1;
 }
 
 /// Whether the reductions would gather across `column`, where along their own variable they could
@@ -73,15 +69,6 @@ int chooseLanes(const lowering::LoopKernel& loop, const Sym& column, const Targe
   const auto isAcross = [&](const Expr& reduction) { return reduction.uses(column); };
   const bool wide = !anyGathers && std::ranges::any_of(findAll(loop.value, Op::Reduce), isAcross);
   return lanesFor(extent, target.floatLanes() * (wide ? 4 : 1));
-}
-
-void emitElement(Emitter& emitter, const lowering::LoopKernel& loop) {
-  emitter.update(loop.target, [&](const std::function<Val()>& old) {
-    if (lowering::contains(loop.value, Op::Accumulator)) {
-      emitter.bind(accumulator(loop.target.dtype()), old());
-    }
-    return emitter.value(loop.value);
-  });
 }
 
 }  // namespace

@@ -81,10 +81,6 @@ std::vector<Expr> findUnguarded(const Expr& root, Op op) {
   return found;
 }
 
-bool isDense(const Expr& load, const Sym& variable) {
-  return !variable.constant() && strideOf(load->indices[0], variable) == 1;
-}
-
 int chooseLanes(const std::vector<Expr>& exprs, const Sym& variable) {
   // Each lane is a copy of the arithmetic, for ptxas to assemble.
   constexpr int kMostOperations = 600;
@@ -101,17 +97,6 @@ int chooseLanes(const std::vector<Expr>& exprs, const Sym& variable) {
   while (lanes > 1 && (mod(extentOf(variable), lanes) != 0 || size * lanes > kMostOperations))
     lanes /= 2;
   return lanes;
-}
-
-void emitElement(Emitter& emitter, const lowering::LoopKernel& loop) {
-  emitter.update(loop.target, [&](const std::function<Val()>& old) {
-    if (lowering::contains(loop.value, Op::Accumulator)) {
-      emitter.bind(accumulator(loop.target.dtype()), old());
-    }
-    if (loop.rounded)
-      emitter.store(*loop.rounded, emitter.value(cast(loop.value, loop.rounded->dtype())));
-    return emitter.value(loop.value);
-  });
 }
 
 std::optional<Expr> termOf(const Expr& step) {

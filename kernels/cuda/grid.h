@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "kernels/cuda/ptx.h"
-#include "kernels/emitter.h"
+#include "kernels/element.h"
 
 namespace aotc::kernels::cuda {
 
@@ -53,11 +53,8 @@ Expr substituted(const Expr& x, const Sym& variable, const Sym& replacement);
 /// The subexpressions with this operator that are evaluated whatever the data: those in no branch
 /// and no lookup. Inner ones come first.
 std::vector<Expr> findUnguarded(const Expr& root, Op op);
-bool isDense(const Expr& load, const Sym& variable);
 /// How many elements along `variable` a thread should take at once, to move up to 16 bytes.
 int chooseLanes(const std::vector<Expr>& exprs, const Sym& variable);
-/// Stores the loop's value, and its rounded form if it has one.
-void emitElement(Emitter& emitter, const lowering::LoopKernel& loop);
 /// The loop, with a variable replaced.
 lowering::LoopKernel substituted(lowering::LoopKernel loop, const Sym& variable,
                                  const Sym& replacement);

@@ -2,7 +2,6 @@
 // associative is left to one thread.
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "kernels/cuda/grid.h"
 #include "kernels/rows.h"
@@ -14,8 +13,7 @@ namespace {
 int threadsFor(const Sym& items) {
   const int64_t likely =
       items.constant() ? items.hint() : std::max<int64_t>(items.hint(), kBlockThreads);
-  return static_cast<int>(
-      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(likely, kWarp, 1024))));
+  return std::max(lanesFor(likely, 1024), kWarp);
 }
 
 bool isAssociative(Op op) {

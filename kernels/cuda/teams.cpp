@@ -5,7 +5,6 @@
 // elements. Equal expressions are computed once, so the row is then read once, and stays in
 // registers. That is all there is to a one-pass softmax or norm.
 #include <algorithm>
-#include <bit>
 #include <set>
 
 #include "kernels/cuda/grid.h"
@@ -187,11 +186,6 @@ class Team {
   std::optional<Val> shared_;
 };
 
-int powerOfTwoFor(int64_t count, int most) {
-  return static_cast<int>(
-      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, most))));
-}
-
 /// Whether more of the reduction's loads lie along `variable` than along its own.
 bool liesAcross(const Expr& reduction, const Sym& variable) {
   const std::vector<Expr> loads = findAll(reduction, Op::Load);
@@ -216,8 +210,8 @@ void sizeTeamsAlongMemory(Plan& plan, const LoopKernel& loop, const std::vector<
   const int64_t vectors = longest / plan.lanes;
   // With rows enough to go round, fewer threads that do more spend less on combining.
   const int64_t steps = product(extentsOf(plan.rows)).bounds().max >= 512 ? 4 : 1;
-  const int least = isFixed ? powerOfTwoFor(vectors, kWarp) : kWarp;
-  plan.members = std::max(powerOfTwoFor((vectors + steps - 1) / steps, kLargestTeam), least);
+  const int least = isFixed ? lanesFor(vectors, kWarp) : kWarp;
+  plan.members = std::max(lanesFor((vectors + steps - 1) / steps, kLargestTeam), least);
   plan.threads = std::max(plan.members, kBlockThreads / 2);
 }
 
@@ -240,7 +234,7 @@ std::optional<Grid> planTeams(const Kernel& kernel, const LoopKernel& loop) {
   plan.isInterleaved = plan.column == 0 && liesAcross(longest, last);
   if (plan.isInterleaved) {
     if (rows.hint() >= kManyResults) return std::nullopt;
-    plan.members = kBlockThreads / powerOfTwoFor(rows.bounds().max, kWarp);
+    plan.members = kBlockThreads / lanesFor(rows, kWarp);
   } else {
     sizeTeamsAlongMemory(plan, loop, reductions);
   }

@@ -1,0 +1,26 @@
+// What a loop does at one element, on any device.
+#pragma once
+
+#include "kernels/emitter.h"
+#include "lowering/prims.h"
+
+namespace aotc::kernels {
+
+/// Whether the load's elements along `variable` lie side by side.
+inline bool isDense(const Expr& load, const Sym& variable) {
+  return !variable.constant() && strideOf(load->indices[0], variable) == 1;
+}
+
+/// Stores the loop's value, and its rounded form if it has one.
+inline void emitElement(Emitter& emitter, const lowering::LoopKernel& loop) {
+  emitter.update(loop.target, [&](const std::function<Val()>& old) {
+    if (lowering::contains(loop.value, Op::Accumulator)) {
+      emitter.bind(accumulator(loop.target.dtype()), old());
+    }
+    if (loop.rounded)
+      emitter.store(*loop.rounded, emitter.value(cast(loop.value, loop.rounded->dtype())));
+    return emitter.value(loop.value);
+  });
+}
+
+}  // namespace aotc::kernels
