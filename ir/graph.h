@@ -20,6 +20,8 @@ struct Location {
   std::string node;  ///< Its name in the exported graph.
   std::string stackTrace;
   std::string modulePath;  ///< Such as "encoder.layer.0.output".
+  /// For one that lowering has added: the position of the imported one that it repeats.
+  int original = -1;
 
   /// The innermost frame outside torch itself, as "model.py:41: y = table[ids]"; failing that the
   /// innermost frame, the module or the node.
@@ -69,6 +71,13 @@ struct NamedArg {
   Arg value;
 };
 
+/// A location's share in what a node does.
+struct Share {
+  int location;
+  /// Otherwise it only moves or converts elements.
+  bool computes;
+};
+
 struct Node {
   /// Such as "aten.add.Tensor", "higher_order.cond" or "prim.compute".
   std::string op;
@@ -81,6 +90,8 @@ struct Node {
   std::vector<Sym> binds;
   /// A position in `Graph::locations`, or -1.
   int location = -1;
+  /// Whose work it does, once it has taken over that of another node. Only reports read this.
+  std::vector<Share> shares;
 
   const Arg* find(std::string_view name) const;
   /// Throws InternalError if there is no such argument.

@@ -62,6 +62,13 @@ class Parser {
     return std::move(graph_);
   }
 
+  Sym size(std::span<const Sym> symbols) {
+    for (const Sym& symbol : symbols) symbols_.emplace(symbol.atom()->name, symbol);
+    Sym result = sum();
+    if (in_.peek().kind != Kind::End) in_.unexpected("the end");
+    return result;
+  }
+
  private:
   /// The loop variables in sight, and the temporaries that have been built with them.
   struct Scope {
@@ -416,5 +423,9 @@ class Parser {
 }  // namespace
 
 Graph parse(std::string_view text) { return Parser(text).whole(); }
+
+Sym parseSize(std::string_view text, std::span<const Sym> symbols) {
+  return Parser(text).size(symbols);
+}
 
 }  // namespace aotc::ir

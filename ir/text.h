@@ -40,5 +40,8 @@ std::string print(const Expr& expr);
 
 /// Throws UserError, with the line and column, if the text is malformed.
 Graph parse(std::string_view text);
+/// Likewise, for what `Sym::str` gives. Artifacts hold such text, so this much of the form is
+/// stable.
+Sym parseSize(std::string_view text, std::span<const Sym> symbols);
 
 }  // namespace aotc::ir

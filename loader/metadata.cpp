@@ -22,6 +22,7 @@ class JsonWriter {
       const std::byte* quantifier = base + field.quantifier_offset;
       const bool inOneof = (field.flags & PROTOBUF_C_FIELD_FLAG_ONEOF) != 0;
       if (inOneof && as<uint32_t>(quantifier) != field.id) continue;
+      if (field.type == PROTOBUF_C_TYPE_BYTES) continue;
       startItem();
       writeString(field.name);
       text_ += ": ";

@@ -40,6 +40,13 @@ struct Held {
 
 /// Runs a kernel. Operand 0 is the buffer written.
 struct Launch {
+  /// Why the scheduler added it, if it is a copy that no node asks for.
+  enum class Errand : uint8_t {
+    None,
+    HandOver,   ///< To where a branch or a loop keeps its values.
+    KeepOld,    ///< A write could not be done in place.
+    WriteBack,  ///< To an input or to state.
+  };
   int kernel;
   std::vector<int> operands;
   Value result;
@@ -48,6 +55,9 @@ struct Launch {
   std::optional<Held> rounded;
   /// The value of `firstSiteSymbol`.
   int firstSite = 0;
+  Errand errand = Errand::None;
+  /// As in `Node`, but its own too.
+  std::vector<ir::Share> shares;
 };
 
 /// Calls an operator that the host supplies.

@@ -37,6 +37,11 @@ Expr Tensor::broadcast(const Index& index) const {
   return (*this)(own);
 }
 
+void Builder::setOrigin(int location, std::vector<ir::Share> shares) {
+  location_ = location;
+  shares_ = std::move(shares);
+}
+
 void Builder::append(Node node) {
   if (node.op == prim::kLoop) iterations_.push_back(node.binds.at(0));
   if (node.op == prim::kEndLoop) iterations_.pop_back();
@@ -57,6 +62,7 @@ Tensor Builder::emit(std::string_view op, std::vector<ir::NamedArg> args, DType 
   const Value result = graph_.add({.dtype = dtype, .shape = shape});
   nodes_.push_back(
       {.op = std::string(op), .args = std::move(args), .results = {result}, .location = location_});
+  if (op != prim::kCompute) nodes_.back().shares = shares_;
   return tensor(result);
 }
 

@@ -55,7 +55,9 @@ class Builder {
   explicit Builder(Graph& graph) : graph_(graph) {}
 
   /// The location of the nodes and checks that follow.
-  void setLocation(int location) { location_ = location; }
+  void setLocation(int location) { location_ = location, shares_.clear(); }
+  /// As `setLocation`, for the nodes that replace a product. Any that is not a loop gets `shares`.
+  void setOrigin(int location, std::vector<ir::Share> shares);
   Graph& graph() { return graph_; }
   std::vector<Node> takeNodes() { return std::move(nodes_); }
   void append(Node node);
@@ -102,6 +104,7 @@ class Builder {
   Graph& graph_;
   std::vector<Node> nodes_;
   int location_ = -1;
+  std::vector<ir::Share> shares_;
   std::vector<Sym> iterations_;
   std::map<Value, Value> roots_;
   /// Roots that may not be written, each with the operator to blame.
