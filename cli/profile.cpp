@@ -81,7 +81,7 @@ class Recorder final : public loader::LaunchObserver {
     current_.begin = Clock::now();
   }
 
-  void endLaunch() noexcept override {
+  void endLaunch(const void* /*result*/, const int64_t* /*sizes*/) noexcept override {
     current_.tally.time = Clock::now() - current_.begin;
     add(current_);
   }

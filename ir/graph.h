@@ -42,6 +42,9 @@ struct Tensor {
   std::optional<Strided> traced;
   /// The layout that we chose: its dimensions, outermost first. Empty until one is chosen.
   std::vector<int> order;
+  /// The id of the imported tensor that it equals, perhaps reshaped and before any write to that,
+  /// or -1. Only reports read this.
+  int imported = -1;
 };
 
 struct Block;

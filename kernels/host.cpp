@@ -42,6 +42,15 @@ std::vector<std::vector<int>> findFinishedInputs(const Schedule& schedule,
   return inputs;
 }
 
+int64_t mostDimensions(const Schedule& schedule) {
+  int64_t most = 0;
+  for (const lowering::Step& step : schedule.steps) {
+    if (const auto* launch = std::get_if<lowering::Launch>(&step.action))
+      most = std::max(most, std::ssize(launch->shape));
+  }
+  return most;
+}
+
 class HostFunction {
  public:
   HostFunction(Code& code, const Val& call, const Schedule& schedule,
@@ -211,8 +220,19 @@ class HostFunction {
               false);
     });
     code_.call(launcherOf_(kernel), arguments);
-    whenObserved([&] { code_.call(*endLaunch_, {call_}); });
+    whenObserved([&] { code_.call(*endLaunch_, {call_, arguments.at(1), openSizes(launch)}); });
     if (canFail(kernel)) stopIfFailed();
+  }
+
+  /// The sizes of the launch's result that are not fixed.
+  Val openSizes(const lowering::Launch& launch) {
+    int count = 0;
+    for (const Sym& size : launch.shape) {
+      if (size.constant()) continue;
+      if (!sizes_) sizes_ = code_.array(DType::I64, mostDimensions(schedule_));
+      code_.store(*sizes_ + count++, emitter_.index(size));
+    }
+    return count == 0 ? code_.null() : *sizes_;
   }
 
   void emitStep(const lowering::ForeignCall& call) {
@@ -329,6 +349,7 @@ class HostFunction {
   int64_t launches_ = 0;
   int64_t foreignCalls_;
   std::optional<Val> words_;
+  std::optional<Val> sizes_;
   size_t at_ = 0;
   std::optional<Val> arena_;
   std::vector<std::optional<Val>> requested_;

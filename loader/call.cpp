@@ -111,7 +111,14 @@ const aotc_abi_host& Call::observedServices() {
     all.begin_launch = [](aotc_abi_call* base, int64_t launch, int64_t operations, int64_t bytes) {
       static_cast<Call*>(base)->observer_->beginLaunch(launch, operations, bytes);
     };
-    all.end_launch = [](aotc_abi_call* base) { static_cast<Call*>(base)->observer_->endLaunch(); };
+    all.end_launch = [](aotc_abi_call* base, const void* result, const int64_t* sizes) {
+      static_cast<Call*>(base)->observer_->endLaunch(result, sizes);
+    };
+    all.call_operator = [](aotc_abi_call* base, int64_t index, int64_t* words) {
+      const void* done = kServices.call_operator(base, index, words);
+      if (done != nullptr) static_cast<Call*>(base)->observer_->calledOperator(index, words);
+      return done;
+    };
     return all;
   }();
   return services;

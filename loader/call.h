@@ -74,9 +74,13 @@ class Caller {
 class LaunchObserver {
  public:
   virtual void beginLaunch(int64_t launch, int64_t operations, int64_t bytes) noexcept = 0;
-  virtual void endLaunch() noexcept = 0;
-  /// A GPU times its own launches, and tells of them through this alone, when all are done. `age`
-  /// is from the start of this one to the end of the last.
+  virtual void endLaunch(const void* result, const int64_t* sizes) noexcept = 0;
+  /// Follows a foreign call that has succeeded, as in `aotc_abi_host::call_operator`.
+  virtual void calledOperator(int64_t /*index*/, const int64_t* /*words*/) noexcept {}
+  /// Whether a GPU should finish each launch, and tell of it as the CPU does.
+  virtual bool readsResults() const noexcept { return false; }
+  /// Otherwise it times its own launches, and tells of them through this alone, when all are done.
+  /// `age` is from the start of this one to the end of the last.
   virtual void timedLaunch(int64_t /*launch*/, int64_t /*operations*/, int64_t /*bytes*/,
                            std::chrono::nanoseconds /*age*/,
                            std::chrono::nanoseconds /*length*/) noexcept {}

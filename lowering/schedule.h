@@ -58,6 +58,9 @@ struct Launch {
   Errand errand = Errand::None;
   /// As in `Node`, but its own too.
   std::vector<ir::Share> shares;
+  /// The tensor whose shape and layout it writes. Only for an errand is that not `result`.
+  Value place;
+  Shape shape;
 };
 
 /// Calls an operator that the host supplies.

@@ -90,7 +90,7 @@ const aotc_abi_host& Call::observedServices() {
         call.timed_.push_back({launch, operations, bytes, call.recordEvent()});
       });
     };
-    all.end_launch = [](aotc_abi_call* base) {
+    all.end_launch = [](aotc_abi_call* base, const void* /*result*/, const int64_t* /*sizes*/) {
       guarded(base, [](Call& call) { call.timed_.back().end = call.recordEvent(); });
     };
     return all;
@@ -98,10 +98,37 @@ const aotc_abi_host& Call::observedServices() {
   return services;
 }
 
+const aotc_abi_host& Call::steppedServices() {
+  static const aotc_abi_host services = [] {
+    aotc_abi_host all = kServices;
+    all.begin_launch = [](aotc_abi_call* base, int64_t launch, int64_t operations, int64_t bytes) {
+      static_cast<Call*>(base)->context_.observer->beginLaunch(launch, operations, bytes);
+    };
+    all.end_launch = [](aotc_abi_call* base, const void* result, const int64_t* sizes) {
+      guarded(base, [&](Call& call) { call.observerWhenDone().endLaunch(result, sizes); });
+    };
+    all.call_operator = [](aotc_abi_call* base, int64_t index, int64_t* words) {
+      const void* done = kServices.call_operator(base, index, words);
+      guarded(base, [&](Call& call) { call.observerWhenDone().calledOperator(index, words); });
+      return done;
+    };
+    return all;
+  }();
+  return services;
+}
+
+LaunchObserver& Call::observerWhenDone() {
+  flush();
+  context_.queue.wait();
+  return *context_.observer;
+}
+
 std::optional<Failure> Call::run(aotc_abi_run function, const aotc_abi_call& arguments,
                                  bool checksData) {
   static_cast<aotc_abi_call&>(*this) = arguments;
-  host = context_.observer != nullptr ? &observedServices() : &kServices;
+  host = &kServices;
+  if (context_.observer != nullptr)
+    host = context_.observer->readsResults() ? &steppedServices() : &observedServices();
   cuda = &kDeviceServices;
   checksData_ = checksData;
   const int32_t status = function(this);

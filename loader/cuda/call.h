@@ -48,6 +48,7 @@ class Call : aotc_abi_call, OperatorSite {
   static const aotc_abi_host kServices;
   static const aotc_abi_cuda_host kDeviceServices;
   static const aotc_abi_host& observedServices();
+  static const aotc_abi_host& steppedServices();
 
   /// Runs `service(call)`, unless an earlier one has failed, and keeps an exception from unwinding
   /// through generated code.
@@ -59,6 +60,7 @@ class Call : aotc_abi_call, OperatorSite {
   template <typename Record>
   const void* useLibrary(const Record& record);
   Handle recordEvent();
+  LaunchObserver& observerWhenDone();
   void setFailure(const Failure& failure);
 
   aotc_device device() const override { return context_.device.id(); }
