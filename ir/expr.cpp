@@ -82,7 +82,7 @@ Expr bind(ExprNode binder) {
   }
   Substitution names;
   for (Sym& variable : binder.indices) {
-    names.emplace_back(variable, Sym::variable(id++, variable.atom()->operands[0]));
+    names.emplace_back(variable, Sym::variable(id++, extentOf(variable)));
     variable = names.back().second;
   }
   std::unordered_map<Hash, Expr, ByHash> done;
@@ -213,7 +213,7 @@ class Rewriter {
       return Rewriter(std::move(inner), changes_)(x->operands.back());
     };
     Shape extents;
-    for (const Sym& variable : x->indices) extents.push_back(variable.atom()->operands[0]);
+    for (const Sym& variable : x->indices) extents.push_back(extentOf(variable));
     if (x->op == Op::Reduce) return reduce(x->combine, extents, body);
     return let((*this)(x->operands[0]), extents[0], [&](const Sym& k) { return body({k}); });
   }
@@ -389,6 +389,12 @@ std::vector<Expr> findAll(const Expr& root, Op op) {
   visit(root, [&](const Expr& x) {
     if (x->op == op) found.push_back(x);
   });
+  return found;
+}
+
+bool contains(const Expr& root, Op op) {
+  bool found = false;
+  visit(root, [&](const Expr& x) { found = found || x->op == op; });
   return found;
 }
 

@@ -143,6 +143,8 @@ void visit(const Expr& root, const std::function<void(const Expr&)>& visitor);
 
 /// The distinct subexpressions with this operator, in that order.
 std::vector<Expr> findAll(const Expr& root, Op op);
+/// Whether there are any.
+bool contains(const Expr& root, Op op);
 
 /// What `rewrite` changes. Each part may be left empty.
 struct Rewrite {

@@ -127,7 +127,7 @@ class Printer {
 
   std::string ranges(const std::vector<Sym>& variables) {
     return commaList(variables, [&](const Sym& variable) {
-      return fmt::format("{} < {}", variable.str(), sym(variable.atom()->operands[0]));
+      return fmt::format("{} < {}", variable.str(), sym(extentOf(variable)));
     });
   }
 

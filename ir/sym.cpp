@@ -317,4 +317,8 @@ std::string variableName(int id) {
                                   : fmt::format("k{}", id - kFirstBoundVariable);
 }
 
+Sym extentOf(const Sym& variable) {
+  return variable.atom() != nullptr ? variable.atom()->operands[0] : Sym(1);
+}
+
 }  // namespace aotc::ir

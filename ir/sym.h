@@ -115,6 +115,8 @@ struct Atom {
 /// inside the node: "k0", "k1".
 constexpr int kFirstBoundVariable = 64;
 std::string variableName(int id);
+/// The extent of a variable, or 1 for the constant that stands for a variable of that extent.
+Sym extentOf(const Sym& variable);
 
 Sym operator+(const Sym& a, const Sym& b);
 Sym operator-(const Sym& a, const Sym& b);

@@ -79,7 +79,7 @@ bool provablyNonNegative(const Sym& x) {
     const Sym rest = x - *stride * variable;
     if (stride->bounds().min >= 0) return provablyNonNegative(rest);
     if (stride->bounds().max <= 0) {
-      return provablyNonNegative(rest + *stride * (variable.atom()->operands[0] - 1));
+      return provablyNonNegative(rest + *stride * (extentOf(variable) - 1));
     }
   }
   // With d > 0 and c > 0: c*d*floordiv(a, d) lies in [c*(a - d + 1), c*a].

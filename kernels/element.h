@@ -14,7 +14,7 @@ inline bool isDense(const Expr& load, const Sym& variable) {
 /// Stores the loop's value, and its rounded form if it has one.
 inline void emitElement(Emitter& emitter, const lowering::LoopKernel& loop) {
   emitter.update(loop.target, [&](const std::function<Val()>& old) {
-    if (lowering::contains(loop.value, Op::Accumulator)) {
+    if (contains(loop.value, Op::Accumulator)) {
       emitter.bind(accumulator(loop.target.dtype()), old());
     }
     if (loop.rounded)

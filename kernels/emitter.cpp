@@ -24,10 +24,6 @@ Val converted(const Val& x, DType dtype) {
   return emitter.value(cast(accumulator(x.dtype), dtype));
 }
 
-Sym extentOf(const Sym& variable) {
-  return variable.atom() != nullptr ? variable.atom()->operands[0] : Sym(1);
-}
-
 int lanesFor(const Sym& extent, int count) {
   const int64_t most = std::clamp<int64_t>(extent.bounds().max, 1, count);
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(most)));
@@ -36,7 +32,7 @@ int lanesFor(const Sym& extent, int count) {
 bool checksInLoopThatMayBeEmpty(const Expr& x) {
   const auto mayBeEmpty = [](const Sym& k) { return extentOf(k).bounds().min <= 0; };
   return x->op == Op::Reduce && std::ranges::any_of(x->indices, mayBeEmpty) &&
-         !findAll(x, Op::Check).empty();
+         contains(x, Op::Check);
 }
 
 Emitter::Emitter(Code& code, const Val& call, std::vector<Val> operands)

@@ -133,8 +133,6 @@ class Emitter {
 
 /// A cast between any dtypes, on any target.
 Val converted(const Val& x, DType dtype);
-/// The extent of a variable, which is 1 for the constant that stands for one.
-Sym extentOf(const Sym& variable);
 /// Whether `x` is a reduction out of which hoisting could make a check that it would not have made.
 bool checksInLoopThatMayBeEmpty(const Expr& x);
 /// `count`, or the least power of two that covers a shorter fixed extent.

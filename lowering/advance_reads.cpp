@@ -76,7 +76,7 @@ class Advancer {
     };
     const Index& variables = x->freeVariables;
     Shape shape;
-    for (const Sym& variable : variables) shape.push_back(variable.atom()->operands[0]);
+    for (const Sym& variable : variables) shape.push_back(extentOf(variable));
     if (std::ranges::none_of(loads, readsBase) || std::ranges::any_of(loads, isLate) ||
         product(shape).hint() * 2 > product(graph_[base].shape).hint()) {
       return std::nullopt;

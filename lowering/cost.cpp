@@ -9,7 +9,7 @@ namespace aotc::lowering {
 namespace {
 
 Sym lengthOf(const Sym& variable) {
-  const Sym& extent = variable.atom()->operands[0];
+  const Sym extent = extentOf(variable);
   if (extent.variables().empty()) return extent;
   const auto first = [](const ir::Atom& atom) {
     return atom.kind == ir::AtomKind::Variable ? std::optional<Sym>(0) : std::nullopt;

@@ -34,7 +34,7 @@ std::optional<bool> repeatsOffsets(const Sym& offset, const Shape& shape) {
     if (variable == 0) continue;
     const std::optional<Sym> stride = strideOf(offset, variable);
     if (!stride || !stride->variables().empty()) return std::nullopt;
-    steps.emplace_back(std::abs(stride->hint()), variable.atom()->operands[0].hint());
+    steps.emplace_back(std::abs(stride->hint()), extentOf(variable).hint());
   }
   if (product(shape).hint() == 0) return false;
   std::ranges::sort(steps);

@@ -71,7 +71,7 @@ Sym offsetOf(const ir::Tensor& tensor, const Index& index) {
 int64_t averageStep(const Sym& offset, const Sym& variable) {
   if (!offset.uses(variable)) return 0;
   if (const std::optional<Sym> stride = strideOf(offset, variable)) return std::abs(stride->hint());
-  const int64_t last = std::max<int64_t>(variable.atom()->operands[0].hint() - 1, 1);
+  const int64_t last = std::max<int64_t>(extentOf(variable).hint() - 1, 1);
   const Sym atEnd = offset.rewrite([&](const ir::Atom& atom) {
     return atom.hash == variable.atom()->hash ? std::optional<Sym>(last) : std::nullopt;
   });

@@ -70,7 +70,7 @@ class KernelMaker {
   Kernel scatter() const {
     const std::function<Expr(const Expr&)> retarget = [&](const Expr& x) {
       if (x->op == Op::Load) return loadOf(graph_, node_.results[0], x->indices);
-      return let(x->operands[0], x->indices[0].atom()->operands[0], [&](const Sym& k) {
+      return let(x->operands[0], extentOf(x->indices[0]), [&](const Sym& k) {
         return retarget(rewrite(x->operands[1], {.variables = {{x->indices[0], k}}}));
       });
     };

@@ -7,8 +7,6 @@
 namespace aotc::lowering {
 namespace {
 
-Sym extentOf(const Sym& variable) { return variable.atom()->operands[0]; }
-
 std::vector<Sym> indicesIn(const std::vector<Expr>& exprs) {
   std::vector<Sym> indices;
   for (const Expr& expr : exprs) {

@@ -13,10 +13,6 @@ void decompose(Graph& graph);
 /// Removes views' aliasing and all writes. What was written to an input becomes an update.
 void functionalize(Graph& graph);
 
-/// By value id, whether the tensor is a result of the graph, an update, or the next value of a
-/// loop.
-std::vector<bool> findLeaving(const Graph& graph);
-
 /// Merges equal nodes, and removes those that nothing needs.
 void simplify(Graph& graph);
 

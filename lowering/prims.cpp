@@ -68,12 +68,6 @@ Expr loadOf(const Graph& graph, Value value, Index index) {
   return load(value, graph[value].dtype, std::move(index));
 }
 
-bool contains(const Expr& expr, Op op) {
-  bool found = false;
-  visit(expr, [&](const Expr& x) { found = found || x->op == op; });
-  return found;
-}
-
 void collectSymbols(const Sym& x, std::vector<Sym>& symbols) {
   x.visit([&](const std::shared_ptr<const ir::Atom>& atom) {
     if (atom->kind == ir::AtomKind::Variable) collectSymbols(atom->operands[0], symbols);
@@ -95,6 +89,17 @@ std::vector<Sym> symbolsOf(const Node& node) {
     }
   });
   return symbols;
+}
+
+std::vector<bool> findLeaving(const Graph& graph) {
+  std::vector<bool> leaves(graph.tensors.size());
+  for (const Value result : graph.body.results) leaves[result.id] = true;
+  for (const ir::Update& update : graph.updates) leaves[update.contents.id] = true;
+  for (const Node& node : graph.body.nodes) {
+    if (node.op != prim::kEndLoop) continue;
+    for (const Value value : valuesOf(node)) leaves[value.id] = true;
+  }
+  return leaves;
 }
 
 std::vector<bool> findConstants(const Graph& graph) {

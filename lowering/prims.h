@@ -30,15 +30,17 @@ inline constexpr std::string_view kItem = "prim.item";
 /// (condition, message, first?, second?): fails the call unless the condition holds.
 inline constexpr std::string_view kAssert = "prim.assert";
 
-/// (lhs, rhs): [batch..., rows..., K] times [batch..., K, N].
+// The products. precision.h explains `operands`, and the further marks that they may carry.
+
+/// (lhs, rhs, operands): [batch..., rows..., K] times [batch..., K, N].
 inline constexpr std::string_view kMatmul = "prim.matmul";
-/// (input, weight, bias, stride, padding, dilation, groups): as ATen's, in any number of
+/// (input, weight, bias, stride, padding, dilation, groups, operands): as ATen's, in any number of
 /// dimensions. `padding` is what comes before each of them; the result's shape implies what comes
 /// after.
 inline constexpr std::string_view kConv = "prim.conv";
-/// (extents, query, key, value, bias, causal): softmax(query·key + bias)·value, in f32. The domain
-/// is [batch, queries, heads, value depth, keys, depth], whose first four are the result's. A query
-/// that may see no key gives zeros.
+/// (extents, query, key, value, bias, scale, causal, operands): softmax(scale·query·key + bias)
+/// times `value`, in f32. The domain is [batch, queries, heads, value depth, keys, depth], whose
+/// first four are the result's. A query that may see no key gives zeros. ragged.h has another form.
 inline constexpr std::string_view kAttention = "prim.attention";
 
 // Control flow is flat: markers enclose regions of the one list of nodes, so that most passes need
@@ -96,12 +98,14 @@ Node computeNode(Value result, const Expr& body, int location);
 const Expr& bodyOf(const Node& node);
 /// The element of `value` at `index`.
 Expr loadOf(const Graph& graph, Value value, Index index);
-bool contains(const Expr& expr, Op op);
 /// The symbols that the node's arguments mention, each once.
 std::vector<Sym> symbolsOf(const Node& node);
 /// Appends those symbols of `x`, and of its variables' extents, that `symbols` lacks.
 void collectSymbols(const Sym& x, std::vector<Sym>& symbols);
 
+/// By value id, whether the tensor is a result of the graph, an update, or the next value of a
+/// loop.
+std::vector<bool> findLeaving(const Graph& graph);
 /// By value id, whether the tensor follows from the weights alone, and so can be prepared ahead of
 /// any call.
 std::vector<bool> findConstants(const Graph& graph);

@@ -5,8 +5,7 @@
 //
 //   query_count  of the batch: how many queries there are.
 //   visible      of the batch and the query: how many keys it sees. It never falls from one query
-//   to
-//                the next. `causal` is ignored.
+//                to the next. `causal` is ignored.
 //   row          of the batch, the query and the head: where the result goes. Each row comes once.
 #pragma once
 

@@ -73,17 +73,6 @@ void removeDeadNodes(Graph& graph) {
 
 }  // namespace
 
-std::vector<bool> findLeaving(const Graph& graph) {
-  std::vector<bool> leaves(graph.tensors.size());
-  for (const Value result : graph.body.results) leaves[result.id] = true;
-  for (const ir::Update& update : graph.updates) leaves[update.contents.id] = true;
-  for (const Node& node : graph.body.nodes) {
-    if (node.op != prim::kEndLoop) continue;
-    for (const Value value : valuesOf(node)) leaves[value.id] = true;
-  }
-  return leaves;
-}
-
 void simplify(Graph& graph) {
   mergeEqualNodes(graph);
   removeDeadNodes(graph);

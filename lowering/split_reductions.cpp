@@ -18,7 +18,7 @@ constexpr Sharing kAmongBlocks = {256, 8 * 1024};
 /// Reduces pieces of the outermost variable apart, and then combines them.
 Tensor partialResults(Builder& builder, const Shape& shape, const Expr& whole, int64_t piece) {
   Shape extents;
-  for (const Sym& variable : whole->indices) extents.push_back(variable.atom()->operands[0]);
+  for (const Sym& variable : whole->indices) extents.push_back(extentOf(variable));
   const int64_t inner = std::max<int64_t>(product(without(extents, 0)).hint(), 1);
   const int64_t steps = std::max<int64_t>(piece / inner, 1);
   const Sym length = extents[0];
@@ -45,7 +45,7 @@ void splitReductions(Graph& graph, Device device) {
       const Expr whole = bodyOf(node);
       const Shape shape = graph[node.results[0]].shape;
       Sym count = 1;
-      for (const Sym& variable : whole->indices) count = count * variable.atom()->operands[0];
+      for (const Sym& variable : whole->indices) count = count * extentOf(variable);
       if (product(shape).hint() < enoughResults && count.hint() >= 4 * piece) {
         builder.setLocation(node.location);
         const Tensor parts = partialResults(builder, shape, whole, piece);

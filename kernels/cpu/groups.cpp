@@ -54,8 +54,7 @@ std::optional<Group> groupRows(const lowering::LoopKernel& loop, const Sym& row,
 /// Whether the iterations may be done in any order, and even twice.
 bool onlyWrites(const lowering::LoopKernel& loop) {
   const auto readsResult = [&](const Expr& x) { return x->source == loop.target->source; };
-  return loop.distinct && loop.target->op == Op::Load &&
-         !lowering::contains(loop.value, Op::Accumulator) &&
+  return loop.distinct && loop.target->op == Op::Load && !contains(loop.value, Op::Accumulator) &&
          std::ranges::none_of(findAll(loop.value, Op::Load), readsResult);
 }
 
@@ -64,7 +63,7 @@ bool isUnconditional(const Expr& root, const Expr& part) {
   const auto hides = [&](const Expr& x) {
     return std::ranges::count(findAll(x, part->op), part) > 0;
   };
-  return std::ranges::none_of(findAll(root, Op::If), hides) && !lowering::contains(root, Op::Let);
+  return std::ranges::none_of(findAll(root, Op::If), hides) && !contains(root, Op::Let);
 }
 
 }  // namespace
@@ -112,7 +111,7 @@ std::optional<Work> planChoices(const Kernel& kernel, const lowering::LoopKernel
                                 const Target& target) {
   constexpr int64_t kMostCases = 36;
   const std::vector<Expr> loads = findAll(loop.value, Op::Load);
-  if (loads.size() < 4 || !onlyWrites(loop) || lowering::contains(loop.value, Op::Reduce))
+  if (loads.size() < 4 || !onlyWrites(loop) || contains(loop.value, Op::Reduce))
     return std::nullopt;
   Index rows = indexOver(kernel.extents);
   const Sym column = rows.back();

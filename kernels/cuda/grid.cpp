@@ -103,7 +103,7 @@ std::optional<Expr> termOf(const Expr& step) {
   if (step->operands.size() != 2 || step->op == Op::Let) return std::nullopt;
   for (const size_t side : {0, 1}) {
     const Expr& other = step->operands[1 - side];
-    if (step->operands[side]->op == Op::Accumulator && !lowering::contains(other, Op::Accumulator))
+    if (step->operands[side]->op == Op::Accumulator && !contains(other, Op::Accumulator))
       return other;
   }
   return std::nullopt;

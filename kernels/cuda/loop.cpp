@@ -87,7 +87,7 @@ class Transpose {
 std::optional<Grid> planTranspose(const Kernel& kernel, const LoopKernel& loop) {
   const Index variables = indexOver(kernel.extents);
   const auto isLong = [](const Sym& variable) { return extentOf(variable).hint() >= kTile / 2; };
-  if (variables.empty() || !isLong(variables.back()) || lowering::contains(loop.value, Op::Reduce))
+  if (variables.empty() || !isLong(variables.back()) || contains(loop.value, Op::Reduce))
     return std::nullopt;
   const Sym& column = variables.back();
   for (size_t d = 0; d + 1 < variables.size(); ++d) {

@@ -62,7 +62,7 @@ Grid planScatter(const Kernel& kernel, const lowering::LoopKernel& loop) {
   std::erase_if(others,
                 [&](const Sym& variable) { return std::ranges::count(apart, variable) > 0; });
   const Sym steps = product(extentsOf(others));
-  const bool updates = lowering::contains(loop.value, Op::Accumulator);
+  const bool updates = contains(loop.value, Op::Accumulator);
   // No atomic instruction is as narrow as a byte.
   const bool isInOrder =
       steps.bounds().max <= kLongestInOrder || (updates && byteSize(loop.target.dtype()) == 1);

@@ -50,8 +50,7 @@ std::vector<Expr> sharedReductions(const Expr& value, const Plan& plan) {
     };
     return !std::ranges::all_of(x->freeVariables, isRow) ||
            lengthOf(x).bounds().max < kShortestShared ||
-           mod(extentOf(x->indices.back()), plan.lanes) != 0 ||
-           lowering::contains(x, Op::Accumulator);
+           mod(extentOf(x->indices.back()), plan.lanes) != 0 || contains(x, Op::Accumulator);
   });
   return found;
 }
