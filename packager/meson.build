@@ -18,6 +18,7 @@ packager_lib = static_library(
   'foreign.cpp',
   'link.cpp',
   'metadata.cpp',
+  'python.cpp',
   'settings.cpp',
   'shard.cpp',
   'specialize.cpp',

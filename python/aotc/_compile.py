@@ -203,6 +203,7 @@ def _find_compiler() -> str:
         return named
     package = Path(__file__).parent
     places = [
+        package / "bin",  # A wheel.
         package / "../../cli",  # A build directory.
         package / "../../../../bin",  # The prefix that the package is installed under.
         sysconfig.get_path("scripts"),
@@ -216,9 +217,14 @@ def _find_compiler() -> str:
 def run_compiler(arguments: list[str]) -> str:
     """Returns what it prints."""
     compiler = _find_compiler()
+    environment = os.environ | {"AOTC_PYTHON": os.environ.get("AOTC_PYTHON") or sys.executable}
     try:
         result = subprocess.run(
-            [compiler, *arguments], capture_output=True, errors="replace", check=False
+            [compiler, *arguments],
+            capture_output=True,
+            errors="replace",
+            env=environment,
+            check=False,
         )
     except OSError as error:
         raise Error(f"cannot run the compiler {compiler}: {error.strerror}", Code.IO) from error
