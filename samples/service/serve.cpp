@@ -1,0 +1,152 @@
+// Serves a model over HTTP, and swaps in a new artifact without dropping a request.
+//
+//   POST /predict   {"features": [[...], ...]} gives {"probabilities": [[...], ...]}
+//   POST /reload    loads MODEL again, and keeps the old one if that fails
+//
+// docs/samples.md says how to build and use it.
+#include <httplib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <charconv>
+#include <csignal>
+#include <iostream>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "live_model.h"
+#include "tensor_json.h"
+
+namespace {
+
+constexpr size_t kMostRequestBytes = size_t{16} << 20;
+
+/// Each call has a session of its own, so that no state passes from one client to another.
+Json call(const aotc::CompiledArtifact& model, const std::vector<aotc::Tensor>& inputs) {
+  const aotc::Outputs outputs = model.session().run(inputs);
+  Json answer = Json::object();
+  for (const aotc::Port& port : model.outputs()) answer[port.name] = toJson(outputs[port.name]);
+  return answer;
+}
+
+/// Finds an artifact that loads but cannot run, and takes the cost of the first call. If ones are
+/// no valid input to your model, use a real request here.
+void callOnOnes(const aotc::CompiledArtifact& model) {
+  std::vector<aotc::Tensor> inputs;
+  for (const aotc::Port& port : model.inputs()) {
+    inputs.push_back(withType(port.dtype, [&port](auto zero) {
+      using T = decltype(zero);
+      return makeTensor<T>(port.exampleShape, [](size_t) { return T{1}; });
+    }));
+  }
+  call(model, inputs);
+}
+
+Json predict(const aotc::CompiledArtifact& model, const std::string& body) {
+  const Json request = Json::parse(body, nullptr, /*allow_exceptions=*/false);
+  if (!request.is_object()) throw aotc::Error(AOTC_BAD_INPUT, "the body is not a JSON object");
+  std::vector<aotc::Tensor> inputs;
+  for (const aotc::Port& port : model.inputs()) {
+    if (!request.contains(port.name)) {
+      throw aotc::Error(AOTC_BAD_INPUT, "input '" + port.name + "' is missing");
+    }
+    inputs.push_back(fromJson(request[port.name], port));
+  }
+  return call(model, inputs);
+}
+
+void reply(httplib::Response& response, int status, const Json& body) {
+  response.status = status;
+  response.set_content(body.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n',
+                       "application/json");
+}
+
+void addRoutes(httplib::Server& server, LiveModel& live) {
+  server.Post("/predict", [&live](const httplib::Request& request, httplib::Response& response) {
+    const LiveModel::Pointer model = live.current();
+    response.set_header("Model-Id", model->info().contentId);
+    try {
+      reply(response, 200, predict(*model, request.body));
+    } catch (const aotc::Error& error) {
+      reply(response, error.code() == AOTC_BAD_INPUT ? 400 : 500, {{"error", error.what()}});
+    }
+  });
+  // An artifact is code, so the path never comes from a client.
+  server.Post("/reload", [&live](const httplib::Request&, httplib::Response& response) {
+    try {
+      reply(response, 200, {{"model", live.reload()->info().contentId}});
+    } catch (const std::exception& error) {
+      reply(response, 409, {{"error", error.what()}, {"model", live.current()->info().contentId}});
+    }
+  });
+}
+
+/// Returns the port. httplib's defaults would let a second server share it unnoticed, and would
+/// keep only 5 connections waiting.
+int openPort(httplib::Server& server, const std::string& host, int port) {
+  const auto listener = std::make_shared<int>(-1);
+  server.set_socket_options([listener](int socket) {
+    const int yes = 1;
+    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
+    *listener = socket;
+  });
+  const int bound =
+      port == 0 ? server.bind_to_any_port(host) : (server.bind_to_port(host, port) ? port : -1);
+  if (bound < 0 || listen(*listener, SOMAXCONN) != 0) {
+    throw std::runtime_error("cannot listen on " + host + ':' + std::to_string(port));
+  }
+  return bound;
+}
+
+/// Until SIGINT or SIGTERM, after which the requests that are being answered still finish.
+bool serve(const char* path, const std::string& host, int port) {
+  // Before any thread starts, so that all of them leave these to `sigwait`.
+  sigset_t stops;
+  sigemptyset(&stops);
+  sigaddset(&stops, SIGINT);
+  sigaddset(&stops, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+
+  LiveModel live(path, callOnOnes);
+  httplib::Server server;
+  server.set_tcp_nodelay(true).set_payload_max_length(kMostRequestBytes);
+  addRoutes(server, live);
+  port = openPort(server, host, port);
+  std::cout << "listening on " << host << ':' << port << '\n' << std::flush;
+
+  std::atomic<bool> hasEnded = false;
+  std::thread stopper([&] {
+    int signal = 0;
+    sigwait(&stops, &signal);
+    // A server ignores `stop` until it has started.
+    while (!server.is_running() && !hasEnded) std::this_thread::yield();
+    server.stop();
+  });
+  const bool wasStopped = server.listen_after_bind();
+  hasEnded = true;
+  kill(getpid(), SIGTERM);  // Wakes the stopper, if the server ended for another reason.
+  stopper.join();
+  return wasStopped;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string_view text = argc > 2 ? argv[2] : "8080";
+  uint16_t port = 0;
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), port);
+  if (argc < 2 || argc > 4 || problem != std::errc() || end != text.data() + text.size()) {
+    std::cerr << "usage: serve MODEL.so [PORT [HOST]]\n";
+    return 2;
+  }
+  try {
+    if (serve(argv[1], argc > 3 ? argv[3] : "127.0.0.1", port)) return 0;
+    std::cerr << "error: cannot accept connections\n";
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << error.what() << '\n';
+  }
+  return 1;
+}
