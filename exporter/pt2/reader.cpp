@@ -60,7 +60,7 @@ class ProgramReader {
     if (const Json* version = archive_.program().find("torch_version")) {
       program_.torchVersion = version->string();
     }
-    // Not torch's: python/aotc/_fx_archive.py writes it.
+    // Not torch's: python/aotc/_fx/archive.py writes it.
     if (const Json* trains = archive_.program().find("is_training_pass")) {
       program_.isTrainingPass = trains->boolean();
     }

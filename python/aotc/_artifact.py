@@ -295,7 +295,7 @@ def _artifact_of(model: _native.Model) -> CompiledArtifact:
     if result["type"] != GRAPH_RESULT_TYPE:
         return CompiledArtifact(model, metadata)
     try:
-        from aotc._fx_artifact import GraphArtifact
+        from aotc._fx.artifact import GraphArtifact
     except ImportError as error:
         raise Error(f"a compiled FX graph needs torch: {error}", Code.INCOMPATIBLE) from error
     return GraphArtifact(model, metadata, result["context"])

@@ -14,10 +14,11 @@ from torch._guards import TracingContext
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import GraphModule
 
-from aotc import _fx_compile, _fx_nodes
-from aotc._fx_decompositions import decompositions, training_decompositions
-from aotc._fx_lease import Lease
-from aotc._fx_split import Convention
+from aotc._fx.compile import compile_function, settle_options
+from aotc._fx.decompositions import decompositions, training_decompositions
+from aotc._fx.lease import Lease
+from aotc._fx.nodes import written_by
+from aotc._fx.split import Convention
 
 
 def backend(
@@ -30,7 +31,7 @@ def backend(
 ) -> Any:
     """Compiles a graph from Dynamo. `mode` and `name` are `torch.compile`'s, and change nothing."""
     threads = 0 if "AOTC_NUM_THREADS" in os.environ else torch.get_num_threads()
-    settled = _fx_compile.settle_options(options, target="native", threads=threads)
+    settled = settle_options(options, target="native", threads=threads)
     compiler = functools.partial(_compile_graph, options=settled, lease=Lease())
     _keep_preserved_versions(module)
     trains = torch.is_grad_enabled() and any(
@@ -69,7 +70,7 @@ def _compile_graph(
     bumped = _written_inputs(module) if kind == "backward" else []
     for update in module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
         _resize_input(update)
-    function: Any = _fx_compile.compile_function(
+    function: Any = compile_function(
         module,
         Convention(is_training=kind != "inference", bumped=bumped),
         options,
@@ -109,7 +110,7 @@ def _resize_input(update: torch.fx.Node) -> None:
 
 
 def _written_inputs(module: GraphModule) -> list[int]:
-    written = {x for node in module.graph.nodes for x in _fx_nodes.written_by(node)}
+    written = {x for node in module.graph.nodes for x in written_by(node)}
     inputs = module.graph.find_nodes(op="placeholder")
     return [position for position, node in enumerate(inputs) if node in written]
 

@@ -22,7 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakIdKeyDictionary
 
-from aotc._fx_nodes import SYMBOLIC, aten, numbers_in
+from aotc._fx.nodes import SYMBOLIC, aten, numbers_in
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parent)
 

@@ -37,20 +37,21 @@ def standalone_compile(
         fake_mode: With "from_example_inputs", the mode of fake examples.
     """
     # These import torch and Dynamo.
-    from aotc import _fx_compile, _fx_retrace
-    from aotc._fx_artifact import Recipe
-    from aotc._fx_split import Convention
+    from aotc._fx.artifact import Recipe
+    from aotc._fx.compile import compile_artifact, settle_options
+    from aotc._fx.retrace import depends_on_strides, find_overlapping, retrace
+    from aotc._fx.split import Convention
 
-    settled = _fx_compile.settle_options(options)
-    traced = _fx_retrace.retrace(gm, example_inputs, dynamic_shapes, fake_mode)
-    overlapping = _fx_retrace.find_overlapping(example_inputs)
-    artifact = _fx_compile.compile_artifact(
+    settled = settle_options(options)
+    traced = retrace(gm, example_inputs, dynamic_shapes, fake_mode)
+    overlapping = find_overlapping(example_inputs)
+    artifact = compile_artifact(
         traced.module,
         Convention(
             is_standalone=True,
             bumped=traced.bumped,
             overlapping=overlapping,
-            fixes_strides=_fx_retrace.depends_on_strides(gm, traced.module),
+            fixes_strides=depends_on_strides(gm, traced.module),
         ),
         Recipe(argument_count=traced.argument_count, differentiable=traced.differentiable),
         settled,

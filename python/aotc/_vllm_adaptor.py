@@ -11,7 +11,7 @@ from vllm.config import VllmConfig
 from vllm.config.utils import Range
 
 from aotc import _vllm_plugin
-from aotc._fx_store import Store, factors_of
+from aotc._fx.store import Store, factors_of
 
 
 class Adaptor(CompilerInterface):

@@ -27,17 +27,6 @@ package_files = files(
   '_entry.py',
   '_error.py',
   '_foreign.py',
-  '_fx_archive.py',
-  '_fx_artifact.py',
-  '_fx_compile.py',
-  '_fx_decompositions.py',
-  '_fx_glue.py',
-  '_fx_key.py',
-  '_fx_lease.py',
-  '_fx_nodes.py',
-  '_fx_retrace.py',
-  '_fx_split.py',
-  '_fx_store.py',
   '_native.pyi',
   '_pytree.py',
   '_standalone.py',
@@ -54,6 +43,7 @@ foreach file : package_files
   package_copies += import('fs').copyfile(file)
 endforeach
 subdir('_decoder')
+subdir('_fx')
 
 native_module = python.extension_module(
   '_native',

@@ -7,8 +7,8 @@ from torch._library.opaque_object import register_custom_class
 
 import aotc
 from aotc import _compile
-from aotc._fx_key import key_of
-from aotc._fx_store import Store
+from aotc._fx.key import key_of
+from aotc._fx.store import Store
 
 
 def capture(function, *args):

@@ -17,10 +17,10 @@ from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from aotc import _fx_nodes as nodes
-from aotc._fx_archive import Part, can_write
-from aotc._fx_glue import Glue
-from aotc._fx_nodes import NUMBERS, aten, expression_of, value_of
+from aotc._fx import nodes
+from aotc._fx.archive import Part, can_write
+from aotc._fx.glue import Glue
+from aotc._fx.nodes import NUMBERS, aten, expression_of, value_of
 
 
 @dataclass(frozen=True)

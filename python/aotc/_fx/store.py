@@ -12,12 +12,13 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.fx.passes.split_module import split_module
 from torch.utils._pytree import tree_structure
 
-from aotc import _fx_compile, _native
+from aotc import _native
 from aotc._artifact import CompiledArtifact
 from aotc._error import Code, Error
-from aotc._fx_artifact import GraphArtifact
-from aotc._fx_key import key_of
-from aotc._fx_nodes import NUMBERS
+from aotc._fx.artifact import GraphArtifact
+from aotc._fx.compile import settle_options
+from aotc._fx.key import key_of
+from aotc._fx.nodes import NUMBERS
 from aotc._standalone import standalone_compile
 
 _log = logging.getLogger("aotc")
@@ -35,7 +36,7 @@ class Stored:
 
 def factors_of(options: Mapping[str, Any]) -> dict[str, str]:
     """What the code depends on, besides the graph and torch."""
-    settled = _fx_compile.settle_options(options)
+    settled = settle_options(options)
     names = sorted(settled.keys() - {"cache", "dump", "threads"})
     return {"aotc": _native.version()} | {name: repr(settled[name]) for name in names}
 

@@ -9,9 +9,9 @@ import torch
 from torch._ops import OperatorBase, OpOverloadPacket
 from torch.fx import GraphModule, Node
 
-from aotc import _fx_retrace
 from aotc._error import Error
-from aotc._fx_nodes import SYMBOLIC, value_of
+from aotc._fx.nodes import SYMBOLIC, value_of
+from aotc._fx.retrace import retrace
 
 # What their functions do follows from their names, and from torch's version.
 _FIXED_PACKAGES = ("_operator", "builtins", "math", "torch")
@@ -32,7 +32,7 @@ def key_of(module: GraphModule, inputs: Sequence[Any], dynamic_shapes: str, sett
         text = _Description().of_call(module, inputs)
     except _NoName:
         # Tracing sees through it, but is far slower.
-        traced = _fx_retrace.retrace(module, inputs, dynamic_shapes, None)
+        traced = retrace(module, inputs, dynamic_shapes, None)
         fakes = [value_of(node) for node in traced.module.graph.find_nodes(op="placeholder")]
         text = _Description().of_call(traced.module, fakes) + str(traced.structure)
     autocast = [

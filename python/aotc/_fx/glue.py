@@ -13,9 +13,9 @@ from torch._ops import OpOverload
 from torch.fx import Node
 from torch.utils._sympy.printers import PythonPrinter
 
-from aotc import _fx_nodes as nodes
 from aotc._error import Error
-from aotc._fx_nodes import NUMBERS, SYMBOLIC, aten, expression_of, value_of
+from aotc._fx import nodes
+from aotc._fx.nodes import NUMBERS, SYMBOLIC, aten, expression_of, value_of
 
 
 @dataclass
@@ -26,7 +26,7 @@ class _Line:
 
 
 class Glue:
-    """The source of `run(args, parts, objects)`, in terms of `_fx_artifact.GLUE_GLOBALS`.
+    """The source of `run(args, parts, objects)`, in terms of `artifact.GLUE_GLOBALS`.
 
     It empties `args`, and drops each value after its last use.
 

@@ -26,7 +26,7 @@ class Recipe:
     It is the context of the artifact's output tree, and so is saved with it.
 
     Attributes:
-        source: See `_fx_glue.Glue`. Empty for a part that some other function calls.
+        source: See `glue.Glue`. Empty for a part that some other function calls.
         earlier_parts: The artifacts that it calls before this one, in base64.
         differentiable: The positions of the results that would need a gradient in eager.
     """

@@ -19,8 +19,8 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from aotc import _fx_nodes as nodes
-from aotc._fx_nodes import NUMBERS, SYMBOLIC, expression_of, value_of
+from aotc._fx import nodes
+from aotc._fx.nodes import NUMBERS, SYMBOLIC, expression_of, value_of
 
 Json = dict[str, Any]
 

@@ -15,13 +15,13 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import _disable_current_modes
 
-from aotc import _compile, _fx_artifact
+from aotc import _compile
 from aotc._artifact import GRAPH_RESULT_TYPE
 from aotc._error import Code, Error
-from aotc._fx_archive import Archive, Part
-from aotc._fx_artifact import GraphArtifact, Recipe
-from aotc._fx_lease import Image
-from aotc._fx_split import Convention, Plan, normalize, split
+from aotc._fx.archive import Archive, Part
+from aotc._fx.artifact import GraphArtifact, Recipe, define_glue
+from aotc._fx.lease import Image
+from aotc._fx.split import Convention, Plan, normalize, split
 
 _log = logging.getLogger("aotc")
 
@@ -64,7 +64,7 @@ def compile_function(
     def build(plan: Plan) -> Callable[[list[Any]], list[Any]]:
         images = [_image_of(part, convention, options) for part in plan.parts]
         parts = [functools.partial(run_part, image) for image in images]
-        run = _fx_artifact.define_glue(plan.source)
+        run = define_glue(plan.source)
         return functools.partial(run, parts=parts, objects=plan.objects)
 
     return _build_around_refusals(module, convention, options, build)

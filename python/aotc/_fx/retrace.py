@@ -24,10 +24,10 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, rebind_u
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from aotc import _fx_nodes as nodes
 from aotc._error import Error
-from aotc._fx_decompositions import decompositions
-from aotc._fx_nodes import NUMBERS, SYMBOLIC
+from aotc._fx import nodes
+from aotc._fx.decompositions import decompositions
+from aotc._fx.nodes import NUMBERS, SYMBOLIC
 
 _MODES = ("from_graph", "from_tracing_context", "from_example_inputs")
 

@@ -1,0 +1,1 @@
+"""From an FX graph to running code, for `standalone_compile` and `torch.compile` alike."""
