@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ir/error.h"
+#include "ir/parsing.h"
 
 namespace aotc::ir {
 namespace {
@@ -43,18 +44,6 @@ struct ArgHasher {
     for (const Value result : block->results) hash.add(result.id);
   }
 };
-
-std::string_view trim(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r");
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t\r") - first + 1);
-}
-
-std::string_view takeLine(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(text.size(), line.size() + 1));
-  return trim(line);
-}
 
 }  // namespace
 

@@ -5,13 +5,13 @@
 #include <charconv>
 
 #include "ir/error.h"
+#include "ir/parsing.h"
 
 namespace aotc::ir {
 namespace {
 
 using Kind = Token::Kind;
 
-bool isDigit(char c) { return c >= '0' && c <= '9'; }
 bool isWordPart(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '.';
 }

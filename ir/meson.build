@@ -6,6 +6,7 @@ ir_lib = static_library(
   'hash.cpp',
   'lexer.cpp',
   'parser.cpp',
+  'parsing.cpp',
   'printer.cpp',
   'sym.cpp',
   'sym_atoms.cpp',

@@ -65,10 +65,7 @@ ElementFn Convolution::direct() const {
         const Expr term = guarded(isInside(input, place, place.size() - 1), input(place), 0) *
                           taps(concat({i[1]}, k));
         sum = sum ? *sum + term : term;
-        for (size_t d = 2; column == 0 && d + 1 < place.size(); ++d) {
-          rowIsInside =
-              both(rowIsInside, both(lessEqual(0, place[d]), less(place[d], input.shape[d])));
-        }
+        if (column == 0) rowIsInside = isInside(input, without(place, place.size() - 1), 2);
       }
       return guarded(rowIsInside, sum.value(), 0);
     });

@@ -5,6 +5,7 @@
 #include <cctype>
 
 #include "ir/error.h"
+#include "ir/parsing.h"
 
 namespace aotc::exporter {
 namespace {
@@ -47,7 +48,8 @@ constexpr std::array<Infix, 20> kInfix = {{
     {"or", "or_", 1},
 }};
 
-bool isDigit(char c) { return c >= '0' && c <= '9'; }
+using ir::isDigit;
+
 bool isNamePart(char c) {
   const auto byte = static_cast<unsigned char>(c);
   return std::isalnum(byte) != 0 || c == '_' || byte >= 0x80;

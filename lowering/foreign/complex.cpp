@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "ir/complex.h"
+#include "ir/parsing.h"
 
 namespace aotc::lowering::foreign {
 namespace {
 
-bool isAmong(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
+using ir::isAmong;
 
 /// A dimension that counts from the end now has one more to count.
 void skipLastDimension(Arg& dim) {

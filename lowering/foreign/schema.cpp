@@ -8,50 +8,23 @@
 #include <charconv>
 
 #include "ir/complex.h"
+#include "ir/parsing.h"
 
 namespace aotc::lowering::foreign {
 namespace {
+
+using ir::split;
+using ir::trim;
 
 constexpr size_t kNone = std::string_view::npos;
 constexpr std::array<std::string_view, 4> kLayoutTags = {
     "needs_exact_strides", "needs_contiguous_strides", "needs_fixed_stride_order",
     "flexible_layout"};
 
-std::string_view trim(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r");
-  if (first == kNone) return {};
-  return text.substr(first, text.find_last_not_of(" \t\r") - first + 1);
-}
-
 bool isName(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '_';
   });
-}
-
-/// Splits at each `separator` outside brackets and quotes.
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  int depth = 0;
-  char quote = 0;
-  size_t start = 0;
-  for (size_t i = 0; i < text.size() && depth >= 0; ++i) {
-    const char c = text[i];
-    if (quote != 0) {
-      if (c == '\\') ++i;
-      if (c == quote) quote = 0;
-    } else if (c == '"' || c == '\'') {
-      quote = c;
-    } else if (c == separator && depth == 0) {
-      parts.push_back(trim(text.substr(start, i - start)));
-      start = i + 1;
-    } else {
-      depth += (c == '(' || c == '[' ? 1 : 0) - (c == ')' || c == ']' ? 1 : 0);
-    }
-  }
-  if (depth != 0 || quote != 0) throw UserError("its brackets or quotes do not match");
-  if (!trim(text).empty()) parts.push_back(trim(text.substr(start)));
-  return parts;
 }
 
 std::string_view inside(std::string_view text) { return text.substr(1, text.size() - 2); }
@@ -207,9 +180,7 @@ Schema parseSchema(std::string_view line) {
 std::vector<Schema> parseSchemas(std::string_view text) {
   std::vector<Schema> schemas;
   for (int number = 1; !text.empty(); ++number) {
-    const size_t end = std::min(text.find('\n'), text.size());
-    const std::string_view line = trim(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
+    const std::string_view line = ir::takeLine(text);
     if (line.empty() || line.starts_with('#')) continue;
     try {
       schemas.push_back(parseSchema(line));

@@ -235,7 +235,7 @@ Tensor cat(Tensors parts, int64_t dim) {
 
 Sym isInside(const Tensor& x, const Index& index, int firstPadded) {
   Sym inside = 1;
-  for (int d = firstPadded; d < x.rank(); ++d) {
+  for (size_t d = firstPadded; d < index.size(); ++d) {
     inside = both(inside, both(lessEqual(0, index[d]), less(index[d], x.shape[d])));
   }
   return inside;

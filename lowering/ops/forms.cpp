@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/parsing.h"
+
 namespace aotc::lowering {
 namespace {
 
@@ -9,9 +11,7 @@ bool takes(const Operator& op, std::string_view name) {
   return std::ranges::find(op.parameters, name, &Parameter::name) != op.parameters.end();
 }
 
-bool isAmong(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
+using ir::isAmong;
 
 /// The node as a call of `op`, if their arguments agree. An in-place form's `self` may have another
 /// name in the pure one.

@@ -2,28 +2,13 @@
 
 #include <algorithm>
 
+#include "ir/parsing.h"
 #include "lowering/ops/paged.h"
 
 namespace aotc::lowering {
 namespace {
 
-/// Splits at each `separator` outside brackets, and drops empty parts and leading spaces.
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  int depth = 0;
-  size_t start = 0;
-  for (size_t i = 0; i <= text.size(); ++i) {
-    const char c = i < text.size() ? text[i] : separator;
-    depth += (c == '[' ? 1 : 0) - (c == ']' ? 1 : 0);
-    if (c == separator && depth == 0) {
-      if (i > start) parts.push_back(text.substr(start, i - start));
-      start = i + 1;
-    } else if (c == ' ' && i == start) {
-      ++start;
-    }
-  }
-  return parts;
-}
+using ir::split;
 
 Arg parseDefault(std::string_view text) {
   if (text == "None") return {};
@@ -155,7 +140,7 @@ void OperatorTable::add(std::string_view declaration, const Lowering& lower) {
       parameter.defaultValue = parseDefault(text.substr(equals + 1));
     }
   }
-  for (const std::string_view shortName : split(declaration.substr(0, open), ' ')) {
+  for (const std::string_view shortName : split(ir::trim(declaration.substr(0, open)), ' ')) {
     const bool hasOverload = shortName.find('.') != std::string_view::npos;
     std::string name = fmt::format("{}{}", shortName, hasOverload ? "" : ".default");
     const size_t colons = name.find("::");
