@@ -1,6 +1,8 @@
 // What a loop does at one element, on any device.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/emitter.h"
 #include "lowering/prims.h"
 
@@ -9,6 +11,13 @@ namespace aotc::kernels {
 /// Whether the load's elements along `variable` lie side by side.
 inline bool isDense(const Expr& load, const Sym& variable) {
   return !variable.constant() && strideOf(load->indices[0], variable) == 1;
+}
+
+/// How many of the loads in `x` move with `variable`, but not to the next element.
+inline int64_t countGathers(const Expr& x, const Sym& variable) {
+  return std::ranges::count_if(findAll(x, Op::Load), [&](const Expr& load) {
+    return load.uses(variable) && !isDense(load, variable);
+  });
 }
 
 /// Stores the loop's value, and its rounded form if it has one.

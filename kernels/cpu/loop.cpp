@@ -37,13 +37,8 @@ bool reducesAlongMemory(const Expr& value, const Sym& column) {
   return std::ranges::any_of(findAll(value, Op::Reduce), [&](const Expr& reduction) {
     const Sym& inner = reduction->indices.back();
     if (!reduction.uses(column) || extentOf(inner).bounds().max < 8) return false;
-    const std::vector<Expr> loads = findAll(reduction, Op::Load);
-    const auto gathers = [&](const Sym& variable) {
-      return std::ranges::count_if(
-          loads, [&](const Expr& x) { return x.uses(variable) && !isDense(x, variable); });
-    };
     const bool fewColumns = extentOf(column).bounds().max < 8;
-    return gathers(inner) < gathers(column) + (fewColumns ? 1 : 0);
+    return countGathers(reduction, inner) < countGathers(reduction, column) + (fewColumns ? 1 : 0);
   });
 }
 
@@ -60,10 +55,7 @@ int chooseLanes(const lowering::LoopKernel& loop, const Sym& column, const Targe
   if (column.constant() || reducesAlongMemory(loop.value, column)) return 1;
   if (!loop.distinct && !isDistinctAlong(loop.target, column)) return 1;
   const Sym extent = extentOf(column);
-  const auto gathers = [&](const Expr& load) {
-    return load.uses(column) && !isDense(load, column);
-  };
-  const bool anyGathers = std::ranges::any_of(findAll(loop.value, Op::Load), gathers);
+  const bool anyGathers = countGathers(loop.value, column) > 0;
   if (anyGathers && extent.bounds().max <= 4) return 1;
   // Independent sums hide each other's latency, and share the tests for padding.
   const auto isAcross = [&](const Expr& reduction) { return reduction.uses(column); };
@@ -80,7 +72,7 @@ Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Targ
   const Sym columns = extentOf(column);
   const int lanes = chooseLanes(loop, column, target);
   const auto emitColumns = [=, &loop](Emitter& emitter, const Number& begin, const Number& end) {
-    emitter.hoist(loop.target->op == Op::Let ? loop.target->operands[0] : loop.value);
+    if (loop.target->op == Op::Let) emitter.hoist(loop.target->operands[0]);
     emitter.hoist(loop.value);
     const auto element = [&] { emitElement(emitter, loop); };
     const std::optional<int64_t> left = mod(columns, lanes).constant();

@@ -187,12 +187,8 @@ class Team {
 
 /// Whether more of the reduction's loads lie along `variable` than along its own.
 bool liesAcross(const Expr& reduction, const Sym& variable) {
-  const std::vector<Expr> loads = findAll(reduction, Op::Load);
-  const auto gathers = [&](const Sym& along) {
-    return std::ranges::count_if(
-        loads, [&](const Expr& x) { return x.uses(along) && !isDense(x, along); });
-  };
-  return reduction.uses(variable) && gathers(variable) < gathers(reduction->indices.back());
+  return reduction.uses(variable) &&
+         countGathers(reduction, variable) < countGathers(reduction, reduction->indices.back());
 }
 
 void sizeTeamsAlongMemory(Plan& plan, const LoopKernel& loop, const std::vector<Expr>& reductions) {
