@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from aotc import _devices, _foreign, _native
+from aotc import _devices, _foreign, _native, _tensors
 from aotc._devices import Pending
 from aotc._entry import Entry
 from aotc._error import Code, Error
@@ -27,6 +27,8 @@ GRAPH_RESULT_TYPE = "aotc.graph"
 @dataclass(frozen=True)
 class Info:
     """What was chosen for a loaded model, and its counters over all sessions."""
+
+    __module__ = "aotc"
 
     content_id: str
     target: str
@@ -50,6 +52,8 @@ class Session:
     Any thread may call it, and other Python threads run meanwhile. If the model has state, the
     calls of one session take turns.
     """
+
+    __module__ = "aotc"
 
     #: Whether calls with torch tensors take all their memory from torch, and keep none.
     _torch_memory = False
@@ -108,7 +112,7 @@ class Session:
     def write(self, name: str, value: Any) -> None:
         """Copies a tensor into the state."""
         values = [_devices.settled(value)]
-        _expose(values, "state", [name])
+        _tensors.expose(values, "state", [name])
         self._session.write(_find("state", name, self._state), values[0])
 
     def manual_seed(self, seed: int) -> None:
@@ -132,12 +136,12 @@ class Session:
     ) -> list[Any]:
         """`seed` holds unless `manual_seed` has been called."""
         for i in entry.complex_inputs:
-            values[i] = _foreign.as_pairs(values[i], entry.input_names[i])
+            values[i] = _tensors.as_pairs(values[i], entry.input_names[i])
         seed = seed if self._seeds is None else next(self._seeds) % 2**64
         if self._is_for_gpu:
             torch, outputs = self._run_on_gpu(entry, values, donate, seed)
         else:
-            torch = _expose(values, "input", entry.input_names)
+            torch = _tensors.expose(values, "input", entry.input_names)
             make = _devices.make_tensor if self._torch_memory and torch is not None else None
             outputs, _ = self._session.run(
                 entry.index, values, torch is not None, donate, seed, 0, make, False, False
@@ -145,20 +149,22 @@ class Session:
             for i in entry.tensor_outputs if torch is not None and make is None else ():
                 outputs[i] = torch._C._from_dlpack(outputs[i])
         for i in entry.complex_outputs:
-            outputs[i] = _foreign.as_complex(outputs[i], torch)
+            outputs[i] = _tensors.as_complex(outputs[i], torch)
         return outputs
 
     def _run_on_gpu(
         self, entry: Entry, values: list[Any], donate: bool, seed: int | None
     ) -> tuple[Any, list[Any]]:
-        """Returns what `_expose` does, and the outputs."""
+        """Returns what `expose` does, and the outputs."""
         manner = _devices.manner.get()
         if entry.takes_tensors:
             torch_stream = _devices.stream_of(values)
         else:
             torch_stream = _devices.stream_without_tensors(self._model.device()[1])
         stream = torch_stream or (0 if manner.enqueued is None else _devices.DEFAULT_STREAM)
-        torch = _expose(values, "input", entry.input_names, torch_stream or _devices.DEFAULT_STREAM)
+        torch = _tensors.expose(
+            values, "input", entry.input_names, torch_stream or _devices.DEFAULT_STREAM
+        )
         make = None
         if torch_stream or (self._torch_memory and torch is not None):
             make = _devices.make_tensor
@@ -188,6 +194,8 @@ class Session:
 
 class CompiledArtifact(Session):
     """A loaded model, which is also its own default session. Get one from `load` or `compile`."""
+
+    __module__ = "aotc"
 
     def __init__(self, model: _native.Model, metadata: Mapping[str, Any]) -> None:
         fields = {kind["type"]: kind["fields"] for kind in metadata["named_tuples"]}
@@ -265,7 +273,7 @@ class CompiledArtifact(Session):
         names = [str(name) for name in weights]
         # Weights are folded and packed on the host.
         values = [x.cpu() if _devices.stream_of([x]) else x for x in weights.values()]
-        _expose(values, "weight", names)
+        _tensors.expose(values, "weight", names)
         self._model.set_weights(names, values)
 
     def session(self) -> Session:
@@ -299,36 +307,6 @@ def _artifact_of(model: _native.Model) -> CompiledArtifact:
     except ImportError as error:
         raise Error(f"a compiled FX graph needs torch: {error}", Code.INCOMPATIBLE) from error
     return GraphArtifact(model, metadata, result["context"])
-
-
-def _expose(
-    values: list[Any], role: str, names: list[str], stream: int = _devices.DEFAULT_STREAM
-) -> Any:
-    """Replaces tensors with views that the native half reads, on a GPU in the order of `stream`.
-
-    Returns the torch module if the results should be torch's, or else None.
-    """
-    torch = sys.modules.get("torch")
-    has_torch = has_array = False
-    for i, value in enumerate(values):
-        if torch is not None and isinstance(value, torch.Tensor):
-            has_torch = True
-            try:
-                values[i] = torch._C._to_dlpack(value.resolve_neg() if value.is_neg() else value)
-            except (RuntimeError, BufferError) as error:
-                message = f"{role} '{names[i]}' is not a dense tensor with data: {error}"
-                raise Error(message) from None
-        elif hasattr(value, "__dlpack__"):
-            has_array = True
-            if hasattr(value, "__array_struct__"):
-                continue
-            if _devices.is_on_gpu(value):
-                values[i] = value.__dlpack__(stream=stream)
-            else:
-                import numpy
-
-                values[i] = numpy.from_dlpack(value)
-    return None if has_array and not has_torch else torch
 
 
 def _find(kind: str, name: str, names: list[str]) -> int:

@@ -6,6 +6,8 @@ import enum
 class Code(enum.IntEnum):
     """The kinds of failure, with the values of the C API's `aotc_code`."""
 
+    __module__ = "aotc"
+
     BAD_INPUT = 1
     INCOMPATIBLE = 2
     CORRUPT = 3

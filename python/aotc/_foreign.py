@@ -192,24 +192,3 @@ def _plain(tensor: Any, device: Any) -> Any:
     if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
         tensor = tensor.clone()
     return tensor if tensor.device == device else tensor.to(device)
-
-
-def as_pairs(value: Any, name: str) -> Any:
-    """Views a complex tensor or array as real numbers, with a last dimension of 2."""
-    dtype = getattr(value, "dtype", type(value).__name__)
-    if getattr(dtype, "is_complex", False):
-        import torch
-
-        return torch.view_as_real(value.detach().resolve_conj())
-    if getattr(dtype, "kind", "") == "c":
-        return value[..., None].view(value.real.dtype)
-    raise Error(f"input '{name}': expected a complex tensor, got {dtype}")
-
-
-def as_complex(pairs: Any, torch: Any) -> Any:
-    """The reverse, for a torch tensor or, if `torch` is None, an array."""
-    if torch is not None:
-        return torch.view_as_complex(pairs)
-    if pairs.itemsize == 2:
-        raise Error("an output is complex32, which NumPy does not have; use torch tensors")
-    return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]

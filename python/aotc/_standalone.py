@@ -56,5 +56,5 @@ def standalone_compile(
         Recipe(argument_count=traced.argument_count, differentiable=traced.differentiable),
         settled,
     )
-    artifact.keep_structure(traced.structure, traced.takes_trees)
+    artifact._keep_structure(traced.structure, traced.takes_trees)
     return artifact

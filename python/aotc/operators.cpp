@@ -8,19 +8,12 @@
 #include <string>
 #include <utility>
 
+#include "python/aotc/tensors.h"
+
 namespace nb = nanobind;
 
 namespace aotc::python {
 namespace {
-
-/// DLPack's DLManagedTensor.
-struct ManagedTensor {
-  aotc_tensor tensor;
-  void* owner;
-  void (*deleter)(ManagedTensor* self);
-};
-
-constexpr const char* kCapsuleName = "dltensor";
 
 /// An owned reference, from the failure of an operator until the error is raised.
 thread_local PyObject* pendingException = nullptr;
@@ -32,19 +25,6 @@ struct Operator {
   std::string schema;
   std::string layout;
 };
-
-/// The consumer copies the sizes and the strides at once.
-nb::object capsuleOf(const aotc_tensor& tensor) {
-  auto managed = std::make_unique<ManagedTensor>(
-      ManagedTensor{tensor, nullptr, [](ManagedTensor* self) { delete self; }});
-  PyObject* capsule = PyCapsule_New(managed.get(), kCapsuleName, [](PyObject* self) {
-    if (PyCapsule_IsValid(self, kCapsuleName) == 0) return;
-    delete static_cast<ManagedTensor*>(PyCapsule_GetPointer(self, kCapsuleName));
-  });
-  if (capsule == nullptr) throw nb::python_error();
-  std::ignore = managed.release();
-  return nb::steal(capsule);
-}
 
 nb::list listOf(const Operator& op, std::span<const aotc_value> values);
 
@@ -59,7 +39,7 @@ nb::object toPython(const Operator& op, const aotc_value& value) {
     case AOTC_VALUE_DTYPE:
       if (as.dtype.code != AOTC_COMPLEX) return nb::str(aotc_dtype_name(as.dtype));
       return nb::cast("complex" + std::to_string(as.dtype.bits));
-    case AOTC_VALUE_TENSOR: return op.fromCapsule(capsuleOf(as.tensor));
+    case AOTC_VALUE_TENSOR: return op.fromCapsule(toCapsule(as.tensor));
     case AOTC_VALUE_LIST: return listOf(op, {as.list.items, as.list.count});
     default: return nb::none();
   }
@@ -80,7 +60,8 @@ void takeResult(nb::handle given, aotc_result& result) {
     case AOTC_VALUE_FLOAT: as.real = nb::cast<double>(given); return;
     default: break;
   }
-  auto* managed = static_cast<ManagedTensor*>(PyCapsule_GetPointer(given.ptr(), kCapsuleName));
+  auto* managed =
+      static_cast<ManagedTensor*>(PyCapsule_GetPointer(given.ptr(), ManagedTensor::kCapsuleName));
   if (managed == nullptr) throw nb::python_error();
   PyCapsule_SetName(given.ptr(), "used_dltensor");
   as.tensor = managed->tensor;

@@ -58,13 +58,13 @@ class GraphArtifact(CompiledArtifact):
         self._recipe = Recipe.from_json(recipe)
         self._glue = define_glue(self._recipe.source) if self._recipe.source else None
         self._earlier_parts = [
-            self.deserialize(base64.b64decode(image)).run_part
+            self.deserialize(base64.b64decode(image))._run_part
             for image in self._recipe.earlier_parts
         ]
         self._structure: TreeSpec | None = None
         self._takes_trees = False
 
-    def keep_structure(self, result: TreeSpec, takes_trees: bool) -> None:
+    def _keep_structure(self, result: TreeSpec, takes_trees: bool) -> None:
         """Has calls take and give what the graph does, and not flat lists. This is not saved."""
         self._structure, self._takes_trees = result, takes_trees
 
@@ -96,7 +96,7 @@ class GraphArtifact(CompiledArtifact):
         if recipe.differentiable and torch.is_grad_enabled():
             tracked = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
         try:
-            results: list[Any] = self._glue(inputs, [*self._earlier_parts, self.run_part], [])
+            results: list[Any] = self._glue(inputs, [*self._earlier_parts, self._run_part], [])
         except (AttributeError, IndexError) as error:  # From asking an argument for a size.
             raise Error(f"the arguments do not fit the graph: {error}") from error
         for position in recipe.differentiable if tracked else ():
@@ -104,7 +104,7 @@ class GraphArtifact(CompiledArtifact):
                 results[position] = _NoGradient.apply(results[position], tracked[0])
         return results
 
-    def run_part(self, inputs: list[Any], seed: int | None) -> list[Any]:
+    def _run_part(self, inputs: list[Any], seed: int | None) -> list[Any]:
         """Takes the inputs as `call_boxed` does, but leaves their version counters alone."""
         outputs = self._run(self._entries[0], inputs, donate=True, seed=seed)
         inputs.clear()

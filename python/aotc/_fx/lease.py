@@ -42,7 +42,7 @@ class Lease:
     def run(
         self, image: Image, is_backward: bool, inputs: list[Any], seed: int | None
     ) -> list[Any]:
-        return (self._held.get(image) or self._load(image, is_backward)).run_part(inputs, seed)
+        return (self._held.get(image) or self._load(image, is_backward))._run_part(inputs, seed)
 
     def _load(self, image: Image, is_backward: bool) -> GraphArtifact:
         artifact, held, owner = image.load(), self._held, self._owner()

@@ -66,7 +66,7 @@ class Store:
         if file not in self._artifacts:
             artifact = self._load(file, name) or self._compile(module, inputs, shapes, file)
             results = map_arg(module.graph.output_node().args[0], _example_of)
-            artifact.keep_structure(tree_structure(results), takes_trees=False)
+            artifact._keep_structure(tree_structure(results), takes_trees=False)
             self._artifacts[file] = artifact
         return Stored(self._artifacts[file], [file])
 
