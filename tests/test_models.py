@@ -11,9 +11,9 @@ import aotc
 import zoo
 
 
-def assert_matches_eager(model):
-    artifact = aotc.compile(model.export())
-    for size in model.other_sizes:
+def assert_matches_eager(model, program=None, sizes=None):
+    artifact = aotc.compile(program or model.export())
+    for size in sizes or model.other_sizes:
         inputs = model.make_inputs(size)
         with torch.no_grad():
             expected = tree_leaves(model.module(**inputs))

@@ -5,11 +5,10 @@ import functools
 import re
 
 import pytest
-import torch
-from torch.utils._pytree import tree_leaves
 
 import aotc
 import zoo
+from test_models import assert_matches_eager
 
 pytestmark = pytest.mark.usefixtures("compile_for_gpu")
 
@@ -23,13 +22,7 @@ def exported(name):
 @pytest.mark.parametrize("name", zoo.NAMES)
 def test_small_configuration(name, libraries):
     model, program = exported(name)
-    artifact = aotc.compile(program)
-    for size in model.other_sizes[:2]:
-        inputs = model.make_inputs(size)
-        with torch.no_grad():
-            expected = tree_leaves(model.module(**inputs))
-        for got, wanted in zip(tree_leaves(artifact(**inputs)), expected, strict=True):
-            torch.testing.assert_close(got, wanted, rtol=0, atol=1e-4 * float(wanted.abs().max()))
+    assert_matches_eager(model, program, model.other_sizes[:2])
 
 
 @pytest.mark.parametrize("precision", [None, "bfloat16"])

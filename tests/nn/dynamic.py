@@ -1,9 +1,9 @@
 """Compiles a function once, with dynamic sizes, and compares it with eager at several."""
 
 import torch
-from torch.utils import _pytree as pytree
 
 import aotc
+from oracle import assert_close
 
 
 class Function(torch.nn.Module):
@@ -47,9 +47,8 @@ def check(function, make_inputs, sizes, *, layers=(), decompose=False, atol=1e-5
             actual = {"inputs": copies} | model(copies)
             expected = {"inputs": inputs} | module(inputs)
             for name, eager in expected.items():
-                ours, eager = pytree.tree_leaves(actual[name]), pytree.tree_leaves(eager)
                 try:
-                    torch.testing.assert_close(ours, eager, rtol=1e-5, atol=atol, equal_nan=True)
+                    assert_close(actual[name], eager, rtol=1e-5, atol=atol)
                 except AssertionError as error:
                     problems.append(f"{name} at {size}: {error}")
     assert not problems, "\n".join(problems)
