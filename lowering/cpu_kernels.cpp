@@ -105,7 +105,7 @@ void selectCpuKernels(Graph& graph) {
   Builder builder(graph);
   const Narrower narrow(builder);
   for (Node& node : graph.body.nodes) {
-    builder.setLocation(node.location);
+    builder.setOrigin(node.location, node.shares);
     if (node.op == prim::kMatmul) {
       selectMatmul(builder, node, narrow);
     } else if (node.op == prim::kConv) {

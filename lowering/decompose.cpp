@@ -11,6 +11,7 @@
 #include "lowering/ops/forms.h"
 #include "lowering/ops/views.h"
 #include "lowering/passes.h"
+#include "lowering/refusal.h"
 
 namespace aotc::lowering {
 namespace {
@@ -32,7 +33,7 @@ class Decomposer final : BlockLowerer {
     const size_t known = declined_.size();
     lowerNodes(graph_.body);
     if (declined_.size() != known) return false;
-    if (!refusals_.empty()) throw UserError("{}", describeRefusals());
+    if (!refusals_.empty()) throwRefusals();
 
     for (ir::Update& update : graph_.updates) update.contents = copyOf(update.contents, {}).value;
     for (Value& result : graph_.body.results) {
@@ -45,6 +46,7 @@ class Decomposer final : BlockLowerer {
       builder_.write(lowered(update.input), builder_.tensor(update.contents));
     }
     graph_.body.nodes = builder_.takeNodes();
+    forgetUnfinished();
     return true;
   }
 
@@ -59,6 +61,8 @@ class Decomposer final : BlockLowerer {
 
   Tensor copyOf(Value value, const Order& order) {
     const Tensor source = lowered(value);
+    const auto maker = makers_.find(source.value.id);
+    builder_.setLocation(maker == makers_.end() ? -1 : maker->second);
     Tensor copy = builder_.stored(source.shape, order, [&](const Index& i) { return source(i); });
     graph_[copy.value].name = graph_[value].name;
     return copy;
@@ -69,9 +73,20 @@ class Decomposer final : BlockLowerer {
       builder_.setLocation(node.location);
       try {
         lowerNode(node);
+        noteMaker(node);
       } catch (const Unsupported& reason) {
         refusals_[{node.op, reason.what()}].push_back(node.location);
       }
+    }
+  }
+
+  /// What a higher-order operator only passes on stays with the node inside it.
+  void noteMaker(const Node& node) {
+    for (const Value result : node.results) {
+      const auto found = lowered_.find(result.id);
+      if (found == lowered_.end()) continue;
+      const auto [maker, isNew] = makers_.try_emplace(found->second.id, node.location);
+      if (!isNew && !node.op.starts_with("higher_order.")) maker->second = node.location;
     }
   }
 
@@ -119,10 +134,19 @@ class Decomposer final : BlockLowerer {
     if (form.changesView && isInput(node.args.at(0).value.get<Value>())) {
       throw Unsupported("it would change the shape or the strides of an input");
     }
+    const auto firstNew = std::ssize(graph_.tensors);
     Tensors results = form.op->lower(call).tensors;
     if (results.size() != node.results.size()) {
       throw Unsupported("export recorded {} results, where aotc makes {}", node.results.size(),
                         results.size());
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      const ir::Tensor& traced = graph_[node.results[i]];
+      // What is stored to a target may yet be broadcast or converted.
+      const bool isFinal = i >= form.targets.size() ||
+                           (results[i].shape == traced.shape && results[i].dtype == traced.dtype);
+      if (isFinal && !results[i].number && results[i].value.id >= firstNew)
+        graph_[results[i].value].imported = node.results[i].id;
     }
     // One result may be a view of the target of another.
     for (size_t i = 0; i < results.size() && form.targets.size() > 1; ++i) {
@@ -132,6 +156,22 @@ class Decomposer final : BlockLowerer {
       results.at(i) = store(results.at(i), form.targets[i], graph_[node.results[i]].shape);
     }
     for (size_t i = 0; i < results.size(); ++i) define(node, node.results[i], results[i]);
+  }
+
+  /// A lowering that writes to a tensor of its own may return it, or a view of it. That does not
+  /// equal the operator's result until after those writes.
+  void forgetUnfinished() {
+    std::vector<int> madeAt(graph_.tensors.size(), -1);
+    std::set<int> writers;
+    for (const Node& node : graph_.body.nodes) {
+      for (const Value result : node.results) madeAt[result.id] = node.location;
+      if (node.op != prim::kWrite) continue;
+      const Value root = builder_.rootOf(builder_.tensor(node.arg("target").get<Value>()));
+      if (madeAt[root.id] == node.location) writers.insert(node.location);
+    }
+    for (size_t id = 0; id < madeAt.size(); ++id) {
+      if (writers.contains(madeAt[id])) graph_.tensors[id].imported = -1;
+    }
   }
 
   bool isInput(Value value) const {
@@ -214,9 +254,10 @@ class Decomposer final : BlockLowerer {
     lowered_[value.id] = result.value;
   }
 
-  std::string describeRefusals() const {
+  [[noreturn]] void throwRefusals() const {
     constexpr size_t kMostLines = 5;
     std::string text = "the model uses operators that aotc cannot compile:";
+    std::vector<Refusal> all;
     for (const auto& [what, locations] : refusals_) {
       text += fmt::format("\n  {}{}{}", what.first, what.second.empty() ? "" : ": ", what.second);
       std::vector<std::string> lines;
@@ -229,10 +270,12 @@ class Decomposer final : BlockLowerer {
       if (lines.size() > kMostLines) {
         text += fmt::format("\n    and {} more lines", lines.size() - kMostLines);
       }
+      all.push_back({what.first, what.second, std::move(lines)});
     }
-    return fmt::format(
-        "{}\n  help: {}rewrite these with the operators that `aotc ops` lists, then export again",
-        text, fallback_.wasAsked() ? "" : "pass --allow-fallback to call them through torch, or ");
+    text += fmt::format(
+        "\n  help: {}rewrite these with the operators that `aotc ops` lists, then export again",
+        fallback_.wasAsked() ? "" : "pass --allow-fallback to call them through torch, or ");
+    throw Refused(text, std::move(all));
   }
 
   Graph& graph_;
@@ -241,6 +284,8 @@ class Decomposer final : BlockLowerer {
   /// The nodes whose operators are in the table, but refuse their arguments.
   std::set<const Node*>& declined_;
   std::unordered_map<int, Value> lowered_;
+  /// By the id of a lowered value, the location of the last node that gave it.
+  std::unordered_map<int, int> makers_;
   /// The sizes that have been bound, each with its node's first result.
   std::set<std::pair<Value, std::string>> bound_;
   /// Locations, by operator and reason.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lowering/ops/builder.h"
+#include "lowering/shares.h"
 
 namespace aotc::lowering {
 
@@ -42,7 +43,9 @@ void multiplyDirectly(Builder& builder, const Node& node);
 /// Defines the node's result, by a function of its index.
 inline void define(Builder& builder, const Node& node, const ElementFn& element) {
   const Index index = indexOver(builder.graph()[node.results[0]].shape);
-  builder.append(computeNode(node.results[0], element(index), node.location));
+  Node made = computeNode(node.results[0], element(index), node.location);
+  if (computes(made)) made.shares = node.shares;
+  builder.append(std::move(made));
 }
 
 }  // namespace aotc::lowering

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "lowering/passes.h"
+#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -55,6 +56,7 @@ void foldScales(Graph& graph) {
     builder.setLocation(node.location);
     Node scaled = scaledConvolution(builder, found->second, *scale);
     scaled.results = node.results;
+    takeOver(scaled, sharesOf(node));
     builder.append(std::move(scaled));
   }
   graph.body.nodes = builder.takeNodes();

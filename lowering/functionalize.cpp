@@ -9,6 +9,7 @@
 #include "lowering/inlining.h"
 #include "lowering/ops/builder.h"
 #include "lowering/passes.h"
+#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -243,6 +244,7 @@ class Functionalizer {
     own.repeats = (parent.repeats || stepRepeats) &&
                   repeatsOffsets(flatten(own.source, graph_[own.root].shape), shape).value_or(true);
     if (parent.tracedBase) own.tracedBase = parent.tracedBase;
+    if (graph_[view].imported >= 0) noteIfReshape(graph_, view, contents(own.root), own.source);
   }
 
   void addStridedView(const Node& node) {
@@ -292,6 +294,7 @@ class Functionalizer {
                                   [&](const Index&) { return loadOf(graph_, current, own.source); })
                          .value;
       graph_[own.snapshot].name = view.name;
+      if (current == own.root) graph_[own.snapshot].imported = view.imported;
     }
     return own.snapshot;
   }

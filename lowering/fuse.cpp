@@ -10,6 +10,7 @@
 #include "lowering/inlining.h"
 #include "lowering/passes.h"
 #include "lowering/prims.h"
+#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -149,6 +150,7 @@ class LoopFuser {
         Node* reader = *readers[node.results[0].id].begin();
         if (reader != nullptr && zones[reader - nodes.data()] == zones[i] &&
             shouldInline(node, *reader)) {
+          takeOver(*reader, sharesOf(node));
           // The time goes to the reduction, so a profile should name that.
           if (!isElementwise(node) && isElementwise(*reader)) reader->location = node.location;
           inlineInto(graph_, *reader, [&](Value value) {
@@ -229,6 +231,7 @@ Node withEpilogue(const Graph& graph, Node gemm, const Node& reader, const Expr&
   const Index index = unflatten(flatten(indexOver(shape), shape), result.shape, result.order);
   gemm.set("epilogue", {at(body, result.shape, index)});
   gemm.results = reader.results;
+  takeOver(gemm, sharesOf(reader));
   return gemm;
 }
 

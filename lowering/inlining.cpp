@@ -1,11 +1,13 @@
 #include "lowering/inlining.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "lowering/foreign/call.h"
 #include "lowering/passes.h"
 #include "lowering/prims.h"
+#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -73,25 +75,30 @@ void inlineInto(const Graph& graph, Node& node, const std::function<const Expr*(
 }
 
 void inlineViews(Graph& graph) {
-  std::unordered_map<int, Expr> free;
+  std::unordered_map<int, const Node*> free;
   for (Node& node : graph.body.nodes) {
     // A product's left operand has to stay a load, of a layout that is yet to be chosen.
     if (node.op == prim::kGemm) continue;
-    inlineInto(graph, node, [&](Value value) {
+    if (node.op == prim::kCompute && bodyOf(node)->op == Op::Load)
+      noteIfReshape(graph, node.results[0], bodyOf(node)->source, bodyOf(node)->indices);
+    std::set<Value> inlined;
+    inlineInto(graph, node, [&](Value value) -> const Expr* {
       const auto found = free.find(value.id);
-      return found == free.end() ? nullptr : &found->second;
+      if (found == free.end()) return nullptr;
+      if (inlined.insert(value).second) takeOver(node, sharesOf(*found->second));
+      return &bodyOf(*found->second);
     });
     // What is read from a tensor before a call writes to it is stored, so that the call need not
     // keep the old contents.
     for (const Node& fill : foreign::fillsOf(node)) {
       if (bodyOf(fill)->op != Op::Load) continue;
       std::erase_if(free, [written = bodyOf(fill)->source](const auto& entry) {
-        const std::vector<Expr> loads = findAll(entry.second, Op::Load);
+        const std::vector<Expr> loads = findAll(bodyOf(*entry.second), Op::Load);
         return !loads.empty() && loads[0]->source == written;
       });
     }
     if (node.op == prim::kCompute && graph[node.results[0]].order.empty() && isFree(bodyOf(node))) {
-      free.emplace(node.results[0].id, bodyOf(node));
+      free.emplace(node.results[0].id, &node);
     }
   }
 }

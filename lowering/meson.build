@@ -90,6 +90,7 @@ lowering_lib = static_library(
   'reinplace.cpp',
   'schedule.cpp',
   'scheduler.cpp',
+  'shares.cpp',
   'simplify.cpp',
   'split_reductions.cpp',
   'verify_memory.cpp',

@@ -34,7 +34,8 @@ std::optional<Node> asScatter(const Graph& graph, const Node& node) {
                        {"value", {at(bodyOf(node)->operands[1], shape, place)}},
                        {"distinct", {true}}},
               .results = node.results,
-              .location = node.location};
+              .location = node.location,
+              .shares = node.shares};
 }
 
 }  // namespace

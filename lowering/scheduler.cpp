@@ -7,9 +7,12 @@
 #include "lowering/indexing.h"
 #include "lowering/prims.h"
 #include "lowering/reinplace.h"
+#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
+
+using Errand = Launch::Errand;
 
 class Scheduler {
  public:
@@ -45,7 +48,8 @@ class Scheduler {
     for (const Node* node : others) addNode(*node);
     for (const ir::Update& update : region_.updates) {
       const int home = bufferOf(update.input);
-      if (bufferOf(update.contents) != home) addCopy(update.contents, update.input, -1);
+      if (bufferOf(update.contents) != home)
+        addCopy(update.contents, update.input, -1, Errand::WriteBack);
       schedule_.results.push_back({update.contents, home});
     }
     for (Held& result : schedule_.results) result.tensor = held(result.tensor).tensor;
@@ -94,7 +98,7 @@ class Scheduler {
   void handOver(const Node& node, const std::vector<Value>& places) {
     const std::vector<Value> values = valuesOf(node);
     for (size_t i = 0; i < values.size(); ++i) {
-      addCopy(values[i], places[i], node.location);
+      addCopy(values[i], places[i], node.location, Errand::HandOver);
       std::get<Launch>(schedule_.steps.back().action).result = places[i];
     }
   }
@@ -117,7 +121,8 @@ class Scheduler {
     const std::vector<Value> next = valuesOf(node);
     for (size_t i = 0; i < next.size(); ++i) {
       const Value current = sharing_.owner(node.results[i]);
-      if (bufferOf(next[i]) != bufferOf(current)) addCopy(next[i], current, node.location);
+      if (bufferOf(next[i]) != bufferOf(current))
+        addCopy(next[i], current, node.location, Errand::HandOver);
       step.carried.push_back({bufferOf(current), current, held(next[i]).tensor, node.results[i]});
     }
     schedule_.steps.push_back({std::move(step)});
@@ -153,7 +158,7 @@ class Scheduler {
     if (node.op == prim::kScatter) {
       const Value base = node.arg("base").get<Value>();
       if (bufferOf(base) != bufferOf(result)) {
-        addCopy(base, result, node.location);
+        addCopy(base, result, node.location, Errand::KeepOld);
         addLaunch(node);
         // The scatter finds its base where the copy put it.
         std::get<Launch>(schedule_.steps.back().action)
@@ -192,14 +197,19 @@ class Scheduler {
   }
 
   /// Puts `source` where `place` lives, in the layout of `place`.
-  void addCopy(Value source, Value place, int location) {
+  void addCopy(Value source, Value place, int location, Errand errand) {
     const Expr element = loadOf(graph_, source, indexOver(graph_[place].shape));
     addLaunch(computeNode(place, element, location));
-    std::get<Launch>(schedule_.steps.back().action).result = held(source).tensor;
+    auto& launch = std::get<Launch>(schedule_.steps.back().action);
+    launch.result = held(source).tensor;
+    launch.errand = errand;
   }
 
   void addLaunch(const Node& node) {
     Launch launch{.result = node.results[0], .firstSite = static_cast<int>(schedule_.sites.size())};
+    launch.shares = sharesOf(node);
+    launch.place = launch.result;
+    launch.shape = graph_[launch.place].shape;
     if (node.results.size() == 2) launch.rounded = held(node.results[1]);
     const std::function<Value(Value)> operandOf = [&](Value tensor) {
       const int buffer = bufferOf(tensor);

@@ -4,6 +4,7 @@
 
 #include "lowering/passes.h"
 #include "lowering/prims.h"
+#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -50,6 +51,7 @@ void mergeEqualNodes(Graph& graph) {
       const Value first = found->second;
       if (first != result) {
         replaced[result.id] = first;
+        noteEqual(graph, result, first);
         continue;
       }
     }

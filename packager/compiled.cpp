@@ -112,7 +112,7 @@ class FunctionTable {
                                  : *metadata.add_entries();
       entry.set_name(routine.source->entry->name);
       const int firstForeignCall = metadata.foreign_calls_size();
-      describe(routine.source->archive->program.signature, routine.lowered, entry, metadata);
+      describe(routine, entry, metadata);
       if (settings.assembler)
         describeGpuNeeds(routine.lowered.run, settings.assembler->architectures(), metadata);
       for (const std::string& target : settings.targets) {

@@ -8,27 +8,40 @@ lld_deps = [
   llvm_dep,
 ]
 
+provenance_schema = custom_target(
+  input: 'provenance.proto',
+  output: ['provenance.pb.cc', 'provenance.pb.h'],
+  command: [find_program('protoc'), '-I@SOURCE_ROOT@', '--cpp_out=@BUILD_ROOT@', '@INPUT@'],
+)
+
 packager_lib = static_library(
   'aotc_packager',
   'build.cpp',
   'cache.cpp',
   'compile.cpp',
   'compiled.cpp',
+  'copies.cpp',
   'dump.cpp',
   'foreign.cpp',
   'link.cpp',
   'metadata.cpp',
+  'provenance.cpp',
+  'provenance_reader.cpp',
   'python.cpp',
+  'rehearsal.cpp',
   'settings.cpp',
   'shard.cpp',
   'specialize.cpp',
   'torch_tool.cpp',
   'weights.cpp',
   'weights_part.cpp',
+  provenance_schema,
   implicit_include_directories: false,  # Our link.h would hide the system's.
   cpp_args: '-DAOTC_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [exporter_dep, kernels_dep, loader_core_dep, spdlog_dep, lld_deps],
 )
+# For what reads an artifact's metadata and provenance through the C++ classes.
+provenance_dep = declare_dependency(sources: provenance_schema[1], dependencies: loader_core_dep)
 packager_dep = declare_dependency(
   link_with: packager_lib,
   link_args: '-Wl,--build-id',  # The compile cache tells builds apart by it.

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "ir/complex.h"
 #include "packager/foreign.h"
+#include "packager/provenance.h"
 
 namespace aotc::packager {
 namespace {
@@ -23,14 +25,15 @@ void describePorts(const ir::Graph& graph, const std::vector<exporter::Leaf>& gi
     }
     leaf.set_port(ports.size());
     const ir::Value value = values.at(ports.size());
+    const ir::Tensor tensor = asReal(graph[value]);
     format::Port& port = *ports.Add();
     port.set_name(from.name);
     port.set_kind(from.isScalar ? format::Port::SCALAR : format::Port::TENSOR);
-    port.set_dtype(dtypeOf(graph[value]));
+    port.set_dtype(dtypeOf(tensor));
     port.set_is_complex(from.isComplex);
     port.set_written(std::ranges::count(graph.updates, value, &ir::Update::input) > 0);
-    for (const int d : graph[value].order) port.add_order(d);
-    for (const ir::Sym& size : graph[value].shape) {
+    for (const int d : tensor.order) port.add_order(d);
+    for (const ir::Sym& size : tensor.shape) {
       format::Dimension& dimension = *port.add_shape();
       dimension.set_min(std::max<int64_t>(size.bounds().min, 0));
       dimension.set_max(size.bounds().max);
@@ -38,27 +41,6 @@ void describePorts(const ir::Graph& graph, const std::vector<exporter::Leaf>& gi
       if (!size.constant()) dimension.set_expression(size.str());
     }
   }
-}
-
-void describeSignature(const exporter::Signature& signature, const ir::Graph& graph,
-                       format::Entry& entry) {
-  std::vector<ir::Value> arguments;
-  for (size_t i = 0; i < graph.inputs.size(); ++i) {
-    if (graph.inputs[i].role == ir::Role::Argument) arguments.push_back(graph.body.parameters[i]);
-  }
-  describePorts(graph, signature.inputs, arguments, *entry.mutable_input_leaves(),
-                *entry.mutable_inputs());
-  int position = 0;
-  for (const ir::Input& input : graph.inputs) {
-    if (input.role != ir::Role::Argument) continue;
-    format::Port& port = *entry.mutable_inputs(position++);
-    if (input.scalar && port.dtype() != format::FLOAT64) port.set_example(input.scalar->hint());
-  }
-  describePorts(graph, signature.outputs, graph.body.results, *entry.mutable_output_leaves(),
-                *entry.mutable_outputs());
-  entry.set_input_tree(signature.inputTree);
-  entry.set_output_tree(signature.outputTree);
-  for (const std::string& name : signature.argumentNames) entry.add_argument_names(name);
 }
 
 void describeKernel(const lowering::Kernel& from, format::Kernel& kernel) {
@@ -118,6 +100,27 @@ bool hasFloatProduct(const lowering::Schedule& schedule) {
 
 format::DType dtypeOf(const ir::Tensor& tensor) { return static_cast<format::DType>(tensor.dtype); }
 
+void describeSignature(const exporter::Signature& signature, const ir::Graph& graph,
+                       format::Entry& entry) {
+  std::vector<ir::Value> arguments;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    if (graph.inputs[i].role == ir::Role::Argument) arguments.push_back(graph.body.parameters[i]);
+  }
+  describePorts(graph, signature.inputs, arguments, *entry.mutable_input_leaves(),
+                *entry.mutable_inputs());
+  int position = 0;
+  for (const ir::Input& input : graph.inputs) {
+    if (input.role != ir::Role::Argument) continue;
+    format::Port& port = *entry.mutable_inputs(position++);
+    if (input.scalar && port.dtype() != format::FLOAT64) port.set_example(input.scalar->hint());
+  }
+  describePorts(graph, signature.outputs, graph.body.results, *entry.mutable_output_leaves(),
+                *entry.mutable_outputs());
+  entry.set_input_tree(signature.inputTree);
+  entry.set_output_tree(signature.outputTree);
+  for (const std::string& name : signature.argumentNames) entry.add_argument_names(name);
+}
+
 void describeSites(const lowering::Schedule& schedule, const ir::Graph& graph,
                    google::protobuf::RepeatedPtrField<format::Site>& sites) {
   for (const lowering::Site& from : schedule.sites) {
@@ -141,10 +144,12 @@ void describeGpuNeeds(const lowering::Schedule& schedule, const std::vector<int>
   if (hasFloatProduct<lowering::ConvolutionKernel>(schedule)) addOnce(libraries, "cudnn");
 }
 
-void describe(const exporter::Signature& signature, const lowering::Lowered& lowered,
-              format::Entry& entry, format::Metadata& metadata) {
+void describe(const Routine& routine, format::Entry& entry, format::Metadata& metadata) {
+  const exporter::Signature& signature = routine.source->archive->program.signature;
+  const lowering::Lowered& lowered = routine.lowered;
   describeSignature(signature, lowered.graph, entry);
   describeSchedule(lowered.run, lowered.graph, entry);
+  entry.set_provenance(describeProvenance(routine, metadata.foreign_calls_size()));
   describeForeignCalls(lowered, metadata);
   for (const auto& [type, fields] : signature.namedTupleFields) {
     if (std::ranges::count(metadata.named_tuples(), type, &format::NamedTuple::type) > 0) continue;

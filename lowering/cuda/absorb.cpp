@@ -6,6 +6,7 @@
 #include "lowering/cuda/passes.h"
 #include "lowering/fold_scales.h"
 #include "lowering/quantize.h"
+#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -35,6 +36,7 @@ class Absorber {
       builder_.setLocation(node.location);
       std::optional<Node> product;
       if (node.op == prim::kCompute) product = absorbed(node);
+      if (product) takeOver(*product, sharesOf(node));
       if (isHeavyProduct(graph_, node) && !constant_[node.results[0].id]) product = node;
       if (product) {
         product->results = node.results;

@@ -6,6 +6,7 @@
 #include "lowering/indexing.h"
 #include "lowering/passes.h"
 #include "lowering/prims.h"
+#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -37,6 +38,7 @@ void fuseCasts(Graph& graph) {
       const std::optional<Value> source = roundedTensor(graph, node);
       if (const auto loop = source ? loops.find(source->id) : loops.end(); loop != loops.end()) {
         kept[loop->second].results.push_back(node.results[0]);
+        takeOver(kept[loop->second], sharesOf(node));
         loops.erase(loop);
         continue;
       }

@@ -8,6 +8,7 @@
 #include "lowering/cuda/quantized.h"
 #include "lowering/direct.h"
 #include "lowering/precision.h"
+#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -89,7 +90,7 @@ class Selector {
 
   void select(const Node& node) {
     if (std::exchange(done_[&node - nodes_.data()], 1) != 0) return;
-    builder_.setLocation(node.location);
+    builder_.setOrigin(node.location, node.shares);
     if (const auto group = groups_.find(&node); group != groups_.end())
       return multiply(group->second);
     if (node.op == prim::kConv && isOurs(node)) return convolve(Convolution(builder_, node));
@@ -152,7 +153,9 @@ class Selector {
     const Node& first = *group[0];
     Sym columns = 0;
     bool hasBias = false;
+    std::vector<ir::Share> shares;
     for (const Node* node : group) {
+      std::ranges::copy(sharesOf(*node), std::back_inserter(shares));
       done_[node - nodes_.data()] = 1;
       for (const Value operand : operandsOf(*node)) prepare(operand);
       columns = columns + shapeOf(*node, "rhs").back();
@@ -179,7 +182,7 @@ class Selector {
     if (const std::optional<Value> addend = optionalValue(first, "addend")) {
       args.push_back({"addend", {rounded(builder_.tensor(*addend))(concat(row, {v[2]}))}});
     }
-    builder_.setLocation(first.location);
+    builder_.setOrigin(first.location, std::move(shares));
     const Tensor all = builder_.emit(prim::kStridedMatmul, std::move(args), resultType(first),
                                      sliceOf(extents, 0, 3));
     Sym start = 0;

@@ -127,7 +127,8 @@ class Constrainer {
   }
 
   void placeGroup(size_t k, const std::vector<Operand*>& group) {
-    const ir::Tensor whole = graph_[oldWritten_[k]];
+    ir::Tensor whole = graph_[oldWritten_[k]];
+    whole.imported = -1;  // Its copies hold older contents.
     std::vector<Operand*> copied;
     bool anyInPlace = false;
     for (Operand* operand : group) {

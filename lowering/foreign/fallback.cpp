@@ -61,6 +61,7 @@ class CallBuilder {
     made_.location = static_cast<int>(graph_.locations.size());
     graph_.locations.push_back(node_.location < 0 ? ir::Location{}
                                                   : graph_.locations[node_.location]);
+    graph_.locations.back().original = node_.location;
     setCall(made_, call_);
     builder_.append(made_);
     Tensors results;
