@@ -17,7 +17,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aotc-dev" / "tidy"
-TIDY = "clang-tidy-19"
+# Earlier releases spend most of their time matching code in system headers.
+TIDY = "clang-tidy-22"
 
 
 def compile_commands(build: Path) -> dict[Path, list[str]]:
