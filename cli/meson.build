@@ -12,6 +12,7 @@ tensor_file_dep = declare_dependency(link_with: tensor_file_lib)
 cli_lib = static_library(
   'aotc_cli',
   'bench.cpp',
+  'command_line.cpp',
   'config.cpp',
   'decoder.cpp',
   'export.cpp',

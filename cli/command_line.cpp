@@ -1,0 +1,286 @@
+// The one definition of the commands and their options, and the only file that includes CLI11.
+#include "cli/command_line.h"
+
+#include <aotc/tensor.h>
+#include <spdlog/spdlog.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+
+#include "cli/commands.h"
+
+namespace aotc::cli {
+namespace {
+
+struct Example {
+  /// What follows "aotc ".
+  std::string_view words;
+  std::string_view effect;
+};
+
+/// The arguments live as long as the command, and are executed if that is chosen.
+template <typename Arguments>
+std::pair<CLI::App&, Arguments&> addCommand(CLI::App& app, const char* name, const char* summary,
+                                            std::initializer_list<Example> examples) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  std::string footer = "Examples:";
+  for (const auto& [words, effect] : examples) {
+    footer += fmt::format("\n  # {}\n  aotc {}", effect, words);
+  }
+  command.footer(footer);
+  auto arguments = std::make_shared<Arguments>();
+  command.callback([arguments] { execute(*arguments); });
+  return {command, *arguments};
+}
+
+void addOperatorLibraries(CLI::App& command, std::vector<std::filesystem::path>& libraries) {
+  command
+      .add_option("--op-library", libraries, "Registers operators with libtorch; may be repeated")
+      ->type_name("LIB")
+      ->allow_extra_args(false);
+}
+
+void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
+  command.add_option("--device", options.device, "Where the model will run: cpu, cuda or cpu,cuda")
+      ->type_name("DEVICE")
+      ->capture_default_str();
+  command.add_option("--target", options.targets, "Instruction sets or GPUs, separated by commas")
+      ->type_name("LIST")
+      ->allow_extra_args(false)
+      ->delimiter(',');
+  command
+      .add_option("--precision", options.precision,
+                  "Of a float32 model's matmul, convolution and attention")
+      ->type_name("DTYPE")
+      ->check(CLI::IsMember({"tf32", "bfloat16", "float16"}));
+  command.add_option("--quantize", options.quantize, "Store linear layers' weights in fewer bits")
+      ->type_name("KIND")
+      ->check(CLI::IsMember({"int8-weights", "int4-weights"}));
+  command
+      .add_option("--keep-float32", options.keepFloat32,
+                  "Modules that those two leave alone; may be repeated")
+      ->type_name("MODULE_GLOB")
+      ->allow_extra_args(false);
+  const auto setFormat = [&options](const std::string& format) {
+    options.unpacked = format == "unpacked";
+  };
+  command.add_option_function<std::string>("--format", setFormat, "One file, or a directory")
+      ->type_name("FORMAT")
+      ->check(CLI::IsMember({"binary", "unpacked"}));
+  const auto setWeights = [&options](const std::string& weights) {
+    options.externalWeights = weights == "external";
+  };
+  command
+      .add_option_function<std::string>("--weights", setWeights, "In the artifact, or loaded later")
+      ->type_name("WHERE")
+      ->check(CLI::IsMember({"embed", "external"}));
+  command.add_flag("--compress", options.compress, "Apply zstd to the weights, for transport");
+  const auto addOff = [&command](const char* name, bool& setting, const char* help) {
+    command.add_flag_callback(name, [&setting] { setting = false; }, help);
+  };
+  addOff("--no-source-info", options.sourceInfo, "Leave out source paths and text");
+  addOff("--no-cache", options.useCache, "Neither read nor write the compile cache");
+  const auto addLabel = [&options](const std::string& label) {
+    const size_t equals = label.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      throw CLI::ValidationError("--label", "expected KEY=VALUE, got '" + label + "'");
+    }
+    options.labels[label.substr(0, equals)] = label.substr(equals + 1);
+  };
+  command.add_option("--label", "Record a label in the metadata; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->take_all()
+      ->each(addLabel);
+  command.add_flag("--allow-fallback", options.allowFallback,
+                   "Call what cannot be compiled through libtorch");
+  addOperatorLibraries(command, options.opLibraries);
+  command.add_option("--op-schema", options.opSchemas, "Declares operators that the host supplies")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  command.add_option("--dump", options.dumpDirectory, "Write every stage of the compiler here")
+      ->type_name("DIR");
+}
+
+void addExport(CLI::App& app) {
+  auto [command, arguments] = addCommand<ExportCommand>(
+      app, "export", "Compile a .pt2 archive to an artifact",
+      {{"export model.pt2", "Write model.so, for this family of CPUs"},
+       {"export model.pt2 --device cuda --target sm_90 -o h100.so", "Compile for one kind of GPU"},
+       {"export model.pt2 --quantize int8-weights --keep-float32 'lm_head'",
+        "Shrink all linear layers but one"}});
+  command.add_option("archive", arguments.archive, "Written by torch.export.save")
+      ->type_name("MODEL.pt2")
+      ->required();
+  command
+      .add_option("-o,--output", arguments.output, "By default MODEL.so, or MODEL.aotc unpacked")
+      ->type_name("PATH");
+  command.add_option("--inputs", arguments.inputs, "Tensors to trace a TorchScript model on")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  addCompileOptions(command, arguments.options);
+}
+
+void addBundle(CLI::App& app) {
+  auto [command, arguments] = addCommand<BundleCommand>(
+      app, "bundle", "Compile what a manifest lists to one artifact",
+      {{"bundle service.toml", "Write service.so"},
+       {"bundle service.toml --device cuda -o gpu.so", "Override the manifest's options"}});
+  Manifest& manifest = arguments.manifest;
+  // Options take effect in the order in which they are added, so the others override this one.
+  const auto read = [&manifest](const std::string& path) { manifest = readManifest(path); };
+  command.add_option_function<std::string>("manifest", read, "Options given here override its own")
+      ->type_name("MANIFEST.toml")
+      ->required();
+  command
+      .add_option("-o,--output", manifest.output,
+                  "By default MANIFEST.so, or MANIFEST.aotc unpacked")
+      ->type_name("PATH");
+  addCompileOptions(command, manifest.options);
+}
+
+void addModelOptions(CLI::App& command, ModelOptions& arguments) {
+  command.add_option("artifact", arguments.artifact)->type_name("PATH")->required();
+  command.add_option("--inputs", arguments.inputs, ".npz, .npy or .safetensors; may be repeated")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  command.add_option("--weights-file", arguments.weights, "Safetensors, or an index of shards")
+      ->type_name("PATH");
+  command.add_option("--entry", arguments.entry, "By default the first")->type_name("NAME");
+  command.add_option("--device", arguments.device, "Such as cuda:1; by default the artifact's")
+      ->type_name("DEVICE");
+  command.add_option("--vendor-libraries", arguments.vendorLibraries, "Of cuBLASLt and cuDNN")
+      ->type_name("USE")
+      ->check(CLI::IsMember({"preferred", "required", "off"}))
+      ->capture_default_str();
+  command.add_option("--graphs", arguments.graphs, "For how many shapes to keep CUDA graphs")
+      ->check(CLI::Range(0, 1 << 20))
+      ->capture_default_str();
+  command.add_option("--rank", arguments.rank, "Which shard of a bundle; by default 0");
+  command.add_option("--threads", arguments.threads, "By default the usable cores")
+      ->check(CLI::Range(1, 1024));
+  addOperatorLibraries(command, arguments.opLibraries);
+}
+
+void addRun(CLI::App& app) {
+  auto [command, arguments] = addCommand<RunCommand>(
+      app, "run", "Run an artifact on tensors from files",
+      {{"run model.so --inputs x.npy", "Print the start of each output"},
+       {"run model.so --inputs in.npz --outputs out.npz", "Keep the outputs"}});
+  addModelOptions(command, arguments);
+  command
+      .add_option("--outputs", arguments.outputs,
+                  "As for --inputs; without it a summary is printed")
+      ->type_name("FILE");
+  command.add_option("--seed", arguments.seed, "Keys the random numbers; by default fresh");
+}
+
+/// From such as "input_ids=8x128".
+std::pair<std::string, std::vector<int64_t>> parseSizes(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  bool isValid = equals != 0 && equals != std::string::npos && !text.ends_with('x');
+  std::vector<int64_t> shape;
+  for (const std::string& part : CLI::detail::split(text.substr(equals + 1), 'x')) {
+    const char* end = part.data() + part.size();
+    const auto [stop, error] = std::from_chars(part.data(), end, shape.emplace_back());
+    isValid = isValid && error == std::errc() && stop == end && shape.back() >= 0;
+  }
+  if (isValid) return {text.substr(0, equals), shape};
+  throw CLI::ValidationError("--sizes", "expected such as input_ids=8x128, got '" + text + "'");
+}
+
+void addTrialOptions(CLI::App& command, TrialOptions& arguments) {
+  addModelOptions(command, arguments);
+  command.add_option("--sizes", "Of an input to make up, such as ids=8x128; may be repeated")
+      ->type_name("NAME=SIZES")
+      ->take_all()
+      ->each(
+          [&arguments](const std::string& text) { arguments.sizes.push_back(parseSizes(text)); });
+  const auto refuseNan = [](const std::string& text) {  // It passes the check of the range.
+    if (std::isnan(std::strtod(text.c_str(), nullptr))) throw CLI::ValidationError("not a number");
+  };
+  CLI::Option* seconds = command.add_option("--seconds", arguments.seconds, "How long to measure")
+                             ->check(CLI::Range(0.0, 1e6))
+                             ->each(refuseNan)
+                             ->capture_default_str();
+  command.add_option("--calls", arguments.calls, "How many calls to measure, in place of a time")
+      ->check(CLI::Range(1, 1'000'000'000))
+      ->excludes(seconds);
+  command.add_flag("--json", arguments.json, "Print the report as JSON");
+}
+
+void addBench(CLI::App& app) {
+  auto [command, arguments] = addCommand<BenchCommand>(
+      app, "bench", "Measure latency, throughput and memory",
+      {{"bench model.so", "Make up inputs of the example's sizes"},
+       {"bench model.so --sizes input_ids=8x128 --concurrency 4", "Four callers at once"}});
+  addTrialOptions(command, arguments);
+  command.add_option("--concurrency", arguments.concurrency, "Callers at once")
+      ->check(CLI::Range(1, 128))
+      ->capture_default_str();
+}
+
+void addProfile(CLI::App& app) {
+  auto [command, arguments] = addCommand<ProfileCommand>(
+      app, "profile", "Measure each kernel, and show its source",
+      {{"profile model.so", "Find the slowest kernels"},
+       {"profile model.so --inputs in.npz --trace trace.json", "Also write a timeline"}});
+  addTrialOptions(command, arguments);
+  command.add_option("--trace", arguments.trace, "Write the first calls for Perfetto, as JSON")
+      ->type_name("FILE");
+}
+
+void addInspect(CLI::App& app) {
+  auto [command, arguments] = addCommand<InspectCommand>(
+      app, "inspect", "Describe an artifact or a .pt2, running none of its code",
+      {{"inspect model.so", "Show the signature, targets and weights"}});
+  command.add_option("path", arguments.path)->type_name("PATH")->required();
+  command.add_flag("--json", arguments.json, "Print everything, as JSON");
+}
+
+void addConfig(CLI::App& app) {
+  auto [command, arguments] = addCommand<ConfigCommand>(
+      app, "config", "Print flags to build against the loader",
+      {{"config --cflags --libs", "For a program that is compiled and linked in one step"}});
+  command.add_flag("--cflags", arguments.cflags, "For compiling");
+  command.add_flag("--libs", arguments.libs, "For linking, rpath included");
+  command.require_option(1, 0);
+}
+
+void addOps(CLI::App& app) {
+  addCommand<OpsCommand>(app, "ops", "List the operators that are compiled natively",
+                         {{"ops | grep conv", "Look for an operator"}});
+}
+
+}  // namespace
+
+void runCommandLine(int argc, char** argv) {
+  CLI::App app("Compiles PyTorch models ahead of time, to run without Python or libtorch.", "aotc");
+  app.set_version_flag("--version", fmt::format("aotc {}", aotc_version()));
+  app.require_subcommand(0, 1);
+  addExport(app);
+  addBundle(app);
+  addRun(app);
+  addBench(app);
+  addProfile(app);
+  addInspect(app);
+  addConfig(app);
+  addOps(app);
+  for (CLI::App* command : app.get_subcommands({})) {
+    const auto level = [](auto value) { return [value] { spdlog::set_level(value); }; };
+    command->add_flag_callback("-q,--quiet", level(spdlog::level::warn), "Log only problems");
+    command->add_flag_callback("-v,--verbose", level(spdlog::level::debug), "Log details");
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(fmt::format("{}\n  help: run with --help", error.what()));
+  }
+  if (app.get_subcommands().empty()) throw UsageError("a command is required\n\n" + app.help());
+}
+
+}  // namespace aotc::cli
