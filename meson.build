@@ -23,6 +23,7 @@ fmt_dep = dependency('fmt')
 spdlog_dep = dependency('spdlog')
 
 subdir('ir')
+subdir('support')
 subdir('exporter')
 subdir('lowering')
 subdir('kernels')

@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/latencies.h"
+#include "cli/terminal.h"
 #include "cli/text.h"
 #include "cli/trial.h"
 #include "ir/error.h"
@@ -34,6 +35,8 @@ void onEachThread(int callers, const Body& body) {
 Json measure(const BenchCommand& command) {
   const uint64_t residentBefore = peakResidentBytes();
   const Trial trial(command);
+  ProgressLine line;
+  line.show("measuring");
   std::vector<std::unique_ptr<Trial::Caller>> callers(command.concurrency);
   std::vector<Latencies> latencies(command.concurrency);
   onEachThread(command.concurrency, [&](int i) {

@@ -9,6 +9,8 @@
 #include <cmath>
 
 #include "cli/commands.h"
+#include "cli/terminal.h"
+#include "cli/usage.h"
 
 namespace aotc::cli {
 namespace {
@@ -19,47 +21,93 @@ struct Example {
   std::string_view effect;
 };
 
+std::string textOf(std::initializer_list<Example> examples) {
+  std::string text;
+  for (const auto& [words, effect] : examples)
+    text += fmt::format("\n  # {}\n  aotc {}", effect, words);
+  return text;
+}
+
+/// Values for the help and for completion, where something else decides which are allowed.
+CLI::Validator suchAs(const std::vector<std::string>& choices) {
+  return CLI::Validator(fmt::format("{{{}}}", fmt::join(choices, "|")));
+}
+
+CLI::Validator oneOf(const std::vector<std::string>& choices) {
+  return suchAs(choices).operation([choices](const std::string& value) {
+    return std::ranges::count(choices, value) > 0 ? "" : explainWrongChoice(value, choices);
+  });
+}
+
+Parameter parameterOf(const CLI::Option& option) {
+  Parameter parameter{.help = option.get_description(), .defaultValue = option.get_default_str()};
+  if (!option.get_snames().empty()) parameter.shortName = "-" + option.get_snames()[0];
+  if (!option.get_lnames().empty()) parameter.longName = "--" + option.get_lnames()[0];
+  if (option.get_expected_max() == 0) {
+    parameter.defaultValue.clear();
+    return parameter;
+  }
+  // Such as "FORMAT:{binary|unpacked}".
+  const std::string type = option.get_type_name();
+  parameter.placeholder = type.substr(0, type.find(':'));
+  if (const size_t open = type.find('{'); open != std::string::npos) {
+    parameter.choices = CLI::detail::split(type.substr(open + 1, type.find('}') - open - 1), '|');
+  }
+  parameter.repeats = option.get_expected_max() > 1 ||
+                      option.get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
+  return parameter;
+}
+
+Usage usageOf(const CLI::App& app) {
+  Usage usage{
+      .name = app.get_name(), .summary = app.get_description(), .examples = app.get_footer()};
+  for (const CLI::Option* option : app.get_options())
+    usage.parameters.push_back(parameterOf(*option));
+  std::ranges::rotate(usage.parameters, usage.parameters.begin() + 1);  // --help goes last.
+  for (const CLI::App* command : app.get_subcommands({}))
+    usage.commands.push_back(usageOf(*command));
+  return usage;
+}
+
 /// The arguments live as long as the command, and are executed if that is chosen.
 template <typename Arguments>
 std::pair<CLI::App&, Arguments&> addCommand(CLI::App& app, const char* name, const char* summary,
                                             std::initializer_list<Example> examples) {
   CLI::App& command = *app.add_subcommand(name, summary);
-  std::string footer = "Examples:";
-  for (const auto& [words, effect] : examples) {
-    footer += fmt::format("\n  # {}\n  aotc {}", effect, words);
-  }
-  command.footer(footer);
+  command.footer(textOf(examples));
   auto arguments = std::make_shared<Arguments>();
   command.callback([arguments] { execute(*arguments); });
   return {command, *arguments};
 }
 
 void addOperatorLibraries(CLI::App& command, std::vector<std::filesystem::path>& libraries) {
-  command
-      .add_option("--op-library", libraries, "Registers operators with libtorch; may be repeated")
+  command.add_option("--op-library", libraries, "A library that registers operators with libtorch")
       ->type_name("LIB")
       ->allow_extra_args(false);
 }
 
 void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
-  command.add_option("--device", options.device, "Where the model will run: cpu, cuda or cpu,cuda")
+  command.add_option("--device", options.device, "Where the model will run")
       ->type_name("DEVICE")
+      ->check(suchAs({"cpu", "cuda", "cpu,cuda"}))
       ->capture_default_str();
   command.add_option("--target", options.targets, "Instruction sets or GPUs, separated by commas")
       ->type_name("LIST")
+      ->check(suchAs({"native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "sm_80", "sm_86",
+                      "sm_89", "sm_90", "sm_100", "sm_120"}))
       ->allow_extra_args(false)
       ->delimiter(',');
   command
       .add_option("--precision", options.precision,
-                  "Of a float32 model's matmul, convolution and attention")
+                  "Narrow a float32 model's matmul, convolution and attention")
       ->type_name("DTYPE")
-      ->check(CLI::IsMember({"tf32", "bfloat16", "float16"}));
+      ->check(oneOf({"tf32", "bfloat16", "float16"}));
   command.add_option("--quantize", options.quantize, "Store linear layers' weights in fewer bits")
       ->type_name("KIND")
-      ->check(CLI::IsMember({"int8-weights", "int4-weights"}));
+      ->check(oneOf({"int8-weights", "int4-weights"}));
   command
       .add_option("--keep-float32", options.keepFloat32,
-                  "Modules that those two leave alone; may be repeated")
+                  "Modules that --precision and --quantize leave alone")
       ->type_name("MODULE_GLOB")
       ->allow_extra_args(false);
   const auto setFormat = [&options](const std::string& format) {
@@ -67,14 +115,15 @@ void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
   };
   command.add_option_function<std::string>("--format", setFormat, "One file, or a directory")
       ->type_name("FORMAT")
-      ->check(CLI::IsMember({"binary", "unpacked"}));
+      ->check(oneOf({"binary", "unpacked"}));
   const auto setWeights = [&options](const std::string& weights) {
     options.externalWeights = weights == "external";
   };
   command
-      .add_option_function<std::string>("--weights", setWeights, "In the artifact, or loaded later")
+      .add_option_function<std::string>("--weights", setWeights,
+                                        "Keep them in the artifact, or load them later")
       ->type_name("WHERE")
-      ->check(CLI::IsMember({"embed", "external"}));
+      ->check(oneOf({"embed", "external"}));
   command.add_flag("--compress", options.compress, "Apply zstd to the weights, for transport");
   const auto addOff = [&command](const char* name, bool& setting, const char* help) {
     command.add_flag_callback(name, [&setting] { setting = false; }, help);
@@ -84,11 +133,11 @@ void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
   const auto addLabel = [&options](const std::string& label) {
     const size_t equals = label.find('=');
     if (equals == 0 || equals == std::string::npos) {
-      throw CLI::ValidationError("--label", "expected KEY=VALUE, got '" + label + "'");
+      throw CLI::ValidationError("expected KEY=VALUE, got '" + label + "'");
     }
     options.labels[label.substr(0, equals)] = label.substr(equals + 1);
   };
-  command.add_option("--label", "Record a label in the metadata; may be repeated")
+  command.add_option("--label", "Record a label in the metadata")
       ->type_name("KEY=VALUE")
       ->take_all()
       ->each(addLabel);
@@ -128,7 +177,10 @@ void addBundle(CLI::App& app) {
        {"bundle service.toml --device cuda -o gpu.so", "Override the manifest's options"}});
   Manifest& manifest = arguments.manifest;
   // Options take effect in the order in which they are added, so the others override this one.
-  const auto read = [&manifest](const std::string& path) { manifest = readManifest(path); };
+  const auto read = [&manifest, &parsed = command](const std::string& path) {
+    // After a mistyped option, this may be its value.
+    if (parsed.remaining_size() == 0 && parsed.count("--help") == 0) manifest = readManifest(path);
+  };
   command.add_option_function<std::string>("manifest", read, "Options given here override its own")
       ->type_name("MANIFEST.toml")
       ->required();
@@ -140,24 +192,34 @@ void addBundle(CLI::App& app) {
 }
 
 void addModelOptions(CLI::App& command, ModelOptions& arguments) {
-  command.add_option("artifact", arguments.artifact)->type_name("PATH")->required();
-  command.add_option("--inputs", arguments.inputs, ".npz, .npy or .safetensors; may be repeated")
+  command.add_option("artifact", arguments.artifact, "Written by export or bundle")
+      ->type_name("ARTIFACT")
+      ->required();
+  command.add_option("--inputs", arguments.inputs, "Tensors in .npz, .npy or .safetensors")
       ->type_name("FILE")
       ->allow_extra_args(false);
-  command.add_option("--weights-file", arguments.weights, "Safetensors, or an index of shards")
+  command
+      .add_option("--weights-file", arguments.weights,
+                  "Weights to load: safetensors, or an index of shards")
       ->type_name("PATH");
-  command.add_option("--entry", arguments.entry, "By default the first")->type_name("NAME");
+  command.add_option("--entry", arguments.entry, "The entry point; by default the first")
+      ->type_name("NAME");
   command.add_option("--device", arguments.device, "Such as cuda:1; by default the artifact's")
       ->type_name("DEVICE");
-  command.add_option("--vendor-libraries", arguments.vendorLibraries, "Of cuBLASLt and cuDNN")
+  command
+      .add_option("--vendor-libraries", arguments.vendorLibraries,
+                  "Whether to use cuBLASLt and cuDNN")
       ->type_name("USE")
-      ->check(CLI::IsMember({"preferred", "required", "off"}))
+      ->check(oneOf({"preferred", "required", "off"}))
       ->capture_default_str();
   command.add_option("--graphs", arguments.graphs, "For how many shapes to keep CUDA graphs")
+      ->type_name("N")
       ->check(CLI::Range(0, 1 << 20))
       ->capture_default_str();
-  command.add_option("--rank", arguments.rank, "Which shard of a bundle; by default 0");
-  command.add_option("--threads", arguments.threads, "By default the usable cores")
+  command.add_option("--rank", arguments.rank, "Which shard of a bundle; by default 0")
+      ->type_name("N");
+  command.add_option("--threads", arguments.threads, "For each call; by default the usable cores")
+      ->type_name("N")
       ->check(CLI::Range(1, 1024));
   addOperatorLibraries(command, arguments.opLibraries);
 }
@@ -169,10 +231,10 @@ void addRun(CLI::App& app) {
        {"run model.so --inputs in.npz --outputs out.npz", "Keep the outputs"}});
   addModelOptions(command, arguments);
   command
-      .add_option("--outputs", arguments.outputs,
-                  "As for --inputs; without it a summary is printed")
+      .add_option("--outputs", arguments.outputs, "Write the outputs here, and print no summary")
       ->type_name("FILE");
-  command.add_option("--seed", arguments.seed, "Keys the random numbers; by default fresh");
+  command.add_option("--seed", arguments.seed, "Keys the random numbers; by default fresh")
+      ->type_name("N");
 }
 
 /// From such as "input_ids=8x128".
@@ -186,12 +248,12 @@ std::pair<std::string, std::vector<int64_t>> parseSizes(const std::string& text)
     isValid = isValid && error == std::errc() && stop == end && shape.back() >= 0;
   }
   if (isValid) return {text.substr(0, equals), shape};
-  throw CLI::ValidationError("--sizes", "expected such as input_ids=8x128, got '" + text + "'");
+  throw CLI::ValidationError("expected such as input_ids=8x128, got '" + text + "'");
 }
 
 void addTrialOptions(CLI::App& command, TrialOptions& arguments) {
   addModelOptions(command, arguments);
-  command.add_option("--sizes", "Of an input to make up, such as ids=8x128; may be repeated")
+  command.add_option("--sizes", "The shape of an input to make up, such as ids=8x128")
       ->type_name("NAME=SIZES")
       ->take_all()
       ->each(
@@ -200,10 +262,12 @@ void addTrialOptions(CLI::App& command, TrialOptions& arguments) {
     if (std::isnan(std::strtod(text.c_str(), nullptr))) throw CLI::ValidationError("not a number");
   };
   CLI::Option* seconds = command.add_option("--seconds", arguments.seconds, "How long to measure")
+                             ->type_name("S")
                              ->check(CLI::Range(0.0, 1e6))
                              ->each(refuseNan)
                              ->capture_default_str();
   command.add_option("--calls", arguments.calls, "How many calls to measure, in place of a time")
+      ->type_name("N")
       ->check(CLI::Range(1, 1'000'000'000))
       ->excludes(seconds);
   command.add_flag("--json", arguments.json, "Print the report as JSON");
@@ -216,6 +280,7 @@ void addBench(CLI::App& app) {
        {"bench model.so --sizes input_ids=8x128 --concurrency 4", "Four callers at once"}});
   addTrialOptions(command, arguments);
   command.add_option("--concurrency", arguments.concurrency, "Callers at once")
+      ->type_name("N")
       ->check(CLI::Range(1, 128))
       ->capture_default_str();
 }
@@ -234,7 +299,9 @@ void addInspect(CLI::App& app) {
   auto [command, arguments] = addCommand<InspectCommand>(
       app, "inspect", "Describe an artifact or a .pt2, running none of its code",
       {{"inspect model.so", "Show the signature, targets and weights"}});
-  command.add_option("path", arguments.path)->type_name("PATH")->required();
+  command.add_option("path", arguments.path, "An artifact or a .pt2 archive")
+      ->type_name("PATH")
+      ->required();
   command.add_flag("--json", arguments.json, "Print everything, as JSON");
 }
 
@@ -244,7 +311,6 @@ void addConfig(CLI::App& app) {
       {{"config --cflags --libs", "For a program that is compiled and linked in one step"}});
   command.add_flag("--cflags", arguments.cflags, "For compiling");
   command.add_flag("--libs", arguments.libs, "For linking, rpath included");
-  command.require_option(1, 0);
 }
 
 void addOps(CLI::App& app) {
@@ -252,11 +318,62 @@ void addOps(CLI::App& app) {
                          {{"ops | grep conv", "Look for an operator"}});
 }
 
+void addCompletion(CLI::App& app) {
+  CLI::App& command =
+      *app.add_subcommand("completion", "Print a script that completes commands in a shell");
+  command.footer(
+      textOf({{"completion bash > ~/.local/share/bash-completion/completions/aotc", "For bash"},
+              {"completion zsh > \"$fpath[1]/_aotc\"", "For zsh"},
+              {"completion fish > ~/.config/fish/completions/aotc.fish", "For fish"}}));
+  const CLI::Option* shell = command.add_option("shell", "Which shell")
+                                 ->type_name("SHELL")
+                                 ->check(oneOf({"bash", "zsh", "fish"}))
+                                 ->required();
+  command.callback(
+      [&app, shell] { fmt::print("{}", completionScript(shell->results().at(0), usageOf(app))); });
+}
+
+void addLogLevels(CLI::App& command) {
+  const auto level = [](auto value) { return [value] { spdlog::set_level(value); }; };
+  CLI::Option* quiet =
+      command.add_flag_callback("-q,--quiet", level(spdlog::level::warn), "Log only problems");
+  command.add_flag_callback("-v,--verbose", level(spdlog::level::debug), "Log details")
+      ->excludes(quiet);
+}
+
+/// The command that was named, or else the program.
+const CLI::App& chosenIn(const CLI::App& app) {
+  return app.get_subcommands().empty() ? app : *app.get_subcommands()[0];
+}
+
+std::string explain(const CLI::ParseError& error, const CLI::App& app) {
+  const CLI::App& command = chosenIn(app);
+  const Usage usage = usageOf(command);
+  // A word that was not understood comes first, since it may have caused any other fault.
+  for (const CLI::App* level : {&app, &command}) {
+    for (const std::string& word : level->remaining()) {
+      if (word != "--") return explainStrayWord(word, usageOf(*level), usageOf(app));
+    }
+  }
+  std::string text = error.what();
+  if (error.get_name() == "RequiredError") {
+    text = fmt::format("an argument is missing\n  usage: {}", synopsisOf(usage));
+  } else if (error.get_name() == "ArgumentMismatch") {
+    const char* fault = text.ends_with("missing") ? " needs a value" : " may be given only once";
+    text = text.substr(0, text.find(':')) + fault;
+  }
+  return text + pointToHelp(usage);
+}
+
 }  // namespace
 
 void runCommandLine(int argc, char** argv) {
-  CLI::App app("Compiles PyTorch models ahead of time, to run without Python or libtorch.", "aotc");
-  app.set_version_flag("--version", fmt::format("aotc {}", aotc_version()));
+  CLI::App app("Compile PyTorch models ahead of time, to run without Python or libtorch", "aotc");
+  app.footer(textOf({{"export model.pt2", "Compile what torch.export.save wrote, to model.so"},
+                     {"run model.so --inputs x.npy", "Call it"},
+                     {"export --help", "Show a command's options"}}));
+  app.set_help_flag("-h,--help", "Print this help");
+  app.set_version_flag("--version", fmt::format("aotc {}", aotc_version()), "Print the version");
   app.require_subcommand(0, 1);
   addExport(app);
   addBundle(app);
@@ -266,21 +383,21 @@ void runCommandLine(int argc, char** argv) {
   addInspect(app);
   addConfig(app);
   addOps(app);
-  for (CLI::App* command : app.get_subcommands({})) {
-    const auto level = [](auto value) { return [value] { spdlog::set_level(value); }; };
-    command->add_flag_callback("-q,--quiet", level(spdlog::level::warn), "Log only problems");
-    command->add_flag_callback("-v,--verbose", level(spdlog::level::debug), "Log details");
-  }
+  addCompletion(app);
+  addLogLevels(app);
+  for (CLI::App* command : app.get_subcommands({})) addLogLevels(*command);
 
   try {
     app.parse(argc, argv);
-  } catch (const CLI::Success& request) {
-    app.exit(request);
-    return;
+  } catch (const CLI::CallForVersion& version) {
+    return fmt::print("{}\n", version.what());
+  } catch (const CLI::CallForHelp&) {
+    return fmt::print("{}", helpFor(usageOf(chosenIn(app)), takesColour(stdout)));
   } catch (const CLI::ParseError& error) {
-    throw UsageError(fmt::format("{}\n  help: run with --help", error.what()));
+    throw UsageError(explain(error, app));
   }
-  if (app.get_subcommands().empty()) throw UsageError("a command is required\n\n" + app.help());
+  if (!app.get_subcommands().empty()) return;
+  throw UsageError("a command is required\n\n" + helpFor(usageOf(app), takesColour(stderr)));
 }
 
 }  // namespace aotc::cli

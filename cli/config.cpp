@@ -2,10 +2,25 @@
 
 #include <fstream>
 
+#include "cli/command_line.h"
 #include "cli/commands.h"
 #include "ir/error.h"
 
 namespace aotc::cli {
+namespace {
+
+/// As pkg-config does it, so that make, `eval` and Python's shlex read one word.
+std::string escaped(std::string_view path) {
+  constexpr std::string_view kSpecial = " \t!\"#$&'()*;<>?[\\]`{|}";
+  std::string word;
+  for (const char c : path) {
+    if (kSpecial.find(c) != std::string_view::npos) word += '\\';
+    word += c;
+  }
+  return word;
+}
+
+}  // namespace
 
 void execute(const ConfigCommand& command) {
   namespace fs = std::filesystem;
@@ -24,11 +39,15 @@ void execute(const ConfigCommand& command) {
   };
 
   std::vector<std::string> flags;
-  if (command.cflags) flags.push_back("-I" + directoryWith(include, "aotc/aotc.h"));
+  if (command.cflags) flags.push_back("-I" + escaped(directoryWith(include, "aotc/aotc.h")));
   if (command.libs) {
-    flags.push_back(
-        fmt::format("-L{0} -Wl,-rpath,{0} -laotc", directoryWith(library, "libaotc.so")));
+    const std::string directory = escaped(directoryWith(library, "libaotc.so"));
+    // -Wl would cut it at a comma.
+    const char* rpath =
+        directory.find(',') == std::string::npos ? "-Wl,-rpath," : "-Xlinker -rpath -Xlinker ";
+    flags.push_back(fmt::format("-L{0} {1}{0} -laotc", directory, rpath));
   }
+  if (flags.empty()) throw UsageError("config needs an option\n  help: see `aotc config --help`");
   fmt::print("{}\n", fmt::join(flags, " "));
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "cli/manifest.h"
-#include "packager/scratch_directory.h"
+#include "support/scratch_directory.h"
 
 namespace aotc::cli {
 
 /// Has Python export the manifest's decoder into `scratch`, and adds its entry points, files and
 /// labels. The manifest's own files and labels take precedence. Throws UserError.
-void addDecoder(Manifest& manifest, const packager::ScratchDirectory& scratch);
+void addDecoder(Manifest& manifest, const support::ScratchDirectory& scratch);
 
 }  // namespace aotc::cli

@@ -1,9 +1,10 @@
 #include <spdlog/spdlog.h>
 #include <spdlog/stopwatch.h>
-#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/decoder.h"
+#include "cli/output.h"
+#include "cli/terminal.h"
 #include "cli/text.h"
 #include "cli/torchscript.h"
 #include "ir/error.h"
@@ -14,42 +15,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// One line of the terminal, rewritten in place. The cursor stays at its start, so that anything
-/// logged meanwhile covers it.
-class ProgressLine {
- public:
-  ProgressLine() = default;
-  ProgressLine(const ProgressLine&) = delete;
-  ProgressLine& operator=(const ProgressLine&) = delete;
-  ~ProgressLine() {
-    if (shown_) std::fputs(kErase, stderr);
-  }
-
-  static bool isWanted() {
-    return isatty(STDERR_FILENO) != 0 && spdlog::get_level() == spdlog::level::info;
-  }
-
-  void show(std::string_view stage, size_t done, size_t total) {
-    const std::string count = total > 1 ? fmt::format(" {}/{}", done, total) : "";
-    fmt::print(stderr, "{}{}{}\r", kErase, stage, count);
-    shown_ = true;
-  }
-
- private:
-  static constexpr const char* kErase = "\033[K";
-  bool shown_ = false;
-};
-
 fs::path defaultOutput(fs::path source, bool dropsExtension,
                        const packager::CompileOptions& options) {
   if (dropsExtension) source.replace_extension();
   return source += options.unpacked ? ".aotc" : ".so";
 }
 
-void refuseReplacing(const fs::path& source, std::string_view what, const fs::path& output) {
-  std::error_code missing;
-  if (!fs::equivalent(source, output, missing)) return;
-  throw UserError("{}: the output would replace {}", output.string(), what);
+void refuseReplacingOperators(const packager::CompileOptions& options, const fs::path& output) {
+  for (const fs::path& file : options.opLibraries)
+    refuseReplacing(file, "an operator library", output);
+  for (const fs::path& file : options.opSchemas) refuseReplacing(file, "a file of schemas", output);
 }
 
 uintmax_t sizeOnDisk(const fs::path& path) {
@@ -63,15 +38,11 @@ uintmax_t sizeOnDisk(const fs::path& path) {
 void writeArtifact(
     const fs::path& output,
     const std::function<void(decltype(packager::CompileOptions::progress))>& compile) {
-  if (const fs::path directory = fs::absolute(output / "").parent_path().parent_path();
-      !fs::is_directory(directory)) {
-    throw UserError("{}: there is no directory {}", output.string(), directory.string());
-  }
+  checkOutputPlace(output);
   const spdlog::stopwatch watch;
-  if (ProgressLine line; ProgressLine::isWanted()) {
+  {
+    ProgressLine line;
     compile([&line](auto stage, size_t done, size_t total) { line.show(stage, done, total); });
-  } else {
-    compile(nullptr);
   }
   spdlog::info("wrote {} ({}) in {:.2f} s", output.string(), formatBytes(sizeOnDisk(output)),
                watch.elapsed().count());
@@ -88,6 +59,8 @@ void execute(const ExportCommand& command) {
                           options)
           : command.output;
   refuseReplacing(command.archive, "the archive itself", output);
+  for (const fs::path& file : command.inputs) refuseReplacing(file, "the inputs", output);
+  refuseReplacingOperators(options, output);
   writeArtifact(output, [&](auto progress) {
     options.progress = std::move(progress);
     if (!isTraced) return packager::compile(command.archive, output, options);
@@ -102,16 +75,17 @@ void execute(const BundleCommand& command) {
           ? defaultOutput(manifest.path, manifest.path.extension() == ".toml", manifest.options)
           : manifest.output;
   refuseReplacing(manifest.path, "the manifest itself", output);
+  refuseReplacingOperators(manifest.options, output);
   for (const packager::Bundle::Entry& entry : manifest.bundle.entries) {
     for (const fs::path& archive : entry.archives) refuseReplacing(archive, "an archive", output);
   }
   for (const auto& [name, file] : manifest.bundle.files)
     refuseReplacing(file, "an extra file", output);
   writeArtifact(output, [&](auto progress) {
-    std::optional<packager::ScratchDirectory> scratch;
+    std::optional<support::ScratchDirectory> scratch;
     if (manifest.decoder) {
       packager::checkOptions(manifest.options);  // Before Python takes its time.
-      if (progress) progress("exporting the decoder", 0, 1);
+      progress("exporting the decoder", 0, 1);
       addDecoder(manifest, scratch.emplace());
     }
     manifest.options.progress = std::move(progress);

@@ -1,21 +1,32 @@
 // The process: its log and its signals, and how failures become messages and exit statuses.
 #include <aotc/tensor.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/ansicolor_sink.h>
 #include <spdlog/spdlog.h>
 
-#include <csignal>
 #include <cstdio>
 
 #include "cli/command_line.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
 #include "ir/error.h"
 #include "loader/error.h"
+#include "loader/file.h"
 
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 
+void startLog() {
+  const bool inColour = aotc::cli::takesColour(stderr);
+  spdlog::set_default_logger(std::make_shared<spdlog::logger>(
+      "aotc", std::make_shared<spdlog::sinks::ansicolor_stderr_sink_mt>(
+                  inColour ? spdlog::color_mode::always : spdlog::color_mode::never)));
+  spdlog::set_pattern("%^%l:%$ %v");
+}
+
 int fail(const char* message, bool isOurs) {
+  aotc::cli::awaitEndIfInterrupted();
   const char* note = "\n  this is a bug in aotc, not in your model; please report it";
   spdlog::error("{}{}", message, isOurs ? note : "");
   return kFailed;
@@ -24,12 +35,15 @@ int fail(const char* message, bool isOurs) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then gives an error that can be reported.
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("aotc"));
-  spdlog::set_pattern("%l: %v");
+  aotc::cli::handleSignals();
+  startLog();
   try {
     aotc::cli::runCommandLine(argc, argv);
-    return std::fflush(stdout) == 0 ? 0 : fail("cannot write to standard output", false);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      aotc::loader::throwErrno("write to standard output");
+    }
+    aotc::cli::awaitEndIfInterrupted();
+    return 0;
   } catch (const aotc::cli::UsageError& error) {
     spdlog::error("{}", error.what());
     return kWrongUsage;

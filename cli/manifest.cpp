@@ -10,6 +10,7 @@
 
 #include "kernels/target.h"
 #include "lowering/blame.h"
+#include "support/spelling.h"
 
 namespace aotc::cli {
 namespace {
@@ -45,7 +46,8 @@ class Field {
 
   std::string choice(std::initializer_list<std::string_view> allowed) const {
     if (std::ranges::count(allowed, text()) > 0) return text();
-    refuse("'{}' cannot be '{}'; expected {}", key_, text(), fmt::join(allowed, " or "));
+    refuse("'{}' cannot be '{}'; expected {}{}", key_, text(), fmt::join(allowed, " or "),
+           support::didYouMean(text(), allowed));
   }
 
   /// With forward slashes.
@@ -95,8 +97,9 @@ class Field {
       }
       std::vector<std::string_view> keys;
       for (const auto& [key, reader] : readers) keys.push_back(key);
-      member.refuse("there is no key '{}'{}; the keys are {}", member.key_,
-                    key_.empty() ? "" : " in the table '" + key_ + "'", fmt::join(keys, ", "));
+      member.refuse("there is no key '{}'{}; the keys are {}{}", member.key_,
+                    key_.empty() ? "" : " in the table '" + key_ + "'", fmt::join(keys, ", "),
+                    support::didYouMean(member.key_, keys));
     }
   }
 

@@ -3,6 +3,8 @@
 #include <spdlog/spdlog.h>
 
 #include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/terminal.h"
 #include "cli/text.h"
 #include "cli/trial.h"
 #include "ir/error.h"
@@ -284,16 +286,21 @@ void printSummary(const Json& report) {
 }  // namespace
 
 void execute(const ProfileCommand& command) {
-  if (std::filesystem::is_directory(command.trace)) {
-    throw UserError("{} is a directory", command.trace.string());
-  }
+  if (!command.trace.empty()) checkOutputFile(command.trace);
+  refuseReplacing(command.artifact, "the artifact", command.trace);
+  refuseReplacing(command.weights, "the weights", command.trace);
+  for (const auto& file : command.inputs) refuseReplacing(file, "the inputs", command.trace);
   const Trial trial(command);
   const Entry& entry = trial.entry().description();
   checkLaunches(entry);
   Trial::Caller caller(trial);
-  caller.warmUp(command);
   Recorder recorder(entry.n_launches, !command.trace.empty());
-  for (Budget budget(command); budget.allowsAnother();) recorder.endCall(caller.call(&recorder));
+  {
+    ProgressLine line;
+    line.show("measuring");
+    caller.warmUp(command);
+    for (Budget budget(command); budget.allowsAnother();) recorder.endCall(caller.call(&recorder));
+  }
 
   if (!command.trace.empty()) writeTrace(command.trace, entry, recorder);
   const Json report = reportOn(trial, recorder);

@@ -8,7 +8,9 @@
 #include <cstring>
 
 #include "cli/commands.h"
+#include "cli/inputs.h"
 #include "cli/load_options.h"
+#include "cli/output.h"
 #include "cli/tensor_file.h"
 #include "ir/error.h"
 
@@ -61,38 +63,59 @@ void printSummary(const Argument& output) {
   fmt::print("{}\n", tensor.numel() > kShown ? " ..." : "");
 }
 
-/// Joins the files. The model gets copies of the tensors that it writes to.
-TensorFile readInputs(const std::vector<std::filesystem::path>& paths, const Entry& entry) {
-  TensorFile all;
-  for (const std::filesystem::path& path : paths) {
-    const TensorFile file = readTensors(path);
-    all.tensors.insert(all.tensors.end(), file.tensors.begin(), file.tensors.end());
-    all.storage.insert(all.storage.end(), file.storage.begin(), file.storage.end());
+/// The model gets copies of the tensors that it writes to.
+std::vector<Argument> argumentsFor(const RunCommand& command, const Entry& entry) {
+  if (command.inputs.empty() && !entry.inputs.empty()) {
+    throw UserError(
+        "input '{}' is missing\n  help: give --inputs FILE, or have `aotc bench` make inputs up",
+        entry.inputs[0].name);
   }
-  for (size_t i = 0; i < all.tensors.size(); ++i) {
-    auto& [name, tensor] = all.tensors[i];
-    const size_t position = name.empty() ? i : detail::positionOf(entry.inputs, name);
-    if (position >= entry.inputs.size() || !entry.inputs[position].written) continue;
+  std::vector<std::string> names;
+  for (const Port& port : entry.inputs) names.push_back(port.name);
+  std::vector<Argument> arguments = readInputs(command.inputs, names);
+  for (auto& [name, tensor] : arguments) {
+    const size_t position = detail::positionOf(entry.inputs, name);
+    if (position == entry.inputs.size() || !entry.inputs[position].written) continue;
     const auto copy = std::make_shared<std::vector<std::byte>>(rowMajorCopy(tensor));
-    tensor = Tensor::view(copy->data(), tensor.dtype(), tensor.shape());
-    all.storage.push_back(copy);
+    tensor =
+        Tensor::share(std::shared_ptr<void>(copy, copy->data()), tensor.dtype(), tensor.shape());
   }
-  return all;
+  return arguments;
+}
+
+/// If the model refuses a dtype or a rank, the message says how to mend the file.
+Outputs call(const CompiledArtifact& model, const RunCommand& command,
+             const std::vector<Argument>& arguments) {
+  try {
+    return model.run(arguments, {.entry = command.entry, .seed = command.seed});
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    for (const Port& port : model.entry(command.entry).inputs) {
+      const auto given = std::ranges::find(arguments, port.name, &Argument::name);
+      if (given == arguments.end() || !message.starts_with("input '" + port.name + "':")) continue;
+      throw Error(error.code(),
+                  message + adviceOn(given->tensor, port.dtype, port.minShape.size()));
+    }
+    throw;
+  }
 }
 
 }  // namespace
 
 void execute(const RunCommand& command) {
+  refuseReplacing(command.artifact, "the artifact", command.outputs);
+  refuseReplacing(command.weights, "the weights", command.outputs);
+  for (const auto& file : command.inputs) refuseReplacing(file, "the inputs", command.outputs);
   spdlog::stopwatch watch;
   const auto model = CompiledArtifact::load(command.artifact, loadOptionsFor(command));
   spdlog::debug("loaded in {:.3f} s, for {} with {} threads", watch.elapsed().count(),
                 model.info().target, model.info().threads);
   const Entry& entry = model.entry(command.entry);
   if (!command.outputs.empty()) checkWritable(command.outputs, entry.outputs);
-  const TensorFile inputs = readInputs(command.inputs, entry);
+  const std::vector<Argument> arguments = argumentsFor(command, entry);
 
   watch.reset();
-  const Outputs results = model.run(inputs.tensors, {.entry = command.entry, .seed = command.seed});
+  const Outputs results = call(model, command, arguments);
   spdlog::debug("ran in {:.3f} s", watch.elapsed().count());
 
   std::vector<Argument> outputs;

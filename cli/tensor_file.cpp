@@ -1,13 +1,14 @@
 #include "cli/tensor_file.h"
 
 #include <fmt/format.h>
+#include <strings.h>
 #include <zip.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "cli/npy.h"
+#include "cli/output.h"
 #include "ir/error.h"
 #include "loader/checkpoint.h"
 #include "loader/error.h"
@@ -19,130 +20,59 @@ namespace {
 
 namespace fs = std::filesystem;
 using loader::bytesOf;
+using namespace std::string_view_literals;
 
 enum class Kind { Npy, Npz, Safetensors };
 
-Kind kindOf(const fs::path& path) {
-  if (path.extension() == ".npy") return Kind::Npy;
-  if (path.extension() == ".npz") return Kind::Npz;
-  if (path.extension() == ".safetensors") return Kind::Safetensors;
+Kind kindToWrite(const fs::path& path) {
+  const auto is = [&](const char* ending) {
+    return strcasecmp(path.extension().c_str(), ending) == 0;
+  };
+  if (is(".npy")) return Kind::Npy;
+  if (is(".npz")) return Kind::Npz;
+  if (is(".safetensors")) return Kind::Safetensors;
   throw UserError("{}: a tensor file must end in .npz, .npy or .safetensors", path.string());
 }
 
-struct Spelling {
-  DType dtype;
-  std::string_view numpy;
-};
-
-constexpr auto kSpellings = std::to_array<Spelling>({
-    {DType::Bool, "|b1"},
-    {DType::UInt8, "|u1"},
-    {DType::UInt16, "<u2"},
-    {DType::UInt32, "<u4"},
-    {DType::UInt64, "<u8"},
-    {DType::Int8, "|i1"},
-    {DType::Int16, "<i2"},
-    {DType::Int32, "<i4"},
-    {DType::Int64, "<i8"},
-    {DType::Float16, "<f2"},
-    {DType::Float32, "<f4"},
-    {DType::Float64, "<f8"},
-});
-
-DType dtypeNamed(std::string_view descr) {
-  const auto* found = std::ranges::find(kSpellings, descr, &Spelling::numpy);
-  if (found != kSpellings.end()) return found->dtype;
-  throw UserError("the dtype '{}' is not supported{}", descr,
-                  descr.starts_with('>') ? ", as it is big-endian" : "");
+[[noreturn]] void refuseFile(std::string_view what, std::string_view help) {
+  throw UserError("{}\n  help: {}", what, help);
 }
 
-/// Empty for a dtype that NumPy does not have.
-std::string_view numpyName(DType dtype) {
-  const auto* found = std::ranges::find(kSpellings, dtype, &Spelling::dtype);
-  return found != kSpellings.end() ? found->numpy : "";
+[[noreturn]] void refusePickle(std::string_view what) {
+  refuseFile(fmt::format("this is {}, which only Python can read", what),
+             "load it there, and save its tensors with np.savez or safetensors.torch.save_file");
 }
 
-/// Removes the first `size` bytes of `rest`, and returns them.
-std::string_view take(std::string_view& rest, uint64_t size) {
-  if (size > rest.size()) throw UserError("the file is truncated");
-  const std::string_view taken = rest.substr(0, size);
-  rest.remove_prefix(size);
-  return taken;
-}
-
-uint64_t takeNumber(std::string_view& rest, size_t size) {
-  uint64_t number = 0;
-  std::memcpy(&number, take(rest, size).data(), size);
-  return number;
-}
-
-Tensor viewOf(std::string_view data, DType dtype, const Shape& shape, bool columnMajor) {
-  const void* first = loader::bytesOf(data).data();
-  const Tensor rowMajor = Tensor::view(first, dtype, shape);
-  if (const char* fault = loader::faultOf(rowMajor.raw())) {
-    throw UserError("a tensor is malformed: {}", fault);
+Kind kindOf(std::string_view file) {
+  constexpr size_t kLengthBytes = 8;
+  if (file.starts_with(kNpyMagic)) return Kind::Npy;
+  // It starts with a length, whose bytes may look like anything.
+  if (file.size() > kLengthBytes && file.substr(kLengthBytes - 2).starts_with("\0\0{"sv)) {
+    return Kind::Safetensors;
   }
-  if (const size_t size = loader::denseBytes(rowMajor.raw()); size != data.size()) {
-    throw UserError("{} needs {} bytes, but has {}", loader::describe(rowMajor.raw()), size,
-                    data.size());
+  if (file.starts_with("PK")) return Kind::Npz;
+  if (file.empty()) refuseFile("the file is empty", "save or copy it again");
+  if (file.starts_with('\x80')) refusePickle("a pickle");
+  if (file.starts_with("\x1f\x8b")) refuseFile("this is compressed with gzip", "run gunzip on it");
+  if (file.starts_with("version https://git-lfs")) {
+    refuseFile("this is a Git LFS pointer, not the file that it stands for", "run `git lfs pull`");
   }
-  if (!columnMajor) return rowMajor;
-  const Tensor reversed = Tensor::view(first, dtype, {shape.rbegin(), shape.rend()});
-  return Tensor::view(first, dtype, shape,
-                      {reversed.strides().rbegin(), reversed.strides().rend()});
-}
-
-constexpr std::string_view kNpyMagic = "\x93NUMPY";
-
-/// The text of a Python dictionary, from the value of `key` onwards.
-std::string_view valueOf(std::string_view header, std::string_view key) {
-  const size_t start = header.find_first_not_of(": ", header.find(':', header.find(key)));
-  if (start == std::string_view::npos) throw UserError("the header has no {}", key);
-  return header.substr(start);
-}
-
-Shape parseTuple(std::string_view text) {
-  if (take(text, 1) != "(") throw UserError("the header's shape is not a tuple");
-  Shape shape;
-  while (true) {
-    take(text, text.find_first_not_of(", "));
-    if (text.front() == ')') return shape;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), shape.emplace_back());
-    if (error != std::errc()) throw UserError("the header's shape is malformed");
-    take(text, end - text.begin());
-  }
-}
-
-Tensor readNpy(std::string_view file) {
-  if (!file.starts_with(kNpyMagic)) throw UserError("this is not NumPy's format");
-  take(file, kNpyMagic.size());
-  const bool isFirstVersion = take(file, 2).front() == 1;
-  const std::string_view header = take(file, takeNumber(file, isFirstVersion ? 2 : 4));
-  const std::string_view descr = valueOf(header, "'descr'").substr(1);
-  return viewOf(file, dtypeNamed(descr.substr(0, descr.find('\''))),
-                parseTuple(valueOf(header, "'shape'")),
-                valueOf(header, "'fortran_order'").starts_with("True"));
-}
-
-std::string npyHeader(const Tensor& tensor) {
-  constexpr size_t kPreamble = kNpyMagic.size() + 4;
-  std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                 numpyName(tensor.dtype()), fmt::join(tensor.shape(), ", "),
-                                 tensor.shape().size() == 1 ? "," : "");
-  text.resize(loader::roundUp(kPreamble + text.size() + 1, 64) - kPreamble, ' ');
-  text.back() = '\n';
-  return loader::concat(
-      kNpyMagic,
-      std::string{1, 0, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8)}, text);
+  refuseFile("this is not an .npy, .npz or .safetensors file",
+             "make an array of it in Python, and save that with np.save");
 }
 
 void readNpz(const exporter::Bytes& bytes, TensorFile& file) {
   const exporter::Zip zip(bytes);
+  for (const std::string& entry : zip.names()) {
+    if (entry.ends_with("/data.pkl")) refusePickle("a file from torch.save");
+    if (entry.ends_with("/archive_format")) {
+      refuseFile("this is a model, not its inputs", "save the inputs with np.savez");
+    }
+  }
   const auto add = [&](const std::string& entry, std::string name) {
     const exporter::Bytes contents = zip.read(entry);
-    file.storage.push_back(contents.owner);
     try {
-      file.tensors.emplace_back(std::move(name), readNpy(contents.text()));
+      file.tensors.emplace_back(std::move(name), readNpy(contents));
     } catch (const UserError& error) {
       throw UserError("{}: {}", entry, error.what());
     }
@@ -158,6 +88,7 @@ void readNpz(const exporter::Bytes& bytes, TensorFile& file) {
 
 void writeNpz(const fs::path& path, const std::vector<Argument>& tensors) {
   constexpr size_t kLargestWrite = size_t{1} << 30;
+  constexpr unsigned kNameIsUtf8 = 1 << 11;
   const auto check = [](bool succeeded) {
     if (!succeeded) loader::throwErrno("write it");
   };
@@ -166,8 +97,9 @@ void writeNpz(const fs::path& path, const std::vector<Argument>& tensors) {
   check(zip != nullptr);
   for (const auto& [name, tensor] : tensors) {
     const zip_fileinfo info{.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
-    check(zipOpenNewFileInZip64(zip.get(), (name + ".npy").c_str(), &info, nullptr, 0, nullptr, 0,
-                                nullptr, /*method=*/0, /*level=*/0, /*zip64=*/1) == ZIP_OK);
+    check(zipOpenNewFileInZip4_64(zip.get(), (name + ".npy").c_str(), &info, nullptr, 0, nullptr, 0,
+                                  nullptr, /*method=*/0, /*level=*/0, /*raw=*/0, 0, 0, 0, nullptr,
+                                  0, 0, kNameIsUtf8, /*zip64=*/1) == ZIP_OK);
     const std::string header = npyHeader(tensor);
     const std::vector<std::byte> data = rowMajorCopy(tensor);
     for (const loader::Bytes piece : {bytesOf(header), loader::Bytes(data)}) {
@@ -181,10 +113,11 @@ void writeNpz(const fs::path& path, const std::vector<Argument>& tensors) {
   check(close(zip.release()) == ZIP_OK);
 }
 
-void readSafetensors(loader::Bytes bytes, TensorFile& file) {
-  for (const loader::SavedTensor& saved : loader::parseSafetensors(bytes)) {
+void readSafetensors(const exporter::Bytes& bytes, TensorFile& file) {
+  for (const loader::SavedTensor& saved : loader::parseSafetensors(bytes.data)) {
+    const std::shared_ptr<const void> elements(bytes.owner, saved.data);
     file.tensors.emplace_back(saved.name,
-                              Tensor::view(saved.data, detail::fromC(saved.dtype), saved.shape));
+                              Tensor::share(elements, detail::fromC(saved.dtype), saved.shape));
   }
 }
 
@@ -224,13 +157,12 @@ TensorFile readTensors(const fs::path& path) {
 }
 
 TensorFile parseTensors(const fs::path& path, const exporter::Bytes& bytes) {
-  const Kind kind = kindOf(path);
   try {
-    TensorFile file{.storage = {bytes.owner}};
-    switch (kind) {
-      case Kind::Npy: file.tensors.emplace_back(readNpy(bytes.text())); break;
+    TensorFile file;
+    switch (kindOf(bytes.text())) {
+      case Kind::Npy: file.tensors.emplace_back(readNpy(bytes)); break;
       case Kind::Npz: readNpz(bytes, file); break;
-      case Kind::Safetensors: readSafetensors(bytes.data, file); break;
+      case Kind::Safetensors: readSafetensors(bytes, file); break;
     }
     return file;
   } catch (const loader::Error& error) {
@@ -241,14 +173,14 @@ TensorFile parseTensors(const fs::path& path, const exporter::Bytes& bytes) {
 }
 
 void checkWritable(const fs::path& path, const std::vector<Port>& ports) {
-  const Kind kind = kindOf(path);
-  if (fs::is_directory(path)) throw UserError("{}: this is a directory", path.string());
+  checkOutputFile(path);
+  const Kind kind = kindToWrite(path);
   if (kind == Kind::Npy && ports.size() != 1) {
     throw UserError("{}: an .npy file holds one tensor, and there are {}; use .npz", path.string(),
                     ports.size());
   }
   for (const Port& port : ports) {
-    if (kind != Kind::Safetensors && numpyName(port.dtype).empty()) {
+    if (kind != Kind::Safetensors && !numpyHas(port.dtype)) {
       throw UserError("{}: '{}' is {}, which NumPy does not have; use .safetensors", path.string(),
                       port.name, name(port.dtype));
     }
@@ -257,14 +189,16 @@ void checkWritable(const fs::path& path, const std::vector<Port>& ports) {
 
 void writeTensors(const fs::path& path, const std::vector<Argument>& tensors) {
   try {
-    switch (kindOf(path)) {
+    switch (kindToWrite(path)) {
       case Kind::Npy: {
         const Tensor& tensor = tensors.at(0).tensor;
         loader::replaceWithFile(path, {bytesOf(npyHeader(tensor)), rowMajorCopy(tensor)},
                                 /*executable=*/false);
         break;
       }
-      case Kind::Npz: writeNpz(path, tensors); break;
+      case Kind::Npz:
+        loader::replaceThrough(path, [&](const fs::path& staged) { writeNpz(staged, tensors); });
+        break;
       case Kind::Safetensors: writeSafetensors(path, tensors); break;
     }
   } catch (const loader::Error& error) {

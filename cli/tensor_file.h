@@ -1,10 +1,10 @@
-// Tensors in .npy, .npz and .safetensors files, told apart by extension. Failures throw UserError.
+// Tensors in .npy, .npz and .safetensors files. Reading goes by the contents, and writing by the
+// extension. Failures throw UserError.
 #pragma once
 
 #include <aotc/artifact.h>
 
 #include <filesystem>
-#include <memory>
 #include <vector>
 
 #include "exporter/pt2/zip.h"
@@ -14,8 +14,6 @@ namespace aotc::cli {
 struct TensorFile {
   /// Read-only. An .npy gives one with no name, as does each of NumPy's `arr_0`, `arr_1` and so on.
   std::vector<Argument> tensors;
-  /// What they point into.
-  std::vector<std::shared_ptr<const void>> storage;
 };
 
 TensorFile readTensors(const std::filesystem::path& path);

@@ -7,6 +7,7 @@
 #include "exporter/pt2/identify.h"
 #include "ir/error.h"
 #include "packager/torch_tool.h"
+#include "support/scratch_directory.h"
 
 namespace aotc::cli {
 namespace {
@@ -21,11 +22,13 @@ void checkIsTorchScript(const fs::path& model) {
   }
 }
 
-packager::TemporaryFile trace(const fs::path& model, const std::vector<fs::path>& inputs,
-                              const packager::CompileOptions& options) {
-  const packager::TemporaryFile data;
-  std::ofstream file(data.path(), std::ios::binary);
-  std::vector<std::string> words = {model, data.path()};
+/// Returns the path of the archive.
+std::string trace(const fs::path& model, const std::vector<fs::path>& inputs,
+                  const packager::CompileOptions& options,
+                  const support::ScratchDirectory& scratch) {
+  const std::string data = scratch.file("inputs");
+  std::ofstream file(data, std::ios::binary);
+  std::vector<std::string> words = {model, data};
   for (const fs::path& path : inputs) {
     const TensorFile read = readTensors(path);
     for (const auto& [name, tensor] : read.tensors) {
@@ -39,8 +42,10 @@ packager::TemporaryFile trace(const fs::path& model, const std::vector<fs::path>
       file.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
     }
   }
-  if (!file.flush()) throw UserError("cannot write {}", data.path().string());
-  return packager::runTorchTool("trace", options.opLibraries, words);
+  if (!file.flush()) throw UserError("cannot write {}", data);
+  std::string archive = scratch.file("traced.pt2");
+  packager::runTorchTool(archive, "trace", options.opLibraries, words);
+  return archive;
 }
 
 }  // namespace
@@ -50,9 +55,10 @@ void compileTorchScript(const fs::path& model, const std::vector<fs::path>& inpu
   std::string traced;
   try {
     checkIsTorchScript(model);
-    const packager::TemporaryFile archive = trace(model, inputs, options);
-    traced = archive.path().string() + ": ";
-    packager::compile(archive.path(), output, options);
+    const support::ScratchDirectory scratch;
+    const std::string archive = trace(model, inputs, options, scratch);
+    traced = archive + ": ";
+    packager::compile(archive, output, options);
   } catch (const UserError& error) {
     std::string_view message = error.what();
     if (message.starts_with(traced)) message.remove_prefix(traced.size());

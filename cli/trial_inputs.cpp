@@ -6,10 +6,11 @@
 #include <cstring>
 #include <random>
 
+#include "cli/inputs.h"
 #include "cli/sizes.h"
-#include "cli/tensor_file.h"
 #include "cli/text.h"
 #include "ir/error.h"
+#include "loader/error.h"
 
 namespace aotc::cli {
 namespace {
@@ -89,20 +90,18 @@ std::vector<TrialInput> gatherInputs(const TrialOptions& options, const loader::
     return inputs[i].buffer->tensor;
   };
 
-  size_t position = 0;
-  for (const std::filesystem::path& path : options.inputs) {
-    const TensorFile file = readTensors(path);
-    for (const auto& [name, tensor] : file.tensors) {
-      const size_t i = name.empty() ? position : findInput(entry, name, path.string());
-      if (i >= ports.size()) {
-        throw UserError("{}: too many tensors; the inputs are {}", path.string(),
-                        loader::listNames(ports));
-      }
+  std::vector<std::string> names;
+  for (const loader::Port& port : ports) names.emplace_back(port.name);
+  for (const auto& [name, tensor] : readInputs(options.inputs, names)) {
+    const size_t i = findInput(entry, name, "--inputs");
+    try {
       ports[i].check(tensor.raw(), "input");
-      choose(i, tensor.shape());
-      loader::copyTensor(allocate(i, tensor.shape()), tensor.raw(), model.pool());
-      ++position;
+    } catch (const loader::Error& error) {
+      throw UserError("{}{}", error.what(),
+                      adviceOn(tensor, detail::fromC(ports[i].dtype), ports[i].ndim));
     }
+    choose(i, tensor.shape());
+    loader::copyTensor(allocate(i, tensor.shape()), tensor.raw(), model.pool());
   }
   for (const auto& [name, shape] : options.sizes) {
     const size_t i = findInput(entry, name, "--sizes");

@@ -34,6 +34,6 @@ kernels_lib = static_library(
   'module.cpp',
   'rows.cpp',
   'target.cpp',
-  dependencies: [lowering_dep, runtime_dep, llvm_dep],
+  dependencies: [lowering_dep, runtime_dep, support_dep, llvm_dep],
 )
-kernels_dep = declare_dependency(link_with: kernels_lib, dependencies: lowering_dep)
+kernels_dep = declare_dependency(link_with: kernels_lib, dependencies: [lowering_dep, support_dep])

@@ -1,10 +1,13 @@
 #include "kernels/target.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
-#include <string>
+#include <vector>
 
 #include "ir/error.h"
+#include "support/spelling.h"
 
 namespace aotc::kernels {
 namespace {
@@ -23,12 +26,14 @@ constexpr std::array<Target, 4> kTargets = {{
 }  // namespace
 
 const Target& findTarget(std::string_view name) {
-  std::string known;
+  std::vector<std::string_view> known;
   for (const Target& target : kTargets) {
     if (target.name == name) return target;
-    known += fmt::format("{}, ", target.name);
+    known.push_back(target.name);
   }
-  throw UserError("there is no target '{}'; expected {}or native", name, known);
+  known.emplace_back("native");
+  throw UserError("there is no target '{}'; expected one of {}{}", name, fmt::join(known, ", "),
+                  support::didYouMean(name, known));
 }
 
 const Target& lowestOf(const Target& family) {

@@ -12,6 +12,7 @@
 #include <random>
 #include <system_error>
 
+#include "loader/cleanup.h"
 #include "loader/error.h"
 
 namespace aotc::loader {
@@ -22,10 +23,8 @@ namespace fs = std::filesystem;
 /// A fresh name beside `target`. Whatever has that name in the end is removed.
 class Staging {
  public:
-  explicit Staging(const fs::path& target) : target_(target) {
-    std::random_device random;
-    path_ = directory() / concat(".aotc-", random(), random(), ".tmp");
-  }
+  explicit Staging(const fs::path& target)
+      : target_(target), path_(directory() / freshName()), cleanup_([this] { discard(path_); }) {}
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging() {
@@ -48,8 +47,14 @@ class Staging {
   }
 
  private:
+  static std::string freshName() {
+    std::random_device random;
+    return concat(".aotc-", random(), random(), ".tmp");
+  }
+
   fs::path target_;
   fs::path path_;
+  Cleanup cleanup_;
 };
 
 Descriptor createNamed(const fs::path& path, mode_t mode) {
@@ -201,11 +206,17 @@ void replaceWithFile(const fs::path& path, const Pieces& pieces, bool executable
   staging.commit();
 }
 
-void replaceWithDirectory(const fs::path& path, const std::function<void(const fs::path&)>& fill) {
+void replaceThrough(const fs::path& path, const std::function<void(const fs::path&)>& write) {
   const Staging staging(path);
-  if (mkdir(staging.path().c_str(), 0777) != 0) throwErrno("create it");
-  fill(staging.path());
+  write(staging.path());
   staging.commit();
+}
+
+void replaceWithDirectory(const fs::path& path, const std::function<void(const fs::path&)>& fill) {
+  replaceThrough(path, [&fill](const fs::path& staged) {
+    if (mkdir(staged.c_str(), 0777) != 0) throwErrno("create it");
+    fill(staged);
+  });
 }
 
 }  // namespace aotc::loader

@@ -57,6 +57,10 @@ void createFile(const std::filesystem::path& path, const Pieces& pieces);
 void replaceWithFile(const std::filesystem::path& path, const Pieces& pieces, bool executable,
                      Bytes spent = {});
 
+/// Likewise, with whatever `write` makes under another name.
+void replaceThrough(const std::filesystem::path& path,
+                    const std::function<void(const std::filesystem::path&)>& write);
+
 /// Likewise, with a directory that `fill` writes under another name.
 void replaceWithDirectory(const std::filesystem::path& path,
                           const std::function<void(const std::filesystem::path&)>& fill);

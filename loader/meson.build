@@ -18,6 +18,7 @@ runtime_lib = static_library(
   'aotc_runtime',
   'block_cache.cpp',
   'call.cpp',
+  'cleanup.cpp',
   'container.cpp',
   'container_binary.cpp',
   'container_unpacked.cpp',

@@ -11,6 +11,7 @@
 #include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
 #include "packager/torch_tool.h"
+#include "support/scratch_directory.h"
 
 namespace aotc::packager {
 namespace {
@@ -57,8 +58,10 @@ void addSchemas(const fs::path& path, foreign::Schemas& schemas) {
 std::string askLibtorch(const std::vector<std::string>& names, const CompileOptions& options,
                         foreign::Schemas& schemas) {
   try {
-    const TemporaryFile output = runTorchTool("schemas", options.opLibraries, names);
-    addSchemas(output.path(), schemas);
+    const support::ScratchDirectory scratch;
+    const std::string output = scratch.file("schemas.txt");
+    runTorchTool(output, "schemas", options.opLibraries, names);
+    addSchemas(output, schemas);
   } catch (const UserError& error) {
     // With no library to load, libtorch may well not be needed.
     if (!options.opLibraries.empty()) throw;

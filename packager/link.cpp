@@ -8,14 +8,14 @@
 #include <mutex>
 
 #include "ir/error.h"
-#include "packager/scratch_directory.h"
+#include "support/scratch_directory.h"
 
 LLD_HAS_DRIVER(elf)
 
 namespace aotc::packager {
 
 std::string link(const std::vector<std::string>& objects) {
-  const ScratchDirectory directory;  // LLD reads and writes only files.
+  const support::ScratchDirectory directory;  // LLD reads and writes only files.
   const std::string output = directory.file("library.so");
   std::vector<std::string> arguments = {"ld.lld",
                                         "-shared",

@@ -8,6 +8,7 @@
 #include "ir/error.h"
 #include "kernels/target.h"
 #include "loader/cpu.h"
+#include "support/spelling.h"
 
 namespace aotc::packager {
 namespace {
@@ -77,7 +78,8 @@ Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInf
   } else if (options.device == "cpu") {
     targets = chooseProcessors(options.targets);
   } else {
-    throw UserError("there is no device '{}'; expected cpu or cuda", options.device);
+    throw UserError("there is no device '{}'; expected cpu or cuda{}", options.device,
+                    support::didYouMean(options.device, {"cpu", "cuda"}));
   }
   lowering.precision = choosePrecision(options);
   lowering.weightBits = chooseWeightBits(options.quantize);

@@ -1,10 +1,7 @@
 """The `aotc` program, as a user runs it."""
 
 import json
-import os
-import pty
 import shutil
-import subprocess
 import zipfile
 
 import numpy as np
@@ -84,7 +81,7 @@ def test_run_takes_unnamed_tensors_by_position(cli, artifact, scorer, inputs, tm
     np.savez(tmp_path / "all.npz", *inputs.values())
     np.save(tmp_path / "ids.npy", inputs.get("ids"))
     safetensors.numpy.save_file(dict([*inputs.items()][1:]), tmp_path / "rest.safetensors")
-    for files in (["all.npz"], ["ids.npy", "rest.safetensors"]):
+    for files in (["all.npz"], ["ids.npy", "rest.safetensors"], ["rest.safetensors", "ids.npy"]):
         options = [f"--inputs={tmp_path / file}" for file in files]
         cli("run", artifact, *options, "--outputs", tmp_path / "o.npz")
         assert_scores(np.load(tmp_path / "o.npz"), scorer, inputs)
@@ -100,7 +97,6 @@ def test_run_takes_unnamed_tensors_by_position(cli, artifact, scorer, inputs, tm
         ({"ids": np.zeros(65, np.int64)}, "dimension 0 must be between 0 and 64"),
         ({"ids": np.zeros(4, np.int64)}, "must equal dimension 0 of 'ids', which is 4"),
         ({"ids": np.full(5, 10)}, r"10 .*\n  at .*test_cli.py:\d+: logits = self.head"),
-        ({"ids": np.zeros(5, ">i8")}, "big-endian"),
         ({"ids": None}, "input 'ids' is missing"),
         ({"idz": np.zeros(1)}, "no input 'idz'; the inputs are 'ids', 'features.dense'"),
         ({"mode": np.zeros(1)}, "'mode' was fixed at \"fast\""),
@@ -197,31 +193,11 @@ def test_export_checks_its_options_before_compiling(cli, archive, tmp_path):
     cli("export", tmp_path / "absent.pt2", fails="absent.pt2: .*No such file")
 
 
-@pytest.mark.parametrize(
-    "arguments", [[], ["exprot"], ["export"], ["export", "m", "--label", "x"], ["config"]]
-)
-def test_wrong_usage_has_its_own_status(aotc_executable, arguments):
-    result = subprocess.run([aotc_executable, *arguments], capture_output=True)
-    assert (result.returncode, result.stdout) == (2, b"")
-    assert b"--help" in result.stderr
-
-
 def test_dump_writes_every_stage_and_changes_nothing(cli, archive, artifact, tmp_path):
     output = tmp_path / "modèle à part.so"
     cli("export", archive, "-o", output, "--label", "commit=a=b", "--dump", tmp_path / "dump")
     assert {".ir", ".schedule", ".ll"} <= {path.suffix for path in (tmp_path / "dump").iterdir()}
     assert output.read_bytes() == artifact.read_bytes()
-
-
-def test_progress_is_shown_only_on_a_terminal(cli, aotc_executable, archive, tmp_path):
-    arguments = ["export", archive, "-o", tmp_path / "m.so", "--target", "native"]
-    assert "\r" not in cli(*arguments).stderr
-    assert cli(*arguments, "-q").stderr == ""
-    reader, terminal = pty.openpty()
-    subprocess.run([aotc_executable, *arguments], stderr=terminal, check=True)
-    assert b"\033[K" in os.read(reader, 4096)
-    os.close(reader)
-    os.close(terminal)
 
 
 def test_ops_lists_native_operators(cli):

@@ -180,7 +180,7 @@ def test_trace_has_the_first_calls_and_their_launches(cli, report, tagger, tmp_p
     assert call["ts"] <= last["ts"] <= last["ts"] + last["dur"] <= call["ts"] + call["dur"]
     assert last["args"]["module"] == "head"
     missing = tmp_path / "missing" / "trace.json"
-    cli("profile", tagger, "--calls=1", "--trace", missing, fails="missing/trace.json: cannot")
+    cli("profile", tagger, "--calls=1", "--trace", missing, fails="missing/trace.json: there is no")
 
 
 def test_inputs_that_share_a_size_follow_one_another(report, tagger, tmp_path):

@@ -1,5 +1,6 @@
 #include "kernels/cuda/assembler.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <llvm/Support/Program.h>
 #include <unistd.h>
@@ -9,6 +10,9 @@
 #include <sstream>
 
 #include "ir/error.h"
+#include "loader/file.h"
+#include "support/process.h"
+#include "support/scratch_directory.h"
 
 namespace aotc::kernels::cuda {
 namespace {
@@ -61,28 +65,6 @@ fs::path findProgram() {
   throw UserError("compiling for CUDA needs ptxas, which was not found\n  {}", kHowToInstall);
 }
 
-class TemporaryDirectory {
- public:
-  TemporaryDirectory() {
-    std::string pattern = fs::temp_directory_path() / "aotc-ptxas-XXXXXX";
-    if (mkdtemp(pattern.data()) == nullptr) {
-      throw std::system_error(errno, std::generic_category(), "cannot create " + pattern);
-    }
-    path_ = pattern;
-  }
-  TemporaryDirectory(const TemporaryDirectory&) = delete;
-  TemporaryDirectory& operator=(const TemporaryDirectory&) = delete;
-  ~TemporaryDirectory() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  std::string operator/(const char* name) const { return path_ / name; }
-
- private:
-  fs::path path_;
-};
-
 std::string contentsOf(const std::string& path) {
   std::ostringstream text;
   text << std::ifstream(path, std::ios::binary).rdbuf();
@@ -108,17 +90,20 @@ std::string Assembler::identity() const {
 }
 
 Assembler::Output Assembler::assemble(const std::string& ptx, int architecture) const {
-  const TemporaryDirectory directory;
-  const std::string source = directory / "kernels.ptx";
-  const std::string cubin = directory / "kernels.cubin";
-  const std::string log = directory / "log";
+  const support::ScratchDirectory directory;
+  const std::string source = directory.file("kernels.ptx");
+  const std::string cubin = directory.file("kernels.cubin");
+  const std::string log = directory.file("log");
   if (!(std::ofstream(source) << ptx << std::flush)) throw UserError("cannot write {}", source);
   const std::string program = program_;
   const std::string target = fmt::format("-arch=sm_{}", architecture);
-  std::string fault;
-  const int status = llvm::sys::ExecuteAndWait(
-      program, {program, target, "-v", source, "-o", cubin}, std::nullopt,
-      {llvm::StringRef(), llvm::StringRef(log), llvm::StringRef(log)}, 0, 0, &fault);
+  const loader::Descriptor report(open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (!report.valid()) loader::throwErrno("create " + log);
+  support::Process ptxas({program, target, "-v", source, "-o", cubin},
+                         {.output = report.get(),
+                          .errors = report.get(),
+                          .help = fmt::format("\n  {}", kHowToInstall)});
+  const int status = ptxas.wait();
   Output output{contentsOf(cubin), contentsOf(log)};
   if (status == 0 && !output.cubin.empty()) return output;
   // Only a fault in the PTX is reported with a line of it.
@@ -126,8 +111,8 @@ Assembler::Output Assembler::assemble(const std::string& ptx, int architecture) 
       output.report.find("Unsupported .version") == std::string::npos) {
     throw InternalError("ptxas refused the code:\n{}", output.report);
   }
-  throw UserError("{} failed for sm_{}: {}{}\n  it may be too old for that target\n  {}", program,
-                  architecture, fault, output.report, kHowToInstall);
+  throw UserError("{} failed for sm_{}: {}\n  it may be too old for that target\n  {}", program,
+                  architecture, output.report, kHowToInstall);
 }
 
 }  // namespace aotc::kernels::cuda

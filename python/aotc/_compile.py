@@ -219,20 +219,27 @@ def run_compiler(arguments: list[str]) -> str:
     compiler = _find_compiler()
     environment = os.environ | {"AOTC_PYTHON": os.environ.get("AOTC_PYTHON") or sys.executable}
     try:
-        result = subprocess.run(
+        process = subprocess.Popen(
             [compiler, *arguments],
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             errors="replace",
             env=environment,
-            check=False,
         )
     except OSError as error:
         raise Error(f"cannot run the compiler {compiler}: {error.strerror}", Code.IO) from error
-    if result.returncode == 0:
-        sys.stderr.write(result.stderr)
-        return result.stdout
-    message = result.stderr.strip().removeprefix("error: ")
-    if result.returncode < 0:
-        message = f"the compiler was killed by signal {-result.returncode}\n{message}".strip()
-    is_ours = result.returncode < 0 or "this is a bug in aotc" in message
+    with process:
+        try:
+            printed, log = process.communicate()
+        except BaseException:
+            process.terminate()  # Killed, it could not remove its files or end its children.
+            process.wait()
+            raise
+    if process.returncode == 0:
+        sys.stderr.write(log)
+        return printed
+    message = log.strip().removeprefix("error: ")
+    if process.returncode < 0:
+        message = f"the compiler was killed by signal {-process.returncode}\n{message}".strip()
+    is_ours = process.returncode < 0 or "this is a bug in aotc" in message
     raise Error(message, Code.INTERNAL if is_ours else Code.BAD_INPUT)

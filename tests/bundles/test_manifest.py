@@ -86,7 +86,7 @@ def test_options_shape_the_bundle_and_flags_override_them(cli, folder):
 def test_every_option_of_export_is_a_key(cli, folder):
     (folder / "keys.toml").write_text("what = 1")
     keys = cli("bundle", folder / "keys.toml", fails="the keys are").stderr.split("keys are")[1]
-    flags = set(re.findall(r"^ +(?:-\w,)?--(?:no-)?([\w-]+)", cli("export", "-h").stdout, re.M))
+    flags = set(re.findall(r"^ +(?:-\w, )?--(?:no-)?([\w-]+)", cli("export", "-h").stdout, re.M))
     assert flags - set(re.findall(r"[\w-]+", keys)) == {
         "help",
         "inputs",
