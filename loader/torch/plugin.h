@@ -5,10 +5,10 @@
 #include "loader/include/aotc/operator.h"
 
 #define AOTC_TORCH_PLUGIN_FILE "libaotc_torch.so"
-#define AOTC_TORCH_HOW_TO_BUILD                                                                 \
-  "\n  help: install the torch that you mean to use and run `./dev build` again, or configure " \
-  "with "                                                                                       \
-  "-Dtorch=FOLDER"
+#define AOTC_TORCH_HOW_TO_BUILD                                                             \
+  "\n  help: in aotc's source, build the plug-in for the FOLDER of your torch or libtorch:" \
+  "\n    meson setup build-torch -Dloader_only=true -Dtorch=FOLDER && ninja -C build-torch" \
+  "\n    export AOTC_TORCH_PLUGIN=$PWD/build-torch/loader/torch/" AOTC_TORCH_PLUGIN_FILE
 
 /// A function returns null, or a text that lasts until the thread's next call.
 struct aotc_torch_plugin {

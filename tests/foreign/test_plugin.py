@@ -52,7 +52,7 @@ def test_aten_operators_fall_back(cli, run, tmp_path):
     source, library = tmp_path / "other.c", tmp_path / "other.so"
     source.write_text("unsigned long aoti_torch_abi_version(void) { return 0x0363UL << 48; }")
     subprocess.run(["clang-19", "-shared", "-fPIC", source, "-o", library], check=True)
-    mismatch = r"built for torch 2\.\d+\.\d+, but .* is 3\.99\.0\n  help: .*\./dev build"
+    mismatch = r"built for torch 2\.\d+\.\d+, but .* is 3\.99\.0\n  help: .*\n.*-Dtorch="
     run(x, env={"LD_PRELOAD": os.fspath(library)}, fails=mismatch)
 
 
