@@ -2,8 +2,19 @@ project(
   'aotc', 'cpp', 'c',
   version: '0.1.0',
   meson_version: '>= 1.3',
-  default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false'],
+  default_options: [
+    'cpp_std=c++20',
+    'warning_level=2',
+    'optimization=2',
+    'debug=false',
+    'libdir=lib',  # Where the compiler looks for the libtorch plug-in.
+  ],
 )
+
+fs = import('fs')
+prefix = get_option('prefix')
+includedir = prefix / get_option('includedir')
+libdir = prefix / get_option('libdir')
 
 add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
 
@@ -12,6 +23,7 @@ threads_dep = dependency('threads')
 
 subdir('loader')
 subdir('loader/torch')
+subdir('install')
 subdir('samples')
 subdir('benchmarks/programs')
 subdir('tests/targets')

@@ -86,8 +86,10 @@ loader_static_dep = declare_dependency(
   dependencies: runtime_dep,
 )
 
+soversion = '1'
 libaotc = shared_library(
   'aotc',
+  'assertions.cpp',
   link_whole: api_lib,
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
@@ -95,17 +97,20 @@ libaotc = shared_library(
   ],
   link_depends: 'exports.map',
   dependencies: runtime_dep,
-  version: '1.0.0',
+  soversion: soversion,
+  version: soversion + '.0.0',
   install: true,
+  install_dir: libdir,
 )
 libaotc_dep = declare_dependency(link_with: libaotc, include_directories: api_include)
 
-install_headers(
+# As data, since meson-python cannot place headers in a package.
+install_data(
   'include/aotc/aotc.h',
   'include/aotc/artifact.h',
   'include/aotc/operator.h',
   'include/aotc/tensor.h',
-  subdir: 'aotc',
+  install_dir: includedir / 'aotc',
 )
 
 if get_option('loader_only')

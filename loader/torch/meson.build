@@ -1,3 +1,10 @@
+# Header-only, so they need no plug-in.
+install_data(
+  'include/aotc/torch.h',
+  'include/aotc/torch_types.h',
+  install_dir: includedir / 'aotc',
+)
+
 # The libtorch plug-in: the only code that includes libtorch.
 torch_root = get_option('torch')
 if torch_root == ''
@@ -7,14 +14,14 @@ endif
 # Flags rather than include_directories, which refuses absolute paths into the source tree. The hash
 # makes another release of torch rebuild everything, whatever the times of its files.
 torch_version_file = torch_root / 'include/torch/csrc/api/include/torch/version.h'
-if import('fs').exists(torch_root / 'include/torch/headeronly/version.h')
+if fs.exists(torch_root / 'include/torch/headeronly/version.h')
   torch_version_file = torch_root / 'include/torch/headeronly/version.h'
 endif
 torch_dep = declare_dependency(
   compile_args: [
     '-isystem' + torch_root / 'include',
     '-isystem' + torch_root / 'include/torch/csrc/api/include',
-    '-DAOTC_TORCH_RELEASE=' + import('fs').hash(torch_version_file, 'md5'),
+    '-DAOTC_TORCH_RELEASE=' + fs.hash(torch_version_file, 'md5'),
   ],
   link_args: [
     '-L' + torch_root / 'lib',
@@ -60,9 +67,4 @@ torch_tool = executable(
   install_rpath: '$ORIGIN',
 )
 
-install_headers(
-  'include/aotc/torch.h',
-  'include/aotc/torch_types.h',
-  'include/aotc/trace.h',
-  subdir: 'aotc',
-)
+install_headers('include/aotc/trace.h', subdir: 'aotc')
