@@ -346,7 +346,9 @@ void Model::runIn(Frame& frame, const Request& request, StateView& state) {
   const std::optional<Failure> failure =
       Call(executor_, frame.scratch(), &frame)
           .run(entry.function, arguments, request.observer, &foreign);
-  setTorn(failure && !entry.isGuard(*failure));
+  setTorn(failure && !entry.isGuard(*failure) &&
+          siteOf(*failure, {entry.description().sites, entry.description().n_sites})
+                  .precedes_state_writes == 0);
   if (failure) throw Error(Code::BadInput, entry.explain(*failure, frame.inputs()));
   frame.finish(request.outputs);
 }

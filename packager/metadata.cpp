@@ -88,6 +88,45 @@ void describeSchedule(const lowering::Schedule& schedule, const ir::Graph& graph
   entry.set_example_arena_bytes(schedule.arenaBytes.hint());
 }
 
+/// A kernel stops at a check that fails, so one that has a single element then stores nothing.
+bool storesOnce(const lowering::Kernel& kernel) {
+  const auto isOne = [](const ir::Sym& extent) { return extent.constant() == 1; };
+  return std::holds_alternative<lowering::LoopKernel>(kernel.body) &&
+         std::ranges::all_of(kernel.extents, isOne);
+}
+
+/// How many of the sites, which are numbered in the order of the steps, cannot be reached once
+/// state has been written.
+int countSitesBeforeState(const lowering::Schedule& schedule) {
+  const auto isState = [&](int buffer) {
+    return schedule.buffers[buffer].kind == lowering::Buffer::Kind::State;
+  };
+  int count = static_cast<int>(schedule.sites.size());
+  // A write in a loop comes before the checks of the next iteration.
+  int firstOfLoop = count;
+  int loops = 0;
+  bool hasWritten = false;
+  for (const lowering::Step& step : schedule.steps) {
+    if (std::holds_alternative<lowering::Loop>(step.action) && loops++ == 0) firstOfLoop = count;
+    if (std::holds_alternative<lowering::EndLoop>(step.action)) --loops;
+    int first = count;
+    bool checksFirst = false;
+    if (const auto* check = std::get_if<lowering::Assert>(&step.action)) {
+      first = check->site;
+    } else if (const auto* launch = std::get_if<lowering::Launch>(&step.action)) {
+      first = launch->firstSite;
+      checksFirst = !hasWritten && loops == 0 && storesOnce(schedule.kernels[launch->kernel]);
+      hasWritten |=
+          isState(launch->operands[0]) || (launch->rounded && isState(launch->rounded->buffer));
+    } else if (const auto* call = std::get_if<lowering::ForeignCall>(&step.action)) {
+      hasWritten |= std::ranges::any_of(call->written, isState, &lowering::Held::buffer);
+    }
+    firstOfLoop = std::min(firstOfLoop, first);
+    if (hasWritten && !checksFirst) count = std::min(count, loops > 0 ? firstOfLoop : first);
+  }
+  return count;
+}
+
 template <typename Product>
 bool hasFloatProduct(const lowering::Schedule& schedule) {
   return std::ranges::any_of(schedule.kernels, [](const lowering::Kernel& kernel) {
@@ -123,11 +162,13 @@ void describeSignature(const exporter::Signature& signature, const ir::Graph& gr
 
 void describeSites(const lowering::Schedule& schedule, const ir::Graph& graph,
                    google::protobuf::RepeatedPtrField<format::Site>& sites) {
+  int untouched = countSitesBeforeState(schedule);
   for (const lowering::Site& from : schedule.sites) {
     format::Site& site = *sites.Add();
     site.set_message(from.message);
     site.set_source(graph.source(from.location));
     site.set_is_guard(from.isGuard);
+    site.set_precedes_state_writes(untouched-- > 0);
   }
 }
 

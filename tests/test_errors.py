@@ -45,6 +45,26 @@ def test_a_failed_assertion_on_a_tensor():
     assert_agrees(model, f, [(torch.ones(3),)])
 
 
+def test_a_failure_before_any_write_leaves_the_session_usable():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(2))
+
+        def forward(self, x, ids):
+            picked = x[ids]
+            self.total += picked
+            return picked.cumsum(0)
+
+    x = randn(4)
+    model = compiled(Model(), (x, tensor([0, 1])))
+    model(x, tensor([0, 1]))
+    with pytest.raises(aotc.Error, match="out of range"):
+        model(x, tensor([0, 4]))
+    model(x, tensor([0, 1]))
+    assert_close(torch.as_tensor(model.read("total")), 2 * x[:2])
+
+
 def test_a_session_that_failed_midway_waits_to_be_reset():
     class Model(nn.Module):
         def __init__(self):

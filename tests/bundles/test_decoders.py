@@ -116,13 +116,16 @@ def test_positions_are_checked_and_may_go_back(bundled):
     assert torch.equal(feed(chat, "decode", [4], 39), last)
     with pytest.raises(aotc.Error, match="41 tokens does not fit the capacity of 40"):
         feed(chat, "decode", [4], 40)
-    chat.reset()
+    with pytest.raises(aotc.Error, match="42 tokens does not fit the capacity of 40"):
+        feed(chat, "prefill", [6] * 4, 38)
     with pytest.raises(aotc.Error, match="dimension 1 must be between 1 and 40"):
         feed(chat, "prefill", [3] * 41, 0)
+    # None of those has touched the cache.
+    assert torch.equal(feed(chat, "decode", [4], 39), last)
+    chat.reset()
     for position in 1, -1:
         with pytest.raises(aotc.Error, match=f"position is {position}, but must be from 0 to 0"):
             feed(chat, "decode", [4], position)
-        chat.reset()
 
 
 def test_it_loads_checkpoints_of_transformers(bundled, tmp_path):
@@ -151,6 +154,11 @@ def test_all_logits_of_a_bfloat16_model():
 
 def test_continuous_batching_gives_each_request_the_tokens_that_it_gets_alone(llama):
     artifact = aotc.compile_decoder(llama, capacity=30, blocks=12, block_size=4, target="native")
+    token = torch.tensor([3]), torch.tensor([30]), torch.tensor([0])
+    too_long = (torch.tensor(x, dtype=torch.int32) for x in ([[0] * 8], [31], [0, 1]))
+    with pytest.raises(aotc.Error, match="31 tokens does not fit the capacity of 30"):
+        artifact.run("step", *token, *too_long)
+    assert not artifact.read("kv_cache.key_0").any()
     assert_batches_as_alone(llama, artifact, count=12)
 
 
