@@ -27,6 +27,21 @@ bool isName(std::string_view text) {
   });
 }
 
+std::string_view withoutComment(std::string_view line) {
+  char quote = 0;
+  for (size_t i = 0; i < line.size(); ++i) {
+    const char c = line[i];
+    if (quote == 0 && c == '#') return line.substr(0, i);
+    if (quote != 0 && c == '\\') ++i;
+    if (c == quote) {
+      quote = 0;
+    } else if (quote == 0 && (c == '"' || c == '\'')) {
+      quote = c;
+    }
+  }
+  return line;
+}
+
 std::string_view inside(std::string_view text) { return text.substr(1, text.size() - 2); }
 
 template <typename T>
@@ -178,10 +193,16 @@ Schema parseSchema(std::string_view line) {
 }
 
 std::vector<Schema> parseSchemas(std::string_view text) {
+  if (text.find('\0') != kNone) throw UserError("this is not UTF-8 text\n  help: save it as UTF-8");
+  if (constexpr std::string_view kMark = "\xef\xbb\xbf"; text.starts_with(kMark))
+    text.remove_prefix(kMark.size());
   std::vector<Schema> schemas;
   for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = ir::takeLine(text);
-    if (line.empty() || line.starts_with('#')) continue;
+    const size_t end = std::min(text.find_first_of("\r\n"), text.size());
+    const std::string_view line = trim(withoutComment(text.substr(0, end)));
+    text.remove_prefix(end);
+    if (!text.empty()) text.remove_prefix(text.starts_with("\r\n") ? 2 : 1);
+    if (line.empty()) continue;
     try {
       schemas.push_back(parseSchema(line));
     } catch (const UserError& error) {

@@ -91,6 +91,21 @@ def test_a_schema_must_be_sound_and_fit_its_calls(build, schema, message):
     build(host.duplicate, schemas=[schema], fails=message)
 
 
+def test_schemas_as_editors_save_them(cli, tmp_path):
+    torch.export.save(export(host.duplicate, (torch.ones(4),)), tmp_path / "m.pt2")
+    schema = "host::duplicate(Tensor x, str mark='#') -> Tensor"
+    command = ["export", tmp_path / "m.pt2", "--target=native", "--op-schema", tmp_path / "ops"]
+    for newline in "\r\n", "\r":
+        text = f"# Zoë's\n{schema}  # It's a copy.\n"
+        (tmp_path / "ops").write_text(text, "utf-8-sig", newline=newline)
+        cli(*command)
+        assert f'"{schema}"' in cli("inspect", tmp_path / "m.so", "--json").stdout
+        (tmp_path / "ops").write_text(text + "\nwrong", "utf-8", newline=newline)
+        cli(*command, fails="line 4: expected")
+    (tmp_path / "ops").write_text(schema, "utf-16")
+    cli(*command, fails="save it as UTF-8")
+
+
 @pytest.mark.skipif(not emulated.LIBRARY.exists(), reason=emulated.MISSING)
 def test_a_callback_works_on_the_stream_between_kernels(build):
     def program(x):
