@@ -41,6 +41,17 @@ def test_devices_share_the_weights_that_coincide(gpu, cli, tmp_path, compress):
         torch.testing.assert_close(model(ids), retrained(ids))
 
 
+@pytest.mark.parametrize("devices", ["cpu,cuda", "cuda,cpu"])
+def test_export_builds_one_archive_for_both_devices(gpu, cli, tmp_path, devices):
+    module, x = nn.Sequential(nn.Linear(8, 4), nn.GELU()), torch.randn(3, 8)
+    save(module, tmp_path / "net.pt2", x)
+    cli("export", tmp_path / "net.pt2", "--device", devices, "--target=native,sm_80")
+    for device, kind in (None, devices.split(",")[0]), ("cuda", "cuda"), ("cpu", "cpu"):
+        with gpu.counting("kernel_launches") as counts:
+            torch.testing.assert_close(load(tmp_path / "net.so", device=device)(x), module(x))
+        assert (counts["kernel_launches"] > 0) == (kind == "cuda")
+
+
 def test_a_decoder_matches_on_both_devices_and_decodes_by_one_graph(gpu, tmp_path):
     llama, path = causal_model("llama"), tmp_path / "llama.so"
     targets = ["native", "sm_80"]
