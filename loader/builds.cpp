@@ -65,6 +65,15 @@ Pieces storedWeights(const Metadata& build, const container::Container& artifact
   return pieces;
 }
 
+Pieces tablesIn(Bytes block, const schema::Weights& weights) {
+  Pieces tables;
+  for (const auto* table : std::span(weights.tables, weights.n_tables)) {
+    if (table->offset <= block.size() && table->bytes <= block.size() - table->offset)
+      tables.push_back(block.subspan(table->offset, table->bytes));
+  }
+  return tables;
+}
+
 std::vector<aotc_file> listFiles(const Metadata& build, const container::Container& artifact) {
   std::vector<aotc_file> files;
   for (const auto* file : std::span(build->files, build->n_files)) {

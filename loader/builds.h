@@ -18,6 +18,9 @@ Metadata chooseBuild(const Metadata& artifact, const aotc_load_options& options)
 /// the rest is external. The first piece has the fixed part, and for the CPU there is no other.
 Pieces storedWeights(const Metadata& build, const container::Container& artifact);
 
+/// Those of the tables that lie in `block`, which is the block of weights or its start.
+Pieces tablesIn(Bytes block, const schema::Weights& weights);
+
 /// They point into both arguments.
 std::vector<aotc_file> listFiles(const Metadata& build, const container::Container& artifact);
 

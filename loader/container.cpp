@@ -50,14 +50,18 @@ loader::Mapping expand(loader::Bytes rest, loader::ThreadPool& pool) {
   return expanded;
 }
 
+void verify(const Part& part, loader::ThreadPool& pool, const loader::Pieces& passing = {}) {
+  if (digestOf(part.pieces, pool, passing) != part.digest) {
+    throwDamaged("the checksum of " + part.name + " does not match");
+  }
+}
+
 Container verified(Container container, const ReadOptions& options, loader::ThreadPool& pool) {
   std::set<std::string_view> names;
   for (const Part& part : container.parts) {
     if (!names.insert(part.name).second) throwDamaged("it has two parts named " + part.name);
     if (part.name == kWeightsPart && !options.verifyWeights) continue;
-    if (digestOf(part.pieces, pool) != part.digest) {
-      throwDamaged("the checksum of " + part.name + " does not match");
-    }
+    verify(part, pool);
   }
   const auto compressed = std::ranges::find(container.parts, kCompressedWeightsPart, &Part::name);
   if (compressed == container.parts.end()) return container;
@@ -96,13 +100,22 @@ std::string Container::contentId() const {
 
 Container read(const fs::path& path, const ReadOptions& options, loader::ThreadPool& pool) {
   const loader::Descriptor file = loader::openToRead(path);
-  return verified(isDirectory(file) ? readUnpacked(file, options.copy)
-                                    : readBinary(contentsOf(file, options.copy)),
-                  options, pool);
+  Container container = verified(isDirectory(file) ? readUnpacked(file, options.copy)
+                                                   : readBinary(contentsOf(file, options.copy)),
+                                 options, pool);
+  container.mapsWeights = !options.copy && !container.wasCompressed;
+  return container;
 }
 
 Container read(loader::Bytes image, const ReadOptions& options, loader::ThreadPool& pool) {
   return verified(readBinary(loader::Mapping::copyOf(image)), options, pool);
+}
+
+void verifyWeights(const Container& container, const loader::Pieces& tables,
+                   loader::ThreadPool& pool) {
+  // Compressed weights were verified before they were expanded.
+  if (container.wasCompressed) return;
+  verify(container.part(kWeightsPart), pool, container.mapsWeights ? tables : loader::Pieces());
 }
 
 void save(const Container& container, const fs::path& path, Format format) {

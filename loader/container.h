@@ -37,8 +37,9 @@ struct Container {
   /// What the parts point into, if they were read.
   std::vector<loader::Mapping> storage;
   bool wasCompressed = false;
-  /// A piece whose memory saving may release.
-  loader::Bytes spent;
+  /// The weights are a file's pages, which the kernel can read again.
+  bool mapsWeights = false;
+  loader::WriteHints hints;
 
   const Part& part(std::string_view name) const;
   /// The bytes of any part but the code, in a container that was read.
@@ -59,6 +60,11 @@ Container read(const std::filesystem::path& path, const ReadOptions& options,
 
 /// Likewise for a copy of `image`, which is in the binary form.
 Container read(loader::Bytes image, const ReadOptions& options, loader::ThreadPool& pool);
+
+/// Verifies what was left out by `ReadOptions::verifyWeights`. Where `tables` are a file's pages,
+/// none of those stays resident.
+void verifyWeights(const Container& container, const loader::Pieces& tables,
+                   loader::ThreadPool& pool);
 
 /// Atomic. Replaces a file, an empty directory or an unpacked artifact, and nothing else.
 void save(const Container& container, const std::filesystem::path& path, Format format);

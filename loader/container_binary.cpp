@@ -237,7 +237,7 @@ void saveBinary(const Container& container, const std::filesystem::path& path) {
   layout.addEnvelope(bytesOfObject(trailer).first(offsetof(Trailer, envelope)));
   trailer.envelope = serialDigest(layout.envelope);
   layout.addContent(bytesOfObject(trailer).subspan(offsetof(Trailer, envelope)));
-  loader::replaceWithFile(path, layout.file, /*executable=*/true, container.spent);
+  loader::replaceWithFile(path, layout.file, /*executable=*/true, container.hints);
 }
 
 }  // namespace aotc::container

@@ -92,7 +92,8 @@ void saveUnpacked(const Container& container, const fs::path& path) {
   manifest += checksumLine(manifest);
 
   loader::replaceWithDirectory(path, [&](const fs::path& directory) {
-    for (const Part& file : files) loader::createFile(directory / file.name, file.pieces);
+    for (const Part& file : files)
+      loader::createFile(directory / file.name, file.pieces, container.hints);
     loader::createFile(directory / kManifest, {bytesOf(manifest)});
   });
 }

@@ -70,7 +70,7 @@ std::string write(const std::filesystem::path& path, const Contents& contents, F
     *std::ranges::find(container.parts, kWeightsPart, &Part::name) = {
         std::string(kCompressedWeightsPart), frames, digestOf(frames, *pool)};
   }
-  container.spent = contents.spent;
+  container.hints = contents.hints;
   save(container, path, format);
   return contentId;
 }

@@ -19,8 +19,7 @@ struct Contents {
   /// Pieces, concatenated into one block.
   std::vector<std::span<const std::byte>> weights;
   bool compressWeights = false;
-  /// One of `weights` that is a whole Mapping, and that nobody reads afterward.
-  std::span<const std::byte> spent;
+  loader::WriteHints hints;
   /// Further parts, whose digests need not be set.
   std::vector<Part> extras;
 };

@@ -26,10 +26,19 @@ Digest hashChunk(const Pieces& chunk) {
 
 }  // namespace
 
-Digest digestOf(const Pieces& pieces, ThreadPool& pool) {
+Digest digestOf(const Pieces& pieces, ThreadPool& pool, const Pieces& passing) {
   const std::vector<Pieces> chunks = cutIntoChunks(pieces, kChunkBytes);
   std::vector<Digest> hashes(chunks.size());
-  pool.forEach(std::ssize(chunks), [&](int64_t i) { hashes[i] = hashChunk(chunks[i]); });
+  pool.forEach(std::ssize(chunks), [&](int64_t i) {
+    const auto forEachPassing = [&](void (*act)(Bytes)) {
+      for (const Bytes piece : chunks[i]) {
+        for (const Bytes range : passing) act(overlapOf(piece, range));
+      }
+    };
+    forEachPassing(requestPages);
+    hashes[i] = hashChunk(chunks[i]);
+    forEachPassing(discardPages);
+  });
   return canonical(XXH3_128bits(hashes.data(), hashes.size() * sizeof(Digest)));
 }
 

@@ -13,8 +13,9 @@ namespace aotc::loader {
 using Digest = std::array<uint8_t, 16>;
 
 /// XXH3-128 of the XXH3-128 hashes of each MiB, which are taken in parallel. It depends on the
-/// bytes alone, not on how they are cut into pieces.
-Digest digestOf(const Pieces& pieces, ThreadPool& pool);
+/// bytes alone, not on how they are cut into pieces. `passing` are parts of a mapped file that are
+/// resident only while they are hashed.
+Digest digestOf(const Pieces& pieces, ThreadPool& pool, const Pieces& passing = {});
 
 std::string toHex(const Digest& digest);
 

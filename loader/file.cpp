@@ -63,26 +63,36 @@ Descriptor createNamed(const fs::path& path, mode_t mode) {
   return file;
 }
 
-void fillFile(const Descriptor& file, const Pieces& pieces, Bytes spent = {}) {
+/// The size of a write decides that of the pages which cache it, and Linux maps the whole of such a
+/// page when any of it is touched. So tables go in small writes, and the rest in huge pages.
+void writePiece(const Descriptor& file, Bytes piece, size_t position, const WriteHints& hints) {
+  constexpr size_t kSliceBytes = size_t{2} << 20;
+  constexpr size_t kTableSliceBytes = size_t{64} << 10;
+  const bool isSpent = piece.data() == hints.spent.data() && piece.size() == hints.spent.size();
+  while (!piece.empty()) {
+    const Bytes slice = piece.first(std::min(piece.size(), kSliceBytes - (position % kSliceBytes)));
+    const bool hasTable = std::ranges::any_of(
+        hints.tables, [&](Bytes table) { return !overlapOf(slice, table).empty(); });
+    for (const Pieces& chunk : cutIntoChunks({slice}, hasTable ? kTableSliceBytes : kSliceBytes))
+      writeAll(file, chunk);
+    // The page cache takes over the very pages that are given back, so the weights exist only once.
+    if (isSpent) discardPages(slice);
+    piece = piece.subspan(slice.size());
+    position += slice.size();
+  }
+}
+
+void fillFile(const Descriptor& file, const Pieces& pieces, const WriteHints& hints) {
   // Finds a full disk early, and spares ext4 the flush that it forces when a file with unallocated
   // blocks is renamed. Not every file system can do it.
   const auto size = static_cast<off_t>(sizeOf(pieces));
   if (size != 0 && fallocate(file.get(), 0, 0, size) != 0 && errno == ENOSPC) {
     throwErrno("write it");
   }
-  constexpr size_t kSliceBytes = size_t{8} << 20;
-  const auto isSpent = [&](Bytes piece) {
-    return !spent.empty() && piece.data() == spent.data() && piece.size() == spent.size();
-  };
-  const auto found = std::ranges::find_if(pieces, isSpent);
-  writeAll(file, {pieces.begin(), found});
-  if (found != pieces.end()) {
-    // The page cache takes over the very pages that are given back, so the weights exist only once.
-    for (const Pieces& slice : cutIntoChunks({spent}, kSliceBytes)) {
-      writeAll(file, slice);
-      discardPages(slice.at(0));
-    }
-    writeAll(file, {found + 1, pieces.end()});
+  size_t position = 0;
+  for (const Bytes piece : pieces) {
+    writePiece(file, piece, position, hints);
+    position += piece.size();
   }
   // Network file systems report failed writes when a descriptor is closed.
   if (close(fcntl(file.get(), F_DUPFD_CLOEXEC, 0)) != 0) throwErrno("write it");
@@ -184,11 +194,12 @@ void writeAll(const Descriptor& file, const Pieces& pieces) {
   }
 }
 
-void createFile(const fs::path& path, const Pieces& pieces) {
-  fillFile(createNamed(path, 0666), pieces);
+void createFile(const fs::path& path, const Pieces& pieces, const WriteHints& hints) {
+  fillFile(createNamed(path, 0666), pieces, hints);
 }
 
-void replaceWithFile(const fs::path& path, const Pieces& pieces, bool executable, Bytes spent) {
+void replaceWithFile(const fs::path& path, const Pieces& pieces, bool executable,
+                     const WriteHints& hints) {
   const Staging staging(path);
   const mode_t mode = executable ? 0777 : 0666;
   // A file with no name leaves nothing behind if this process is killed.
@@ -196,12 +207,12 @@ void replaceWithFile(const fs::path& path, const Pieces& pieces, bool executable
       open(staging.directory().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
   const std::string link = concat("/proc/self/fd/", unnamed.get());
   if (unnamed.valid() && access(link.c_str(), F_OK) == 0) {
-    fillFile(unnamed, pieces, spent);
+    fillFile(unnamed, pieces, hints);
     if (linkat(AT_FDCWD, link.c_str(), AT_FDCWD, staging.path().c_str(), AT_SYMLINK_FOLLOW) != 0) {
       throwErrno("create it");
     }
   } else {
-    fillFile(createNamed(staging.path(), mode), pieces, spent);
+    fillFile(createNamed(staging.path(), mode), pieces, hints);
   }
   staging.commit();
 }

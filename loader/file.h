@@ -48,14 +48,22 @@ Mapping contentsOf(const Descriptor& file, bool copy);
 
 void writeAll(const Descriptor& file, const Pieces& pieces);
 
+/// Ways to use less memory. They change no byte of a file.
+struct WriteHints {
+  /// A piece that is a whole Mapping, and is not needed again: its pages go as they are written.
+  Bytes spent;
+  /// Parts of the pieces, of which a reader will touch few pages.
+  Pieces tables;
+};
+
 /// Makes a file that does not exist yet.
-void createFile(const std::filesystem::path& path, const Pieces& pieces);
+void createFile(const std::filesystem::path& path, const Pieces& pieces,
+                const WriteHints& hints = {});
 
 /// Readers of `path` see the old contents or all of the new, even if this process is killed.
 /// A directory at `path` is replaced too: the caller has decided that it may be.
-/// `spent`, if not empty, is a piece that is not needed again: its pages go as they are written.
 void replaceWithFile(const std::filesystem::path& path, const Pieces& pieces, bool executable,
-                     Bytes spent = {});
+                     const WriteHints& hints = {});
 
 /// Likewise, with whatever `write` makes under another name.
 void replaceThrough(const std::filesystem::path& path,

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <functional>
 #include <system_error>
 
 #include "loader/error.h"
@@ -35,14 +36,29 @@ std::byte* mapHugeZeros(size_t size) {
   return region + head;
 }
 
-}  // namespace
-
-void discardPages(Bytes bytes) {
+void advise(Bytes bytes, int advice) {
   const auto page = static_cast<size_t>(getpagesize());
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   const uintptr_t begin = roundUp(start, page);
   const uintptr_t end = (start + bytes.size()) / page * page;
-  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_DONTNEED);
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, advice);
+}
+
+}  // namespace
+
+Bytes overlapOf(Bytes a, Bytes b) {
+  const std::byte* begin = std::max(a.data(), b.data(), std::less());
+  const std::byte* end = std::min(a.data() + a.size(), b.data() + b.size(), std::less());
+  return std::less()(begin, end) ? Bytes(begin, end) : Bytes();
+}
+
+void discardPages(Bytes bytes) { advise(bytes, MADV_DONTNEED); }
+
+void requestPages(Bytes bytes) { advise(bytes, MADV_WILLNEED); }
+
+void expectFewPages(Bytes bytes) {
+  advise(bytes, MADV_NOHUGEPAGE);
+  advise(bytes, MADV_RANDOM);
 }
 
 Mapping Mapping::anonymous(size_t size) {

@@ -21,9 +21,17 @@ constexpr size_t roundUp(size_t size, size_t multiple) {
   return (size + multiple - 1) / multiple * multiple;
 }
 
-/// Returns the pages that lie wholly within `bytes`, a part of a Mapping, to the kernel. They must
-/// not be read again.
+/// The addresses that both have.
+Bytes overlapOf(Bytes a, Bytes b);
+
+// These act on the pages that lie wholly within `bytes`, a part of a Mapping.
+
+/// Returns them to the kernel. Unless they are a file's, they must not be read again.
 void discardPages(Bytes bytes);
+/// Starts reading them from their file.
+void requestPages(Bytes bytes);
+/// Says that few will be read, so that one does not bring in its neighbours.
+void expectFewPages(Bytes bytes);
 
 /// Owns whole pages. Moving it does not move them.
 class Mapping {

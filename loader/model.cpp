@@ -36,8 +36,9 @@ std::shared_ptr<ThreadPool> poolFor(const aotc_load_options& options) {
   return ThreadPool::shared(options.parallel_for != nullptr ? 1 : options.threads);
 }
 
+/// The weights are verified later, when the metadata has told which of them are tables.
 container::ReadOptions readOptionsFor(const aotc_load_options& options) {
-  return {.verifyWeights = options.skip_weight_checksum == 0, .copy = options.copy_weights != 0};
+  return {.verifyWeights = false, .copy = options.copy_weights != 0};
 }
 
 void checkSupported(const Metadata& metadata) {
@@ -113,7 +114,7 @@ void Model::prepare(const aotc_load_options& options) {
   chooseDevice(options);
   if (options.allocator != nullptr) allocator_ = *checked(options.allocator);
   contentId_ = container_.contentId();
-  readWeights();
+  readWeights(options);
   for (const auto* entry : std::span(metadata_->entries, metadata_->n_entries)) {
     Entry& made = entries_.emplace_back(makeEntry(*entry));
     for (const auto* special : std::span(entry->specializations, entry->n_specializations)) {
@@ -187,9 +188,12 @@ cuda::Runtime& Model::gpu(std::span<const aotc_argument> tensors) {
   return *ownedGpu_;
 }
 
-void Model::readWeights() {
+void Model::readWeights(const aotc_load_options& options) {
   const Pieces stored = storedWeights(metadata_, container_);
   weightsInfo_ = metadata_->weights;
+  const Pieces tables = tablesIn(stored[0], *weightsInfo_);
+  if (container_.mapsWeights) std::ranges::for_each(tables, expectFewPages);
+  if (options.skip_weight_checksum == 0) verifyWeights(container_, tables, *pool_);
   fixedWeights_ = stored[0].first(weightsInfo_->fixed_bytes);
   if (weightsInfo_->external != 0) return;
   weights_.set(std::make_shared<WeightBlock>(stored, fixedWeights_.size()));
@@ -235,6 +239,7 @@ void Model::save(const std::filesystem::path& path, container::Format format) co
     part.pieces = {weights->bytes()};
     part.digest = digestOf(part.pieces, *pool_);
   }
+  if (weights && !isForGpu_) saved.hints.tables = tablesIn(weights->bytes(), *weightsInfo_);
   container::save(saved, path, format);
 }
 

@@ -63,7 +63,7 @@ class Model {
 
  private:
   void prepare(const aotc_load_options& options);
-  void readWeights();
+  void readWeights(const aotc_load_options& options);
   void chooseDevice(const aotc_load_options& options);
   Entry makeEntry(const schema::Entry& description) const;
   /// Checks what is the same on any device.

@@ -14,6 +14,7 @@
 #include "lowering/partition.h"
 #include "lowering/passes.h"
 #include "lowering/precision.h"
+#include "lowering/tables.h"
 
 namespace aotc::lowering {
 namespace {
@@ -73,6 +74,8 @@ std::vector<Lowered> lower(std::vector<Member> members, const Options& options) 
   run("select-kernels", selectCpuKernels);
   // Before layouts, which follow from what a node really loads.
   run("inline-views", inlineViews);
+  // After views, which hide that a product's operand is a table.
+  if (!forGpu) run("tie-tables", tieTables);
   // After views, so that its conditions are formulas of the index.
   run("recover-writes", recoverWrites);
   run("merge-windows", foreign::mergeWindows);

@@ -93,6 +93,7 @@ lowering_lib = static_library(
   'shares.cpp',
   'simplify.cpp',
   'split_reductions.cpp',
+  'tables.cpp',
   'verify_memory.cpp',
   'winograd.cpp',
   dependencies: ir_dep,

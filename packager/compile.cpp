@@ -111,13 +111,20 @@ std::string write(Compiled& compiled, const std::vector<Build>& builds, const Ex
     }
     return true;
   });
+  loader::WriteHints hints{.spent = builds.size() == 1 ? prepared[0].bytes() : loader::Bytes()};
+  for (size_t i = 0; i < builds.size(); ++i) {
+    for (const format::Extent& table : described[i]->weights().tables()) {
+      if (table.offset() < blocks[i].size())
+        hints.tables.push_back(blocks[i].subspan(table.offset(), table.bytes()));
+    }
+  }
   return stages.run("writing", [&] {
     return container::write(output,
                             {.code = loader::bytesOf(compiled.code),
                              .metadata = &compiled.metadata,
                              .weights = layOutWeights(described, blocks),
                              .compressWeights = options.compress,
-                             .spent = builds.size() == 1 ? prepared[0].bytes() : loader::Bytes(),
+                             .hints = hints,
                              .extras = files.parts()},
                             formatOf(options));
   });

@@ -7,6 +7,7 @@
 #include "loader/cpu.h"
 #include "loader/library.h"
 #include "lowering/blame.h"
+#include "lowering/tables.h"
 #include "packager/link.h"
 #include "packager/metadata.h"
 
@@ -55,6 +56,17 @@ format::Weights describeBlock(const std::vector<Routine>& routines, Stage stage,
   return block;
 }
 
+void describeTables(const std::vector<Routine>& routines, format::Weights& block) {
+  std::vector<const lowering::Schedule*> schedules;
+  schedules.reserve(routines.size());
+  for (const Routine& routine : routines) schedules.push_back(&routine.lowered.run);
+  for (const lowering::Buffer& table : lowering::findTables(schedules)) {
+    format::Extent& extent = *block.add_tables();
+    extent.set_offset(table.offset.hint());
+    extent.set_bytes(table.bytes.hint());
+  }
+}
+
 /// The block's preparations are the functions of `code` from `first` on.
 loader::Mapping makeBlockWith(const std::string& code, size_t first,
                               const format::Weights& description,
@@ -97,6 +109,7 @@ class FunctionTable {
     constexpr Stage kPrepare = &lowering::Lowered::prepare;
     *metadata.mutable_weights() = describeBlock(routines, kPrepare, build.shard->weights.parameters,
                                                 routines[0].lowered.fold.end);
+    if (!build.settings->assembler) describeTables(routines, *metadata.mutable_weights());
     const kernels::Target& family = kernels::findTarget(build.settings->targets.at(0));
     auto described = metadata.mutable_weights()->mutable_preparations()->begin();
     for (const auto& function : preparationsOf(routines, kPrepare, family, functions_.size()))
