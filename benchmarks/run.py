@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -31,8 +31,9 @@ MORE_SIZES: dict[str, list[zoo.Size]] = {"resnet50": [(16,)], "bert": [(1, 512)]
 
 def measure_machine(threads: int, scratch: Path) -> report.Machine:
     source, program = Path(__file__).with_name("roofline.c"), scratch / "roofline"
-    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
-    subprocess.run(["cc", *flags, source, "-o", program], check=True)
+    if not program.exists():
+        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
+        subprocess.run(["cc", *flags, source, "-o", program], check=True)
     flops, bandwidth = map(float, subprocess.check_output([program, str(threads)]).split())
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return report.Machine(names[0] if names else platform.machine(), threads, flops, bandwidth)
@@ -115,7 +116,7 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     results = []
     with tempfile.TemporaryDirectory(prefix="aotc-bench-") as scratch:
-        machine = measure_machine(options.threads, Path(scratch))
+        samples = [measure_machine(options.threads, Path(scratch))]
         if "aotinductor" in options.peers:
             build.warm_up_aotinductor(Path(scratch))
         for name in options.models or zoo.NAMES:
@@ -125,7 +126,14 @@ def main() -> None:
                 for result in measure(name, directory, options):
                     print(f"{result.label}: {result.speedup():.2f}", file=sys.stderr, flush=True)
                     results.append(result)
+                    samples.append(measure_machine(options.threads, Path(scratch)))
 
+    # A shared machine's speed drifts. Its best is the bar that flatters no model.
+    machine = replace(
+        samples[0],
+        peak_flops=max(sample.peak_flops for sample in samples),
+        read_bytes_per_second=max(sample.read_bytes_per_second for sample in samples),
+    )
     print(report.as_markdown(results, machine))
     if options.json:
         everything = {"machine": asdict(machine), "results": [asdict(r) for r in results]}
