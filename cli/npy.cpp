@@ -127,7 +127,7 @@ void checkSize(const aotc_tensor& tensor, std::string_view data) {
                   data.size());
 }
 
-std::shared_ptr<const char> reverseEach(std::string_view data, size_t step) {
+std::shared_ptr<const void> reverseEach(std::string_view data, size_t step) {
   const auto copy = std::make_shared<std::string>(data);
   for (char* at = copy->data(); at != copy->data() + copy->size(); at += step) {
     std::reverse(at, at + step);
@@ -144,7 +144,7 @@ Tensor readNpy(const exporter::Bytes& file) {
   checkSize(rowMajor.raw(), data);
   const std::shared_ptr<const void> elements =
       isBigEndian ? reverseEach(data, rowMajor.raw().dtype.bits / 8)
-                  : std::shared_ptr<const char>(file.owner, data.data());
+                  : std::shared_ptr<const void>(file.owner, rowMajor.bytes());
   if (!isColumnMajor) return Tensor::share(elements, dtype, shape);
   const Tensor reversed = Tensor::share(elements, dtype, {shape.rbegin(), shape.rend()});
   return Tensor::share(elements, dtype, shape,

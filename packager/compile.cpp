@@ -1,6 +1,7 @@
 #include "packager/compile.h"
 
 #include <fcntl.h>
+#include <llvm/Support/ConvertUTF.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -18,11 +19,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// The metadata can hold no other text.
+void checkUtf8(const std::string& text, std::string_view what) {
+  const auto* start = reinterpret_cast<const llvm::UTF8*>(text.data());
+  if (llvm::isLegalUTF8String(&start, start + text.size()) != 0) return;
+  throw UserError("{} '{}' is not UTF-8", what, text);
+}
+
 /// A bundle's extra files, as parts of the artifact.
 class ExtraFiles {
  public:
   explicit ExtraFiles(const Bundle& bundle) {
     for (const auto& [name, path] : bundle.files) {
+      checkUtf8(name, "the file name");
       try {
         storage_.push_back(contentsOf(loader::openToRead(path), /*copy=*/false));
       } catch (const loader::Error& error) {
@@ -134,6 +143,7 @@ std::string write(Compiled& compiled, const std::vector<Build>& builds, const Ex
 
 void compile(const Bundle& bundle, const fs::path& output, const CompileOptions& options) {
   const std::vector<Settings> devices = settingsFor(options);
+  for (const auto& [key, value] : options.labels) checkUtf8(key + '=' + value, "the label");
   Stages stages(options);
   const std::vector<Shard> shards =
       stages.run("reading", [&] { return readShards(bundle, options); });

@@ -23,7 +23,9 @@ void write(const fs::path& path, std::string_view text, std::ios::openmode mode)
 
 Dump::Dump(fs::path directory) : directory_(std::move(directory)) {
   if (!isWanted()) return;
-  fs::create_directories(directory_);
+  if (std::error_code error; !fs::create_directories(directory_, error) && error) {
+    throw UserError("cannot create the directory {}: {}", directory_.string(), error.message());
+  }
   std::ifstream index(directory_ / kIndex);
   for (std::string name; std::getline(index, name);) {
     if (fs::is_regular_file(directory_ / fs::path(name).filename())) {

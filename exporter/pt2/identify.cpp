@@ -56,6 +56,8 @@ Zip openZip(const std::filesystem::path& path) {
     refuse("this is a directory, not a .pt2 archive", "give the file that torch.export.save wrote");
   }
   const Bytes file = mapFile(path);
+  if (path.extension() == ".toml")
+    refuse("this is a manifest, not a .pt2 archive", "compile it with `aotc bundle`");
   if (!file.text().starts_with("PK")) refuseFile(file.text());
   try {
     return Zip(file);

@@ -1,6 +1,7 @@
 """Paths with spaces, punctuation and letters beyond ASCII."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -43,6 +44,18 @@ def test_commands(cli, mlp, folder):
         cli("profile", artifact, "--calls=1", "--trace", folder / "tracé 1.json")
     assert json.loads((folder / "tracé 1.json").read_text())["traceEvents"]
     assert f"{folder}/où.so: " in cli("run", folder / "où.so", fails="No such file").stderr
+
+
+def test_text_for_the_metadata_must_be_utf8(cli, folder):
+    latin1 = os.fsdecode("é".encode("latin-1"))
+    options = {"cwd": folder, "errors": "replace"}
+    cli("export", "mon modèle.pt2", f"--label=a={latin1}", fails="label .* not UTF-8", **options)
+    (folder / "extra").mkdir()
+    (folder / "extra" / latin1).touch()
+    (folder / "m.toml").write_text("files = 'extra'\nentries.a.archive = 'mon modèle.pt2'", "utf-8")
+    cli("bundle", "m.toml", fails="file name .* not UTF-8", **options)
+    cli("export", "m.toml", fails="compile it with `aotc bundle`", **options)
+    cli("export", "mon modèle.pt2", "--dump=m.toml", fails="create the directory m.toml", **options)
 
 
 def test_python(folder):
