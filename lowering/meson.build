@@ -41,6 +41,7 @@ lowering_lib = static_library(
   'ops/cumulative.cpp',
   'ops/distances.cpp',
   'ops/division.cpp',
+  'ops/einsum.cpp',
   'ops/elementary.cpp',
   'ops/elementwise.cpp',
   'ops/embedding.cpp',

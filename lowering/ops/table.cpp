@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/parsing.h"
+#include "lowering/ops/einsum.h"
 #include "lowering/ops/paged.h"
 
 namespace aotc::lowering {
@@ -198,6 +199,7 @@ const OperatorTable& operatorTable() {
     addInterpolationOperators(ops);
     addGridOperators(ops);
     addProductOperators(ops);
+    addEinsumOperators(ops);
     addEmbeddingOperators(ops);
     addRecurrentOperators(ops);
     addTransformerOperators(ops);
