@@ -419,6 +419,8 @@ void Code::prefetch(const Val& pointer) {
                           {pointer.raw, forReading, secondLevel, asData});
 }
 
+void Code::fence() { instruction("", {}, {}); }
+
 Val Code::isNull(const Val& pointer) {
   return {this, state_->builder.CreateIsNull(pointer.raw), DType::Bool};
 }

@@ -136,6 +136,8 @@ class Code {
   Val integerAt(const Val& record, size_t offset);
   /// Asks for a cache line to be brought into the second level. Any address will do.
   void prefetch(const Val& pointer);
+  /// Costs no instruction, and keeps LLVM from moving loads and stores across it.
+  void fence();
   Val isNull(const Val& pointer);
   Val null();
   /// A read-only record of constants and addresses, laid out as C would.

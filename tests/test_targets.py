@@ -1,5 +1,6 @@
 """Artifacts on other CPUs, under qemu-user. `./dev aarch64` builds the loader for that family."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -133,3 +134,27 @@ def test_aarch64_is_cross_compiled_over_the_same_weights(case):
 def test_aarch64_runs(case):
     command = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu", ARM_RUNNER]
     case.check(command, case.export("aarch64"), "aarch64")
+
+
+def innermost_loops(function):
+    code = [(int(at, 16), text) for at, text in re.findall(r"^ *(\w+):\t(.*)", function, re.M)]
+    for end, instruction in code:
+        if (jump := re.match(r"j\w+ +(\w+) ", instruction)) and int(jump[1], 16) < end:
+            body = [text for at, text in code if int(jump[1], 16) <= at < end]
+            if not any(text.startswith("j") for text in body):
+                yield "\n".join(body)
+
+
+def test_float32_tiles_keep_their_sums_in_registers(cli, tmp_path):
+    widths = [8, 16, 32, 48, 64, 80]
+    model = nn.Sequential(*map(nn.Linear, widths, widths[1:]))
+    torch.export.save(torch.export.export(model, (torch.ones(9, 8),)), tmp_path / "model.pt2")
+    cli("export", tmp_path / "model.pt2", "--target", "x86-64-v3,x86-64-v4")
+    objdump = ["objdump", "--disassemble", "--no-show-raw-insn", tmp_path / "model.so"]
+    functions = subprocess.check_output(objdump, text=True).split("\n\n")
+    tiles = [function for function in functions if re.match(r"\w+ <tile_", function)]
+    assert len(tiles) == 2 * len(widths[1:])
+    for tile in tiles:
+        loops = [loop for loop in innermost_loops(tile) if loop.count("vfmadd") >= 16]
+        assert loops
+        assert not any(re.search(r"%[yz]mm\d+,\S*\(%r[sb]p\)", loop) for loop in loops), tile[:60]

@@ -134,6 +134,8 @@ class Tile {
 
   void emitStep(const std::vector<Val>& rows, const Val& k,
                 const std::function<Val(int)>& weights) {
+    // LLVM groups the loads of neighbouring steps, and would spill sums to make room for them.
+    if (code_.target().vectorRegisters <= 16 && rows_ > 1) code_.fence();
     std::vector<Val> right;
     for (int v = 0; v < vectors_ && rows_ > 1; ++v) right.push_back(weights(v));
     for (int r = 0; r < rows_; ++r) {
