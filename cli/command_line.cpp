@@ -308,9 +308,12 @@ void addInspect(CLI::App& app) {
 void addConfig(CLI::App& app) {
   auto [command, arguments] = addCommand<ConfigCommand>(
       app, "config", "Print flags to build against the loader",
-      {{"config --cflags --libs", "For a program that is compiled and linked in one step"}});
-  command.add_flag("--cflags", arguments.cflags, "For compiling");
-  command.add_flag("--libs", arguments.libs, "For linking, rpath included");
+      {{"config --cflags --libs", "For a program that is compiled and linked in one step"},
+       {"config --cmake-dir", "For CMake, as the value of aotc_DIR"}});
+  CLI::Option* cflags = command.add_flag("--cflags", arguments.cflags, "For compiling");
+  CLI::Option* libs = command.add_flag("--libs", arguments.libs, "For linking, rpath included");
+  command.add_flag("--cmake-dir", arguments.cmakeDir, "The folder of the CMake package")
+      ->excludes(cflags, libs);
 }
 
 void addOps(CLI::App& app) {

@@ -74,6 +74,7 @@ struct InspectCommand {
 struct ConfigCommand {
   bool cflags = false;
   bool libs = false;
+  bool cmakeDir = false;
 };
 
 struct OpsCommand {};

@@ -38,6 +38,9 @@ void execute(const ConfigCommand& command) {
     return path.string();
   };
 
+  if (command.cmakeDir) {
+    return fmt::print("{}\n", directoryWith(library + "/cmake/aotc", "aotcConfig.cmake"));
+  }
   std::vector<std::string> flags;
   if (command.cflags) flags.push_back("-I" + escaped(directoryWith(include, "aotc/aotc.h")));
   if (command.libs) {
