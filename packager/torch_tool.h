@@ -8,8 +8,8 @@
 
 namespace aotc::packager {
 
-/// loader/torch/tool.cpp lists the commands. Throws UserError, with the program's message if it
-/// fails.
+/// loader/torch/tool.cpp lists the commands. Where no plug-in is found, Python answers "schemas".
+/// Throws UserError, with the program's message if it fails.
 void runTorchTool(const std::string& output, const std::string& command,
                   const std::vector<std::filesystem::path>& libraries,
                   const std::vector<std::string>& arguments);

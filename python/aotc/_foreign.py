@@ -42,18 +42,23 @@ def fallback_options(archive: Path, scratch: Path, aten: bool, custom: bool) -> 
     They name a file that this writes in the folder `scratch`. They always cover collectives, which
     can only be called; ATen's operators and custom ones only if that is asked for.
     """
-    lines = []
-    for name in _operators_in(archive):
+
+    def is_wanted(name: str) -> bool:
         space = name.partition(".")[0]
-        is_wanted = aten if space in ("aten", "prims") else custom or space == _COLLECTIVES
-        op = find(name) if is_wanted else ""
-        if isinstance(op, Operator):
-            lines.append(f"{op.schema} | {' '.join(op.tags)}" if op.tags else op.schema)
+        return aten if space in ("aten", "prims") else custom or space == _COLLECTIVES
+
+    lines = schema_lines(filter(is_wanted, _operators_in(archive)))
     if not lines and not aten:
         return []
     path = scratch / "operators.txt"
     path.write_text("\n".join(lines), encoding="utf-8")
     return [f"--op-schema={path}", *(["--allow-fallback"] if aten else [])]
+
+
+def schema_lines(names: Iterable[str]) -> list[str]:
+    """Returns the lines of a file of schemas, for those of the operators that torch has."""
+    found = (op for op in map(find, names) if isinstance(op, Operator))
+    return [f"{op.schema} | {' '.join(op.tags)}" if op.tags else op.schema for op in found]
 
 
 def _operators_in(archive: Path) -> list[str]:

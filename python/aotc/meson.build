@@ -29,6 +29,7 @@ package_files = files(
   '_foreign.py',
   '_native.pyi',
   '_pytree.py',
+  '_schemas.py',
   '_standalone.py',
   '_tensors.py',
   '_vllm_adaptor.py',
