@@ -1,6 +1,7 @@
 project(
   'aotc', 'cpp', 'c',
   version: '0.1.0',
+  license: 'Apache-2.0',
   meson_version: '>= 1.3',
   default_options: [
     'cpp_std=c++20',
@@ -12,11 +13,23 @@ project(
 )
 
 fs = import('fs')
-prefix = get_option('prefix')
-includedir = prefix / get_option('includedir')
-libdir = prefix / get_option('libdir')
+wheel = get_option('wheel')
 
 add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
+
+if wheel
+  # The package's folder is the prefix, so that it works wherever pip puts it.
+  prefix = import('python').find_installation(pure: false).get_install_dir() / 'aotc'
+  bindir = prefix / 'bin'
+  includedir = prefix / 'include'
+  libdir = prefix / 'lib'
+  add_project_link_arguments('-s', language: 'cpp')  # meson-python does not strip.
+else
+  prefix = get_option('prefix')
+  bindir = prefix / get_option('bindir')
+  includedir = prefix / get_option('includedir')
+  libdir = prefix / get_option('libdir')
+endif
 
 root_include = include_directories('.')
 threads_dep = dependency('threads')
@@ -24,15 +37,29 @@ threads_dep = dependency('threads')
 subdir('loader')
 subdir('loader/torch')
 subdir('install')
-subdir('samples')
-subdir('benchmarks/programs')
-subdir('tests/targets')
+if not wheel
+  subdir('samples')
+  subdir('benchmarks/programs')
+  subdir('tests/targets')
+endif
 if get_option('loader_only')
   subdir_done()
 endif
 
-fmt_dep = dependency('fmt')
-spdlog_dep = dependency('spdlog')
+fmt_dep = dependency('fmt', static: false)
+spdlog_dep = dependency('spdlog', static: false)
+llvm_dep = dependency(
+  'llvm',
+  version: ['>= 19', '< 20'],
+  method: 'config-tool',
+  include_type: 'system',
+  static: false,
+)
+llvm_libdir = llvm_dep.get_variable(configtool: 'libdir')
+compiler_link_args = ['-Wl,--build-id']  # The compile cache tells builds apart by it.
+if wheel
+  subdir('install/wheel')
+endif
 
 subdir('ir')
 subdir('support')
@@ -42,4 +69,6 @@ subdir('kernels')
 subdir('packager')
 subdir('cli')
 subdir('python')
-subdir('tests')
+if not wheel and dependency('gmock', required: false).found()
+  subdir('tests')
+endif

@@ -1,7 +1,3 @@
-fs = import('fs')
-prefix = get_option('prefix')
-bindir = prefix / get_option('bindir')
-
 tensor_file_lib = static_library(
   'aotc_tensor_file',
   'npy.cpp',
@@ -35,10 +31,8 @@ cli_lib = static_library(
   'trial.cpp',
   'trial_inputs.cpp',
   cpp_args: [
-    '-DAOTC_BINDIR_TO_INCLUDEDIR="@0@"'.format(
-      fs.relative_to(prefix / get_option('includedir'), bindir),
-    ),
-    '-DAOTC_BINDIR_TO_LIBDIR="@0@"'.format(fs.relative_to(prefix / get_option('libdir'), bindir)),
+    '-DAOTC_BINDIR_TO_INCLUDEDIR="@0@"'.format(fs.relative_to(includedir, bindir)),
+    '-DAOTC_BINDIR_TO_LIBDIR="@0@"'.format(fs.relative_to(libdir, bindir)),
   ],
   dependencies: [
     exporter_dep,
@@ -58,6 +52,7 @@ aotc_exe = executable(
   link_whole: cli_lib,
   dependencies: [packager_dep, lowering_dep, spdlog_dep],
   install: true,
+  install_dir: bindir,
 )
 
 # Where `aotc config` finds the headers and the library while it runs from the build directory.

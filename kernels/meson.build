@@ -1,5 +1,3 @@
-llvm_dep = dependency('llvm', version: ['>= 19', '< 20'], method: 'config-tool', include_type: 'system')
-
 kernels_lib = static_library(
   'aotc_kernels',
   'code.cpp',

@@ -98,7 +98,7 @@ libaotc = shared_library(
   link_depends: 'exports.map',
   dependencies: runtime_dep,
   soversion: soversion,
-  version: soversion + '.0.0',
+  version: wheel ? soversion : soversion + '.0.0',  # A wheel holds no symbolic links.
   install: true,
   install_dir: libdir,
 )

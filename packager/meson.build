@@ -1,8 +1,7 @@
 cpp = meson.get_compiler('cpp')
-llvm_libraries = llvm_dep.get_variable(configtool: 'libdir')
 lld_deps = [
-  cpp.find_library('lldELF', dirs: llvm_libraries, static: true),
-  cpp.find_library('lldCommon', dirs: llvm_libraries, static: true),
+  cpp.find_library('lldELF', dirs: llvm_libdir, static: true),
+  cpp.find_library('lldCommon', dirs: llvm_libdir, static: true),
   dependency('zlib'),
   dependency('libzstd'),
   llvm_dep,
@@ -44,6 +43,6 @@ packager_lib = static_library(
 provenance_dep = declare_dependency(sources: provenance_schema[1], dependencies: loader_core_dep)
 packager_dep = declare_dependency(
   link_with: packager_lib,
-  link_args: '-Wl,--build-id',  # The compile cache tells builds apart by it.
+  link_args: compiler_link_args,
   dependencies: [exporter_dep, kernels_dep],
 )

@@ -33,9 +33,9 @@ std::vector<fs::path> wheelPrograms() {
   std::vector<fs::path> found;
   std::error_code error;
   const fs::path self = fs::read_symlink("/proc/self/exe", error);
-  for (fs::path above = self.parent_path(); above.has_relative_path();
-       above = above.parent_path()) {
-    if (above.filename() == "site-packages") found.push_back(above / "nvidia/cu13/bin/ptxas");
+  // Our own wheel has this program in aotc/bin.
+  if (const fs::path package = self.parent_path().parent_path(); package.filename() == "aotc") {
+    found.push_back(package.parent_path() / "nvidia/cu13/bin/ptxas");
   }
   for (const auto& python :
        fs::directory_iterator(self.parent_path().parent_path() / "lib", error)) {

@@ -1,4 +1,3 @@
-python = import('python').find_installation(modules: 'nanobind', pure: false)
 nanobind_root = run_command(
   python, '-c', 'import nanobind; print(nanobind.__path__[0])',
   check: true,

@@ -106,6 +106,7 @@ def test_cmake_finds_it_from_its_prefix_for_a_project_in_c(installed, tmp_path):
     assert output_of(tmp_path / "out/user", env={}) in output_of(installed, "--version")
 
 
+@pytest.mark.install
 def test_the_loader_builds_and_installs_alone(artifact, tmp_path):
     prefix = tmp_path / "prefix"
     environment = os.environ | {"CC": "ccache clang-19", "CXX": "ccache clang++-19"}
