@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #if _GLIBCXX_RELEASE >= 12 && defined(_GLIBCXX_ASSERTIONS)
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
+// NOLINTNEXTLINE(bugprone-*,readability-inconsistent-declaration-parameter-name)
 void std::__glibcxx_assert_fail(const char* file, int line, const char* function,
                                 const char* condition) noexcept {
   if (file != nullptr && function != nullptr && condition != nullptr) {
@@ -12,5 +12,4 @@ void std::__glibcxx_assert_fail(const char* file, int line, const char* function
   }
   std::abort();
 }
-// NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
 #endif
