@@ -151,6 +151,12 @@ void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
       ->type_name("DIR");
 }
 
+CLI::Option* addEmbedTest(CLI::App& command, bool& embeds) {
+  return command.add_flag_callback(
+      "--embed-test", [&embeds] { embeds = true; },
+      "Store the sample inputs and eager's results, for `aotc verify`");
+}
+
 void addExport(CLI::App& app) {
   auto [command, arguments] = addCommand<ExportCommand>(
       app, "export", "Compile a .pt2 archive to an artifact",
@@ -168,6 +174,7 @@ void addExport(CLI::App& app) {
       ->type_name("FILE")
       ->allow_extra_args(false);
   addCompileOptions(command, arguments.options);
+  addEmbedTest(command, arguments.embedsTest)->excludes("--inputs");
 }
 
 void addBundle(CLI::App& app) {
@@ -189,6 +196,7 @@ void addBundle(CLI::App& app) {
                   "By default MANIFEST.so, or MANIFEST.aotc unpacked")
       ->type_name("PATH");
   addCompileOptions(command, manifest.options);
+  addEmbedTest(command, manifest.embedsTest);
 }
 
 void addModelOptions(CLI::App& command, ModelOptions& arguments) {
@@ -251,13 +259,31 @@ std::pair<std::string, std::vector<int64_t>> parseSizes(const std::string& text)
   throw CLI::ValidationError("expected such as input_ids=8x128, got '" + text + "'");
 }
 
-void addTrialOptions(CLI::App& command, TrialOptions& arguments) {
+void addReportOptions(CLI::App& command, ReportOptions& arguments) {
   addModelOptions(command, arguments);
   command.add_option("--sizes", "The shape of an input to make up, such as ids=8x128")
       ->type_name("NAME=SIZES")
       ->take_all()
       ->each(
           [&arguments](const std::string& text) { arguments.sizes.push_back(parseSizes(text)); });
+  command.add_flag("--json", arguments.json, "Print the report as JSON");
+}
+
+void addVerify(CLI::App& app) {
+  auto [command, arguments] = addCommand<VerifyCommand>(
+      app, "verify", "Check an artifact, and find the node at fault",
+      {{"verify model.so", "Check the checksums, and replay any embedded test"},
+       {"verify model.so --against model.pt2", "Compare with eager PyTorch"},
+       {"verify model.so --check-finite --inputs in.npz", "Find where a NaN comes from"}});
+  command.add_option("--against", arguments.against, "Run this archive in eager, and compare")
+      ->type_name("MODEL.pt2")
+      ->check([](const std::string& path) { return path.empty() ? "the path is empty" : ""; });
+  command.add_flag("--check-finite", arguments.checksFinite, "Find the first NaN; needs no torch");
+  addReportOptions(command, arguments);
+}
+
+void addTrialOptions(CLI::App& command, TrialOptions& arguments) {
+  addReportOptions(command, arguments);
   const auto refuseNan = [](const std::string& text) {  // It passes the check of the range.
     if (std::isnan(std::strtod(text.c_str(), nullptr))) throw CLI::ValidationError("not a number");
   };
@@ -270,7 +296,6 @@ void addTrialOptions(CLI::App& command, TrialOptions& arguments) {
       ->type_name("N")
       ->check(CLI::Range(1, 1'000'000'000))
       ->excludes(seconds);
-  command.add_flag("--json", arguments.json, "Print the report as JSON");
 }
 
 void addBench(CLI::App& app) {
@@ -381,6 +406,7 @@ void runCommandLine(int argc, char** argv) {
   addExport(app);
   addBundle(app);
   addRun(app);
+  addVerify(app);
   addBench(app);
   addProfile(app);
   addInspect(app);

@@ -19,6 +19,7 @@ struct ExportCommand {
   /// If there are any, `archive` is a TorchScript model, and is traced on these tensors.
   std::vector<std::filesystem::path> inputs;
   packager::CompileOptions options;
+  bool embedsTest = false;
 };
 
 struct BundleCommand {
@@ -47,14 +48,24 @@ struct RunCommand : ModelOptions {
   std::optional<uint64_t> seed;
 };
 
-/// Of the commands that time a model.
-struct TrialOptions : ModelOptions {
+/// Of the commands that can make up inputs, and that print a report.
+struct ReportOptions : ModelOptions {
   /// Names of inputs to make up, with their shapes.
   std::vector<std::pair<std::string, std::vector<int64_t>>> sizes;
+  bool json = false;
+};
+
+struct VerifyCommand : ReportOptions {
+  /// An archive. May be empty.
+  std::filesystem::path against;
+  bool checksFinite = false;
+};
+
+/// Of the commands that time a model.
+struct TrialOptions : ReportOptions {
   double seconds = 2;
   /// For each caller. Unless it is 0, it takes the place of `seconds`.
   int64_t calls = 0;
-  bool json = false;
 };
 
 struct BenchCommand : TrialOptions {
@@ -82,6 +93,7 @@ struct OpsCommand {};
 void execute(const ExportCommand& command);
 void execute(const BundleCommand& command);
 void execute(const RunCommand& command);
+void execute(const VerifyCommand& command);
 void execute(const BenchCommand& command);
 void execute(const ProfileCommand& command);
 void execute(const InspectCommand& command);

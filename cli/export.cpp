@@ -7,6 +7,7 @@
 #include "cli/terminal.h"
 #include "cli/text.h"
 #include "cli/torchscript.h"
+#include "cli/verify/vectors.h"
 #include "ir/error.h"
 #include "lowering/lower.h"
 
@@ -63,6 +64,9 @@ void execute(const ExportCommand& command) {
   refuseReplacingOperators(options, output);
   writeArtifact(output, [&](auto progress) {
     options.progress = std::move(progress);
+    if (command.embedsTest) {
+      return verify::compileWithTest({{{"forward", {command.archive}}}}, output, options);
+    }
     if (!isTraced) return packager::compile(command.archive, output, options);
     compileTorchScript(command.archive, command.inputs, output, options);
   });
@@ -89,6 +93,8 @@ void execute(const BundleCommand& command) {
       addDecoder(manifest, scratch.emplace());
     }
     manifest.options.progress = std::move(progress);
+    if (manifest.embedsTest)
+      return verify::compileWithTest(manifest.bundle, output, manifest.options);
     packager::compile(manifest.bundle, output, manifest.options);
   });
 }

@@ -5,6 +5,8 @@
 #include <charconv>
 
 #include "ir/error.h"
+#include "loader/error.h"
+#include "loader/model.h"
 
 namespace aotc::cli {
 namespace {
@@ -36,6 +38,27 @@ LoadOptions loadOptionsFor(const ModelOptions& options) {
   if (options.vendorLibraries == "required") load.vendorLibraries = VendorLibraries::Required;
   if (options.vendorLibraries == "off") load.vendorLibraries = VendorLibraries::Off;
   return load;
+}
+
+std::shared_ptr<loader::Model> loadModel(const ModelOptions& options, bool defersDevice) {
+  const LoadOptions wanted = loadOptionsFor(options);
+  std::vector<const char*> libraries;
+  for (const std::filesystem::path& path : wanted.opLibraries) libraries.push_back(path.c_str());
+  const aotc_load_options raw{.threads = wanted.threads,
+                              .weights = wanted.weights.empty() ? nullptr : wanted.weights.c_str(),
+                              .op_libraries = libraries.data(),
+                              .op_library_count = libraries.size(),
+                              .log = wanted.log,
+                              .device = wanted.device.value_or(Device{}),
+                              .defer_device = defersDevice ? 1 : 0,
+                              .vendor_libraries = static_cast<int32_t>(wanted.vendorLibraries),
+                              .graphs = wanted.graphs == 0 ? -1 : wanted.graphs,
+                              .rank = wanted.rank};
+  try {
+    return std::make_shared<loader::Model>(options.artifact, raw);
+  } catch (const loader::Error& error) {
+    throw loader::Error(error.code(), options.artifact.string(), ": ", error.what());
+  }
 }
 
 }  // namespace aotc::cli

@@ -333,6 +333,7 @@ Manifest readManifest(const fs::path& path) {
   };
   std::map<std::string_view, Field::Reader> readers = optionReaders(manifest.options);
   readers.insert({{"decoder", [&](const Field& field) { manifest.decoder = readDecoder(field); }},
+                  {"embed-test", [&](const Field& field) { manifest.embedsTest = field.flag(); }},
                   {"entries", entries},
                   {"files", [&](const Field& field) { readFiles(field, bundle); }},
                   {"output", [&](const Field& field) { manifest.output = field.path(); }},

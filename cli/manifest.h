@@ -21,6 +21,7 @@ struct Manifest {
   /// May be empty.
   std::filesystem::path output;
   packager::CompileOptions options;
+  bool embedsTest = false;
   /// Without what `decoder` adds.
   packager::Bundle bundle;
   std::optional<Decoder> decoder;

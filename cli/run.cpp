@@ -3,11 +3,10 @@
 #include <spdlog/spdlog.h>
 #include <spdlog/stopwatch.h>
 
-#include <bit>
-#include <cmath>
 #include <cstring>
 
 #include "cli/commands.h"
+#include "cli/halves.h"
 #include "cli/inputs.h"
 #include "cli/load_options.h"
 #include "cli/output.h"
@@ -24,13 +23,6 @@ T elementAt(const std::vector<std::byte>& bytes, size_t index) {
   return value;
 }
 
-float fromFloat16(uint16_t bits) {
-  const uint32_t sign = (bits & 0x8000U) << 16;
-  const uint32_t rest = (bits & 0x7fffU) << 13;
-  if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | 0x7f800000U | rest);
-  return std::ldexp(std::bit_cast<float>(sign | rest), 127 - 15);
-}
-
 std::string formatElement(DType dtype, const std::vector<std::byte>& bytes, size_t index) {
   const auto real = [](double value) { return fmt::format("{:.6g}", value); };
   switch (dtype) {
@@ -43,8 +35,7 @@ std::string formatElement(DType dtype, const std::vector<std::byte>& bytes, size
     case DType::Int16: return std::to_string(elementAt<int16_t>(bytes, index));
     case DType::Int32: return std::to_string(elementAt<int32_t>(bytes, index));
     case DType::Int64: return std::to_string(elementAt<int64_t>(bytes, index));
-    case DType::BFloat16:
-      return real(std::bit_cast<float>(uint32_t{elementAt<uint16_t>(bytes, index)} << 16));
+    case DType::BFloat16: return real(fromBFloat16(elementAt<uint16_t>(bytes, index)));
     case DType::Float16: return real(fromFloat16(elementAt<uint16_t>(bytes, index)));
     case DType::Float32: return real(elementAt<float>(bytes, index));
     case DType::Float64: return real(elementAt<double>(bytes, index));

@@ -11,29 +11,6 @@
 #include "loader/error.h"
 
 namespace aotc::cli {
-namespace {
-
-std::shared_ptr<loader::Model> load(const ModelOptions& options) {
-  const LoadOptions wanted = loadOptionsFor(options);
-  std::vector<const char*> libraries;
-  for (const std::filesystem::path& path : wanted.opLibraries) libraries.push_back(path.c_str());
-  const aotc_load_options raw{.threads = wanted.threads,
-                              .weights = wanted.weights.empty() ? nullptr : wanted.weights.c_str(),
-                              .op_libraries = libraries.data(),
-                              .op_library_count = libraries.size(),
-                              .log = wanted.log,
-                              .device = wanted.device.value_or(Device{}),
-                              .vendor_libraries = static_cast<int32_t>(wanted.vendorLibraries),
-                              .graphs = wanted.graphs == 0 ? -1 : wanted.graphs,
-                              .rank = wanted.rank};
-  try {
-    return std::make_shared<loader::Model>(options.artifact, raw);
-  } catch (const loader::Error& error) {
-    throw loader::Error(error.code(), options.artifact.string(), ": ", error.what());
-  }
-}
-
-}  // namespace
 
 Budget::Budget(const TrialOptions& options, double share)
     : calls_(static_cast<int64_t>(std::ceil(static_cast<double>(options.calls) * share))),
@@ -47,7 +24,7 @@ bool Budget::allowsAnother() {
 
 Trial::Trial(const TrialOptions& options) {
   const Clock::time_point start = Clock::now();
-  model_ = load(options);
+  model_ = loadModel(options);
   loadTime_ = Clock::now() - start;
   if (!model_->hasWeights()) {
     throw UserError("{} was exported with --weights external\n  help: give --weights-file",

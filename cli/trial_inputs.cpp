@@ -75,7 +75,7 @@ void makeUp(const aotc_tensor& tensor, const loader::Port& port, int64_t example
 
 }  // namespace
 
-std::vector<TrialInput> gatherInputs(const TrialOptions& options, const loader::Model& model,
+std::vector<TrialInput> gatherInputs(const ReportOptions& options, const loader::Model& model,
                                      const loader::Entry& entry) {
   const auto ports = entry.inputPorts();
   std::vector<TrialInput> inputs(ports.size());

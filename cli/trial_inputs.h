@@ -1,4 +1,4 @@
-// The inputs of `bench` and `profile`: read from files, or made up.
+// The inputs of `verify`, `bench` and `profile`: read from files, or made up.
 #pragma once
 
 #include <memory>
@@ -17,7 +17,7 @@ struct TrialInput {
 
 /// One for each of the entry's ports. Made-up integers are ones, which suit masks, lengths and
 /// nearly all indices. Throws if a file or a size does not suit the model.
-std::vector<TrialInput> gatherInputs(const TrialOptions& options, const loader::Model& model,
+std::vector<TrialInput> gatherInputs(const ReportOptions& options, const loader::Model& model,
                                      const loader::Entry& entry);
 
 /// Makes the made-up integers zeros, which suit offsets and any index, but for those named as

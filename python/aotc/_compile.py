@@ -35,6 +35,7 @@ def compile(
     keep_float32: str | Sequence[str] = (),
     quantize: Literal["int8-weights", "int4-weights"] | None = None,
     compress: bool = False,
+    embed_test: bool = False,
     source_info: bool = True,
     cache: bool = True,
     labels: Mapping[str, str] | None = None,
@@ -59,6 +60,7 @@ def compile(
         keep_float32: Globs over module paths, which `precision` leaves alone.
         quantize: Stores the weights of matmuls in fewer bits.
         compress: Applies zstd to the weights in `output`.
+        embed_test: Stores the example's inputs with eager's results, for `aotc verify` to replay.
         source_info: False leaves out source paths and text.
         cache: False neither reads nor writes the compile cache.
         labels: Recorded in the artifact's metadata.
@@ -85,6 +87,8 @@ def compile(
         dump=dump,
     )
     options += [f"--device={kind}", *(f"--op-schema={path}" for path in _several(op_schema))]
+    if embed_test:  # Eager runs in another process, which needs the libraries too.
+        options += ["--embed-test", *(f"--op-library={path}" for path in libraries)]
 
     with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
         archive = _archive_of(model, Path(directory, "model.pt2"))

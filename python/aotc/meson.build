@@ -44,6 +44,7 @@ foreach file : package_files
   package_copies += import('fs').copyfile(file)
 endforeach
 subdir('_decoder')
+subdir('_eager')
 subdir('_fx')
 
 native_module = python.extension_module(

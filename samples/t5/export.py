@@ -64,8 +64,6 @@ def main() -> None:
     tokenizer.save_pretrained(options.to / "tokenizer")
     ids = tokenizer("translate English to German: The house is old.", return_tensors="pt").input_ids
     np.savez(options.to / "inputs.npz", input_ids=ids)
-    hidden = t5.encoder(input_ids=ids).last_hidden_state.detach()
-    np.savez(options.to / "expected.npz", hidden=hidden)
 
 
 if __name__ == "__main__":

@@ -35,19 +35,16 @@ jobs:
 
       - name: Build
         run: |
-          aotc bundle samples/t5/bundle.toml -o t5.so --label "commit=$GITHUB_SHA"
+          aotc bundle samples/t5/bundle.toml -o t5.so --embed-test --label "commit=$GITHUB_SHA"
 
-      # `inspect` checks every checksum. `run` loads the bundle as a replica would.
+      # Both entry points run beside eager at several sizes, and the encoder on a real sentence too.
+      # With the embedded test, a replica can check the bundle by `aotc verify t5.so`, without torch.
       - name: Verify
         run: |
-          aotc inspect t5.so
-          aotc run t5.so --entry encoder --inputs samples/t5/exported/inputs.npz --outputs got.npz
-          aotc run t5.so --entry decoder --inputs samples/t5/exported/inputs.npz
-          python - <<'END'
-          import numpy as np
-          expected = np.load("samples/t5/exported/expected.npz")["hidden"]
-          np.testing.assert_allclose(np.load("got.npz")["hidden"], expected, atol=1e-4)
-          END
+          from=samples/t5/exported
+          aotc verify t5.so --entry encoder --against $from/encoder.pt2
+          aotc verify t5.so --entry decoder --against $from/decoder.pt2
+          aotc verify t5.so --entry encoder --against $from/encoder.pt2 --inputs $from/inputs.npz --check-finite
 
       - uses: actions/upload-artifact@v4
         with:

@@ -1,0 +1,106 @@
+#include "cli/verify/tensors.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "cli/halves.h"
+#include "cli/tensor_file.h"
+#include "loader/checkpoint.h"
+#include "loader/file.h"
+#include "loader/tensor.h"
+
+namespace aotc::cli::verify {
+namespace {
+
+template <typename T, auto kDecode = std::identity{}>
+double read(const std::byte* data, size_t i) {
+  T element;
+  std::memcpy(&element, data + i * sizeof(T), sizeof(T));
+  return static_cast<double>(kDecode(element));
+}
+
+auto readerOf(DType dtype) -> double (*)(const std::byte*, size_t) {
+  switch (dtype) {
+    case DType::UInt16: return read<uint16_t>;
+    case DType::UInt32: return read<uint32_t>;
+    case DType::UInt64: return read<uint64_t>;
+    case DType::Int8: return read<int8_t>;
+    case DType::Int16: return read<int16_t>;
+    case DType::Int32: return read<int32_t>;
+    case DType::Int64: return read<int64_t>;
+    case DType::BFloat16: return read<uint16_t, fromBFloat16>;
+    case DType::Float16: return read<uint16_t, fromFloat16>;
+    case DType::Float32: return read<float>;
+    case DType::Float64: return read<double>;
+    default: return read<uint8_t>;
+  }
+}
+
+template <typename Test>
+bool hasFloat(const Tensor& tensor, const Test& test) {
+  if (!isFloat(tensor.dtype())) return false;
+  const Numbers numbers(tensor);
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (test(numbers[i])) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Tensor copyOf(const aotc_tensor& tensor) {
+  const auto bytes = std::make_shared<std::vector<std::byte>>(loader::denseBytes(tensor));
+  const auto shape = loader::shapeOf(tensor);
+  Tensor copy = Tensor::share(std::shared_ptr<std::byte>(bytes, bytes->data()),
+                              detail::fromC(tensor.dtype), {shape.begin(), shape.end()});
+  loader::ThreadPool alone(1);
+  loader::copyTensor(copy.raw(), tensor, alone);
+  return copy;
+}
+
+bool isSame(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() && a.shape() == b.shape() && loader::sameElements(a.raw(), b.raw());
+}
+
+bool isFloat(DType dtype) {
+  const uint8_t code = detail::toC(dtype).code;
+  return code == AOTC_FLOAT || code == AOTC_BFLOAT;
+}
+
+std::string typeOf(const Tensor& tensor) { return loader::describe(tensor.raw()); }
+
+Numbers::Numbers(const Tensor& tensor)
+    : data_(loader::firstElement(tensor.raw())),
+      size_(tensor.numel()),
+      read_(readerOf(tensor.dtype())) {}
+
+bool hasNan(const Tensor& tensor) {
+  return hasFloat(tensor, [](double x) { return std::isnan(x); });
+}
+
+bool hasInfinity(const Tensor& tensor) {
+  return hasFloat(tensor, [](double x) { return std::isinf(x); });
+}
+
+Tensors unpack(loader::Bytes file, const std::shared_ptr<const void>& owner) {
+  Tensors tensors;
+  for (const loader::SavedTensor& saved : loader::parseSafetensors(file)) {
+    tensors.emplace(saved.name, Tensor::share(std::shared_ptr<const std::byte>(owner, saved.data),
+                                              detail::fromC(saved.dtype), saved.shape));
+  }
+  return tensors;
+}
+
+Tensors readFile(const std::filesystem::path& path) {
+  const auto file =
+      std::make_shared<loader::Mapping>(contentsOf(loader::openToRead(path), /*copy=*/false));
+  return unpack(file->bytes(), file);
+}
+
+void writeFile(const std::filesystem::path& path, const Tensors& tensors) {
+  std::vector<Argument> named;
+  for (const auto& [key, tensor] : tensors) named.emplace_back(key, tensor);
+  writeTensors(path, named);
+}
+
+}  // namespace aotc::cli::verify

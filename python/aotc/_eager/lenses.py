@@ -1,0 +1,162 @@
+"""Ways to bend a run of the graph, which show how much its results owe to rounding."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map
+
+# Operators whose results jump where their operand does not.
+_CHOICES = {"argmax", "argmin", "argsort", "sort", "topk", "kthvalue", "mode", "median"}
+_CHOICES |= {"nanmedian", "max.dim", "min.dim", "cummax", "cummin"}
+_CHOICES |= {f"max_pool{n}d_with_indices" for n in "123"}
+_STEPS = {"gt", "ge", "lt", "le", "sign", "round", "floor", "ceil", "trunc", "frac", "fmod"}
+_STEPS |= {"remainder", "floor_divide", "bucketize", "histc", "threshold", "hardshrink"}
+_CASTS = {"to", "_to_copy", "type_as"}
+# Those whose rounding depends on the order of a sum, or on fused multiply-adds.
+_SUMS = {"mul", "div", "pow", "square", "sum", "mean", "exp", "log", "tanh", "sin", "cos"}
+# The starts of the names of those that lower precision applies to.
+_PRODUCTS: tuple[str, ...] = ("linear", "matmul", "mm", "mv", "bmm", "addmm", "addmv", "addbmm")
+_PRODUCTS += ("baddbmm", "einsum", "tensordot", "conv", "grouped_mm", "lstm", "gru", "rnn")
+
+
+def name_of(op: Any) -> str:
+    """Such as "add", for any overload and for the in-place form."""
+    return str(getattr(op, "__name__", "")).partition(".")[0].removesuffix("_")
+
+
+def largest(tensor: torch.Tensor) -> float:
+    """Ignores what is not finite, and the lowest number where that stands for a mask."""
+    limit = torch.finfo(tensor.dtype).max / 2 if tensor.is_floating_point() else math.inf
+    sizes = tensor.double().abs()
+    return float(sizes.where(sizes < limit, 0).max()) if tensor.numel() else 0.0
+
+
+def _is_float(value: Any) -> bool:
+    return bool(torch.is_tensor(value) and value.is_floating_point())
+
+
+class Lens:
+    """Bends nothing."""
+
+    def prepare(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Gives the run its own copy of an input or of state."""
+        return tensor.clone()
+
+    def call(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return op(*args, **kwargs)
+
+
+class Wide(Lens):
+    """Computes in float64. Weights are widened as they are read, to bound the memory."""
+
+    def prepare(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._widen(tensor.clone())
+
+    def call(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if op is torch.ops.aten.view.dtype:
+            raise TypeError("the bits of a wider number are others")
+        args, kwargs = tree_map(self._widen, (args, kwargs))
+        return self._widen(op(*args, **kwargs))
+
+    @staticmethod
+    def _widen(value: Any) -> Any:
+        if isinstance(value, torch.dtype) and value.is_floating_point:
+            return torch.float64
+        if torch.is_tensor(value) and value.is_complex():
+            return value.to(torch.complex128)
+        return value.double() if _is_float(value) else value
+
+
+@dataclasses.dataclass(frozen=True)
+class Rounding:
+    """The artifact's `--precision` and `--quantize`, either of which may be empty."""
+
+    precision: str
+    quantize: str
+
+
+class Nudged(Lens):
+    """Moves values at random, by about as much as another way of rounding might have."""
+
+    def __init__(self, rounding: Rounding, turn: int) -> None:
+        self._rounding = rounding
+        # Each pair of turns goes opposite ways, so that one of them flips every close call.
+        self._sign = 1 if turn % 2 else -1
+        self._generator = torch.Generator().manual_seed(turn // 2)
+        #: Whether anything had less than float32's precision.
+        self.is_coarse = bool(rounding.precision or rounding.quantize)
+
+    def call(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        name = name_of(op)
+        is_product = name.lstrip("_").startswith(_PRODUCTS) or "attention" in name
+        if is_product:
+            args = self._rounded(name, args)
+        first = args[0] if args else None
+        if torch.is_tensor(first) and first.numel() and "out" not in kwargs:
+            if name in _CHOICES or getattr(op, "__name__", "") in _CHOICES:
+                return self._choose(op, args, kwargs)
+            if first.is_floating_point() and name in _STEPS | _CASTS:
+                return self._step(op, args, kwargs)
+        value = op(*args, **kwargs)
+        if (is_product or name in _SUMS) and _is_float(value) and value.element_size() >= 4:
+            value.copy_(self._inexact(value, value.abs() * torch.finfo(value.dtype).eps))
+        return value
+
+    def _choose(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        value, x = op(*args, **kwargs), args[0]
+        if x.is_floating_point():
+            moved = x + self._noise(x) * self._reach(x)
+        elif name_of(op) == "topk":  # Its ties have no set order.
+            moved = x.double() + self._noise(x.double()) / 4
+        else:
+            return value
+        other = op(moved, *args[1:], **kwargs)
+        return (value[0], other[1]) if isinstance(value, tuple | list) else other
+
+    def _step(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        x = args[0]
+        if name_of(op) in _CASTS and _is_float(value := op(*args, **kwargs)):
+            return value
+        moved = self._inexact(x, self._reach(x))
+        is_in_place = op.__name__.partition(".")[0].endswith("_")
+        return op(x.copy_(moved) if is_in_place else moved, *args[1:], **kwargs)
+
+    def _rounded(self, name: str, args: Sequence[Any]) -> Any:
+        precision, quantize = self._rounding.precision, self._rounding.quantize
+        has_weights = not name.lstrip("_").startswith(("conv", "bmm")) and "attention" not in name
+
+        def move(x: Any) -> Any:
+            if not _is_float(x) or x.dim() < 2 or not x.numel():
+                return x
+            if quantize and has_weights and x is not args[0] and (x.dim() == 2 or name != "matmul"):
+                is_rows = name.startswith(("linear", "lstm", "gru", "rnn"))
+                x = x + self._noise(x) * self._steps(x, -1 if is_rows else -2) / 2
+            if precision:
+                x = x * (1 + self._noise(x) * (2**-8 if precision == "bfloat16" else 2**-11))
+            return x
+
+        return tree_map(move, args)
+
+    def _steps(self, weights: torch.Tensor, depth: int) -> torch.Tensor:
+        """Between the values that `--quantize` leaves each weight."""
+        if self._rounding.quantize == "int8-weights":
+            return weights.abs().amax(depth, keepdim=True) / 127
+        groups = weights.split(32, depth)
+        ranges = [(g.amax(depth, True) - g.amin(depth, True)).expand_as(g) for g in groups]
+        return torch.cat(ranges, depth) / 15
+
+    def _reach(self, x: torch.Tensor) -> float:
+        """The error that all the rounding before it may have left in `x`."""
+        self.is_coarse |= x.element_size() < 4
+        share = max(1e-5, 4 * float(torch.finfo(x.dtype).eps))
+        return (max(share, 1e-2) if self.is_coarse else share) * (largest(x) or 1)
+
+    def _inexact(self, x: torch.Tensor, reach: "torch.Tensor | float") -> torch.Tensor:
+        """Whole numbers, as in masks and counts, are exact."""
+        return (x + self._noise(x) * reach).where(x != x.round(), x)
+
+    def _noise(self, like: torch.Tensor) -> torch.Tensor:
+        return (self._sign * (2 * torch.rand(like.shape, generator=self._generator) - 1)).to(like)

@@ -1,0 +1,190 @@
+"""Calls of one archive, which carry its state. Tensors come and go in files."""
+
+import contextlib
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from aotc import _foreign
+from aotc._eager import files
+from aotc._eager.doubts import doubts_about
+from aotc._eager.inputs import varied
+from aotc._eager.lenses import Lens, Rounding
+from aotc._eager.program import Program, See, Tensors, as_real, summary_of
+
+
+def _has_nan(value: Any) -> bool:
+    if not torch.is_tensor(value) or not (value.is_floating_point() or value.is_complex()):
+        return False
+    with contextlib.suppress(RuntimeError):  # Under vmap it has no single answer.
+        return bool(value.isnan().any())
+    return False
+
+
+def _differ(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.shape != b.shape or not ((a == b) | ((a != a) & (b != b))).all()
+
+
+def _laid_out(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+
+
+class _NanFinder:
+    """A node makes a NaN if its result has one, and no operand but a weight has."""
+
+    def __init__(self, weights: Collection[str]) -> None:
+        self.makers: list[str] = []
+        #: Those whose NaNs are passed on to the graph's results.
+        self.reaching: set[str] = set()
+        self._weights = weights
+        self._origins: dict[torch.fx.Node, set[str]] = {}
+
+    def see(self, key: str, node: torch.fx.Node, value: Any) -> None:
+        held = [self._origins[x] for x in node.all_input_nodes if x in self._origins]
+        self._origins.pop(node, None)
+        if node.op == "output":
+            self.reaching = set().union(*held)
+        elif key.removeprefix("0/") in self._weights:
+            return
+        # Of several results, each is judged when it is picked out.
+        elif held if isinstance(value, tuple | list) else _has_nan(value):
+            self._origins[node] = set().union(*held)
+            if not held and node.op != "placeholder":
+                self._origins[node] = {key}
+                self.makers += [] if key in self.makers else [key]
+
+
+class _Recorder:
+    """Keeps the first value of each key, until it has about `room` bytes."""
+
+    def __init__(self, keys: Collection[str], room: float) -> None:
+        self.values: Tensors = {}
+        self.left: list[str] = []
+        self._wanted, self._room = set(keys), room
+
+    def see(self, key: str, node: torch.fx.Node, value: Any) -> None:
+        if key not in self._wanted or not torch.is_tensor(value):
+            return
+        self._wanted.remove(key)
+        if self._room <= 0:
+            self.left.append(key)
+        elif not torch._C._functorch.is_batchedtensor(value) and files.can_hold(as_real(value)):
+            self.values[key] = as_real(value).clone(memory_format=torch.contiguous_format)
+            self._room -= value.nbytes
+
+
+class Oracle:
+    """Keys of results are "output/N", "written/N" and "state/NAME", and of inputs "input/N"."""
+
+    def __init__(
+        self,
+        archive: str,
+        namespaces: Sequence[str],
+        libraries: Sequence[str],
+        threads: int,
+        ports: Sequence[Mapping[str, Any]],
+        state: Mapping[str, str],
+        precision: str,
+        quantize: str,
+    ) -> None:
+        """`state` has the archive's name for each of the artifact's tensors."""
+        if threads:
+            torch.set_num_threads(threads)
+        _foreign.load_libraries(libraries)
+        self._program = Program(archive, namespaces)
+        self._ports, self._names = ports, state
+        self._rounding = Rounding(precision, quantize)
+        self._inputs: list[torch.Tensor] = []
+        self._results: Tensors = {}
+        self._is_random = False
+        self.reset()
+
+    def reset(self) -> None:
+        weights = self._program.weights
+        names = (*self._program.buffers, *self._names.values())
+        self._before = self._state = {name: weights[name] for name in names}
+
+    def set_weights(self, source: str) -> None:
+        weights = self._program.weights
+        for name, tensor in files.read(source).items():
+            weights[name] = torch.empty_like(weights[name])
+            as_real(weights[name]).copy_(tensor)
+        self.reset()
+
+    def vary(
+        self, source: str, to: str, shapes: Sequence[Sequence[int] | None], seed: int, zeros: bool
+    ) -> None:
+        """Writes inputs like those of `source`. Those with no shape are kept as they are."""
+        tensors = files.read(source)
+        for i, (port, shape) in enumerate(zip(self._ports, shapes, strict=True)):
+            if shape is not None:
+                own = seed * len(shapes) + i if seed else 0
+                key = f"input/{i}"
+                tensors[key] = varied(tensors[key], shape, own, port["is_mask"], zeros)
+        files.write(to, tensors)
+
+    def call(self, source: str, to: str) -> dict[str, Any]:
+        """Says what it raised, and then has changed nothing; or else which state is as it was."""
+        tensors = files.read(source)
+        ports = enumerate(self._ports)
+        self._inputs = [_laid_out(tensors[f"input/{i}"], port["order"]) for i, port in ports]
+        self._before = self._state
+        unused = torch.manual_seed(0).get_state()
+        try:
+            self._results, self._state = self._run(Lens())
+        except Exception as error:
+            return {"raised": summary_of(error)}
+        self._is_random = not torch.equal(torch.get_rng_state(), unused)
+        files.write(to, self._results)
+        changed = {name for name, new in self._state.items() if _differ(self._before[name], new)}
+        return {
+            "same": [f"state/{key}" for key, name in self._names.items() if name not in changed]
+        }
+
+    # The rest are about the last call.
+
+    def doubt(self, to: str) -> dict[str, Any]:
+        """Writes what may excuse a difference from its results."""
+
+        def rerun(lens: Lens, seed: int) -> Tensors:
+            return self._run(lens, seed)[0]
+
+        files.write(to, doubts_about(self._results, rerun, self._is_random, self._rounding))
+        return {"is_random": self._is_random}
+
+    def trace(self, to: str, keys: Sequence[str], room: int) -> dict[str, Any]:
+        """Writes nodes' values and the doubts about them, and lists those that had no room."""
+        first = _Recorder(keys, room)
+        self._run(Lens(), see=first.see)
+
+        def rerun(lens: Lens, seed: int) -> Tensors:
+            recorder = _Recorder(first.values, math.inf)
+            self._run(lens, seed, recorder.see)
+            return recorder.values
+
+        values = first.values
+        files.write(to, values | doubts_about(values, rerun, self._is_random, self._rounding))
+        return {"left": first.left}
+
+    def find_nans(self) -> dict[str, Any]:
+        """Lists the values in which a NaN arose, with those first whose NaN reached a result."""
+        finder = _NanFinder(self._program.weight_nodes)
+        with contextlib.suppress(Exception):  # A NaN may be why it raised.
+            self._run(Lens(), see=finder.see)
+        return {"makers": sorted(finder.makers, key=lambda key: key not in finder.reaching)}
+
+    def _run(self, lens: Lens, seed: int = 0, see: See | None = None) -> tuple[Tensors, Tensors]:
+        torch.manual_seed(seed)
+        outputs, inputs, state = self._program.run(self._inputs, self._before, lens, see)
+        results = {f"output/{i}": value for i, value in enumerate(outputs)}
+        for i, (port, old, new) in enumerate(zip(self._ports, self._inputs, inputs, strict=True)):
+            if port["written"] or _differ(old, new):
+                results[f"written/{i}"] = new
+        results |= {f"state/{key}": as_real(state[name]) for key, name in self._names.items()}
+        known = {id(state[name]) for name in self._names.values()}
+        for name, new in state.items():
+            if id(new) not in known and _differ(self._before[name], new):
+                results[f"state/{name}"] = as_real(new)
+        return results, state
