@@ -323,11 +323,20 @@ void addProfile(CLI::App& app) {
 void addInspect(CLI::App& app) {
   auto [command, arguments] = addCommand<InspectCommand>(
       app, "inspect", "Describe an artifact or a .pt2, running none of its code",
-      {{"inspect model.so", "Show the signature, targets and weights"}});
+      {{"inspect model.so", "Show the signature, targets, weights, kernels and copies"},
+       {"inspect model.pt2", "Say whether it will compile natively"},
+       {"inspect model.so --html model.html", "Link source lines to kernels, and draw the arena"},
+       {"inspect new.so --compatible-with old.so", "Fail if it cannot replace the old one"}});
   command.add_option("path", arguments.path, "An artifact or a .pt2 archive")
       ->type_name("PATH")
       ->required();
   command.add_flag("--json", arguments.json, "Print everything, as JSON");
+  command.add_option("--html", arguments.html, "Write one page that works offline")
+      ->type_name("FILE");
+  command
+      .add_option("--compatible-with", arguments.old,
+                  "Fail if the signature is narrower, or the requirements higher")
+      ->type_name("OLD");
 }
 
 void addConfig(CLI::App& app) {

@@ -80,6 +80,10 @@ struct ProfileCommand : TrialOptions {
 struct InspectCommand {
   std::filesystem::path path;
   bool json = false;
+  /// Where to write the page.
+  std::optional<std::filesystem::path> html;
+  /// The artifact that it has to be able to replace.
+  std::optional<std::filesystem::path> old;
 };
 
 struct ConfigCommand {

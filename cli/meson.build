@@ -7,6 +7,8 @@ tensor_file_lib = static_library(
 )
 tensor_file_dep = declare_dependency(link_with: tensor_file_lib)
 
+subdir('inspect')
+
 cli_lib = static_library(
   'aotc_cli',
   'bench.cpp',
@@ -17,7 +19,6 @@ cli_lib = static_library(
   'export.cpp',
   'help.cpp',
   'inputs.cpp',
-  'inspect.cpp',
   'load_options.cpp',
   'main.cpp',
   'manifest.cpp',
@@ -66,6 +67,7 @@ cli_lib = static_library(
 aotc_exe = executable(
   'aotc',
   link_whole: cli_lib,
+  link_with: inspect_lib,
   dependencies: [packager_dep, lowering_dep, spdlog_dep],
   install: true,
   install_dir: bindir,

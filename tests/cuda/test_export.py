@@ -1,6 +1,7 @@
 """`aotc export --device cuda`: targets, the toolkit, and archives that were made for a GPU."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,20 @@ def test_default_targets_and_launches(emulator, cli, tmp_path):
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     summary = cli("inspect", tmp_path / "a").stdout
     assert all(text in summary for text in ["sm_80, sm_90", "cublasLt", "4 launches per call"])
+
+
+def test_inspect_compares_gpus_and_devices(emulator, cli, tmp_path):
+    for name, target in ("ampere", "sm_80"), ("later", "sm_86,sm_90"):
+        cli("export", SAMPLE, "--device=cuda", "--target", target, "-o", tmp_path / name)
+    cli("export", SAMPLE, "-o", tmp_path / "cpu")
+
+    def compare(new, old, fails):
+        return cli("inspect", tmp_path / new, "--compatible-with", tmp_path / old, fails=fails)
+
+    compare("later", "ampere", "no longer has a cubin for sm_80")
+    assert "sm_86" not in compare("ampere", "later", "no longer has a cubin for sm_90").stderr
+    compare("cpu", "ampere", "no longer a build for cuda")
+    assert re.search(r"matmul_\d+ .* linear", cli("inspect", tmp_path / "ampere").stdout)
 
 
 def test_every_kind_of_kernel_assembles_for_every_target(emulator, cli, tmp_path):
