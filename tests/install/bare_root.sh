@@ -68,7 +68,7 @@ run_the_tests() { aotc/dev test "$@"; }
 
 # Takes a virtual environment. Leaves what Python computed in predicted.txt.
 compile_and_run() {
-  PATH='' "$1/bin/aotc" export aotc/samples/mlp.pt2 -o mlp.so
+  PATH='' AOTC_CACHE_MIB=0 "$1/bin/aotc" export aotc/samples/mlp.pt2 -o mlp.so
   cmp mlp.so dist/tested.so
   PATH='' "$1/bin/python" -c '
 import aotc, numpy
