@@ -1,0 +1,167 @@
+"""Writes artifacts for every later loader to run, with eager's results for them.
+
+Run it once for each released format, and never again for that folder:
+python -m tests.compatibility.make tests/compatibility/format1
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+from torch.export import Dim
+
+import aotc
+import aotc.ops
+
+MANIFEST = """
+files = ["notes.txt"]
+shared-state = ["total"]
+format = "unpacked"
+
+[entries.step]
+archive = "step.pt2"
+variants = [{ x = [2, 8] }]
+
+[entries.peek]
+archive = ["peek.pt2", "peek_twice.pt2"]
+
+[labels]
+team = "ranking"
+"""
+
+
+class Step(nn.Module):
+    """Has state, and writes to an input."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(8, 4)
+        self.register_buffer("total", torch.arange(4.0))
+
+    def forward(self, x, count):
+        y = self.linear(x).tanh()
+        self.total.add_(y.sum(0))
+        count.add_(1)
+        return {"y": y + self.total}
+
+
+class Peek(nn.Module):
+    def __init__(self, times):
+        super().__init__()
+        self.times = times
+        self.register_buffer("total", torch.arange(4.0))
+
+    def forward(self, x):
+        return x * self.total * self.times
+
+
+class Encoder(nn.Module):
+    """Has a lookup that can fail, a convolution, attention and products."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(11, 16)
+        self.conv = nn.Conv1d(16, 16, 3, padding=1)
+        self.qkv = nn.Linear(16, 48)
+        self.norm = nn.LayerNorm(16)
+
+    def forward(self, ids):
+        x = self.conv(self.embedding(ids).transpose(1, 2)).transpose(1, 2).relu()
+        attended = nn.functional.scaled_dot_product_attention(*self.qkv(x)[:, None].chunk(3, -1))
+        return self.norm(x + attended[:, 0])
+
+
+class Control(nn.Module):
+    """Has a branch, a size that depends on data, a scalar argument and random numbers."""
+
+    def forward(self, x, scale: int):
+        y = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)) * scale
+        return y[x > 0], torch.rand_like(x)
+
+
+class Foreign(nn.Module):
+    def forward(self, x):
+        return torch.fft.rfft(x * 2, n=6, norm="ortho").abs() + 1
+
+
+def save(module, path, *example, **options):
+    sizes = [{0: Dim("rows", max=64)}] + [None] * (len(example) - 1)
+    options.setdefault("dynamic_shapes", sizes)
+    torch.export.save(torch.export.export(module.eval(), example, **options), path)
+
+
+def run(*arguments):
+    subprocess.run([Path(sys.executable).parent / "aotc", *arguments], check=True)
+
+
+def make_stateful(folder):
+    step, x, count = Step(), torch.randn(5, 8), torch.zeros(1, dtype=torch.int64)
+    save(step, "step.pt2", x, count)
+    save(Peek(1), "peek.pt2", torch.randn(3, 4))
+    save(Peek(2), "peek_twice.pt2", torch.randn(3, 4))
+    Path("notes.txt").write_text("An extra file.\n")
+    Path("bundle.toml").write_text(MANIFEST)
+    run("export", "step.pt2", "--embed-test", "-o", folder / "state.so")
+    run("bundle", "bundle.toml", "-o", folder / "bundle.aotc")
+    first, second = step(x, count)["y"], step(x[:2], count)["y"]
+    return {"step.x": x, "step.first": first, "step.second": second, "step.total": step.total}
+
+
+def make_encoders(folder):
+    encoder, other, ids = Encoder(), Encoder(), torch.randint(11, (3, 7))
+    save(encoder, "encoder.pt2", ids)
+    run("export", "encoder.pt2", "--compress", "-o", folder / "compressed.so")
+    run("export", "encoder.pt2", "--weights", "external", "-o", folder / "external.so")
+    cuda = "--device", "cuda", "--target", "sm_80"
+    run("export", "encoder.pt2", *cuda, "-o", folder / "cuda.so")
+    safetensors.torch.save_file(other.state_dict(), folder / "other.safetensors")
+    return {"encoder.ids": ids, "encoder.y": encoder(ids), "encoder.other": other(ids)}
+
+
+def make_quantized(folder):
+    """The weights lie on the grid of each scheme, so that eager's results are the exact ones."""
+    values = {"linear.x": torch.randn(3, 64)}
+    for bits, (low, high) in {8: (-127, 127), 4: (-8, 7)}.items():
+        linear = nn.Linear(64, 24)
+        linear.weight.copy_(torch.randint(low, high + 1, (24, 64)) / 128)
+        linear.weight[:, 0::16], linear.weight[:, 1::16] = low / 128, high / 128
+        save(linear, "linear.pt2", values["linear.x"])
+        quantize = "--quantize", f"int{bits}-weights"
+        run("export", "linear.pt2", *quantize, "-o", folder / f"int{bits}.so")
+        values[f"linear.int{bits}"] = linear(values["linear.x"])
+    return values
+
+
+def make_others(folder):
+    x = torch.randn(5, 4)
+    save(Control(), "control.pt2", x, 3, dynamic_shapes=[{0: Dim("rows")}, Dim.DYNAMIC])
+    run("export", "control.pt2", "-o", folder / "control.so")
+    save(Foreign(), "foreign.pt2", x)
+    run("export", "foreign.pt2", "--allow-fallback", "-o", folder / "foreign.so")
+    graph = torch.fx.symbolic_trace(lambda a, b: (a.add_(b).t(), (a @ b.t()).softmax(-1)))
+    example = [x.clone(), x.clone()]
+    aotc.standalone_compile(graph, example, dynamic_shapes="from_example_inputs").save(
+        path=folder / "graph.so"
+    )
+    return {"x": x}
+
+
+def main(folder):
+    folder.mkdir()
+    torch.manual_seed(0)
+    values = {}
+    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+        os.chdir(scratch)
+        for make in make_stateful, make_encoders, make_quantized, make_others:
+            values |= make(folder)
+    np.savez(folder / "values.npz", **{name: x.detach().numpy() for name, x in values.items()})
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
