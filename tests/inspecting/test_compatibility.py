@@ -165,4 +165,5 @@ def test_a_bundle_keeps_its_entries_and_files(cli, causes, linear, tmp_path):
 
 def test_only_artifacts_are_compared(cli, free, linear, tmp_path):
     cli("inspect", free, "--compatible-with", linear, fails="compares artifacts")
+    cli("inspect", free, "--compatible-with", "", fails="needs the path of an artifact")
     cli("inspect", free, "--compatible-with", tmp_path / "gone.so", fails="gone.so: .*No such file")
