@@ -1,16 +1,13 @@
-// The one definition of the commands and their options, and the only file that includes CLI11.
+// The one definition of the commands and their options.
 #include "cli/command_line.h"
 
 #include <aotc/tensor.h>
 #include <spdlog/spdlog.h>
 
-#include <CLI/CLI.hpp>
 #include <charconv>
-#include <cmath>
 
 #include "cli/commands.h"
-#include "cli/terminal.h"
-#include "cli/usage.h"
+#include "cli/parser.h"
 
 namespace aotc::cli {
 namespace {
@@ -26,47 +23,6 @@ std::string textOf(std::initializer_list<Example> examples) {
   for (const auto& [words, effect] : examples)
     text += fmt::format("\n  # {}\n  aotc {}", effect, words);
   return text;
-}
-
-/// Values for the help and for completion, where something else decides which are allowed.
-CLI::Validator suchAs(const std::vector<std::string>& choices) {
-  return CLI::Validator(fmt::format("{{{}}}", fmt::join(choices, "|")));
-}
-
-CLI::Validator oneOf(const std::vector<std::string>& choices) {
-  return suchAs(choices).operation([choices](const std::string& value) {
-    return std::ranges::count(choices, value) > 0 ? "" : explainWrongChoice(value, choices);
-  });
-}
-
-Parameter parameterOf(const CLI::Option& option) {
-  Parameter parameter{.help = option.get_description(), .defaultValue = option.get_default_str()};
-  if (!option.get_snames().empty()) parameter.shortName = "-" + option.get_snames()[0];
-  if (!option.get_lnames().empty()) parameter.longName = "--" + option.get_lnames()[0];
-  if (option.get_expected_max() == 0) {
-    parameter.defaultValue.clear();
-    return parameter;
-  }
-  // Such as "FORMAT:{binary|unpacked}".
-  const std::string type = option.get_type_name();
-  parameter.placeholder = type.substr(0, type.find(':'));
-  if (const size_t open = type.find('{'); open != std::string::npos) {
-    parameter.choices = CLI::detail::split(type.substr(open + 1, type.find('}') - open - 1), '|');
-  }
-  parameter.repeats = option.get_expected_max() > 1 ||
-                      option.get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
-  return parameter;
-}
-
-Usage usageOf(const CLI::App& app) {
-  Usage usage{
-      .name = app.get_name(), .summary = app.get_description(), .examples = app.get_footer()};
-  for (const CLI::Option* option : app.get_options())
-    usage.parameters.push_back(parameterOf(*option));
-  std::ranges::rotate(usage.parameters, usage.parameters.begin() + 1);  // --help goes last.
-  for (const CLI::App* command : app.get_subcommands({}))
-    usage.commands.push_back(usageOf(*command));
-  return usage;
 }
 
 /// The arguments live as long as the command, and are executed if that is chosen.
@@ -222,13 +178,13 @@ void addModelOptions(CLI::App& command, ModelOptions& arguments) {
       ->capture_default_str();
   command.add_option("--graphs", arguments.graphs, "For how many shapes to keep CUDA graphs")
       ->type_name("N")
-      ->check(CLI::Range(0, 1 << 20))
+      ->check(integerWithin(0, 1 << 20))
       ->capture_default_str();
   command.add_option("--rank", arguments.rank, "Which shard of a bundle; by default 0")
       ->type_name("N");
   command.add_option("--threads", arguments.threads, "For each call; by default the usable cores")
       ->type_name("N")
-      ->check(CLI::Range(1, 1024));
+      ->check(integerWithin(1, 1024));
   addOperatorLibraries(command, arguments.opLibraries);
 }
 
@@ -276,25 +232,20 @@ void addVerify(CLI::App& app) {
        {"verify model.so --against model.pt2", "Compare with eager PyTorch"},
        {"verify model.so --check-finite --inputs in.npz", "Find where a NaN comes from"}});
   command.add_option("--against", arguments.against, "Run this archive in eager, and compare")
-      ->type_name("MODEL.pt2")
-      ->check([](const std::string& path) { return path.empty() ? "the path is empty" : ""; });
+      ->type_name("MODEL.pt2");
   command.add_flag("--check-finite", arguments.checksFinite, "Find the first NaN; needs no torch");
   addReportOptions(command, arguments);
 }
 
 void addTrialOptions(CLI::App& command, TrialOptions& arguments) {
   addReportOptions(command, arguments);
-  const auto refuseNan = [](const std::string& text) {  // It passes the check of the range.
-    if (std::isnan(std::strtod(text.c_str(), nullptr))) throw CLI::ValidationError("not a number");
-  };
   CLI::Option* seconds = command.add_option("--seconds", arguments.seconds, "How long to measure")
                              ->type_name("S")
-                             ->check(CLI::Range(0.0, 1e6))
-                             ->each(refuseNan)
+                             ->check(numberWithin(0, 1'000'000))
                              ->capture_default_str();
   command.add_option("--calls", arguments.calls, "How many calls to measure, in place of a time")
       ->type_name("N")
-      ->check(CLI::Range(1, 1'000'000'000))
+      ->check(integerWithin(1, 1'000'000'000))
       ->excludes(seconds);
 }
 
@@ -306,7 +257,7 @@ void addBench(CLI::App& app) {
   addTrialOptions(command, arguments);
   command.add_option("--concurrency", arguments.concurrency, "Callers at once")
       ->type_name("N")
-      ->check(CLI::Range(1, 128))
+      ->check(integerWithin(1, 128))
       ->capture_default_str();
 }
 
@@ -378,30 +329,6 @@ void addLogLevels(CLI::App& command) {
       ->excludes(quiet);
 }
 
-/// The command that was named, or else the program.
-const CLI::App& chosenIn(const CLI::App& app) {
-  return app.get_subcommands().empty() ? app : *app.get_subcommands()[0];
-}
-
-std::string explain(const CLI::ParseError& error, const CLI::App& app) {
-  const CLI::App& command = chosenIn(app);
-  const Usage usage = usageOf(command);
-  // A word that was not understood comes first, since it may have caused any other fault.
-  for (const CLI::App* level : {&app, &command}) {
-    for (const std::string& word : level->remaining()) {
-      if (word != "--") return explainStrayWord(word, usageOf(*level), usageOf(app));
-    }
-  }
-  std::string text = error.what();
-  if (error.get_name() == "RequiredError") {
-    text = fmt::format("an argument is missing\n  usage: {}", synopsisOf(usage));
-  } else if (error.get_name() == "ArgumentMismatch") {
-    const char* fault = text.ends_with("missing") ? " needs a value" : " may be given only once";
-    text = text.substr(0, text.find(':')) + fault;
-  }
-  return text + pointToHelp(usage);
-}
-
 }  // namespace
 
 void runCommandLine(int argc, char** argv) {
@@ -424,18 +351,7 @@ void runCommandLine(int argc, char** argv) {
   addCompletion(app);
   addLogLevels(app);
   for (CLI::App* command : app.get_subcommands({})) addLogLevels(*command);
-
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::CallForVersion& version) {
-    return fmt::print("{}\n", version.what());
-  } catch (const CLI::CallForHelp&) {
-    return fmt::print("{}", helpFor(usageOf(chosenIn(app)), takesColour(stdout)));
-  } catch (const CLI::ParseError& error) {
-    throw UsageError(explain(error, app));
-  }
-  if (!app.get_subcommands().empty()) return;
-  throw UsageError("a command is required\n\n" + helpFor(usageOf(app), takesColour(stderr)));
+  parse(app, argc, argv);
 }
 
 }  // namespace aotc::cli

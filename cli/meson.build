@@ -22,6 +22,7 @@ cli_lib = static_library(
   'load_options.cpp',
   'main.cpp',
   'manifest.cpp',
+  'parser.cpp',
   'profile.cpp',
   'run.cpp',
   'signals.cpp',

@@ -42,6 +42,9 @@ def test_commands(cli, mlp, folder):
         assert "features" in cli("inspect", artifact).stdout
         assert json.loads(cli("bench", artifact, *inputs, "--calls=1", "--json").stdout)["calls"]
         cli("profile", artifact, "--calls=1", "--trace", folder / "tracé 1.json")
+        cli("verify", artifact, "--check-finite", *inputs)
+        cli("inspect", artifact, "--compatible-with", artifact, "--html", folder / "résumé 1.html")
+    assert "features" in (folder / "résumé 1.html").read_text("utf-8")
     assert json.loads((folder / "tracé 1.json").read_text())["traceEvents"]
     assert f"{folder}/où.so: " in cli("run", folder / "où.so", fails="No such file").stderr
 

@@ -61,13 +61,19 @@ def test_version(cli):
         ("run m.so --input x.npy", "did you mean '--inputs'?"),
         ("run m.so x.npy", "put --inputs before each file"),
         ("run m.so --zzz", "no option '--zzz'\n  help: see `aotc run --help`"),
+        ("export m.pt2 -o --compress", "--output: expected a value, got the option --compress"),
+        ("inspect m.so --compatible-with ''", "--compatible-with: the value is empty"),
+        ("verify m.so m.pt2", "put --against before the archive"),
+        ("bench m.so --threads 0", "--threads: expected an integer from 1 to 1024, got '0'"),
+        ("bench m.so --seconds 1s", "--seconds: expected a number from 0 to 1000000, got '1s'"),
+        ("run m.so --seed x", "error: --seed cannot be 'x'"),
         ("ops -q -v", "excludes"),
         ("config -q", "needs an option"),
         ("completion bsah", "did you mean 'bash'?"),
     ],
 )
 def test_wrong_usage_is_explained(misuse, line, message):
-    assert message in misuse(*line.split())
+    assert message in misuse(*shlex.split(line))
 
 
 @pytest.mark.parametrize(
