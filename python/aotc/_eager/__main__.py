@@ -27,6 +27,7 @@ def _open(request: dict[str, Any]) -> Any:
 
 def main() -> None:
     oracle = None
+    reply: dict[str, Any]
     with socket.socket(fileno=0) as channel, channel.makefile("rb") as lines:
         for line in lines:
             request = json.loads(line)

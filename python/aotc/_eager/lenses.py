@@ -94,7 +94,7 @@ class Nudged(Lens):
         is_product = name.lstrip("_").startswith(_PRODUCTS) or "attention" in name
         if is_product:
             args = self._rounded(name, args)
-        first = args[0] if args else None
+        first: Any = args[0] if args else None
         if torch.is_tensor(first) and first.numel() and "out" not in kwargs:
             if name in _CHOICES or getattr(op, "__name__", "") in _CHOICES:
                 return self._choose(op, args, kwargs)
