@@ -6,3 +6,14 @@ executable(
   dependencies: [libaotc_dep, threads_dep],
   override_options: 'cpp_std=c++17',
 )
+
+# docs/samples.md builds these. This tells clang-tidy how.
+static_library(
+  'other_samples',
+  'c/predict.c',
+  'cmake/predict.cpp',
+  'service/serve.cpp',
+  dependencies: libaotc_dep,
+  override_options: 'cpp_std=c++17',
+  build_by_default: false,
+)
