@@ -1,4 +1,5 @@
 // Bags of embeddings, and the other operators that take class or row numbers.
+#include <algorithm>
 #include <cmath>
 
 #include "lowering/ops/elementwise.h"
@@ -49,6 +50,32 @@ Tensor bagsOfPositions(const Tensor& offsets, const Sym& count) {
               [&](const Index& i, const Expr& previous) { return previous + opened(i); });
 }
 
+/// The length of every bag, if the offsets are a range from 0 that nothing can have written to.
+/// That is how torch passes a matrix of indices.
+std::optional<Sym> commonLength(const Call& call) {
+  const Value offsets = call.arg("offsets").get<Value>();
+  std::optional<Sym> length;
+  for (const Node& node : call.builder().graph().body.nodes) {
+    if (node.op != call.node().op && std::ranges::count(operandsOf(node), offsets) != 0)
+      return std::nullopt;
+    if (node.op != "aten.arange.start_step" || node.results.at(0) != offsets) continue;
+    const auto number = [&](std::string_view name) {
+      return node.find(name) != nullptr ? node.arg(name).getIf<Sym>() : nullptr;
+    };
+    if (number("start") != nullptr && *number("start") == 0 && number("step") != nullptr)
+      length = *number("step");
+  }
+  return length;
+}
+
+/// Sums `term(position, column)` over each of `bags` runs of `length` positions, all in parallel.
+Tensor sumRuns(Builder& builder, const Shape& bags, const Sym& length, const ElementFn& term) {
+  return builder.compute(bags, [&](const Index& i) {
+    return reduce(Op::Add, {length},
+                  [&](const Index& k) { return term(with(i, 0, i[0] * length + k[0])); });
+  });
+}
+
 Results embeddingBag(const Call& call) {
   Builder& builder = call.builder();
   const Tensor table = call.tensor("weight");
@@ -65,9 +92,9 @@ Results embeddingBag(const Call& call) {
 
   // Padding, and what follows the last bag, goes into one more bag, which is dropped.
   const Tensor owners = bagsOfPositions(offsets, ids.size(0));
+  const auto pads = [&](const Expr& id) { return eq(id, indexValue(padding)) & (id >= 0); };
   const Tensor rows = map({owners, ids}, [&](const Scalars& x) {
-    const Expr pads = eq(x[1], indexValue(padding)) & (x[1] >= 0);
-    return select(pads | (x[0] < 0), indexValue(bags), x[0]);
+    return select(pads(x[1]) | (x[0] < 0), indexValue(bags), x[0]);
   });
   const std::optional<Tensor> weights = call.optionalTensor("per_sample_weights");
   if (weights) broadcastShapes(builder, {weights->shape, ids.shape});
@@ -88,9 +115,20 @@ Results embeddingBag(const Call& call) {
   };
   const Op combine = mode == BagMode::Max ? Op::Max : Op::Add;
   const Shape all = {bags + 1, table.size(1)};
-  const Tensor totals = accumulateRows(
-      filled(builder, all, identityOf(combine, mathType(table.dtype))), rows, combine, element);
-  const Tensor sizes = tally(rows, bags + 1);
+  const std::optional<Sym> length = mode != BagMode::Max ? commonLength(call) : std::nullopt;
+  const bool isRegular = length && bags == offsets.size(0) && ids.size(0) == bags * *length;
+  const auto unlessPadding = [&](const Index& i, const Expr& x) {
+    return padding == -1 ? x : select(pads(ids({i[0]})), 0, x);
+  };
+  const Tensor totals =
+      isRegular ? sumRuns(builder, {bags, table.size(1)}, *length,
+                          [&](const Index& i) { return unlessPadding(i, element(i)); })
+                : accumulateRows(filled(builder, all, identityOf(combine, mathType(table.dtype))),
+                                 rows, combine, element);
+  const Tensor sizes =
+      isRegular ? sumRuns(builder, {bags}, *length,
+                          [&](const Index& i) { return unlessPadding(i, ir::indexValue(1)); })
+                : tally(rows, bags + 1);
   const Tensor result = builder.compute({bags, table.size(1)}, [&](const Index& i) {
     if (mode == BagMode::Sum) return cast(totals(i), table.dtype);
     const Expr size = cast(sizes({i[0]}), totals.dtype);

@@ -75,3 +75,35 @@ def test_bags_of_embeddings():
             model([ids, torch.tensor(wrong), weights])
     with pytest.raises(aotc.Error, match="index 9 is out of range"):
         model([torch.full_like(ids, 9), offsets, weights])
+
+
+def test_bags_of_one_length():
+    table = torch.randn(9, 37)
+    table[4, 2] = torch.nan
+
+    def cases(ids, weights):
+        flat, few = ids.flatten(), ids[:, :2].flatten()
+
+        def starts():
+            return torch.arange(0, few.numel(), 2)
+
+        moved = starts()
+        moved[1:] -= 1
+        return {
+            "sum": F.embedding_bag(ids, table, mode="sum", per_sample_weights=weights),
+            "mean": F.embedding_bag(ids[:, :2], table, mode="mean", padding_idx=4),
+            "narrow": F.embedding_bag(ids[:, :3], table[:, :1].contiguous()),
+            "max": F.embedding_bag(ids[:, :2], table, mode="max"),
+            "long last": F.embedding_bag(flat, table, starts()),
+            "last is the end": F.embedding_bag(
+                few, table, torch.arange(0, few.numel() + 1, 2), include_last_offset=True
+            ),
+            "moved": F.embedding_bag(few, table, moved),
+        }
+
+    def inputs(bags):
+        return [torch.randint(9, (bags, 5)), torch.randn(bags, 5)]
+
+    model = check(cases, inputs, [(6,), (3,), (70,)])
+    with pytest.raises(aotc.Error, match="index 9 is out of range"):
+        model([torch.full((3, 5), 9), torch.randn(3, 5)])
