@@ -69,6 +69,7 @@ class Linears(nn.Module):
     def __init__(self):
         super().__init__()
         sizes = [(7, 2), (7, 16), (7, 30), (7, 48), (7, 80), (7, 129), (769, 64), (1700, 20)]
+        sizes += [(500, 150), (1601, 64)]  # Large enough for slabs that depend on the rows.
         self.layers = nn.ModuleList(nn.Linear(*size) for size in sizes)
 
     def forward(self, x):
@@ -96,6 +97,7 @@ class Convolutions(nn.Module):
                 nn.Conv2d(96, 18, 3, padding=1, groups=3),
                 nn.Conv2d(96, 96, 5, stride=2, padding=2, groups=96),
                 nn.Conv2d(96, 192, 3, padding=1, groups=96),
+                nn.Conv2d(96, 100, 3, stride=2, padding=1),
             ]
         )
 
@@ -140,7 +142,7 @@ FAMILIES = {
     "loops": (lambda: loops, matrices, ["nm", "m"]),
     "reductions": (lambda: reductions, matrices, ["nm", "m"]),
     "ordered": (lambda: ordered, matrices, ["nm", "m"]),
-    "linear": (Linears, lambda: [(randn(n, 1700),) for n in [19, 0, *EDGES, 253, 600]], ["n."]),
+    "linear": (Linears, lambda: [(randn(n, 1700),) for n in [19, 0, *EDGES, 96, 253, 600]], ["n."]),
     "matmul": (lambda: batched_products, product_operands, [".??", ".??"]),
     "convolution": (Convolutions, images, ["?.??"]),
     "attention": (lambda: attentions, attention_operands, ["..?.", "..?.", "..?.", "??"]),
@@ -175,7 +177,7 @@ def assert_near(actual, expected):
             assert_close(got, wanted)
 
 
-@pytest.mark.parametrize(("family", "target"), itertools.product(FAMILIES, TARGETS))
+@pytest.mark.parametrize(("family", "target"), [*itertools.product(FAMILIES, TARGETS)])
 def test_matches_eager_with_the_same_bits_on_any_threads(family, target, tmp_path):
     exported, calls, expected = prepared(family)
     model = load_for(target, exported, tmp_path / "model.so")

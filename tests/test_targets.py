@@ -138,11 +138,11 @@ def test_aarch64_runs(case):
 
 def innermost_loops(function):
     code = [(int(at, 16), text) for at, text in re.findall(r"^ *(\w+):\t(.*)", function, re.M)]
-    for end, instruction in code:
-        if (jump := re.match(r"j\w+ +(\w+) ", instruction)) and int(jump[1], 16) < end:
-            body = [text for at, text in code if int(jump[1], 16) <= at < end]
-            if not any(text.startswith("j") for text in body):
-                yield "\n".join(body)
+    jumps = [(int(to[1], 16), at) for at, text in code if (to := re.match(r"j\w+ +(\w+) ", text))]
+    loops = [(start, end) for start, end in jumps if start < end]
+    for start, end in loops:
+        if not any(start <= other < end for _, other in loops):
+            yield "\n".join(text for at, text in code if start <= at < end)
 
 
 def test_float32_tiles_keep_their_sums_in_registers(cli, tmp_path):

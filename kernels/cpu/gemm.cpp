@@ -18,6 +18,10 @@ using lowering::Nibbles;
 /// Two slabs of a panel, and the rows that meet them, should fit in the second-level cache.
 constexpr int64_t kDeepestSlab = 768;
 constexpr int64_t kRowsPerBlock = 256;
+/// With few rows, prefetching takes up most of the first-level cache's requests. So then a slab is
+/// one that stays in that cache, and the tiles need none for it.
+constexpr int64_t kFewRows = 96;
+constexpr int64_t kShallowSlabBytes = 24 * 1024;
 /// Weights as few as this stay in the cache. Then it is the rows that come from afar, and short
 /// blocks of them go through all the panels while they are at hand.
 constexpr int64_t kCachedWeightFloats = 64 * 1024;
@@ -46,7 +50,14 @@ class Gemm {
       segments_ = slabs_.back();
       slabs_.back() = 1;
     }
-    slabs_.push_back(max(ceilDiv(run_, kDeepestSlab), 1));
+    Sym count = max(ceilDiv(run_, kDeepestSlab), 1);
+    isOneDeepSlab_ = product(slabs_) * count == 1;
+    if (!cached && !isGrouped() && segments_ == 1) {
+      const int64_t shallow = kShallowSlabBytes / (gemm.panel * byteSize(gemm.rhsType));
+      const Sym isFew = both(less(height_, rows_), lessEqual(rows_, kFewRows));
+      count = choose(isFew, max(ceilDiv(run_, shallow), count), count);
+    }
+    slabs_.push_back(count);
     run_ = ceilDiv(run_, slabs_.back());
     if (isGrouped()) run_ = ceilDiv(run_, Nibbles::kGroup) * Nibbles::kGroup;
   }
@@ -74,29 +85,33 @@ class Gemm {
       });
     });
 
-    const bool isOneSlab = product(slabs_) == 1;
-    const Val sums = code.array(DType::F32, (isOneSlab ? height_ : kRowsPerBlock) * gemm_.panel);
+    const int64_t rowsOfSums = product(slabs_) == 1 ? height_ : kRowsPerBlock;
+    const Val sums = code.array(DType::F32, rowsOfSums * gemm_.panel);
     const Val panelElements = elementsOf(emitter.index(product(depth_)));
     Var weights(emitter.operand(gemm_.rhs, gemm_.rhsType) +
                 (outer[0] * emitter.index(panels_) + outer[2]) * panelElements);
     const Val slabCount = emitter.index(product(slabs_));
-    const Val aheadPerLine = divideUp(kLineBytes, tilesPerBlock);
     code.loop(0, slabCount, 1, [&](const Val& slab) {
       TileProduct product = slabAt(emitter, slab);
       const Val slabElements = elementsOf(product.segments * product.run);
       product.panel = weights.get();
-      product.aheadPerLine = aheadPerLine;
       weights.set(product.panel + slabElements);
-      const Val share = slabElements / tilesPerBlock;
+      // All of the block's tiles prefetch the next panel, but only these will meet the next slab.
+      const Val isLast = eq(slab, slabCount - 1);
+      const Val firstSharer = select(isLast, blockStart, blockStart + begin);
+      const Val sharers = select(isLast, tilesPerBlock, end - begin);
+      const Val aheadPerLine = divideUp(kLineBytes, sharers);
+      const Val share = slabElements / sharers;
+      product.aheadPerLine = aheadPerLine;
       code.loop(blockStart + begin, endTile, 1, [&](const Val& tile) {
         const Val row = tiles.firstRow(tile);
         product.rows = tiles.firstRow(tile + 1) - row;
         product.rowOffsets = rowOffsets + (row - firstRow);
-        product.out = isOneSlab ? sums : sums + (row - firstRow) * gemm_.panel;
+        product.out = sums + select(eq(slabCount, 1), 0, (row - firstRow) * gemm_.panel);
         product.ahead =
             product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes / byteSize(gemm_.rhsType),
-                                   slabElements + (tile - blockStart) * share);
-        if (isOneSlab && rowsAreDense()) {
+                                   slabElements + (tile - firstSharer) * share);
+        if (isOneDeepSlab_ && rowsAreDense()) {
           // Past the first block the weights are in a cache, and it is the rows that are new.
           const Val wantsRows = eq(outer[2], 0) & (0 < outer[1]);
           const Val next =
@@ -106,7 +121,6 @@ class Gemm {
               wantsRows, (height_ * kLineBytes * 4 / byteSize(gemm_.rhsType) - 1) / gemm_.panel + 1,
               aheadPerLine);
         }
-        const Val isLast = eq(slab, slabCount - 1);
         code.when(isLast,
                   [&] { prefetchForEpilogue(emitter, product, row, outer[2] * gemm_.panel); });
         callMicrokernel(code, gemm_.panel, product);
@@ -232,6 +246,7 @@ class Gemm {
   Sym tilesPerBlock_;
   /// How many slabs there are along each variable of the depth.
   Shape slabs_;
+  bool isOneDeepSlab_;
   /// A slab is `segments_` runs of at most `run_` neighbouring elements.
   Sym segments_ = 1;
   Sym run_;

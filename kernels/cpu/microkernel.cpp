@@ -150,8 +150,17 @@ class Tile {
   /// A tile of few rows waits on memory, and streams in a line for each that it uses. Taller ones
   /// come several to a panel, and can each fetch less.
   void prefetch(int linesUsed) {
-    const int lines = rows_ <= 3 ? linesUsed : (linesUsed + 1) / 2;
-    for (int line = 0; line < lines; ++line) code_.prefetch(ahead_.get() + line * kLineBytes);
+    const int most = rows_ <= 3 ? linesUsed : (linesUsed + 1) / 2;
+    const int least = rows_ <= 3 ? most : (most + 3) / 4;
+    const auto lines = [&](int begin, int end) {
+      for (int line = begin; line < end; ++line) code_.prefetch(ahead_.get() + line * kLineBytes);
+    };
+    lines(0, least);
+    // Asking twice for a line is not free.
+    if (least < most) {
+      code_.when(least * kLineBytes / linesUsed < product_.aheadPerLine,
+                 [&] { lines(least, most); });
+    }
     ahead_.set(ahead_.get() + product_.aheadPerLine * linesUsed);
   }
 
