@@ -19,6 +19,7 @@ constexpr int64_t kFloatsOfKeys = 16 * 1024;
 constexpr int64_t kFloatsOfQueries = 12 * 1024;
 constexpr int64_t kMostKeys = 256;
 constexpr int64_t kMostQueries = 256;
+constexpr int64_t kKeysAheadPerQuery = 2;
 /// Threads share a head's queries no finer than this, since each has to pack the keys for itself.
 constexpr int64_t kTilesPerUnit = 8;
 
@@ -85,6 +86,9 @@ class Head {
     Val firstQuery;
     Val first;
     Val count;
+    /// The next block is likely to start at this key, this many heads further on.
+    Val nextFirst;
+    Val nextHead;
   };
 
   int64_t deepest() const { return std::max(paddedDepth_, valueDepth_); }
@@ -141,7 +145,10 @@ class Head {
     });
     const Val keys = visibleTo(end);
     code_.loop(0, keys, keysPerBlock_, [&](const Val& first) {
-      const Block block{begin, first, minimum(keys - first, keysPerBlock_)};
+      const Val isLast = keys <= first + keysPerBlock_;
+      const Block block{begin, first, minimum(keys - first, keysPerBlock_),
+                        select(isLast, 0, first + keysPerBlock_),
+                        code_.cast(isLast & eq(endTile, tiles_.count()), DType::I64)};
       packKeys(block);
       packValues(block);
       code_.loop(beginTile, endTile, 1, [&](const Val& tile) { emitTile(block, tile); });
@@ -230,7 +237,10 @@ class Head {
       // In two loops, so that one row's long chain of dependent steps overlaps with the next row's.
       forQueries(begin, end,
                  [&](const Val& query) { finishScores(block, query, query - begin, count); });
-      forQueries(begin, end, [&](const Val& query) { weigh(block, query, query - begin, count); });
+      forQueries(begin, end, [&](const Val& query) {
+        prefetchShare(block, query - block.firstQuery);
+        weigh(block, query, query - begin, count);
+      });
       for (int64_t column = 0; column < valueDepth_; column += kPanel) {
         product.lhs = scores_;
         product.rowOffsets = scoreOffsets_;
@@ -243,6 +253,27 @@ class Head {
                         product);
       }
     });
+  }
+
+  /// Each query asks for a few keys and values of the next block, so that they arrive in time.
+  void prefetchShare(const Block& block, const Val& row) {
+    const Sym& key = variable(AttentionKernel::kKey);
+    const Val first = row * kKeysAheadPerQuery;
+    const Val end = minimum(first + kKeysAheadPerQuery, block.count);
+    emitter_.forEach(key, block.nextFirst + first, block.nextFirst + end, [&] {
+      prefetchRow(block, attention_.key, variable(AttentionKernel::kDepth));
+      prefetchRow(block, attention_.value, variable(AttentionKernel::kValueDepth));
+    });
+  }
+
+  void prefetchRow(const Block& block, const Expr& element, const Sym& depth) {
+    if (element->op != Op::Load || depth == 0 || strideOf(element->indices[0], depth) != 1) return;
+    const Sym offset = element->indices[0] - depth;
+    const Sym& head = variable(AttentionKernel::kHead);
+    Val row = emitter_.operand(element->source, element.dtype()) + emitter_.index(offset);
+    if (head != 0) row = row + block.nextHead * emitter_.index(strideOf(offset, head).value_or(0));
+    for (int64_t i = 0; i < extentOf(depth).hint(); i += kLineBytes / byteSize(element.dtype()))
+      code_.prefetch(row + i);
   }
 
   /// Adds the bias to one query's `count` scores, masks them, and finds its greatest so far.
