@@ -41,6 +41,16 @@ Expr powerOfTwo(const Expr& exponent, const Expr& like) {
   return bitcast((exponent + format.bias) << format.mantissaBits, like.dtype());
 }
 
+/// As a float and as an integer, for a small `x`. The sum rounds it, and leaves it at the end of
+/// the mantissa, where `powerOfTwo` then finds its bias already added.
+std::pair<Expr, Expr> nearestInteger(const Expr& x) {
+  const Format format = formatOf(x);
+  const DType bits = bitsOf(x.dtype());
+  const Expr shifter = constant(x.dtype(), std::ldexp(1.5, format.mantissaBits) + format.bias);
+  const Expr sum = x + shifter;
+  return {sum - shifter, bitcast(sum, bits) - bitcast(shifter, bits)};
+}
+
 /// exp(x) is `fraction` times 2 to the power `exponent`.
 struct Exponential {
   Expr fraction;
@@ -53,10 +63,9 @@ Exponential splitExponential(const Expr& x) {
                                        0.001392620336};
   static const Coefficients kDouble = series(12, [](int n) { return 1 / factorial(n + 2); });
   const Format format = formatOf(x);
-  const Expr n = round(x * std::numbers::log2e);
+  const auto [n, exponent] = nearestInteger(x * std::numbers::log2e);
   const Expr r = x - n * format.ln2High - n * format.ln2Low;
-  return {(polynomial(r, isSingle(x) ? kSingle : kDouble) * r + 1) * r + 1,
-          cast(cast(n, DType::I32), bitsOf(x.dtype()))};
+  return {(polynomial(r, isSingle(x) ? kSingle : kDouble) * r + 1) * r + 1, exponent};
 }
 
 /// For an argument whose result is a normal number.
@@ -110,34 +119,41 @@ Expr hyperbolicTangent(const Expr& x) {
   return copySign(select(a < 0.625, small, large), x);
 }
 
-Expr errorFunction(const Expr& x) {
+/// 1 - 2^y, where 2^y is erfc. Near 0 the ones cancel exactly, so one formula serves everywhere.
+Expr singleErrorFunction(const Expr& x) {
+  // log2(erfc(x))/x, up to 4.
+  static const Coefficients kLogarithm = {-1.627907089,    -0.9184432571,    -0.1483321169,
+                                          0.02788436837,   -0.0003130525519, -0.001791468088,
+                                          0.0005435731346, -5.775311164e-05};
+  // (1 - 2^r)/r, for |r| up to a half.
+  static const Coefficients kPower = {-0.6931471879,   -0.2402264979,   -0.05550357426,
+                                      -0.009618237492, -0.001339073942, -0.000154035194};
+  const Expr a = minimum(abs(x), 4);
+  const Expr y = a * polynomial(a, kLogarithm);
+  const auto [n, exponent] = nearestInteger(y);
+  const Expr r = y - n;
+  const Expr power = powerOfTwo(exponent, x);
+  return copySign(r * power * polynomial(r, kPower) + (1 - power), x);
+}
+
+Expr doubleErrorFunction(const Expr& x) {
   // erf(x)/x, in x², for |x| below 1.
-  static const Coefficients kSmallSingle = {1.128379166,    -0.3761262667,  0.1128359472,
-                                            -0.02685421201, 0.005189087423, -0.0008016864287,
-                                            7.875875063e-05};
-  static const Coefficients kSmallDouble = {
+  static const Coefficients kSmall = {
       1.1283791670955126,      -0.37612638903183543,    0.11283791670945006,
       -0.02686617064323777,    0.0052239776071164225,   -0.00085483259753896918,
       0.00012055294904839707,  -1.4924736907419661e-05, 1.6447424703317362e-06,
       -1.6208483801871705e-07, 1.3720064546777686e-08,  -7.7958988270021425e-10};
-  // log(erfc(x)), in x - 1, from 1 to 4.
-  static const Coefficients kLargeSingle = {-1.849605539,   -2.638964786,   -0.8431445915,
-                                            -0.04138836787, 0.009692605363, -0.001677957938,
-                                            0.0001472994154};
   // erfc(x)·exp(x²), in (x - 2.5)/(x + 2.5), from 1 to 6.
-  static const Coefficients kLargeDouble = {
+  static const Coefficients kLarge = {
       0.21080636406114356,     -0.37173673394897322,    0.251713193217456,
       -0.12503305237885554,    0.039922539074783797,    -0.0039937011641469865,
       -0.002642365927759658,   0.00087591540191688552,  0.00022837955896605415,
       -0.00012887649615317198, -3.4172229273553035e-05, 1.8609712314617464e-05,
       7.4848011785262808e-06,  -2.2842173094341345e-06, -1.5625258507743161e-06,
       8.1343807092296341e-08};
-  const Expr a = minimum(abs(x), isSingle(x) ? 4 : 6);
-  const Expr small = a * polynomial(a * a, isSingle(x) ? kSmallSingle : kSmallDouble);
-  const Expr complement =
-      isSingle(x) ? normalExponential(polynomial(a - 1, kLargeSingle))
-                  : normalExponential(-(a * a)) * polynomial((a - 2.5) / (a + 2.5), kLargeDouble);
-  return copySign(select(a < 1, small, 1 - complement), x);
+  const Expr a = minimum(abs(x), 6);
+  const Expr complement = normalExponential(-(a * a)) * polynomial((a - 2.5) / (a + 2.5), kLarge);
+  return copySign(select(a < 1, a * polynomial(a * a, kSmall), 1 - complement), x);
 }
 
 /// The angle `a`, an f64 of at least 2^20, as a fraction of a turn in 64 bits. It multiplies the
@@ -246,7 +262,7 @@ Expr expandFunction(const Expr& node) {
     case Op::Exp: return exponential(x);
     case Op::Log: return logarithm(x);
     case Op::Tanh: return hyperbolicTangent(x);
-    case Op::Erf: return errorFunction(x);
+    case Op::Erf: return isSingle(x) ? singleErrorFunction(x) : doubleErrorFunction(x);
     case Op::Sin: return sineOrCosine(x, false);
     case Op::Cos: return sineOrCosine(x, true);
     default: throw InternalError("{} has no expansion", name(node->op));
