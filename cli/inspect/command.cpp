@@ -33,9 +33,6 @@ void writePage(const Subject& subject, const fs::path& path) {
 }  // namespace
 
 void execute(const InspectCommand& command) {
-  // As from a shell variable that is not set.
-  if (command.html == "") throw UserError("--html needs the name of a file");
-  if (command.old == "") throw UserError("--compatible-with needs the path of an artifact");
   if (command.html) {
     checkOutputFile(*command.html);
     refuseReplacing(command.path, "what it describes", *command.html);

@@ -54,12 +54,25 @@ bool extends(const Json& fresh, const Json& old, int depth = 0) {
          std::equal(before.begin(), before.end(), children.begin(), childExtends);
 }
 
+Json rootOf(const std::string& spec) {
+  Json tree = Json::parse(spec, nullptr, /*allow_exceptions=*/false);
+  return tree.is_array() && !tree.empty() ? std::move(tree.back()) : Json();
+}
+
 bool extendsTree(const std::string& fresh, const std::string& old) {
-  const auto rootOf = [](const std::string& text) {
-    Json tree = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-    return tree.is_array() && !tree.empty() ? std::move(tree.back()) : Json();
-  };
   return fresh == old || extends(rootOf(fresh), rootOf(old));
+}
+
+/// The names of the arguments that Python takes by position, as a lone keyword may be given too.
+std::vector<std::string> positionalOf(const format::Entry& entry, bool withLoneKeyword) {
+  const Json tree = rootOf(entry.input_tree());
+  const auto countIn = [&](int child) -> size_t {
+    const Json::json_pointer path(fmt::format("/children_spec/{}/children_spec", child));
+    return tree.contains(path) ? tree.at(path).size() : 0;
+  };
+  std::vector<std::string> names(entry.argument_names().begin(), entry.argument_names().end());
+  names.resize(std::min(names.size(), countIn(0) + (withLoneKeyword && countIn(1) == 1 ? 1 : 0)));
+  return names;
 }
 
 class Comparison {
@@ -76,6 +89,7 @@ class Comparison {
   std::vector<std::string> run() {
     compareInputs();
     compareConstants();
+    if (causes_.empty()) comparePositions();
     compareRanges();
     compareRelations();
     compareGuards();
@@ -156,6 +170,15 @@ class Comparison {
         report("'{}' was fixed at {}, and now at {}", old.name(), old.constant(), leaf->constant());
       }
     }
+  }
+
+  /// Ports leave out fixed arguments, and do not say which were exported as keywords.
+  void comparePositions() {
+    const std::vector<std::string> before = positionalOf(*old_.entry, /*withLoneKeyword=*/false);
+    const std::vector<std::string> now = positionalOf(*fresh_.entry, /*withLoneKeyword=*/true);
+    const auto moved = std::ranges::mismatch(before, now).in1;
+    if (moved == before.end()) return;
+    report("in Python, '{}' can no longer be given at position {}", *moved, moved - before.begin());
   }
 
   void compareRanges() {

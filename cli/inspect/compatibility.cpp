@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <set>
 
 #include "cli/inspect/wording.h"
 
@@ -79,6 +80,58 @@ void compareNeeds(const format::Metadata& fresh, const format::Metadata& old, Ca
   }
 }
 
+/// The parameters that a checkpoint has to have, under any of their names.
+std::vector<const format::Parameter*> neededOf(const format::Weights& weights) {
+  std::set<uint32_t> prepared;
+  for (const format::Preparation& preparation : weights.preparations())
+    prepared.insert(preparation.inputs().begin(), preparation.inputs().end());
+  std::vector<const format::Parameter*> needed;
+  for (uint32_t position = 0; const format::Parameter& parameter : weights.parameters()) {
+    if (prepared.contains(position++) || !parameter.offsets().empty()) needed.push_back(&parameter);
+  }
+  return needed;
+}
+
+/// The hosts of an artifact with external weights give it a checkpoint, which has to load still.
+void compareCheckpoints(const format::Weights& fresh, const format::Weights& old, Causes& causes) {
+  if (!old.external()) return;
+  std::map<std::string, const format::Parameter*> byName;
+  for (const format::Parameter& parameter : fresh.parameters()) {
+    for (const std::string& name : parameter.names()) byName[name] = &parameter;
+  }
+  const auto find = [&](const std::string& name) {
+    return byName.contains(name) ? byName.at(name) : nullptr;
+  };
+  // For each new parameter, the first name that an old one has for it.
+  std::map<const format::Parameter*, std::string> taken;
+  for (const format::Parameter& before : old.parameters()) {
+    for (const std::string& name : before.names()) {
+      const format::Parameter* now = find(name);
+      if (now == nullptr) {
+        causes.push_back(fmt::format("a checkpoint may no longer have the weight '{}'", name));
+      } else if (typeOf(*now) != typeOf(before)) {
+        causes.push_back(fmt::format("the weight '{}' was {}, and is now {}", name, typeOf(before),
+                                     typeOf(*now)));
+      } else if (const std::string& twin = taken.try_emplace(now, name).first->second;
+                 std::ranges::count(before.names(), twin) == 0) {
+        causes.push_back(fmt::format("the weights '{}' and '{}' must now be equal", twin, name));
+      }
+    }
+  }
+  // Of weights that were tied, a checkpoint may have any one.
+  std::set<const format::Parameter*> supplied;
+  for (const format::Parameter* before : neededOf(old)) {
+    std::set<const format::Parameter*> now;
+    for (const std::string& name : before->names()) now.insert(find(name));
+    if (now.size() == 1) supplied.merge(now);
+  }
+  for (const format::Parameter* now : neededOf(fresh)) {
+    if (supplied.contains(now)) continue;
+    causes.push_back(fmt::format("a checkpoint must now have the weight '{}'",
+                                 fmt::join(now->names(), "' or '")));
+  }
+}
+
 void compareContents(const format::Metadata& fresh, const format::Metadata& old, Causes& causes) {
   if (old.state().empty() && !fresh.state().empty()) {
     causes.push_back(fmt::format("it now has state, such as '{}', so calls are not independent",
@@ -124,6 +177,7 @@ Causes compareBuilds(const Build& fresh, const Build& old) {
   compareContents(*fresh.metadata, *old.metadata, causes);
   compareTargets(*fresh.metadata, *old.metadata, causes);
   compareNeeds(*fresh.metadata, *old.metadata, causes);
+  compareCheckpoints(fresh.metadata->weights(), old.metadata->weights(), causes);
   return causes;
 }
 

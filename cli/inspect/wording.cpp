@@ -154,6 +154,10 @@ std::string typeOf(const format::State& state) {
   return fmt::format("{}[{}]", nameOf(state.dtype()), joined(state.shape()));
 }
 
+std::string typeOf(const format::Parameter& parameter) {
+  return fmt::format("{}[{}]", nameOf(parameter.dtype()), joined(parameter.shape()));
+}
+
 std::string nameOf(const format::Metadata& build) {
   return build.device() + (build.rank_count() > 1 ? fmt::format(", rank {}", build.rank()) : "");
 }

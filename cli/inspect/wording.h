@@ -19,6 +19,7 @@ std::string counted(size_t count, std::string_view one, std::string_view several
 /// Such as "float32[s0, 3]" or "int64 scalar".
 std::string typeOf(const format::Port& port);
 std::string typeOf(const format::State& state);
+std::string typeOf(const format::Parameter& parameter);
 
 /// Such as "cuda" or "cpu, rank 1".
 std::string nameOf(const format::Metadata& build);

@@ -63,6 +63,7 @@ def test_version(cli):
         ("run m.so --zzz", "no option '--zzz'\n  help: see `aotc run --help`"),
         ("export m.pt2 -o --compress", "--output: expected a value, got the option --compress"),
         ("inspect m.so --compatible-with ''", "--compatible-with: the value is empty"),
+        ("inspect m.so --html ''", "--html: the value is empty"),
         ("verify m.so m.pt2", "put --against before the archive"),
         ("bench m.so --threads 0", "--threads: expected an integer from 1 to 1024, got '0'"),
         ("bench m.so --seconds 1s", "--seconds: expected a number from 0 to 1000000, got '1s'"),

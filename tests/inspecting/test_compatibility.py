@@ -140,6 +140,38 @@ def test_requirements_may_fall_but_not_rise(causes, build, linear):
     ]
 
 
+def test_the_old_checkpoint_must_still_load(causes, build, save):
+    def external(width=4, bias=False, tied=False):
+        net = nn.Sequential(nn.Linear(4, width, bias=False), nn.Linear(width, 4, bias=bias))
+        if tied:
+            net[1].weight = net[0].weight
+        return build(save(net, (torch.randn(2, 4),)), "--weights=external")
+
+    plain, other, tied = external(), external(width=5, bias=True), external(tied=True)
+    causes(tied, tied, 0)
+    assert causes(other, plain, 3).splitlines() == [
+        "the weight '0.weight' was float32[4, 4], and is now float32[5, 4]",
+        "the weight '1.weight' was float32[4, 4], and is now float32[4, 5]",
+        "a checkpoint must now have the weight '1.bias'",
+    ]
+    assert "may no longer have the weight '1.bias'" in causes(plain, other, 3)
+    assert causes(tied, plain, 1) == "the weights '0.weight' and '1.weight' must now be equal"
+    assert "must now have the weight '1.weight'" in causes(plain, tied, 2)
+
+
+def test_python_arguments_keep_their_positions(causes, build, tmp_path):
+    def exported(positional):
+        given = dict(zip("abc", torch.randn(3, 2).unbind(), strict=True)) | {"mode": "fast"}
+        args = tuple(given.pop(name) for name in list(given)[:positional])
+        torch.export.save(torch.export.export(Old(), args, given), tmp_path / "model.pt2")
+        return build(tmp_path / "model.pt2")
+
+    plain, keywords = exported(4), exported(1)
+    causes(plain, keywords, 0)
+    causes(exported(3), plain, 0)
+    assert causes(keywords, plain, 1) == "in Python, 'b' can no longer be given at position 1"
+
+
 def test_a_foreign_operator_is_a_requirement(causes, build, save, tmp_path):
     (tmp_path / "schemas").write_text("inspecting::twist(Tensor x) -> Tensor\n")
     native = build(save(lambda x: x.flip(0), (torch.randn(3),)))
@@ -165,5 +197,4 @@ def test_a_bundle_keeps_its_entries_and_files(cli, causes, linear, tmp_path):
 
 def test_only_artifacts_are_compared(cli, free, linear, tmp_path):
     cli("inspect", free, "--compatible-with", linear, fails="compares artifacts")
-    cli("inspect", free, "--compatible-with", "", fails="needs the path of an artifact")
     cli("inspect", free, "--compatible-with", tmp_path / "gone.so", fails="gone.so: .*No such file")
