@@ -220,6 +220,17 @@ def test_a_nan_is_found_without_torch_and_exactly_with_it(verify, build, archive
     assert checks["against"]["nodes"] == checks["finite"]["nodes"]
 
 
+def test_a_nan_is_traced_into_a_branch(verify, build, tmp_path):
+    class Branch(nn.Module):
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, lambda x: (x - 2).sqrt(), lambda x: x.cos(), (x,)) + 1
+
+    archive = save(tmp_path / "branch.pt2", Branch(), (torch.rand(4),))
+    check = verify(build(archive), "--against", archive)["against"]
+    assert_passed(check)
+    assert [node["op"] for node in check["nodes"]] == ["aten.sqrt.default"]
+
+
 def test_masks_are_finite_enough_and_bad_numbers_are_not(verify, build, tmp_path):
     def masked(x):
         y = x.masked_fill(x < 0.5, -torch.inf)
@@ -232,6 +243,19 @@ def test_masks_are_finite_enough_and_bad_numbers_are_not(verify, build, tmp_path
         check = verify(artifact, "--check-finite", "--inputs", tmp_path / "x.npy")["finite"]
         assert check["status"] == "failed"
         assert message in check["message"]
+
+
+def test_a_mask_excuses_no_fault_beside_it(verify, build, tmp_path):
+    def archive(name, function):
+        def forward(x, mask):
+            y = function(x) + mask * -1e9 + mask.roll(1) * -1e4
+            return y, y.argmax(1)
+
+        return save(tmp_path / name, forward, (torch.randn(4, 16), torch.arange(16) % 3 == 0))
+
+    check = verify(build(archive("a.pt2", torch.sin)), "--against", archive("b.pt2", torch.tanh))
+    assert "output 'output_0' is" in check["against"]["message"]
+    assert_blames(check["against"], "y = function(x) + mask * -1e9 + mask.roll(1) * -1e4", "")
 
 
 class Counter(nn.Module):
@@ -294,6 +318,7 @@ def test_an_awkward_model_passes(verify, build, tmp_path):
     assert compared.count("ids=") == 3
     assert "'dropped'" in rough
     assert "'branch'" not in rough
+    assert "'dropped'" in checks["test"]["message"].partition("roughly")[2]
 
 
 def test_a_wrong_distribution_is_found(verify, build, tmp_path):
@@ -332,6 +357,11 @@ def test_a_bundle_with_external_quantized_weights(cli, verify, archive, net, tmp
     assert (checks["test"]["entry"], checks["test"]["status"]) == ("net", "skipped")
     assert_passed(checks["against"])
     assert "input=32x8" in checks["against"]["message"]
+    assert checks["against"]["message"].endswith("roughly: output 'output_0'")
+    assert "is not the one" not in checks["against"]["message"]
+    faulty = edited(archive, tmp_path / "faulty.pt2", with_factor(1.251))
+    checks = verify(bundle, "--weights-file", file, "--against", faulty)
+    assert "graph is not the one" in checks["against"]["message"]
 
 
 def test_damage_fails(verify, artifact, tmp_path):

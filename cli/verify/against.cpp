@@ -40,10 +40,10 @@ class Comparison {
     check_.message = fmt::format("{} call{} with eager, at {}", calls_,
                                  calls_ == 1 ? " agrees" : "s agree", fmt::join(sizes_, "; "));
     if (inputs_.areMadeUp) check_.message += "; the inputs were made up";
-    if (!vague_.empty()) {
-      check_.message += fmt::format("; random or unstable, and so compared only roughly: {}",
-                                    fmt::join(vague_, ", "));
+    if (!hasSameGraph()) {
+      check_.message += "; the archive's graph is not the one that it was compiled from";
     }
+    check_.message += remarkOnRough(rough_);
   }
 
  private:
@@ -54,6 +54,13 @@ class Comparison {
     /// By eager. The artifact need not compute an element that nothing uses, and so need not fail.
     Raised,
   };
+
+  /// Another release may take fingerprints in another way, and gets the benefit of the doubt.
+  bool hasSameGraph() const {
+    return subject_.build().compiler_version() != aotc_version() ||
+           std::ranges::equal(subject_.provenance().nodes(), archive_.provenance().nodes(), {},
+                              &format::Node::fingerprint, &format::Node::fingerprint);
+  }
 
   End compareAt(const Shapes& shapes) {
     if (!tried_.insert(shapes).second) return End::Raised;
@@ -140,9 +147,9 @@ class Comparison {
 
   /// Of what is worth knowing about a call that agrees.
   void note(const Tensors& actual, const Tensors& expected) {
+    rough_.merge(subject_.roughAmong(actual, expected));
     for (const auto& [key, tensor] : actual) {
       if (!expected.contains(key)) continue;
-      if (isVague(key, expected)) vague_.insert(subject_.nameOf(key));
       if (!check_.nodes.empty() || !hasNan(tensor)) continue;
       const std::vector<std::string> makers = eager_.nanMakers();
       const std::optional<size_t> maker =
@@ -163,7 +170,7 @@ class Comparison {
   std::set<Shapes> tried_;
   std::vector<std::string> sizes_;
   int calls_ = 0;
-  std::set<std::string> vague_;
+  std::set<std::string> rough_;
   /// The first reason why a call was not compared.
   std::string obstacle_;
 };

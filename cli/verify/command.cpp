@@ -209,9 +209,11 @@ void execute(const VerifyCommand& command) {
   const auto failed = std::ranges::find_if(checks, &verify::Check::fails);
   if (failed == checks.end()) return;
   std::fflush(stdout);
-  const std::string& why = failed->message;
+  const std::string prefix = command.artifact.string() + ": ";
+  std::string_view why = failed->message;
+  if (why.starts_with(prefix)) why.remove_prefix(prefix.size());
   const bool hasSource = !failed->nodes.empty() && !failed->nodes[0].source.empty();
-  throw UserError("{}: {}{}", command.artifact.string(), why.substr(0, why.find('\n')),
+  throw UserError("{}{}{}", prefix, why.substr(0, why.find('\n')),
                   hasSource ? "\n  at " + failed->nodes[0].source : "");
 }
 

@@ -48,6 +48,23 @@ double largest(size_t count, double limit, const Size& size) {
   return most;
 }
 
+/// The magnitude from which a number stands for a mask, and says nothing of the size of the rest.
+/// That is the lowest number, or such as -1e9 if nothing else comes near it.
+double leastMask(const Numbers& values, DType dtype) {
+  constexpr double kLeastFill = 1e3;
+  constexpr double kGap = 64;
+  double limit = precisionOf(dtype).greatest / 2;
+  while (true) {
+    const double top = largest(values.size(), limit, [&](size_t i) { return std::abs(values[i]); });
+    if (top < kLeastFill) return limit;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const double size = std::abs(values[i]);
+      if (size >= top / kGap && size < limit && values[i] > -top / 4) return limit;
+    }
+    limit = top / kGap;
+  }
+}
+
 /// It has one element or `count`.
 std::optional<Numbers> doubtOf(std::string_view kind, const std::string& key,
                                const Tensors& expected, int64_t count) {
@@ -92,11 +109,11 @@ std::optional<std::string> differenceInElements(const Tensor& actual, const Tens
   const size_t count = ours.size();
   const bool isReal = isFloat(actual.dtype());
   const Precision precision = precisionOf(actual.dtype());
-  // The lowest number stands for a mask, and says nothing of the size of the rest.
-  const double scale =
-      largest(count, precision.greatest / 2, [&](size_t i) { return std::abs(theirs[i]); });
-  const double eagersError = largest(exact ? count : 0, precision.greatest / 2,
-                                     [&](size_t i) { return distance(theirs[i], (*exact)[i]); });
+  const double mask = leastMask(theirs, actual.dtype());
+  const double scale = largest(count, mask, [&](size_t i) { return std::abs(theirs[i]); });
+  const double eagersError = largest(exact ? count : 0, precision.greatest / 2, [&](size_t i) {
+    return std::abs(theirs[i]) < mask ? distance(theirs[i], (*exact)[i]) : 0;
+  });
   const size_t step = actual.raw().dtype.bits / 8;
   const std::byte* ourBytes = loader::firstElement(actual.raw());
   const std::byte* theirBytes = loader::firstElement(eager.raw());
@@ -152,8 +169,14 @@ bool isVague(const std::string& key, const Tensors& expected) {
   const auto slack = expected.find(keyOf("slack/", key));
   if (slack == expected.end() || slack->second.numel() != 1) return false;
   const Numbers values(expected.at(key));
-  return Numbers(slack->second)[0] >=
-         largest(values.size(), kInfinity, [&](size_t i) { return std::abs(values[i]); });
+  return Numbers(slack->second)[0] >= largest(values.size(),
+                                              leastMask(values, expected.at(key).dtype()),
+                                              [&](size_t i) { return std::abs(values[i]); });
+}
+
+bool agreesClosely(const Tensor& actual, const Tensor& eager) {
+  return actual.dtype() == eager.dtype() && actual.shape() == eager.shape() &&
+         !differenceInElements(actual, eager, {}, {});
 }
 
 std::optional<Difference> firstDifference(const Tensors& actual, const Tensors& expected) {

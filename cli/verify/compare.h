@@ -18,6 +18,9 @@ std::optional<std::string> differenceOf(const Tensor& actual, const std::string&
 /// Whether agreement says little, as it does of what is random or hangs on a close call.
 bool isVague(const std::string& key, const Tensors& expected);
 
+/// Whether they agree within the plain tolerance, with no doubt to excuse them.
+bool agreesClosely(const Tensor& actual, const Tensor& eager);
+
 struct Difference {
   std::string key;
   std::string text;

@@ -89,6 +89,15 @@ std::string Subject::explain(const Difference& difference) const {
   return nameOf(difference.key) + " " + difference.text;
 }
 
+std::set<std::string> Subject::roughAmong(const Tensors& results, const Tensors& expected) const {
+  std::set<std::string> names;
+  for (const auto& [key, tensor] : results) {
+    const auto eager = expected.find(key);
+    if (eager != expected.end() && !agreesClosely(tensor, eager->second)) names.insert(nameOf(key));
+  }
+  return names;
+}
+
 std::string Subject::nameOf(std::string_view key) const {
   if (key.starts_with(kState)) return fmt::format("state '{}'", key.substr(kState.size()));
   const bool isOutput = key.starts_with(kOutput);
@@ -107,6 +116,12 @@ std::string Subject::sizesOf(const Tensors& inputs) const {
     if (!shape.empty()) parts.push_back(fmt::format("{}={}", port.name, fmt::join(shape, "x")));
   }
   return parts.empty() ? "no sizes" : fmt::format("{}", fmt::join(parts, " "));
+}
+
+std::string remarkOnRough(const std::set<std::string>& names) {
+  if (names.empty()) return {};
+  return fmt::format("; random or sensitive to rounding, and so compared only roughly: {}",
+                     fmt::join(names, ", "));
 }
 
 }  // namespace aotc::cli::verify

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 
 #include "cli/verify/compare.h"
@@ -35,6 +36,8 @@ class Subject {
   void setState(const Tensors& tensors);
 
   std::string explain(const Difference& difference) const;
+  /// The names of the results that are not within the plain tolerance of `expected`.
+  std::set<std::string> roughAmong(const Tensors& results, const Tensors& expected) const;
   /// Such as "output 'logits'".
   std::string nameOf(std::string_view key) const;
   /// Such as "ids=2x8 mask=2x8".
@@ -47,5 +50,8 @@ class Subject {
   format::Provenance provenance_;
   loader::Session session_;
 };
+
+/// The end of the message of a check that has passed. It is empty if there are no `names`.
+std::string remarkOnRough(const std::set<std::string>& names);
 
 }  // namespace aotc::cli::verify

@@ -148,9 +148,15 @@ void replay(Check& check, Subject& subject, const Tensors& test) {
   const bool isRandom =
       subject.entry().uses_seed() ||
       std::ranges::any_of(test, [](const auto& item) { return item.first.starts_with("spread/"); });
-  const auto difference = subject.differenceFrom(test, test, subject.state(), isRandom);
+  const Tensors state = subject.state();
+  const Outcome first = subject.call(test, 0);
+  std::optional<Difference> difference;
+  if (!first.error.empty() || firstDifference(first.results, test)) {
+    difference = subject.differenceFrom(test, test, state, isRandom);
+  }
   if (!difference) {
-    check.message = "the embedded call agrees with eager, at " + subject.sizesOf(test);
+    check.message = "the embedded call agrees with eager, at " + subject.sizesOf(test) +
+                    remarkOnRough(subject.roughAmong(first.results, test));
     return;
   }
   check.status = Check::Status::Failed;

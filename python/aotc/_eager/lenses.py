@@ -1,7 +1,6 @@
 """Ways to bend a run of the graph, which show how much its results owe to rounding."""
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,10 +27,17 @@ def name_of(op: Any) -> str:
 
 
 def largest(tensor: torch.Tensor) -> float:
-    """Ignores what is not finite, and the lowest number where that stands for a mask."""
-    limit = torch.finfo(tensor.dtype).max / 2 if tensor.is_floating_point() else math.inf
-    sizes = tensor.double().abs()
-    return float(sizes.where(sizes < limit, 0).max()) if tensor.numel() else 0.0
+    """Ignores what is not finite, and what stands for a mask, as in cli/verify/compare.cpp."""
+    if not tensor.numel():
+        return 0.0
+    values = tensor.double()
+    values = values.where(values.abs() < torch.finfo(tensor.dtype).max / 2, 0)
+    while True:
+        top = float(values.abs().max())
+        is_large = values.abs() >= top / 64
+        if top < 1e3 or (is_large & (values > -top / 4)).any():
+            return top
+        values = values.masked_fill(is_large, 0)
 
 
 def _is_float(value: Any) -> bool:

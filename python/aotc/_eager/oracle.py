@@ -40,12 +40,18 @@ class _NanFinder:
         self.reaching: set[str] = set()
         self._weights = weights
         self._origins: dict[torch.fx.Node, set[str]] = {}
+        #: What has reached the results of a branch or a loop's body that is still being run.
+        self._inner: set[str] = set()
 
     def see(self, key: str, node: torch.fx.Node, value: Any) -> None:
         held = [self._origins[x] for x in node.all_input_nodes if x in self._origins]
         self._origins.pop(node, None)
+        if self._inner and any(x.op == "get_attr" for x in node.all_input_nodes):
+            held.append(self._inner)
+            self._inner = set()
         if node.op == "output":
             self.reaching = set().union(*held)
+            self._inner |= self.reaching
         elif key.removeprefix("0/") in self._weights:
             return
         # Of several results, each is judged when it is picked out.
