@@ -70,7 +70,7 @@ void readNpz(const exporter::Bytes& bytes, TensorFile& file) {
     }
   }
   const auto add = [&](const std::string& entry, std::string name) {
-    const exporter::Bytes contents = zip.read(entry);
+    const exporter::Bytes contents = zip.readVerified(entry);
     try {
       file.tensors.emplace_back(std::move(name), readNpy(contents));
     } catch (const UserError& error) {

@@ -114,6 +114,14 @@ bool inflateAll(std::string_view deflated, std::span<std::byte> out) {
   return status == Z_STREAM_END && stream.total_out == out.size();
 }
 
+uint64_t checksumOf(std::span<const std::byte> bytes) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+UserError damaged(std::string_view name) {
+  return UserError("the zip entry '{}' is damaged", name);
+}
+
 }  // namespace
 
 Bytes mapFile(const std::filesystem::path& path) {
@@ -167,7 +175,6 @@ Bytes Zip::read(std::string_view name, uint64_t limit) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) throw UserError("the zip archive has no entry '{}'", name);
   const Entry& entry = found->second;
-  const auto damaged = [&] { return UserError("the zip entry '{}' is damaged", name); };
   if (entry.bytes > limit) {
     throw UserError("the zip entry '{}' has {} bytes; the limit is {}", name, entry.bytes, limit);
   }
@@ -180,15 +187,15 @@ Bytes Zip::read(std::string_view name, uint64_t limit) const {
   Cursor local(archive_.text(), entry.headerOffset);
   const uint64_t nameBytes = local.expect("PK\3\4").skip(22).number(2);
   const uint64_t extraBytes = local.number(2);
-  if (local.take(nameBytes) != name) throw damaged();
+  if (local.take(nameBytes) != name) throw damaged(name);
   const std::string_view stored = local.skip(extraBytes).take(entry.storedBytes);
-  if (!local.good()) throw damaged();
+  if (!local.good()) throw damaged(name);
   if (entry.method == 0) {
-    if (entry.bytes != stored.size()) throw damaged();
+    if (entry.bytes != stored.size()) throw damaged(name);
     return {std::as_bytes(std::span(stored)), archive_.owner};
   }
 
-  if (entry.bytes / kBestCompression > stored.size()) throw damaged();
+  if (entry.bytes / kBestCompression > stored.size()) throw damaged(name);
   if (entry.bytes > kMostExpandedBytes - expandedBytes_) {
     throw UserError(
         "its compressed entries expand to more than the limit of {} GiB\n  help: store them "
@@ -200,11 +207,15 @@ Bytes Zip::read(std::string_view name, uint64_t limit) const {
   const std::shared_ptr<std::byte[]> owner =
       std::make_unique_for_overwrite<std::byte[]>(entry.bytes);
   const std::span<std::byte> expanded(owner.get(), entry.bytes);
-  if (!inflateAll(stored, expanded) ||
-      crc32_z(0, reinterpret_cast<const Bytef*>(owner.get()), entry.bytes) != entry.checksum) {
-    throw damaged();
-  }
+  if (!inflateAll(stored, expanded) || checksumOf(expanded) != entry.checksum) throw damaged(name);
   return {expanded, owner};
+}
+
+Bytes Zip::readVerified(std::string_view name) const {
+  Bytes contents = read(name);
+  const Entry& entry = entries_.find(name)->second;
+  if (entry.method == 0 && checksumOf(contents.data) != entry.checksum) throw damaged(name);
+  return contents;
 }
 
 }  // namespace aotc::exporter

@@ -42,6 +42,8 @@ class Zip {
   /// deflated one is expanded into memory of its own, and its checksum is verified. An entry
   /// of more than `limit` bytes is refused.
   Bytes read(std::string_view name, uint64_t limit = UINT64_MAX) const;
+  /// As `read`, but verifies the checksum of a stored entry too.
+  Bytes readVerified(std::string_view name) const;
 
  private:
   struct Entry {

@@ -67,6 +67,7 @@ BAD = {
     "appended": (npy(X) * 2, "several arrays"),
     "cut": (npy(X)[:-1], "truncated: float32.3, 16. needs 192 bytes, but has 191"),
     "cut npz": (GOOD["compressed"][:-30], "truncated"),
+    "damaged npz": (GOOD["unnamed"].replace(X.tobytes(), (-X).tobytes()), "arr_0.npy' is damaged"),
     "empty": (b"", "the file is empty"),
     "torch.save": (written_by(pickled_by_torch), "a file from torch.save.*\n  help: .*np.savez"),
     "old torch.save": (
