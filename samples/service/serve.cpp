@@ -12,6 +12,7 @@
 #include <charconv>
 #include <csignal>
 #include <iostream>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -23,6 +24,8 @@
 namespace {
 
 constexpr size_t kMostRequestBytes = size_t{16} << 20;
+/// Each has a thread for as long as it is open, even while it is idle. Further ones wait.
+constexpr size_t kMostConnections = 128;
 
 /// Each call has a session of its own, so that no state passes from one client to another.
 Json call(const aotc::CompiledArtifact& model, const std::vector<aotc::Tensor>& inputs) {
@@ -64,24 +67,54 @@ void reply(httplib::Response& response, int status, const Json& body) {
                        "application/json");
 }
 
+/// Gives nothing if it is too large. Left to itself, httplib would limit neither a chunked body nor
+/// a compressed one, refuse more than 8 KiB from `curl -d`, and await one from `curl -X POST`.
+std::optional<std::string> readBody(const httplib::Request& request,
+                                    const httplib::ContentReader& read) {
+  std::optional<std::string> body = "";
+  if (!request.has_header("Content-Length") && !request.has_header("Transfer-Encoding"))
+    return body;
+  // It reads on past the limit, since a client that is still sending would miss the answer.
+  const auto append = [&body](const char* data, size_t size) {
+    if (body && body->size() + size > kMostRequestBytes) body.reset();
+    if (body) body->append(data, size);
+    return true;
+  };
+  const auto anyPart = [](const auto&) { return true; };
+  const bool isWhole = request.is_multipart_form_data() ? read(anyPart, append) : read(append);
+  return isWhole ? body : "";
+}
+
+/// In place of httplib's own refusal, which would first hold a body of any size.
+void refuse(const httplib::Request& request, httplib::Response& response,
+            const httplib::ContentReader& read) {
+  readBody(request, read);
+  reply(response, 404, {{"error", "there is no such route"}});
+}
+
 void addRoutes(httplib::Server& server, LiveModel& live) {
-  server.Post("/predict", [&live](const httplib::Request& request, httplib::Response& response) {
+  server.Post("/predict", [&live](const httplib::Request& request, httplib::Response& response,
+                                  const httplib::ContentReader& read) {
+    const std::optional<std::string> body = readBody(request, read);
+    if (!body) return reply(response, 413, {{"error", "the body is too large"}});
     const LiveModel::Pointer model = live.current();
     response.set_header("Model-Id", model->info().contentId);
     try {
-      reply(response, 200, predict(*model, request.body));
+      reply(response, 200, predict(*model, *body));
     } catch (const aotc::Error& error) {
       reply(response, error.code() == AOTC_BAD_INPUT ? 400 : 500, {{"error", error.what()}});
     }
   });
-  // An artifact is code, so the path never comes from a client.
-  server.Post("/reload", [&live](const httplib::Request&, httplib::Response& response) {
+  server.Post("/reload", [&live](const httplib::Request& request, httplib::Response& response,
+                                 const httplib::ContentReader& read) {
+    readBody(request, read);  // Ignored: an artifact is code, so no client may name one.
     try {
       reply(response, 200, {{"model", live.reload()->info().contentId}});
     } catch (const std::exception& error) {
       reply(response, 409, {{"error", error.what()}, {"model", live.current()->info().contentId}});
     }
   });
+  server.Post(".*", refuse).Put(".*", refuse).Patch(".*", refuse).Delete(".*", refuse);
 }
 
 /// Returns the port. httplib's defaults would let a second server share it unnoticed, and would
@@ -112,7 +145,8 @@ bool serve(const char* path, const std::string& host, int port) {
 
   LiveModel live(path, callOnOnes);
   httplib::Server server;
-  server.set_tcp_nodelay(true).set_payload_max_length(kMostRequestBytes);
+  server.set_tcp_nodelay(true);
+  server.new_task_queue = [] { return new httplib::ThreadPool(kMostConnections); };
   addRoutes(server, live);
   port = openPort(server, host, port);
   std::cout << "listening on " << host << ':' << port << '\n' << std::flush;

@@ -4,6 +4,7 @@
 #include <aotc/artifact.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -38,7 +39,7 @@ aotc::Tensor makeTensor(const aotc::Shape& shape, const Element& element) {
 template <typename T>
 bool holds(const Json& value) {
   if (std::is_same_v<T, bool>) return value.is_boolean();
-  if (std::is_floating_point_v<T>) return value.is_number();
+  if (std::is_floating_point_v<T>) return value.is_number() && std::isfinite(value.get<T>());
   if (!value.is_number_integer()) return false;
   const T narrowed = value.get<T>();
   return value == narrowed && !(value.is_number_unsigned() && narrowed < T{});

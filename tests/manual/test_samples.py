@@ -1,6 +1,7 @@
 """Builds and runs the samples with the commands of docs/samples.md."""
 
 import contextlib
+import gzip
 import http.client
 import json
 import os
@@ -52,11 +53,15 @@ class Service:
         line = process.stdout.readline()
         self.host, self.port = re.fullmatch(r"listening on (.*):(\d+)\n", line).groups()
 
+    def connect(self):
+        return contextlib.closing(
+            http.client.HTTPConnection("127.0.0.1", int(self.port), timeout=60)
+        )
+
     def post(self, path, body=None):
         """Returns the status, the answer and the model that gave it. It never tries twice."""
         text = body if isinstance(body, str) else json.dumps(body)
-        connection = http.client.HTTPConnection("127.0.0.1", int(self.port), timeout=60)
-        with contextlib.closing(connection):
+        with self.connect() as connection:
             connection.request("POST", path, text, {"Content-Type": "application/json"})
             response = connection.getresponse()
             return response.status, json.load(response), response.getheader("Model-Id")
@@ -124,10 +129,31 @@ def check_bad_requests(service):
         ({"features": [1, 2]}, "2 deep"),
         ({"features": [[1] * 16, [1] * 15]}, "equal length"),
         ({"features": [["1"] * 16]}, "elements of float32"),
+        ({"features": [[1e300] * 16]}, "elements of float32"),
         ({"features": [[1] * 5]}, "dimension 1 must be 16"),
     ]:
         status, answer, _ = service.post("/predict", body)
         assert status == 400 and message in answer["error"]
+
+
+def check_ways_of_sending(service):
+    good = json.dumps({"features": [[0.5] * 16] * 200}).encode()
+    too_large = good + b" " * (16 << 20)
+    with service.connect() as connection:
+        for body, headers, status in [
+            (good, {"Content-Type": "application/x-www-form-urlencoded"}, 200),
+            (too_large, {}, 413),
+            (iter([too_large]), {}, 413),
+            (gzip.compress(too_large), {"Content-Encoding": "gzip"}, 413),
+            (iter([good]), {}, 200),
+        ]:
+            connection.request("POST", "/predict", body, headers)
+            response = connection.getresponse()
+            assert response.status == status
+            assert list(json.load(response)) == ["probabilities" if status == 200 else "error"]
+        connection.request("PUT", "/predict", too_large)
+        response = connection.getresponse()
+        assert (response.status, json.load(response)) == (404, {"error": "there is no such route"})
 
 
 def check_swaps_under_load(service, mlp):
@@ -208,6 +234,7 @@ def test_the_service(mlp, folder):
         refusal = subprocess.run(second, capture_output=True, text=True, timeout=60)
         assert refusal.returncode == 1 and "cannot listen" in refusal.stderr
         check_bad_requests(service)
+        check_ways_of_sending(service)
         check_swaps_under_load(service, mlp)
         check_the_pages_requests(service, folder)
     check_integers_and_state()
