@@ -18,7 +18,7 @@ MOST_BYTES = 55_000_000
 
 SOURCES = """
     benchmarks/timing.py benchmarks/zoo.py loader/include/aotc/*.h
-    python/aotc/*.py python/aotc/*.cpp python/aotc/*.h
+    python/aotc/**/*.py python/aotc/*.cpp python/aotc/*.h
     tests/oracle.py tests/opinfo/*.py tests/cuda/__init__.py tests/cuda/emulated.py
     tests/cuda/kit/*.py
 """
@@ -55,12 +55,16 @@ def compress(to, source):
     copy(kept, f"packed/{to}.xz")
 
 
-def main():
-    shutil.rmtree(KIT, ignore_errors=True)
+def copy_sources():
     copy(Path(__file__).with_name("run"), "run")
     for pattern in SOURCES.split():
         for source in ROOT.glob(pattern):
             copy(source, source.relative_to(ROOT))
+
+
+def main():
+    shutil.rmtree(KIT, ignore_errors=True)
+    copy_sources()
     # Otherwise any package of this name on the host would come first.
     (KIT / "tests/__init__.py").touch()
     copy(package_folder("expecttest") / "__init__.py", "expecttest.py")
