@@ -69,7 +69,7 @@ def test_a_half_precision_model(kind, rows):
     assert_close(model(x), [y.bfloat16() for y in expected], rtol=0, atol=2e-2)
 
 
-@pytest.mark.parametrize(("kind", "bits"), zip(KINDS, [8, 5], strict=True))
+@pytest.mark.parametrize(("kind", "bits"), [*zip(KINDS, [8, 5], strict=True)])
 def test_size_and_loading_of_weights(kind, bits):
     first, second, x = nn.Linear(512, 256, False), nn.Linear(512, 256, False), randn(2, 512)
     model = aotc.compile(export(first, (x,)), quantize=kind, target="native")

@@ -11,4 +11,7 @@ from test_precision import *  # noqa: F403
 from test_quantize import *  # noqa: F403
 from test_sizes import *  # noqa: F403
 
+# Calls may already be enqueued behind the one that fails, so on CUDA any failure needs a reset.
+del test_a_failure_before_any_write_leaves_the_session_usable  # noqa: F821
+
 pytestmark = pytest.mark.usefixtures("compile_for_gpu")
