@@ -134,20 +134,20 @@ class LoopFuser {
       : graph_(graph),
         device_(device),
         constant_(findConstants(graph)),
-        epilogue_(findEpilogues(graph)) {}
+        epilogue_(findEpilogues(graph)),
+        readers_(graph.tensors.size()) {}
 
   /// Goes backward, so that a node's readers have their final form when it is considered.
   void run() {
     std::vector<Node>& nodes = graph_.body.nodes;
-    std::vector<std::set<Node*>> readers(graph_.tensors.size());
-    for (const Value result : graph_.body.results) readers[result.id].insert(nullptr);
-    for (const ir::Update& update : graph_.updates) readers[update.contents.id].insert(nullptr);
+    for (const Value result : graph_.body.results) readers_[result.id].insert(nullptr);
+    for (const ir::Update& update : graph_.updates) readers_[update.contents.id].insert(nullptr);
     const auto zones = foreign::fusionZones(graph_);
     for (size_t i = nodes.size(); i-- > 0;) {
       Node& node = nodes[i];
       Node* host = &node;
-      if (node.op == prim::kCompute && readers[node.results[0].id].size() == 1) {
-        Node* reader = *readers[node.results[0].id].begin();
+      if (node.op == prim::kCompute && readers_[node.results[0].id].size() == 1) {
+        Node* reader = *readers_[node.results[0].id].begin();
         if (reader != nullptr && zones[reader - nodes.data()] == zones[i] &&
             shouldInline(node, *reader)) {
           takeOver(*reader, sharesOf(node));
@@ -159,7 +159,7 @@ class LoopFuser {
           host = reader;
         }
       }
-      forEachOperand(node, [&](Value operand) { readers[operand.id].insert(host); });
+      forEachOperand(node, [&](Value operand) { readers_[operand.id].insert(host); });
     }
   }
 
@@ -178,6 +178,13 @@ class LoopFuser {
     };
     return std::ranges::count_if(reads.loads, isPlain) <= 1 &&
            sizeOf(bodyOf(producer)) * std::ssize(reads.loads) <= kLargestBody;
+  }
+
+  /// It may not if a later node needs the value that it would take the place of.
+  bool mayBeEpilogue(const Node& node) const {
+    return epilogue_[node.results[0].id] && std::ranges::any_of(operandsOf(node), [&](Value x) {
+             return epilogue_[x.id] && readers_[x.id].empty();
+           });
   }
 
   bool shouldInline(const Node& producer, const Node& reader) const {
@@ -205,7 +212,7 @@ class LoopFuser {
     if (isCheapPart ? reads.evaluations > 2 * elements : reads.evaluations >= 2 * elements)
       return false;
     // An epilogue costs nothing, so it is left for the product.
-    if (epilogue_[value.id])
+    if (mayBeEpilogue(producer))
       return isElementwise(reader) && readsInStep(graph_, reader, reads.loads[0]);
     if (isElementwise(producer)) return true;
     if (reader.op != prim::kCompute || reads.guarded || reads.inReduction) return false;
@@ -217,6 +224,8 @@ class LoopFuser {
   Device device_;
   std::vector<bool> constant_;
   std::vector<bool> epilogue_;
+  /// By value id, among the nodes that have been considered.
+  std::vector<std::set<Node*>> readers_;
 };
 
 /// The product, with the reader's body as its epilogue.

@@ -116,6 +116,15 @@ TEST(Fusion, GivesAProductItsBiasActivationAndResidual) {
   EXPECT_THAT(launchesOf(lowered.prepare.schedule), ElementsAre("loop"));
 }
 
+TEST(Fusion, GivesANormTheSquaresOfAProductThatIsStoredAnyway) {
+  EXPECT_THAT(launches(std::string(kLinear) + R"(
+    %squares: f32[8, 64] = aten.mul.Tensor(self=%a, other=%a)
+    %mean: f32[8, 1] = aten.mean.dim(self=%squares, dim=[1], keepdim=true)
+    %y: f32[8, 64] = aten.div.Tensor(self=%a, other=%mean)
+    return %y)"),
+              ElementsAre("gemm", "reduce"));
+}
+
 TEST(Fusion, DeclinesAnEpilogueThatReadsAcrossTheProduct) {
   EXPECT_THAT(launches(std::string(kLinear) + R"(
     %c: f32[8, 64] = aten.flip.default(self=%a, dims=[1])
