@@ -7,6 +7,7 @@ kernels_lib = static_library(
   'cpu/microkernel.cpp',
   'cpu/ordered.cpp',
   'cpu/groups.cpp',
+  'cpu/transpose.cpp',
   'cpu/work.cpp',
   'cuda/assembler.cpp',
   'cuda/attention.cpp',

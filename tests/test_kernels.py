@@ -29,6 +29,16 @@ def loops(x, y):
     )
 
 
+def transposes(x, y):
+    return (
+        x.t().contiguous(),
+        (x * y).t().contiguous(),
+        F.pad(x.half().float().t(), (3, 1, 1, 2), value=-1.0).contiguous(),
+        torch.stack([x, -x, x + 1]).exp().cumsum(0).permute(1, 2, 0).contiguous(),
+        torch.cat([x.t(), x.flip(0).t() * 2], 1).contiguous(),
+    )
+
+
 def reductions(x, y):
     return (
         x.sum(),
@@ -140,6 +150,7 @@ def images():
 
 FAMILIES = {
     "loops": (lambda: loops, matrices, ["nm", "m"]),
+    "transposes": (lambda: transposes, matrices, ["nm", "m"]),
     "reductions": (lambda: reductions, matrices, ["nm", "m"]),
     "ordered": (lambda: ordered, matrices, ["nm", "m"]),
     "linear": (Linears, lambda: [(randn(n, 1700),) for n in [19, 0, *EDGES, 96, 253, 600]], ["n."]),
@@ -191,9 +202,12 @@ def test_matches_eager_with_the_same_bits_on_any_threads(family, target, tmp_pat
 @pytest.mark.parametrize("target", TARGETS)
 def test_fixed_sizes_leave_their_tails_right(target, tmp_path):
     def f(*xs):
-        return [(x.t() + 1, x.sum(0), x.amax(1), x.softmax(1), x @ x.t()) for x in xs]
+        return [
+            (x.t() + 1, x.t().contiguous(), x.sum(0), x.amax(1), x.softmax(1), x @ x.t())
+            for x in xs
+        ]
 
-    args = tuple(randn(shape) for shape in [(3, 5), (17, 24), (40, 100)])
+    args = tuple(randn(shape) for shape in [(3, 5), (2, 9), (3, 35), (17, 24), (40, 100)])
     assert_near(load_for(target, export(f, args), tmp_path / "model.so")(*args), f(*args))
 
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "kernels/cpu/microkernel.h"
+#include "kernels/cpu/transpose.h"
 #include "kernels/cpu/work.h"
 #include "kernels/math.h"
 
@@ -25,25 +26,6 @@ constexpr int64_t kTilesPerUnit = 8;
 
 int64_t wholeLines(int64_t floats) {
   return (floats + kLineFloats - 1) / kLineFloats * kLineFloats;
-}
-
-/// Swaps rows and columns by repeatedly interleaving the two halves of the rows.
-void transpose(Code& code, std::vector<Val>& rows) {
-  const int count = static_cast<int>(rows.size());
-  std::vector<int> low(count);
-  std::vector<int> high(count);
-  for (int i = 0; i < count; ++i) {
-    low[i] = i / 2 + i % 2 * count;
-    high[i] = low[i] + count / 2;
-  }
-  for (int round = 1; round < count; round *= 2) {
-    std::vector<Val> next;
-    for (int i = 0; i < count / 2; ++i) {
-      next.push_back(code.shuffle(rows[i], rows[i + count / 2], low));
-      next.push_back(code.shuffle(rows[i], rows[i + count / 2], high));
-    }
-    rows = next;
-  }
 }
 
 /// The code for some queries of one head.

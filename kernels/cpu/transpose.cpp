@@ -1,0 +1,122 @@
+#include "kernels/cpu/transpose.h"
+
+#include <algorithm>
+
+#include "kernels/element.h"
+#include "lowering/inlining.h"
+
+namespace aotc::kernels {
+namespace {
+
+/// With fewer, the vectors that are read would be mostly empty.
+constexpr int64_t kFewestRows = 8;
+
+/// One variable of a loop, cut into blocks of a vector's length.
+class Side {
+ public:
+  Side(const Sym& variable, const Target& target)
+      : variable_(variable),
+        lanes_(lanesFor(extentOf(variable), target.floatLanes())),
+        block_(Sym::variable(variable.atom()->id, ceilDiv(extentOf(variable), lanes_))) {}
+
+  int lanes() const { return lanes_; }
+  /// The variable that numbers the blocks.
+  const Sym& block() const { return block_; }
+
+  /// Goes through the current block, and gives `body` each position in it.
+  void forEach(Emitter& emitter, const std::function<void(const Val&)>& body) const {
+    const Val first = begin(emitter);
+    emitter.code().loop(0, end(emitter) - first, 1, [&](const Val& position) {
+      emitter.scoped([&] {
+        emitter.bind(variable_, first + position);
+        body(position);
+      });
+    });
+  }
+
+  /// Takes the current block as one vector.
+  void atOnce(Emitter& emitter, const Emitter::Body& body) const {
+    emitter.forLanes(variable_, begin(emitter), end(emitter), lanes_,
+                     mod(extentOf(variable_), lanes_).constant(), body);
+  }
+
+ private:
+  Val begin(Emitter& emitter) const { return emitter.index(block_) * lanes_; }
+  Val end(Emitter& emitter) const {
+    return minimum(begin(emitter) + lanes_, emitter.index(extentOf(variable_)));
+  }
+
+  Sym variable_;
+  int lanes_;
+  Sym block_;
+};
+
+void emitSquare(Emitter& emitter, const lowering::LoopKernel& loop, const Side& rows,
+                const Side& columns) {
+  Code& code = emitter.code();
+  const int height = rows.lanes();
+  const int width = columns.lanes();
+  const Val square = code.array(DType::F32, height * width);
+  columns.forEach(emitter, [&](const Val& column) {
+    rows.atOnce(emitter, [&] {
+      code.store(square + column * height, code.splat(emitter.value(loop.value), height));
+    });
+  });
+  std::vector<Val> vectors(width);
+  for (int i = 0; i < width; ++i) vectors[i] = code.load(square + i * height, height);
+  transpose(code, vectors);
+  for (int i = 0; i < width; ++i) code.store(square + i * height, vectors[i]);
+  rows.forEach(emitter, [&](const Val& row) {
+    columns.atOnce(emitter,
+                   [&] { emitter.store(loop.target, code.load(square + row * width, width)); });
+  });
+}
+
+}  // namespace
+
+// By repeatedly interleaving the two halves of the rows.
+void transpose(Code& code, std::vector<Val>& rows) {
+  const int count = static_cast<int>(rows.size());
+  const int lanes = rows[0].lanes;
+  std::vector<int> low(lanes);
+  std::vector<int> high(lanes);
+  for (int i = 0; i < lanes; ++i) {
+    low[i] = i / 2 + i % 2 * lanes;
+    high[i] = low[i] + lanes / 2;
+  }
+  for (int round = 1; round < count; round *= 2) {
+    std::vector<Val> next;
+    for (int i = 0; i < count / 2; ++i) {
+      next.push_back(code.shuffle(rows[i], rows[i + count / 2], low));
+      next.push_back(code.shuffle(rows[i], rows[i + count / 2], high));
+    }
+    rows = next;
+  }
+}
+
+std::optional<Work> planTranspose(const Kernel& kernel, const lowering::LoopKernel& loop,
+                                  const Target& target) {
+  Index variables = indexOver(kernel.extents);
+  const auto has = [&](Op op) { return contains(loop.value, op); };
+  if (variables.empty() || !loop.distinct || loop.target->op != Op::Load ||
+      loop.value.dtype() != DType::F32 || has(Op::Reduce) || has(Op::Let) || has(Op::Accumulator) ||
+      !isDense(loop.target, variables.back()) || countGathers(loop.value, variables.back()) == 0) {
+    return std::nullopt;
+  }
+  const auto row = std::ranges::find_if(variables, [&](const Sym& variable) {
+    const auto isAlong = [&](const Expr& load) { return isDense(load, variable); };
+    return extentOf(variable).hint() >= kFewestRows && countGathers(loop.value, variable) == 0 &&
+           std::ranges::any_of(findAll(loop.value, Op::Load), isAlong);
+  });
+  if (row == variables.end()) return std::nullopt;
+
+  const Side rows(*row, target);
+  const Side columns(variables.back(), target);
+  *row = rows.block();
+  variables.back() = columns.block();
+  std::erase(variables, Sym(0));
+  return workOver(variables, rows.lanes() * 2 + columns.lanes() * lowering::sizeOf(loop.value),
+                  [=, &loop](Emitter& emitter) { emitSquare(emitter, loop, rows, columns); });
+}
+
+}  // namespace aotc::kernels
