@@ -7,6 +7,7 @@
 #include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/work.h"
+#include "kernels/element.h"
 #include "kernels/math.h"
 
 namespace aotc::kernels {
@@ -249,7 +250,7 @@ class Head {
   }
 
   void prefetchRow(const Block& block, const Expr& element, const Sym& depth) {
-    if (element->op != Op::Load || depth == 0 || strideOf(element->indices[0], depth) != 1) return;
+    if (element->op != Op::Load || !isDense(element, depth)) return;
     const Sym offset = element->indices[0] - depth;
     const Sym& head = variable(AttentionKernel::kHead);
     Val row = emitter_.operand(element->source, element.dtype()) + emitter_.index(offset);
