@@ -102,6 +102,7 @@ class Parser {
     const std::string_view word = lexer_.next();
     if (word == ".visible" || word == ".extern" || word == ".weak") return;
     if (word == ".file") return lexer_.skipLine();
+    if (word == ".section") return skipDebugSection();
     if (word == ".entry") return parseKernel();
     if (word == ".func") reject("functions other than kernels are not emulated");
     if (word != ".global" && word != ".const" && word != ".shared") {
@@ -122,6 +123,12 @@ class Parser {
     }
     lexer_.expect(";");
     symbols_[name] = symbol;
+  }
+
+  void skipDebugSection() {
+    while (!lexer_.accept("}")) {
+      if (lexer_.next().empty()) reject("the text ends inside a section");
+    }
   }
 
   struct Declaration {
