@@ -74,7 +74,7 @@ struct Event {
 class Recorder final : public loader::LaunchObserver {
  public:
   Recorder(size_t launchCount, bool traces)
-      : launches(launchCount), inThisCall_(launchCount), traces_(traces) {
+      : launches(launchCount), runners(launchCount), inThisCall_(launchCount), traces_(traces) {
     if (traces) events.reserve(kMostEvents + 1);
   }
 
@@ -89,7 +89,9 @@ class Recorder final : public loader::LaunchObserver {
   }
 
   void timedLaunch(int64_t launch, int64_t operations, int64_t bytes, std::chrono::nanoseconds age,
-                   std::chrono::nanoseconds length) noexcept override {
+                   std::chrono::nanoseconds length, const char* library) noexcept override {
+    if (static_cast<size_t>(launch) < runners.size())
+      runners[launch] = library != nullptr ? library : "aotc";
     if (!lastEnd_) lastEnd_ = Clock::now();
     add({launch,
          *lastEnd_ - age,
@@ -108,6 +110,8 @@ class Recorder final : public loader::LaunchObserver {
 
   Series calls;
   std::vector<Series> launches;
+  /// On a GPU, who did each launch last. Otherwise null.
+  std::vector<const char*> runners;
   /// Of the first calls.
   std::vector<Event> events;
   /// The last of them lacks some launches.
@@ -147,10 +151,12 @@ void checkLaunches(const Entry& entry) {
   }
 }
 
-Json originOf(const Entry& entry, size_t position) {
+Json originOf(const Entry& entry, const Recorder& recorder, size_t position) {
   const auto& launch = *entry.launches[position];
+  const char* runner = recorder.runners[position];
   return {{"launch", position},
           {"kernel", entry.kernels[launch.kernel]->name},
+          {"run_by", runner != nullptr ? runner : "aotc"},
           {"module", launch.module},
           {"node", launch.node},
           {"source", launch.source}};
@@ -179,7 +185,7 @@ Json reportOn(const Trial& trial, const Recorder& recorder) {
   for (size_t i = 0; i < entry.n_launches; ++i) {
     const Tally tally = recorder.launches[i].total();
     const uint32_t kernel = entry.launches[i]->kernel;
-    launches.push_back(withFigures(originOf(entry, i), tally, calls));
+    launches.push_back(withFigures(originOf(entry, recorder, i), tally, calls));
     tallies[kernel].add(tally);
     total.add(tally);
     std::optional<size_t>& chosen = slowest[kernel];
@@ -189,7 +195,7 @@ Json reportOn(const Trial& trial, const Recorder& recorder) {
   for (size_t k = 0; k < entry.n_kernels; ++k) {
     const std::optional<size_t>& chosen = slowest[k];
     if (!chosen) continue;
-    Json row = originOf(entry, *chosen);
+    Json row = originOf(entry, recorder, *chosen);
     row["extents"] = entry.kernels[k]->extents;
     kernels.push_back(withFigures(row, tallies[k], calls));
   }
@@ -221,7 +227,7 @@ void writeTrace(const std::filesystem::path& path, const Entry& entry, const Rec
                                            {"ts", millisecondsOf(event.begin - origin) * 1e3},
                                            {"dur", millisecondsOf(event.tally.time) * 1e3}});
     if (event.launch == Event::kWholeCall) continue;
-    const Json about = withFigures(originOf(entry, event.launch), event.tally, 1);
+    const Json about = withFigures(originOf(entry, recorder, event.launch), event.tally, 1);
     slice.update(Json{{"name", about.at("kernel")}, {"cat", "kernel"}, {"args", about}});
   }
   const std::string text = textOf({{"traceEvents", std::move(events)}}, -1);
@@ -234,7 +240,7 @@ void writeTrace(const std::filesystem::path& path, const Entry& entry, const Rec
 }
 
 /// `key` names the second column.
-void printTable(const Json& rows, const char* key, double totalTime) {
+void printTable(const Json& rows, const char* key, double totalTime, bool isOnGpu) {
   const auto text = [](const Json& value) {
     return value.is_string() ? value.get<std::string>() : value.dump();
   };
@@ -256,7 +262,11 @@ void printTable(const Json& rows, const char* key, double totalTime) {
                module, moduleWidth, source);
   };
   fmt::print("\n");
-  printLine("kernel", key, " runs       time   share  GFLOP/s    GB/s", "module", "source");
+  const auto runner = [&](const std::string& name) {
+    return isOnGpu ? fmt::format("  {:<8}", name) : "";
+  };
+  printLine("kernel", key, " runs       time   share  GFLOP/s    GB/s" + runner("run by"), "module",
+            "source");
   for (const Json& row : rows) {
     const auto number = [&](const char* name) { return row.at(name).get<double>(); };
     const std::string figures =
@@ -264,17 +274,18 @@ void printTable(const Json& rows, const char* key, double totalTime) {
                     formatTime(number("ms")), 100 * number("ms") / std::max(totalTime, 1e-9),
                     number("gflop_per_second"), number("gb_per_second"));
     const std::string source = text(row.at("source"));
-    printLine(text(row.at("kernel")), text(row.at(key)), figures, moduleOf(row),
-              source.empty() ? text(row.at("node")) : source);
+    printLine(text(row.at("kernel")), text(row.at(key)), figures + runner(row.at("run_by")),
+              moduleOf(row), source.empty() ? text(row.at("node")) : source);
   }
 }
 
 void printSummary(const Json& report) {
   const double callTime = report.at("call_ms");
   const Json& total = report.at("total");
+  const bool isOnGpu = report.at("device") != "cpu";
   Trial::printDescription(report);
-  printTable(report.at("launches"), "launch", total.at("ms"));
-  printTable(report.at("kernels"), "extents", total.at("ms"));
+  printTable(report.at("launches"), "launch", total.at("ms"), isOnGpu);
+  printTable(report.at("kernels"), "extents", total.at("ms"), isOnGpu);
   fmt::print("\n");
   printRow("call",
            fmt::format("{}, the median of {}", formatTime(callTime), report.at("calls").dump()));

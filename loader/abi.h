@@ -45,8 +45,8 @@ typedef struct aotc_abi_host {
   /// Says that the code is done with an input, its shape included, so that a donated one can be
   /// freed. Optional, and at most once for each input, after every guard.
   void (*done_with_input)(aotc_abi_call* call, int64_t index);
-  /// For a profiler or a verifier: both are NULL, or lie beyond `struct_bytes`, unless the call is
-  /// watched. They enclose each run of a kernel. `launch` is a position among the entry's launches,
+  /// For a host that follows the launches; otherwise both are NULL, or lie beyond `struct_bytes`.
+  /// They enclose each run of a kernel. `launch` is a position among the entry's launches,
   /// and the next two numbers estimate the work. `result` is the tensor written, and `sizes` has
   /// those of its sizes that the metadata does not fix.
   void (*begin_launch)(aotc_abi_call* call, int64_t launch, int64_t operations, int64_t bytes);

@@ -83,10 +83,21 @@ Options readOptions(const Options* given) {
   return options;
 }
 
+/// Writes as much of a struct as the caller's header knows.
+template <typename Report>
+void fill(Report* given, Report all) {
+  all.struct_bytes = std::min(given->struct_bytes, sizeof(all));
+  std::memcpy(given, &all, all.struct_bytes);
+}
+
 template <typename Source>
 aotc_model* load(const Source& source, const aotc_load_options* options) {
-  return new aotc_model{
-      aotc_session(std::make_shared<loader::Model>(source, readOptions(options)))};
+  const aotc_load_options known = readOptions(options);
+  for (const char* folder :
+       array(known.vendor_folders, known.vendor_folder_count, "options->vendor_folders")) {
+    required(folder, "options->vendor_folders[i]");
+  }
+  return new aotc_model{aotc_session(std::make_shared<loader::Model>(source, known))};
 }
 
 }  // namespace
@@ -153,9 +164,13 @@ aotc_error* aotc_model_set_weights(aotc_model* model, const aotc_argument* tenso
 }
 
 void aotc_model_get_info(const aotc_model* model, aotc_model_info* info) {
-  aotc_model_info all = model->shared().info();
-  all.struct_bytes = std::min(info->struct_bytes, sizeof(all));
-  std::memcpy(info, &all, all.struct_bytes);
+  fill(info, model->shared().info());
+}
+
+int32_t aotc_model_get_product(const aotc_model* model, size_t index, aotc_product* product) {
+  const std::optional<aotc_product> found = model->shared().product(index);
+  if (found) fill(product, *found);
+  return found ? 1 : 0;
 }
 
 aotc_error* aotc_model_metadata(const aotc_model* model, const char** json) {

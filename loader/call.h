@@ -80,10 +80,11 @@ class LaunchObserver {
   /// Whether a GPU should finish each launch, and tell of it as the CPU does.
   virtual bool readsResults() const noexcept { return false; }
   /// Otherwise it times its own launches, and tells of them through this alone, when all are done.
-  /// `age` is from the start of this one to the end of the last.
+  /// `age` is from the start of this one to the end of the last. `library` is null if a kernel of
+  /// the model's own did the work.
   virtual void timedLaunch(int64_t /*launch*/, int64_t /*operations*/, int64_t /*bytes*/,
-                           std::chrono::nanoseconds /*age*/,
-                           std::chrono::nanoseconds /*length*/) noexcept {}
+                           std::chrono::nanoseconds /*age*/, std::chrono::nanoseconds /*length*/,
+                           const char* /*library*/) noexcept {}
 
  protected:
   ~LaunchObserver() = default;

@@ -162,6 +162,8 @@ void Model::chooseDevice(const aotc_load_options& options) {
     throw Error(Code::BadInput, "`vendor_libraries` cannot be ", options.vendor_libraries);
   }
   gpuOptions_ = options;
+  vendorFolders_.assign(options.vendor_folders,
+                        options.vendor_folders + options.vendor_folder_count);
   if (options.device.type == 0) gpuOptions_.device.id = -1;
 }
 
@@ -171,7 +173,7 @@ cuda::Runtime& Model::gpu(std::span<const aotc_argument> tensors) {
   if (ownedGpu_) return *ownedGpu_;
   cuda::Runtime::Settings settings{
       .ordinal = gpuOptions_.device.id,
-      .vendors = static_cast<aotc_vendor_libraries>(gpuOptions_.vendor_libraries),
+      .vendors = {static_cast<aotc_vendor_libraries>(gpuOptions_.vendor_libraries), vendorFolders_},
       .graphs = countOf(gpuOptions_.graphs, kDefaultGraphs),
       .cacheBytes = countOf(gpuOptions_.cache_mib, kDefaultCacheMib) << 20,
       .log = {gpuOptions_.log, gpuOptions_.log_context}};
@@ -265,6 +267,11 @@ aotc_model_info Model::info() const {
                        .device_target = ""};
   if (const cuda::Runtime* opened = gpu_) opened->describe(info);
   return info;
+}
+
+std::optional<aotc_product> Model::product(size_t index) const {
+  const cuda::Runtime* opened = gpu_;
+  return opened != nullptr ? opened->products().at(index) : std::nullopt;
 }
 
 const Entry& Model::findEntry(const char* name) const {

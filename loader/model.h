@@ -40,6 +40,7 @@ class Model {
   std::span<const aotc_file> files() const { return files_; }
   const std::string& metadataJson();
   aotc_model_info info() const;
+  std::optional<aotc_product> product(size_t index) const;
   ThreadPool& pool() const { return *pool_; }
   BlockCache& cache() const { return *cache_; }
 
@@ -97,6 +98,7 @@ class Model {
   bool isForGpu_ = false;
   /// Those of its fields that are about the GPU.
   aotc_load_options gpuOptions_{};
+  std::vector<std::filesystem::path> vendorFolders_;
   /// Guards the opening of the GPU, and keeps its weights the same as the host's.
   std::mutex gpuMutex_;
   std::unique_ptr<cuda::Runtime> ownedGpu_;

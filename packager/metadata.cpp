@@ -43,6 +43,15 @@ void describePorts(const ir::Graph& graph, const std::vector<exporter::Leaf>& gi
   }
 }
 
+/// The vendor library that its work is offered to, or nothing.
+std::string libraryOf(const lowering::Kernel& kernel) {
+  const auto* matmul = std::get_if<lowering::MatmulKernel>(&kernel.body);
+  const auto* convolution = std::get_if<lowering::ConvolutionKernel>(&kernel.body);
+  if (matmul != nullptr && isFloat(matmul->operands.lhs.dtype())) return "cublasLt";
+  if (convolution != nullptr && isFloat(convolution->operands.lhs.dtype())) return "cudnn";
+  return "";
+}
+
 void describeKernel(const lowering::Kernel& from, format::Kernel& kernel) {
   std::vector<std::string> extents;
   for (const ir::Sym& extent : from.extents) {
@@ -50,6 +59,7 @@ void describeKernel(const lowering::Kernel& from, format::Kernel& kernel) {
     extents.push_back(isSum ? "(" + extent.str() + ")" : extent.str());
   }
   kernel.set_name(from.name);
+  kernel.set_library(libraryOf(from));
   kernel.set_extents(extents.empty() ? "1" : fmt::format("{}", fmt::join(extents, " x ")));
 }
 
@@ -127,14 +137,6 @@ int countSitesBeforeState(const lowering::Schedule& schedule) {
   return count;
 }
 
-template <typename Product>
-bool hasFloatProduct(const lowering::Schedule& schedule) {
-  return std::ranges::any_of(schedule.kernels, [](const lowering::Kernel& kernel) {
-    const auto* product = std::get_if<Product>(&kernel.body);
-    return product != nullptr && isFloat(product->operands.lhs.dtype());
-  });
-}
-
 }  // namespace
 
 format::DType dtypeOf(const ir::Tensor& tensor) { return static_cast<format::DType>(tensor.dtype); }
@@ -180,9 +182,10 @@ void describeGpuNeeds(const lowering::Schedule& schedule, const std::vector<int>
   addOnce(metadata.mutable_required_features(), "cuda");
   for (const int architecture : architectures)
     addOnce(metadata.mutable_cuda_targets(), fmt::format("sm_{}", architecture));
-  auto* libraries = metadata.mutable_cuda_libraries();
-  if (hasFloatProduct<lowering::MatmulKernel>(schedule)) addOnce(libraries, "cublasLt");
-  if (hasFloatProduct<lowering::ConvolutionKernel>(schedule)) addOnce(libraries, "cudnn");
+  for (const char* library : {"cublasLt", "cudnn"}) {
+    if (std::ranges::count(schedule.kernels, library, libraryOf) != 0)
+      addOnce(metadata.mutable_cuda_libraries(), library);
+  }
 }
 
 void describe(const Routine& routine, format::Entry& entry, format::Metadata& metadata) {

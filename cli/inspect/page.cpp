@@ -145,6 +145,7 @@ class Section {
     const format::Work& first = routine_.provenance.launches(use.launches[0]);
     Card& card = addCard(use.kernel->name(), kindOf(*use.kernel, first));
     card.note = use.kernel->extents();
+    if (!use.kernel->library().empty()) card.note += ", run by " + runnerOf(*use.kernel);
     card.body.add("<p>{}</p>", use.operators);
     std::map<std::string_view, uint64_t> copies;
     Html rows;

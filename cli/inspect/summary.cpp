@@ -54,7 +54,7 @@ class Summary {
         if (subject.compiles()) add(totalsOf(entry));
         for (; routine != build.routines.end() && routine->general != nullptr; ++routine)
           add({{"  variant", sizesOf(*routine)}});
-        addKernels(entry);
+        addKernels(entry, namesRunners(build));
         addCopies(entry);
       }
       if (!build.metadata->foreign_operators().empty()) text_ += '\n';
@@ -89,16 +89,19 @@ class Summary {
     }
   }
 
-  void addKernels(const Routine& routine) {
-    std::vector<Cells> rows = {{"kernel", "launches", "extents", "fused", "first at"}};
+  void addKernels(const Routine& routine, bool showsRunners) {
+    std::vector<Cells> rows = {{"kernel", "run by", "launches", "extents", "fused", "first at"}};
     for (const auto& [kernel, operators, launches] : kernelUsesOf(routine)) {
       const Cells extents = wrapped(kernel->extents());
       const Cells fused = wrapped(operators.empty() ? "-" : operators);
-      rows.push_back({kernel->name(), fmt::format("{:>8}", launches.size()), extents[0], fused[0],
-                      placeOf(routine, launches[0])});
+      rows.push_back({kernel->name(), runnerOf(*kernel), fmt::format("{:>8}", launches.size()),
+                      extents[0], fused[0], placeOf(routine, launches[0])});
       for (size_t i = 1; i < std::max(extents.size(), fused.size()); ++i)
         rows.push_back(
-            {"", "", i < extents.size() ? extents[i] : "", i < fused.size() ? fused[i] : ""});
+            {"", "", "", i < extents.size() ? extents[i] : "", i < fused.size() ? fused[i] : ""});
+    }
+    for (Cells& row : rows) {
+      if (!showsRunners) row.erase(row.begin() + 1);
     }
     addTable(rows);
   }

@@ -325,6 +325,22 @@ std::string_view causeOfCopy(const Work& work) {
   }
 }
 
+bool namesRunners(const Build& build) {
+  const auto isOffered = [](const format::Kernel& kernel) { return !kernel.library().empty(); };
+  // The first release named the libraries of a build, but not their kernels.
+  return build.metadata->device() == "cuda" &&
+         (build.metadata->cuda_libraries().empty() ||
+          std::ranges::any_of(build.routines, [&](const Routine& routine) {
+            return std::ranges::any_of(routine.entry->kernels(), isOffered);
+          }));
+}
+
+std::string runnerOf(const format::Kernel& kernel) {
+  if (kernel.library() == "cublasLt") return "cuBLASLt";
+  if (kernel.library() == "cudnn") return "cuDNN";
+  return kernel.library().empty() ? "aotc" : kernel.library();
+}
+
 std::vector<KernelUse> kernelUsesOf(const Routine& routine) {
   std::vector<KernelUse> uses;
   std::map<std::pair<const format::Kernel*, std::string>, size_t> positions;

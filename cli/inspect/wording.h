@@ -47,6 +47,11 @@ std::string operatorsOf(const Routine& routine, const format::Work& work);
 /// Completes "it copies because". Empty if it does more than copy.
 std::string_view causeOfCopy(const format::Work& work);
 
+/// Whether it is for a GPU, and says who runs each kernel.
+bool namesRunners(const Build& build);
+/// The vendor library that is asked first, or "aotc".
+std::string runnerOf(const format::Kernel& kernel);
+
 /// The launches of one kernel that stand for the same operators.
 struct KernelUse {
   const format::Kernel* kernel;

@@ -5,11 +5,11 @@
 #include <llvm/Support/Program.h>
 #include <unistd.h>
 
-#include <array>
 #include <fstream>
 #include <sstream>
 
 #include "ir/error.h"
+#include "loader/cuda/architectures.h"
 #include "loader/file.h"
 #include "support/process.h"
 #include "support/scratch_directory.h"
@@ -19,7 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kArchitectures = {80, 86, 89, 90, 100, 120};
+using loader::cuda::kArchitectures;
+
 constexpr const char* kHowToInstall =
     "help: run `pip install nvidia-cuda-nvcc` where aotc is installed, or install the CUDA Toolkit "
     "and set CUDA_HOME; AOTC_PTXAS may also name the program";

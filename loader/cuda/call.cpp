@@ -52,6 +52,9 @@ const aotc_abi_host Call::kServices = {
         },
     // The device is not done with an input when the code is.
     .done_with_input = [](aotc_abi_call* /*base*/, int64_t /*index*/) {},
+    .begin_launch = [](aotc_abi_call* base, int64_t launch, int64_t /*operations*/,
+                       int64_t /*bytes*/) { static_cast<Call*>(base)->launch_ = launch; },
+    .end_launch = [](aotc_abi_call* /*base*/, const void* /*result*/, const int64_t* /*sizes*/) {},
     .call_operator =
         [](aotc_abi_call* base, int64_t index, int64_t* words) {
           return guarded(base, [&](Call& call) -> const void* {
@@ -86,6 +89,7 @@ const aotc_abi_host& Call::observedServices() {
   static const aotc_abi_host services = [] {
     aotc_abi_host all = kServices;
     all.begin_launch = [](aotc_abi_call* base, int64_t launch, int64_t operations, int64_t bytes) {
+      kServices.begin_launch(base, launch, operations, bytes);
       guarded(base, [&](Call& call) {
         call.timed_.push_back({launch, operations, bytes, call.recordEvent()});
       });
@@ -102,6 +106,7 @@ const aotc_abi_host& Call::steppedServices() {
   static const aotc_abi_host services = [] {
     aotc_abi_host all = kServices;
     all.begin_launch = [](aotc_abi_call* base, int64_t launch, int64_t operations, int64_t bytes) {
+      kServices.begin_launch(base, launch, operations, bytes);
       static_cast<Call*>(base)->context_.observer->beginLaunch(launch, operations, bytes);
     };
     all.end_launch = [](aotc_abi_call* base, const void* result, const int64_t* sizes) {
@@ -174,7 +179,11 @@ const void* Call::useLibrary(const Record& record) {
     withOperands(plan, [&](const Operands& operands) { context_.queue.tryPlan(plan, operands); });
     hasRun = true;
   };
-  const Plan* plan = context_.lane.planner->find(record, context_.isCapturing, std::ref(trial));
+  const Assignment& assignment =
+      context_.lane.planner->find(record, context_.isCapturing, std::ref(trial));
+  context_.products.note(context_.entry, launch_, assignment);
+  const Plan* plan = assignment.plan.get();
+  if (plan != nullptr && !timed_.empty()) timed_.back().library = assignment.library;
   if (plan == nullptr || hasRun) return plan;
   Recording& recording = context_.queue.recording();
   withOperands(*plan, [&](const Operands& operands) { recording.addPlan(*plan, operands); });
@@ -204,7 +213,7 @@ void Call::reportLaunches() const {
   for (const TimedLaunch& timed : timed_) {
     context_.observer->timedLaunch(timed.launch, timed.operations, timed.bytes,
                                    between(timed.begin, timed_.back().end),
-                                   between(timed.begin, timed.end));
+                                   between(timed.begin, timed.end), timed.library);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "loader/cuda/lanes.h"
+#include "loader/cuda/products.h"
 #include "loader/foreign_calls.h"
 
 namespace aotc::loader::cuda {
@@ -18,6 +19,8 @@ class Call : aotc_abi_call, OperatorSite {
     const Kernels& kernels;
     const ForeignOperators& operators;
     ReportPool& reports;
+    Products& products;
+    const schema::Entry& entry;
     Lane& lane;
     Queue& queue;
     CallMemory& memory;
@@ -43,6 +46,7 @@ class Call : aotc_abi_call, OperatorSite {
     int64_t bytes;
     Handle begin;
     Handle end;
+    const char* library = nullptr;
   };
 
   static const aotc_abi_host kServices;
@@ -74,6 +78,8 @@ class Call : aotc_abi_call, OperatorSite {
   Context context_;
   ForeignCalls foreign_;
   bool checksData_ = false;
+  /// The latest that has begun, as a position among the entry's.
+  int64_t launch_ = -1;
   std::shared_ptr<Report> report_;
   std::vector<TimedLaunch> timed_;
   std::optional<Failure> failure_;

@@ -6,12 +6,13 @@
 namespace aotc::loader::cuda {
 
 Completion::~Completion() {
+  if (!error_ || isReported_) return;
+  // The program's own log may have gone with the model.
   const std::shared_ptr<const Log> log = parts_.log.lock();
-  if (!error_ || isReported_ || !log) return;
   try {
     std::rethrow_exception(error_);
   } catch (const std::exception& error) {
-    log->warn(concat("a call failed, and nobody waited for it: ", error.what()));
+    (log ? *log : Log{}).warn(concat("a call failed, and nobody waited for it: ", error.what()));
   }
 }
 
@@ -42,6 +43,7 @@ void Completion::settle() noexcept {
     throwIfCheckFailed();
   } catch (...) {
     error_ = std::current_exception();
+    if (parts_.failures) ++*parts_.failures;
     if (parts_.stateFailed) *parts_.stateFailed = true;
   }
   parts_.report = nullptr;

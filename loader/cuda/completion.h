@@ -23,6 +23,8 @@ class Completion {
     const schema::Entry* entry;
     /// Of a failure that nobody asked about.
     std::weak_ptr<const Log> log;
+    /// Counts a failure, unless it is null because the call itself will throw.
+    std::shared_ptr<std::atomic<uint64_t>> failures;
     /// Null if the call was captured.
     SharedEvent done;
     /// Null if no kernel makes checks.

@@ -98,9 +98,10 @@ class Problem {
     prefer(kPreferAlignmentB, b.alignmentAt(product.lhs));
     prefer(kPreferAlignmentC,
            d.alignmentAt(product.addend != nullptr ? product.addend : product.result));
-    prefer(kPreferAlignmentD, d.alignmentAt(product.result));
+    // The bias has no preference of its own. PyTorch gives its alignment as the result's.
+    prefer(kPreferAlignmentD, std::min(d.alignmentAt(product.result), alignmentOf(product.bias)));
     if (product.bias != nullptr) {
-      // The heuristic looks at the address, and later ones may be aligned no better than this.
+      // The heuristic also looks at the address, and later ones may be aligned no better than this.
       const auto address = reinterpret_cast<uintptr_t>(product.bias) | alignmentOf(product.bias);
       set(operation_.get(), kDescBiasPointer, address);
     }
@@ -183,10 +184,10 @@ class Matmul final : public Plan {
 
 }  // namespace
 
-Api open(const Device& device) {
+Api open(const Device& device, std::span<const std::filesystem::path> folders) {
   constexpr std::array kNames = {"libcublasLt.so.13", "libcublasLt.so.12"};
   const size_t tooNew = device.driverVersion() < 13000 ? 1 : 0;
-  const SharedObject library("AOTC_CUBLASLT", std::span(kNames).subspan(tooNew));
+  const SharedObject library("AOTC_CUBLASLT", std::span(kNames).subspan(tooNew), folders);
   Api api{};
 #define AOTC_REQUIRE(name, ...) library.require(#name, api.name);
   AOTC_REQUIRE(cublasLtGetStatusName, )
@@ -205,10 +206,11 @@ Plans propose(const Api& api, void* handle, const aotc_abi_matmul& matmul) {
   const auto& [product, batch, rows, columns, depth, lhsStrides, rhsStrides] = matmul;
   const std::optional<Type> type = typeOf(product.dtype);
   const std::optional<Type> resultType = typeOf(product.result_dtype);
-  if (!type || !resultType || std::max({batch, rows, columns, depth}) > INT32_MAX) return {};
+  if (!type || !resultType) decline("cuBLASLt does not multiply this dtype");
+  if (std::max({batch, rows, columns, depth}) > INT32_MAX) decline("a size is beyond 32 bits");
   const std::optional<Matrix> a = transposeOf(batch, depth, columns, rhsStrides, *type);
   const std::optional<Matrix> b = transposeOf(batch, rows, depth, lhsStrides, *type);
-  if (!a || !b) return {};
+  if (!a || !b) decline("the rows of an operand overlap, or lie too far apart");
   const Matrix d{kOpN, columns, rows, columns, batch == 1 ? 0 : rows * columns, *resultType};
 
   const auto problem = std::make_shared<Problem>(api, handle, matmul, std::array{*a, *b, d});
@@ -216,7 +218,7 @@ Plans propose(const Api& api, void* handle, const aotc_abi_matmul& matmul) {
   for (const HeuristicResult& choice : problem->rank(product)) {
     plans.push_back(std::make_unique<Matmul>(problem, choice));
   }
-  if (plans.empty()) throw LibraryError(LibraryError::Refusal, "cuBLASLt has no algorithm");
+  if (plans.empty()) decline("cuBLASLt has no algorithm for it");
   return plans;
 }
 

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <optional>
 
 #include "loader/artifact.pb-c.h"
 #include "loader/cuda/plan.h"
@@ -28,40 +27,45 @@ struct Arithmetic {
   int math;
 };
 
-std::optional<Arithmetic> arithmeticOf(const aotc_abi_product& product) {
-  if (product.result_dtype != product.dtype) return {};
+Arithmetic arithmeticOf(const aotc_abi_product& product) {
+  if (product.result_dtype != product.dtype) decline("its result has a dtype of its own");
   switch (product.dtype) {
-    case AOTC__FORMAT__DTYPE__FLOAT16: return Arithmetic{kFloat16, kFloat32, kTensorOpMath};
-    case AOTC__FORMAT__DTYPE__BFLOAT16: return Arithmetic{kBFloat16, kFloat32, kTensorOpMath};
+    case AOTC__FORMAT__DTYPE__FLOAT16: return {kFloat16, kFloat32, kTensorOpMath};
+    case AOTC__FORMAT__DTYPE__BFLOAT16: return {kBFloat16, kFloat32, kTensorOpMath};
     case AOTC__FORMAT__DTYPE__FLOAT32:
-      return Arithmetic{kFloat32, kFloat32, product.tf32 != 0 ? kDefaultMath : kFmaMath};
-    case AOTC__FORMAT__DTYPE__FLOAT64: return Arithmetic{kFloat64, kFloat64, kDefaultMath};
-    default: return {};
+      return {kFloat32, kFloat32, product.tf32 != 0 ? kDefaultMath : kFmaMath};
+    case AOTC__FORMAT__DTYPE__FLOAT64: return {kFloat64, kFloat64, kDefaultMath};
+    default: decline("cuDNN does not convolve this dtype");
   }
 }
 
 /// cuDNN pads both sides alike, counts in 32 bits, and assumes whole vectors.
-bool isExpressible(const aotc_abi_convolution& c) {
+void checkExpressible(const aotc_abi_convolution& c) {
   const aotc_abi_product& p = c.product;
   for (const void* address : {static_cast<const void*>(p.result), p.lhs, p.rhs, p.bias, p.addend}) {
-    if (alignmentOf(address) < 16) return false;
+    if (alignmentOf(address) < 16) decline("an operand is not aligned to 16 bytes");
   }
   for (int d = 0; d < 3; ++d) {
-    if (c.padding[d] < 0 || std::max({c.padding[d], c.stride[d], c.dilation[d]}) > INT32_MAX / 4) {
-      return false;
+    if (std::max({c.padding[d], c.stride[d], c.dilation[d]}) > INT32_MAX / 4) {
+      decline("its padding, stride or dilation is too large");
     }
     const int64_t slack = c.image[d] + 2 * c.padding[d] - c.dilation[d] * (c.window[d] - 1) - 1;
-    if (slack < 0 || slack / c.stride[d] + 1 != c.places[d]) return false;
+    if (c.padding[d] < 0 || slack < 0 || slack / c.stride[d] + 1 != c.places[d]) {
+      decline("its padding is uneven or negative");
+    }
   }
-  const auto fits = [](int64_t count, int64_t channels, const int64_t* sizes) {
-    return count * channels * sizes[0] * sizes[1] * sizes[2] <= INT32_MAX;
+  const auto count = [](int64_t items, int64_t channels, const int64_t* sizes) {
+    return items * channels * sizes[0] * sizes[1] * sizes[2];
   };
-  return fits(c.batch, c.inputs, c.image) && fits(c.batch, c.outputs, c.places) &&
-         fits(c.outputs, c.inputs / c.groups, c.window);
+  if (std::max({count(c.batch, c.inputs, c.image), count(c.batch, c.outputs, c.places),
+                count(c.outputs, c.inputs / c.groups, c.window)}) > INT32_MAX) {
+    decline("an operand or the result has 2^31 elements or more");
+  }
 }
 
-/// How much of the work after the sums is done by the convolution's own kernel.
-enum class Fusion : uint8_t { All, AllButRelu, None };
+/// Whether the convolution's own kernel adds the bias and the addend. ReLU always takes a pass of
+/// its own, since only that is documented to keep NaN.
+enum class Fusion : uint8_t { Sums, None };
 
 /// What the plans for a shape share.
 class Problem {
@@ -127,13 +131,13 @@ class Problem {
       }
     } else {
       const bool adds = o.addend != nullptr;
-      check(api_, api_.cudnnConvolutionBiasActivationForward(
-                      handle_, one, x_.get(), o.lhs, filter_.get(), o.rhs, convolution_.get(),
-                      choice.algorithm, o.workspace, choice.workspaceBytes, adds ? one : zero, y,
-                      adds ? o.addend : o.result, bias_.get(), o.bias,
-                      (fusion == Fusion::All ? relu_ : identity_).get(), y, o.result));
+      check(api_,
+            api_.cudnnConvolutionBiasActivationForward(
+                handle_, one, x_.get(), o.lhs, filter_.get(), o.rhs, convolution_.get(),
+                choice.algorithm, o.workspace, choice.workspaceBytes, adds ? one : zero, y,
+                adds ? o.addend : o.result, bias_.get(), o.bias, identity_.get(), y, o.result));
     }
-    if (hasRelu_ && fusion != Fusion::All) {
+    if (hasRelu_) {
       check(api_,
             api_.cudnnActivationForward(handle_, relu_.get(), one, y, o.result, zero, y, o.result));
     }
@@ -227,8 +231,8 @@ class Convolution final : public Plan {
 
 }  // namespace
 
-Api open(const Device& /*device*/) {
-  const SharedObject library("AOTC_CUDNN", std::array{"libcudnn.so.9"});
+Api open(const Device& /*device*/, std::span<const std::filesystem::path> folders) {
+  const SharedObject library("AOTC_CUDNN", std::array{"libcudnn.so.9"}, folders);
   Api api{};
 #define AOTC_REQUIRE(name, ...) library.require(#name, api.name);
   AOTC_REQUIRE(cudnnGetErrorString, )
@@ -244,23 +248,22 @@ Handle start(const Api& api, const Device& device) {
 }
 
 Plans propose(const Api& api, void* handle, const aotc_abi_convolution& convolution) {
-  const std::optional<Arithmetic> arithmetic = arithmeticOf(convolution.product);
-  if (!arithmetic || !isExpressible(convolution)) return {};
-  const auto problem = std::make_shared<Problem>(api, handle, convolution, *arithmetic);
+  const Arithmetic arithmetic = arithmeticOf(convolution.product);
+  checkExpressible(convolution);
+  const auto problem = std::make_shared<Problem>(api, handle, convolution, arithmetic);
   Plans plans;
   // A fast algorithm gains more than fusion does.
   for (const Problem::Choice choice : problem->rank()) {
     const auto add = [&](Fusion fusion) {
       plans.push_back(std::make_unique<Convolution>(problem, choice, fusion));
     };
-    if (convolution.product.bias != nullptr) {
-      if (convolution.relu != 0) add(Fusion::All);
-      // The only algorithm that is documented to work with no activation.
-      if (choice.algorithm == kImplicitPrecompGemm) add(Fusion::AllButRelu);
+    // The only algorithm that is documented to fuse with no activation.
+    if (convolution.product.bias != nullptr && choice.algorithm == kImplicitPrecompGemm) {
+      add(Fusion::Sums);
     }
     add(Fusion::None);
   }
-  if (plans.empty()) throw LibraryError(LibraryError::Refusal, "cuDNN has no algorithm");
+  if (plans.empty()) decline("cuDNN has no exact algorithm for it");
   return plans;
 }
 

@@ -28,6 +28,8 @@ class Frame {
   void* output(int64_t index, const int64_t* shape);
   /// Queues the copies to the caller's memory: that on the device, or that on the host.
   void copyBack(bool toDevice);
+  /// Where the caller's tensors lie on the device.
+  Varying callersMemory() const;
   /// Hands over the outputs that the caller gave no memory for.
   void finish(std::span<aotc_buffer*> outputs);
   /// Ends a call, whether it finished or not.

@@ -6,8 +6,6 @@
 namespace aotc::loader::cuda {
 namespace {
 
-/// Launching a graph costs about as much as launching a few kernels.
-constexpr size_t kShortestRun = 3;
 /// A step that changes twice within this many calls is left out...
 constexpr uint64_t kRestlessCalls = 16;
 /// ...until it has not changed for this many.
@@ -15,66 +13,64 @@ constexpr uint64_t kCalmCalls = 256;
 
 }  // namespace
 
-size_t GraphCache::run(uint64_t key, const Recording& recording, size_t issued, bool warm,
+size_t GraphCache::run(const Request& request, const Recording& recording, size_t issued,
                        void* stream) {
-  if (limit_ == 0 || recording.size() < kShortestRun) {
-    recording.issue(device_, issued, recording.size(), stream);
-    return 0;
+  const uint64_t key = mixHash(request.key, recording.hashOfSteps());
+  std::span<const Segment> segments;
+  if (limit_ != 0 && recording.size() >= Segment::kShortest) {
+    if (request.varying != nullptr) {
+      std::erase_if(captured_, [&](const Entry& entry) { return entry.key == key; });
+      warm_.capture(key, recording, *request.varying, limit_);
+      while (size() > limit_) captured_.pop_back();
+    }
+    if (const auto launched = warm_.launch(key, recording, issued, stream)) return *launched;
+    try {
+      if (const Entry* entry = find(key, recording, request.mayCapture)) segments = entry->segments;
+    } catch (...) {
+      captured_.clear();  // An entry may no longer agree with its graphs.
+      throw;
+    }
   }
-  key = mixHash(key, recording.hashOfSteps());
+  return maker_.launch(recording, segments, issued, stream, [](const Segment&) { return true; });
+}
+
+const GraphCache::Entry* GraphCache::find(uint64_t key, const Recording& recording,
+                                          bool mayCapture) {
   const auto matches = [&](const Entry& entry) {
     return entry.key == key && entry.recording.hasSameSteps(recording);
   };
-  const auto promote = [&](std::list<Entry>& from, std::list<Entry>::iterator entry) {
-    captured_.splice(captured_.begin(), from, entry);
-    if (captured_.size() > limit_) captured_.pop_back();
-  };
-
-  try {
-    if (const auto known = std::ranges::find_if(captured_, matches); known != captured_.end()) {
-      promote(captured_, known);
-      if (note(*known, recording)) divide(*known);
-      for (Run& run : known->runs) {
-        const auto steps = std::span(known->steps).subspan(run.begin, run.end - run.begin);
-        if (run.executable && std::ranges::count(steps, known->calls, &History::changedAt) != 0) {
-          capture(recording, run);
-        }
-      }
-    } else if (const auto seen = std::ranges::find_if(seen_, matches); seen != seen_.end()) {
-      promote(seen_, seen);
-      note(*seen, recording);
-      divide(*seen);
-    } else {
-      seen_.push_front({key, recording, std::vector<History>(recording.size())});
-      if (warm) {
-        promote(seen_, seen_.begin());
-        divide(captured_.front());
-      } else {
-        if (seen_.size() > limit_) seen_.pop_back();
-        recording.issue(device_, issued, recording.size(), stream);
-        return 0;
+  if (const auto known = std::ranges::find_if(captured_, matches); known != captured_.end()) {
+    if (!mayCapture) {
+      return known->recording.hasSameArguments(recording, 0, recording.size()) ? &*known : nullptr;
+    }
+    captured_.splice(captured_.begin(), captured_, known);
+    if (note(*known, recording)) divide(*known);
+    for (Segment& segment : known->segments) {
+      const auto steps =
+          std::span(known->steps).subspan(segment.begin, segment.end - segment.begin);
+      if (segment.executable && std::ranges::count(steps, known->calls, &History::changedAt) != 0) {
+        maker_.capture(recording, segment);
       }
     }
-  } catch (...) {
-    clear();  // An entry may no longer agree with its graphs.
-    throw;
+    return &*known;
   }
-
-  size_t launched = 0;
-  for (const Run& run : captured_.front().runs) {
-    if (!run.executable || run.begin < issued) continue;
-    recording.issue(device_, issued, run.begin, stream);
-    device_.check(device_.cuGraphLaunch(run.executable.get(), stream), "launch a graph");
-    issued = run.end;
-    ++launched;
+  if (!mayCapture || warm_.size() == limit_) return nullptr;
+  if (const auto seen = std::ranges::find_if(seen_, matches); seen != seen_.end()) {
+    captured_.splice(captured_.begin(), seen_, seen);
+    if (size() > limit_) captured_.pop_back();
+    note(*seen, recording);
+    divide(*seen);
+    return &*seen;
   }
-  recording.issue(device_, issued, recording.size(), stream);
-  return launched;
+  seen_.push_front({key, recording, std::vector<History>(recording.size())});
+  if (seen_.size() > limit_) seen_.pop_back();
+  return nullptr;
 }
 
 void GraphCache::clear() {
   seen_.clear();
   captured_.clear();
+  warm_.clear();
 }
 
 bool GraphCache::note(Entry& entry, const Recording& recording) {
@@ -98,40 +94,15 @@ bool GraphCache::note(Entry& entry, const Recording& recording) {
 }
 
 void GraphCache::divide(Entry& entry) {
-  std::vector<Run> old = std::exchange(entry.runs, {});
-  for (size_t begin = 0, end = 0; begin < entry.steps.size(); begin = ++end) {
-    while (end < entry.steps.size() && !entry.steps[end].isLeftOut) ++end;
-    if (end - begin < kShortestRun) continue;
-    Run& run = entry.runs.emplace_back(Run{begin, end});
-    const auto same = std::ranges::find(old, begin, &Run::begin);
-    if (same != old.end() && same->end == end) run.executable = std::move(same->executable);
-    capture(entry.recording, run);
-  }
-}
-
-void GraphCache::capture(const Recording& recording, Run& run) {
-  // Graphs only save time. If one cannot be made, as when another thread waits for the whole device
-  // during the capture, the steps are launched directly, and that reports any real fault.
-  Handle executable = std::move(run.executable);
-  // A blocking stream's capture would bar every thread from the legacy stream.
-  if (!captureStream_) captureStream_ = device_.makeStream(kStreamNonBlocking);
-  if (device_.cuStreamBeginCapture(captureStream_.get(), kCaptureModeRelaxed) != kSuccess) return;
-  bool isWhole = true;
-  try {
-    recording.issue(device_, run.begin, run.end, captureStream_.get());
-  } catch (...) {
-    isWhole = false;
-  }
-  void* raw = nullptr;
-  if (device_.cuStreamEndCapture(captureStream_.get(), &raw) != kSuccess) return;
-  const Handle graph = device_.own(raw, device_.cuGraphDestroy);
-  if (!isWhole) return;
-
-  GraphUpdateResult why{};
-  if (executable && device_.cuGraphExecUpdate(executable.get(), graph.get(), &why) == kSuccess) {
-    run.executable = std::move(executable);
-  } else if (device_.cuGraphInstantiateWithFlags(&raw, graph.get(), 0) == kSuccess) {
-    run.executable = device_.own(raw, device_.cuGraphExecDestroy);
+  std::vector<Segment> old = std::exchange(
+      entry.segments,
+      segmentsAround(entry.steps.size(), [&](size_t i) { return entry.steps[i].isLeftOut; }));
+  for (Segment& segment : entry.segments) {
+    const auto same = std::ranges::find(old, segment.begin, &Segment::begin);
+    if (same != old.end() && same->end == segment.end) {
+      segment.executable = std::move(same->executable);
+    }
+    maker_.capture(entry.recording, segment);
   }
 }
 

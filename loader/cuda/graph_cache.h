@@ -3,31 +3,40 @@
 // A graph is launched only for steps that equal, word for word, those that it was captured from, so
 // no change of addresses, weights, sizes or seeds can make it stale. A step that changes once has
 // its graph updated. Updating costs more than launching directly, so a step that keeps changing, as
-// one that writes a fresh output does, is left out, and the runs of steps around it are replayed.
+// one that writes a fresh output does, is left out, and the segments around it are replayed.
 #pragma once
 
 #include <list>
 #include <vector>
 
-#include "loader/cuda/recording.h"
+#include "loader/cuda/warm_graphs.h"
 
 namespace aotc::loader::cuda {
 
 /// One thread at a time may use it, and its launches must follow each other on the device.
 class GraphCache {
  public:
-  /// Keeps graphs for at most `limit` kinds of call.
-  GraphCache(const Device& device, size_t limit) : device_(device), limit_(limit) {}
+  struct Request {
+    /// Tells apart calls whose arguments are bound to differ.
+    uint64_t key;
+    /// Otherwise it makes do with the graphs that there are.
+    bool mayCapture;
+    /// Null unless it is a warm-up, which captures at once.
+    const Varying* varying;
+  };
 
-  /// Puts the steps from `issued` onwards on the stream. `key` tells apart calls whose arguments
-  /// are bound to differ. Graphs are captured at a key's second call, or with `warm` at its first.
-  /// Returns how many it launched, and throws Error.
-  size_t run(uint64_t key, const Recording& recording, size_t issued, bool warm, void* stream);
+  /// Keeps graphs for at most `limit` kinds of call.
+  GraphCache(const Device& device, size_t limit) : maker_(device), warm_(maker_), limit_(limit) {}
+
+  /// Puts the steps from `issued` onwards on the stream. Graphs are captured at a key's second
+  /// call. Returns how many it launched, and throws Error.
+  size_t run(const Request& request, const Recording& recording, size_t issued, void* stream);
 
   /// Must be called before any kernel or plan of its recordings is destroyed.
   void clear();
+  void forgetWarmUps() { warm_.clear(); }
   /// How many kinds of call have graphs.
-  size_t size() const { return captured_.size(); }
+  size_t size() const { return captured_.size() + warm_.size(); }
 
  private:
   struct History {
@@ -35,30 +44,25 @@ class GraphCache {
     uint64_t changedAt = 0;
     bool isLeftOut = false;
   };
-  struct Run {
-    size_t begin;
-    size_t end;
-    /// Null if it could not be captured.
-    Handle executable;
-  };
   struct Entry {
     uint64_t key;
     Recording recording;
     std::vector<History> steps;
     uint64_t calls = 1;
-    std::vector<Run> runs;
+    std::vector<Segment> segments;
   };
 
+  /// An entry whose graphs agree with the recording, or null.
+  const Entry* find(uint64_t key, const Recording& recording, bool mayCapture);
   /// Takes over the recording's arguments, and says whether that changes what is left out.
   static bool note(Entry& entry, const Recording& recording);
   void divide(Entry& entry);
-  void capture(const Recording& recording, Run& run);
 
-  const Device& device_;
+  GraphMaker maker_;
+  WarmGraphs warm_;
   size_t limit_;
   /// The latest first. Calls that have been seen only once never displace graphs.
   std::list<Entry> seen_, captured_;
-  Handle captureStream_;
 };
 
 }  // namespace aotc::loader::cuda

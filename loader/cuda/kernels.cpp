@@ -1,7 +1,9 @@
 #include "loader/cuda/kernels.h"
 
 #include <span>
+#include <utility>
 
+#include "loader/cuda/architectures.h"
 #include "loader/error.h"
 
 namespace aotc::loader::cuda {
@@ -10,20 +12,30 @@ namespace {
 constexpr std::string_view kPtx = "ptx";
 
 /// A cubin runs within its major version, on the same minor one or a later.
+bool serves(int64_t cubin, int device) { return cubin / 10 == device / 10 && cubin <= device; }
+
 const aotc_abi_cubin* bestCubin(const aotc_abi_cuda_module& module, int architecture) {
   const aotc_abi_cubin* best = nullptr;
   for (const aotc_abi_cubin& cubin : std::span(module.cubins, module.cubin_count)) {
-    if (cubin.architecture / 10 != architecture / 10 || cubin.architecture > architecture) continue;
+    if (!serves(cubin.architecture, architecture)) continue;
     if (best == nullptr || cubin.architecture > best->architecture) best = &cubin;
   }
   return best;
 }
 
+std::string howToTarget(int architecture) {
+  std::string help = "this release of aotc has no --target for it";
+  for (const int known : kArchitectures) {
+    if (serves(known, architecture)) help = concat("export it again with --target sm_", known);
+  }
+  return help;
+}
+
 }  // namespace
 
-Kernels::Kernels(const Device& device, const aotc_abi_cuda_code& code) {
+Kernels::Kernels(const Device& device, const aotc_abi_cuda_code& code, const Log& log) {
   for (const auto& module : std::span(code.modules, code.module_count)) {
-    modules_.push_back(load(device, module));
+    modules_.push_back(load(device, module, log));
   }
   for (const aotc_abi_cuda_kernel& kernel : std::span(code.kernels, code.kernel_count)) {
     if (static_cast<size_t>(kernel.module) >= modules_.size() ||
@@ -38,7 +50,7 @@ Kernels::Kernels(const Device& device, const aotc_abi_cuda_code& code) {
   }
 }
 
-Handle Kernels::load(const Device& device, const aotc_abi_cuda_module& module) {
+Handle Kernels::load(const Device& device, const aotc_abi_cuda_module& module, const Log& log) {
   void* loaded = nullptr;
   const auto attempt = [&](const void* image) {
     const int result = device.cuModuleLoadData(&loaded, image);
@@ -46,7 +58,7 @@ Handle Kernels::load(const Device& device, const aotc_abi_cuda_module& module) {
     return result;
   };
   std::string problem = "it has no cubin for that architecture";
-  std::string_view help = "export it again with that --target";
+  std::string help = howToTarget(device.architecture());
   if (const aotc_abi_cubin* cubin = bestCubin(module, device.architecture())) {
     // The driver reads a cubin as an ELF file, which must be aligned.
     const auto* bytes = static_cast<const char*>(cubin->data);
@@ -63,7 +75,10 @@ Handle Kernels::load(const Device& device, const aotc_abi_cuda_module& module) {
                 problem, ", and the driver cannot compile its PTX: ", device.explain(result), "; ",
                 help);
   }
-  target_ = kPtx;
+  if (std::exchange(target_, kPtx) != kPtx) {
+    log.warn(concat("the driver has compiled the artifact's PTX for ", device.description(),
+                    ", which makes loading slow: ", problem, "; ", help));
+  }
   return device.own(loaded, device.cuModuleUnload);
 }
 

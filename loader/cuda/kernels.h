@@ -6,6 +6,7 @@
 
 #include "loader/abi_cuda.h"
 #include "loader/cuda/device.h"
+#include "loader/cuda/log.h"
 
 namespace aotc::loader::cuda {
 
@@ -21,9 +22,9 @@ class Kernels {
   /// A kernel's parameters take at most 4096 bytes.
   static constexpr size_t kMaxParameters = 512;
 
-  /// Takes each module's best cubin, or its PTX if there is none that the driver accepts. It keeps
-  /// no reference to `code`. Throws Error.
-  Kernels(const Device& device, const aotc_abi_cuda_code& code);
+  /// Takes each module's best cubin, or with a warning its PTX, if there is none that the driver
+  /// accepts. It keeps no reference to `code`. Throws Error.
+  Kernels(const Device& device, const aotc_abi_cuda_code& code, const Log& log);
 
   /// Throws Error if there is no such kernel.
   const Kernel& at(int64_t index) const;
@@ -31,7 +32,7 @@ class Kernels {
   const std::string& target() const { return target_; }
 
  private:
-  Handle load(const Device& device, const aotc_abi_cuda_module& module);
+  Handle load(const Device& device, const aotc_abi_cuda_module& module, const Log& log);
 
   std::vector<Handle> modules_;
   std::vector<Kernel> kernels_;

@@ -1,9 +1,14 @@
 #include "loader/cuda/lanes.h"
 
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
 namespace aotc::loader::cuda {
 namespace {
 
 constexpr uint64_t kCallsBetweenTrims = 4096;
+constexpr size_t kMostWarmLanes = 64;
 
 }  // namespace
 
@@ -20,29 +25,31 @@ void Lanes::Lease::enqueued(void* stream, std::shared_ptr<Completion> completion
   slot_.pending.push_back(std::move(completion));
 }
 
-Lanes::Lease Lanes::take(void* stream, const std::optional<Capture>& capture) {
+Lanes::Lease Lanes::take(void* stream, const std::optional<Capture>& capture, bool warms) {
   // Both may free memory, which is best not done in the midst of a capture.
   if (!capture) {
     poll();
-    if (++calls_ % kCallsBetweenTrims == 0) trim(kCallsBetweenTrims);
+    trimIfDue();
   }
   const std::scoped_lock lock(mutex_);
-  Slot* slot = choose(stream, capture);
+  Slot* slot = choose(stream, capture, warms);
   if (slot == nullptr) slot = slots_.emplace_back(std::make_unique<Slot>(Slot{make_()})).get();
   slot->isLeased = true;
   slot->leasedAt = ++leases_;
+  if (warms && !capture) slot->warmedOn = stream;
   const bool isIdle = slot->pending.empty() || (capture && slot->pending.back()->isDone());
   return {*this, *slot, isIdle ? nullptr : slot->pending.back()};
 }
 
-Lanes::Slot* Lanes::choose(void* stream, const std::optional<Capture>& capture) const {
+Lanes::Slot* Lanes::choose(void* stream, const std::optional<Capture>& capture, bool warms) const {
+  const bool wantsOwn = warms && !capture && slots_.size() < kMostWarmLanes;
   Slot* best = nullptr;
-  std::pair<bool, uint64_t> bestRank;
+  std::tuple<bool, bool, uint64_t> bestRank;
   for (const std::unique_ptr<Slot>& slot : slots_) {
-    if (slot->isLeased) continue;
+    if (slot->isLeased || (wantsOwn && slot->warmedOn && slot->warmedOn != stream)) continue;
     const bool follows = capture ? slot->lane->captured.id == capture->id : slot->stream == stream;
     if (!capture && !slot->pending.empty() && (!follows || stream == nullptr)) continue;
-    const std::pair rank(follows, slot->leasedAt);
+    const std::tuple rank(!capture && slot->warmedOn == stream, follows, slot->leasedAt);
     if (best != nullptr && rank < bestRank) continue;
     best = slot.get();
     bestRank = rank;
@@ -74,19 +81,32 @@ void Lanes::drain() {
   }
   for (const std::shared_ptr<Completion>& call : pending) call->settle();
   poll();
-  trim(0);
+  trim([](const Slot&) { return true; });
 }
 
-void Lanes::trim(uint64_t calls) {
-  std::vector<std::unique_ptr<Slot>> unused;
-  const std::scoped_lock lock(mutex_);
-  unused.reserve(slots_.size());
-  for (std::unique_ptr<Slot>& slot : slots_) {
-    if (!slot->isLeased && slot->pending.empty() && leases_ - slot->leasedAt >= calls) {
-      unused.push_back(std::move(slot));
-    }
+void Lanes::trimIfDue() {
+  {
+    // Freeing memory waits for the device too, so it is put off while a call is in flight.
+    const std::scoped_lock lock(mutex_);
+    const auto isBusy = [](const auto& slot) { return slot->isLeased || !slot->pending.empty(); };
+    if (leases_ - trimmedAt_ < kCallsBetweenTrims || std::ranges::any_of(slots_, isBusy)) return;
+    trimmedAt_ = leases_;
   }
-  std::erase(slots_, nullptr);
+  trim([this](const Slot& slot) {
+    return !slot.warmedOn && leases_ - slot.leasedAt >= kCallsBetweenTrims;
+  });
+}
+
+void Lanes::trim(const std::function<bool(const Slot&)>& isUnused) {
+  std::vector<ScratchPool> freed;
+  const std::scoped_lock lock(mutex_);
+  for (const std::unique_ptr<Slot>& slot : slots_) {
+    if (slot->isLeased || !slot->pending.empty() || !isUnused(*slot)) continue;
+    slot->lane->graphs.clear();
+    freed.push_back(std::exchange(slot->lane->scratch, {}));
+    slot->warmedOn.reset();
+    slot->totals = {};
+  }
 }
 
 Lanes::Totals Lanes::totals() const {

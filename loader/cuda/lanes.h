@@ -29,6 +29,8 @@ struct Lane {
   Frame frame;
   /// For calls that are given none. It follows the legacy stream's work, as the caller expects.
   Handle stream;
+  /// Which set of weights its warm-ups were made with, counting from 1, or 0 if it has had none.
+  uint64_t warmedFor = 0;
 
   /// The memory that it gave up to a capture, for later calls of the same capture and stream.
   struct Captured {
@@ -66,11 +68,12 @@ class Lanes {
   explicit Lanes(std::function<std::unique_ptr<Lane>()> make) : make_(std::move(make)) {}
 
   /// `stream` is null for a call that will wait. A capture may get a lane that is still in use on
-  /// the device, by any stream.
-  Lease take(void* stream, const std::optional<Capture>& capture);
+  /// the device, by any stream. A warm-up never gets one that was warmed for another stream, unless
+  /// there are very many.
+  Lease take(void* stream, const std::optional<Capture>& capture, bool warms);
   /// Settles the calls that are done.
   void poll();
-  /// Waits for the calls so far, and frees the lanes that are then idle.
+  /// Waits for the calls so far, and frees the memory of the lanes that are then idle.
   void drain();
 
   struct Totals {
@@ -86,20 +89,24 @@ class Lanes {
     uint64_t leasedAt = 0;
     /// The stream of the calls that are pending. It only guides the choice of a lane.
     void* stream = nullptr;
+    /// That of the warm-ups, if there have been any.
+    std::optional<void*> warmedOn;
     /// Oldest first.
     std::deque<std::shared_ptr<Completion>> pending;
     Totals totals;
   };
 
-  Slot* choose(void* stream, const std::optional<Capture>& capture) const;
-  /// Frees the idle lanes that have not been leased for so many calls.
-  void trim(uint64_t calls);
+  Slot* choose(void* stream, const std::optional<Capture>& capture, bool warms) const;
+  /// Frees the memory of the idle lanes for which `isUnused` holds. They keep their libraries'
+  /// handles, since destroying one waits for the whole device.
+  void trim(const std::function<bool(const Slot&)>& isUnused);
+  void trimIfDue();
 
   std::function<std::unique_ptr<Lane>()> make_;
   mutable std::mutex mutex_;
   std::vector<std::unique_ptr<Slot>> slots_;
   uint64_t leases_ = 0;
-  std::atomic<uint64_t> calls_ = 0;
+  uint64_t trimmedAt_ = 0;
 };
 
 }  // namespace aotc::loader::cuda

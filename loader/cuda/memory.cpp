@@ -26,24 +26,37 @@ DeviceBlock allocate(const Device& device, size_t size) {
 }
 
 void* ScratchPool::take(size_t size, const Source& source) {
+  Entry& entry = choose(size, source);
+  entry.isTaken = entry.isUsedByThisCall = true;
+  if (isPinning_ && entry.pinnedAt == 0) entry.pinnedAt = ++pins_;
+  if (size >= entry.block.size / 4) entry.idleCalls = 0;
+  return entry.block.data();
+}
+
+ScratchPool::Entry& ScratchPool::choose(size_t size, const Source& source) {
+  // The earliest pinned block that fits is the same whatever is added later.
+  const auto rank = [](const Entry& entry) {
+    return std::pair(entry.pinnedAt == 0 ? UINT64_MAX : entry.pinnedAt, entry.block.size);
+  };
   Entry* best = nullptr;
   Entry* outgrown = nullptr;
   for (Entry& entry : entries_) {
     if (entry.isTaken || entry.isRetired) continue;
     if (entry.block.size >= size) {
-      if (best == nullptr || entry.block.size < best->block.size) best = &entry;
-    } else if (outgrown == nullptr || entry.block.size > outgrown->block.size) {
+      if (best == nullptr || rank(entry) < rank(*best)) best = &entry;
+    } else if (entry.pinnedAt == 0 &&
+               (outgrown == nullptr || entry.block.size > outgrown->block.size)) {
       outgrown = &entry;
     }
   }
-  if (best == nullptr) {
-    if (outgrown != nullptr) outgrown->isRetired = true;
-    DeviceBlock block = source(sizeClassOf(size));
-    best = &entries_.emplace_back(Entry{std::move(block)});
-  }
-  best->isTaken = best->isUsedByThisCall = true;
-  if (size >= best->block.size / 4) best->idleCalls = 0;
-  return best->block.data();
+  if (best != nullptr) return *best;
+  if (outgrown != nullptr) outgrown->isRetired = true;
+  DeviceBlock block = source(sizeClassOf(size));
+  return entries_.emplace_back(Entry{std::move(block)});
+}
+
+void ScratchPool::unpin() {
+  for (Entry& entry : entries_) entry.pinnedAt = 0;
 }
 
 void ScratchPool::giveBack(const void* data) {
@@ -57,9 +70,10 @@ void ScratchPool::endCall() {
   constexpr int kPatience = 4096;
   for (Entry& entry : entries_) {
     entry.isTaken = entry.isUsedByThisCall = false;
-    if (entry.isRetired || entry.block.size <= kNegligible) continue;
+    if (entry.isRetired || entry.pinnedAt != 0 || entry.block.size <= kNegligible) continue;
     entry.isRetired = ++entry.idleCalls > kPatience;
   }
+  isPinning_ = false;
 }
 
 std::vector<DeviceBlock> ScratchPool::takeRetired() {

@@ -39,6 +39,11 @@ class ScratchPool {
   /// Takes back all that the call took.
   void endCall();
 
+  /// Keeps the blocks that this call takes, and gives them to every later call that asks alike,
+  /// whatever is asked for in between.
+  void pinThisCall() { isPinning_ = true; }
+  void unpin();
+
   /// The blocks that it has outgrown, which must be kept until the work so far is done.
   std::vector<DeviceBlock> takeRetired();
   /// Frees what this call has not used. Earlier calls must be done.
@@ -53,8 +58,15 @@ class ScratchPool {
     bool isRetired = false;
     /// Since one needed a good part of it.
     int idleCalls = 0;
+    /// Counts from 1 in the order of pinning, or is 0.
+    uint64_t pinnedAt = 0;
   };
+
+  Entry& choose(size_t size, const Source& source);
+
   std::vector<Entry> entries_;
+  uint64_t pins_ = 0;
+  bool isPinning_ = false;
 };
 
 /// The memory of outputs. One that is freed may still be read by the stream that made it, and so

@@ -1,7 +1,9 @@
 // Ways in which cuBLASLt and cuDNN can do a product.
 #pragma once
 
+#include <filesystem>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "loader/abi_cuda.h"
@@ -55,17 +57,22 @@ inline uint32_t alignmentOf(const void* address) {
 /// A number that a library reads as a double for that dtype, and otherwise as a float.
 const void* scalarOf(bool one, int64_t dtype);
 
-// For each library: `open` finds it, `start` makes a handle, and `propose` gives plans, best first,
-// or none for what the library cannot express. The first throws Error, the others LibraryError.
+/// Throws the LibraryError that leaves a product to the model's own kernel.
+[[noreturn]] inline void decline(const std::string& why) {
+  throw LibraryError(LibraryError::Refusal, why);
+}
+
+// For each library: `open` finds it, `start` makes a handle, and `propose` gives one plan or more,
+// best first. The first throws Error, the others LibraryError.
 
 namespace lt {
-Api open(const Device& device);
+Api open(const Device& device, std::span<const std::filesystem::path> folders);
 Handle start(const Api& api, const Device& device);
 Plans propose(const Api& api, void* handle, const aotc_abi_matmul& matmul);
 }  // namespace lt
 
 namespace dnn {
-Api open(const Device& device);
+Api open(const Device& device, std::span<const std::filesystem::path> folders);
 Handle start(const Api& api, const Device& device);
 Plans propose(const Api& api, void* handle, const aotc_abi_convolution& convolution);
 }  // namespace dnn

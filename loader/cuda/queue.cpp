@@ -75,11 +75,11 @@ void Queue::flush() {
   isWhole_ = false;
 }
 
-size_t Queue::submit(GraphCache& graphs, uint64_t key, bool warm) {
+size_t Queue::submit(GraphCache& graphs, const GraphCache::Request& request) {
   size_t launched = 0;
   if (isWhole_) {
     hasIssued_ = true;
-    launched = graphs.run(key, recording_, issued_, warm, stream_);
+    launched = graphs.run(request, recording_, issued_, stream_);
     issued_ = recording_.size();
   }
   flush();

@@ -40,7 +40,7 @@ class Queue {
   /// Issues what is recorded, and forgets it.
   void flush();
   /// Likewise, through graphs if nothing has been forgotten. Returns how many it launched.
-  size_t submit(GraphCache& graphs, uint64_t key, bool warm);
+  size_t submit(GraphCache& graphs, const GraphCache::Request& request);
   /// Flushes, and waits for the stream.
   void wait();
 

@@ -105,6 +105,13 @@ void Recording::issue(const Device& device, size_t begin, size_t end, void* stre
   }
 }
 
+bool Recording::hasSameArguments(const Recording& other, size_t begin, size_t end) const {
+  for (size_t step = begin; step < end; ++step) {
+    if (!std::ranges::equal(argumentsOf(step), other.argumentsOf(step))) return false;
+  }
+  return true;
+}
+
 uint64_t Recording::hashOfSteps() const {
   uint64_t hash = 0;
   for (const Step& step : steps_) hash = mixHash(hash, reinterpret_cast<uintptr_t>(step.subject));

@@ -27,6 +27,8 @@ class Recording {
   /// These two ignore the steps' arguments.
   uint64_t hashOfSteps() const;
   bool hasSameSteps(const Recording& other) const { return steps_ == other.steps_; }
+  /// Of the steps [begin, end), in a recording that has the same steps.
+  bool hasSameArguments(const Recording& other, size_t begin, size_t end) const;
   /// The grid and the parameters of a launch, or the operands of a plan.
   std::span<const int64_t> argumentsOf(size_t step) const {
     return std::span(words_).subspan(steps_[step].first, steps_[step].count);

@@ -27,7 +27,7 @@ class Runtime::Run {
         state_(state),
         allocator_(allocator),
         capture_(captureOf(device_, request.options.stream)),
-        lease_(runtime.lanes_.take(request.options.stream, capture_)),
+        lease_(runtime.lanes_.take(request.options.stream, capture_, request.options.warm != 0)),
         lane_(lease_.lane()),
         weights_(runtime.weights()) {}
   Run(const Run&) = delete;
@@ -48,8 +48,9 @@ class Runtime::Run {
     Queue queue(*runtime_.services_, lane_.recording, stream_);
     CallMemory memory({*runtime_.services_, queue, *runtime_.outputs_, scratch, source, allocator_,
                        request_.options.stream, capture_.has_value()});
-    Call call({device_, *runtime_.kernels_, runtime_.operators_, *runtime_.reports_, lane_, queue,
-               memory, request_.observer, capture_.has_value()});
+    Call call({device_, *runtime_.kernels_, runtime_.operators_, *runtime_.reports_,
+               runtime_.products_, entry_.description(), lane_, queue, memory, request_.observer,
+               capture_.has_value()});
     std::unique_ptr<aotc_completion> handle;
     try {
       enqueue(call, queue, memory, seed);
@@ -78,6 +79,15 @@ class Runtime::Run {
   void prepareStream() {
     releaseOrphans();
     if (lane_.planner->trim()) lane_.graphs.clear();
+    if (lane_.warmedFor != 0 && lane_.warmedFor != weights_.generation) {
+      lane_.graphs.forgetWarmUps();
+      lane_.scratch.unpin();
+      lane_.warmedFor = 0;
+    }
+    if (request_.options.warm != 0 && runtime_.usesGraphs_) {
+      lane_.scratch.pinThisCall();
+      lane_.warmedFor = weights_.generation;
+    }
     stream_ = request_.options.stream;
     if (stream_ == nullptr) {
       if (!lane_.stream) lane_.stream = device_.makeStream(kStreamDefault);
@@ -148,14 +158,23 @@ class Runtime::Run {
 
     frame.copyBack(true);
     if (capture_ || request_.observer != nullptr) queue.flush();
-    const uint64_t key =
-        mixHash(frame.hashOfShapes(), reinterpret_cast<uintptr_t>(state_.onDevice.get()));
-    runtime_.graphLaunches_ += queue.submit(lane_.graphs, key, request_.options.warm != 0);
+    submit(queue, arguments.seed);
     if (checksData()) {
       device_.check(device_.cuMemcpyDtoHAsync(&report_->failure, word, sizeof(*word), stream_),
                     "finish the call");
     }
     frame.copyBack(false);
+  }
+
+  void submit(Queue& queue, uint64_t seed) {
+    const bool warms = request_.options.warm != 0 && !capture_;
+    const uint64_t key =
+        mixHash(lane_.frame.hashOfShapes(), reinterpret_cast<uintptr_t>(state_.onDevice.get()));
+    Varying varying;
+    if (warms) varying = lane_.frame.callersMemory();
+    if (warms && entry_.description().uses_seed != 0) varying.ranges.push_back({seed, 1});
+    runtime_.graphLaunches_ +=
+        queue.submit(lane_.graphs, {key, !runtime_.isWarm(key, warms), warms ? &varying : nullptr});
   }
 
   std::shared_ptr<Completion> complete(const CallMemory& memory) {
@@ -171,6 +190,7 @@ class Runtime::Run {
       return std::make_shared<Completion>(std::move(parts));
     }
 
+    if (request_.options.stream != nullptr) parts.failures = runtime_.failures_;
     parts.done = device_.makeEvent(kEventDisableTiming);
     device_.check(device_.cuEventRecord(parts.done.get(), stream_), "finish the call");
     for (const auto& output : memory.cachedOutputs()) output->written = parts.done;
@@ -195,7 +215,7 @@ class Runtime::Run {
   std::optional<Capture> capture_;
   Lanes::Lease lease_;
   Lane& lane_;
-  DeviceBlock weights_;
+  Weights weights_;
   void* stream_ = nullptr;
   std::shared_ptr<Report> report_;
   std::shared_ptr<Resources> captured_;
@@ -209,12 +229,14 @@ Runtime::Runtime(const Metadata& metadata, const aotc_abi_cuda_code& code, const
       device_(std::make_shared<Device>(settings.ordinal)),
       outputs_(std::make_shared<OutputCache>(device_, settings.cacheBytes)),
       reports_(std::make_shared<ReportPool>(device_)),
+      products_(metadata_, settings.vendors.policy == AOTC_VENDOR_REQUIRED, *log_),
+      usesGraphs_(settings.graphs != 0),
       lanes_([this, limit = settings.graphs] {
         return std::make_unique<Lane>(device_, vendors_, limit);
       }) {
   const Device::Scope scope(*device_);
   releaseOrphans();
-  kernels_ = std::make_shared<Kernels>(*device_, code);
+  kernels_ = std::make_shared<Kernels>(*device_, code, *log_);
   vendors_ = std::make_shared<Vendors>(
       *device_, std::span(metadata->cuda_libraries, metadata->n_cuda_libraries), settings.vendors,
       *log_);
@@ -229,6 +251,7 @@ Runtime::~Runtime() {
 }
 
 void Runtime::describe(aotc_model_info& info) const {
+  info.errors += *failures_;
   const Lanes::Totals totals = lanes_.totals();
   info.scratch_bytes += totals.scratchBytes;
   info.cached_bytes += outputs_->idleBytes();
@@ -240,7 +263,7 @@ void Runtime::describe(aotc_model_info& info) const {
 
 void Runtime::setWeights(const Pieces& weights) {
   const Device::Scope scope(*device_);
-  DeviceBlock block = allocate(sizeOf(weights));
+  Weights block{allocate(sizeOf(weights))};
   if (sizeOf(weights) != 0) {
     // So that it holds up no call.
     const Handle stream = device_->makeStream(kStreamNonBlocking);
@@ -256,10 +279,18 @@ void Runtime::setWeights(const Pieces& weights) {
   }
   lanes_.poll();
   const std::scoped_lock lock(weightsMutex_);
+  block.generation = weights_.generation + 1;
   std::swap(weights_, block);
+  warmKeys_.clear();
 }
 
-DeviceBlock Runtime::weights() const {
+bool Runtime::isWarm(uint64_t key, bool warms) {
+  const std::scoped_lock lock(weightsMutex_);
+  if (warms) warmKeys_.insert(key);
+  return warmKeys_.contains(key);
+}
+
+Runtime::Weights Runtime::weights() const {
   const std::scoped_lock lock(weightsMutex_);
   return weights_;
 }

@@ -5,8 +5,10 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <unordered_set>
 
 #include "loader/cuda/lanes.h"
+#include "loader/cuda/products.h"
 #include "loader/file.h"
 #include "loader/foreign_operators.h"
 #include "loader/request.h"
@@ -19,7 +21,7 @@ class Runtime {
   struct Settings {
     /// Negative for the thread's current device.
     int ordinal;
-    aotc_vendor_libraries vendors;
+    Vendors::Settings vendors;
     size_t graphs;
     size_t cacheBytes;
     Log log;
@@ -36,6 +38,7 @@ class Runtime {
   aotc_device device() const { return device_->id(); }
   /// Adds what it knows.
   void describe(aotc_model_info& info) const;
+  const Products& products() const { return products_; }
 
   /// Uploads a block of weights for later calls. A failure changes nothing.
   void setWeights(const Pieces& weights);
@@ -58,10 +61,17 @@ class Runtime {
  private:
   class Run;
 
+  struct Weights : DeviceBlock {
+    /// Counts the sets from 1.
+    uint64_t generation = 0;
+  };
+
   /// If memory is short it waits for the calls in flight, and frees what is then idle, including
   /// what the running call has not used of `own`, which may be null.
   DeviceBlock allocate(size_t bytes, ScratchPool* own = nullptr);
-  DeviceBlock weights() const;
+  Weights weights() const;
+  /// Whether a call of this key has been warmed up, with the current weights. `warms` makes it so.
+  bool isWarm(uint64_t key, bool warms);
 
   Metadata metadata_;
   const ForeignOperators& operators_;
@@ -72,10 +82,16 @@ class Runtime {
   std::optional<Services> services_;
   std::shared_ptr<OutputCache> outputs_;
   std::shared_ptr<ReportPool> reports_;
+  Products products_;
+  /// Guards the next two.
   mutable std::mutex weightsMutex_;
-  DeviceBlock weights_;
+  Weights weights_;
+  std::unordered_set<uint64_t> warmKeys_;
+  bool usesGraphs_;
   Lanes lanes_;
   std::atomic<uint64_t> graphLaunches_ = 0;
+  /// Of the calls that failed after they had returned.
+  std::shared_ptr<std::atomic<uint64_t>> failures_ = std::make_shared<std::atomic<uint64_t>>(0);
 };
 
 }  // namespace aotc::loader::cuda

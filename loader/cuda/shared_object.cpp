@@ -19,7 +19,8 @@ std::string lastError() {
 
 }  // namespace
 
-SharedObject::SharedObject(const char* variable, std::span<const char* const> names) {
+SharedObject::SharedObject(const char* variable, std::span<const char* const> names,
+                           std::span<const std::filesystem::path> folders) {
   if (const char* chosen = secure_getenv(variable)) {
     if (*chosen == '\0') throw Error(Code::Device, variable, " is empty");
     if (!open(chosen, 0)) throw Error(Code::Device, variable, ": ", lastError());
@@ -27,6 +28,13 @@ SharedObject::SharedObject(const char* variable, std::span<const char* const> na
   }
   for (const char* name : names) {
     if (open(name, RTLD_NOLOAD)) return;
+  }
+  // A process holds one library of each name. If the system's came first, a later `import torch`
+  // would get that in place of the one that it was built for.
+  for (const std::filesystem::path& folder : folders) {
+    for (const char* name : names) {
+      if (open(folder / name, 0)) return;
+    }
   }
   std::string why;
   for (const char* name : names) {

@@ -1,6 +1,7 @@
 // Opens NVIDIA's libraries, none of which the loader is linked with.
 #pragma once
 
+#include <filesystem>
 #include <span>
 #include <string>
 
@@ -10,8 +11,10 @@ namespace aotc::loader::cuda {
 class SharedObject {
  public:
   /// Opens the path in the environment's `variable` if that is set. Otherwise it takes the first of
-  /// `names` that is loaded already, or else the first that can be. Throws Error, which says why.
-  SharedObject(const char* variable, std::span<const char* const> names);
+  /// `names` that is loaded already, or else in `folders`, or else on the system. Throws Error,
+  /// which says why.
+  SharedObject(const char* variable, std::span<const char* const> names,
+               std::span<const std::filesystem::path> folders = {});
 
   const std::string& path() const { return path_; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loader/artifact.pb-c.h"
+#include "loader/cuda/wheels.h"
 
 namespace aotc::loader::cuda {
 namespace {
@@ -44,15 +45,17 @@ const void* scalarOf(bool one, int64_t dtype) {
   return &kFloats[one ? 1 : 0];
 }
 
-Vendors::Vendors(const Device& device, std::span<char* const> wanted, aotc_vendor_libraries policy,
+Vendors::Vendors(const Device& device, std::span<char* const> wanted, Settings settings,
                  const Log& log)
-    : areRequired_(policy == AOTC_VENDOR_REQUIRED), log_(log) {
+    : areRequired_(settings.policy == AOTC_VENDOR_REQUIRED), log_(log) {
+  if (settings.policy == AOTC_VENDOR_OFF || wanted.empty()) return;
+  std::ranges::move(findWheelFolders(), std::back_inserter(settings.folders));
   const auto openIfWanted = [&](auto& library, std::string_view name, auto open) {
-    if (policy == AOTC_VENDOR_OFF || std::ranges::count(wanted, name) == 0) return;
+    if (std::ranges::count(wanted, name) == 0) return;
     try {
-      library.api = open(device);
+      library.api = open(device, settings.folders);
     } catch (const Error& error) {
-      doWithout(library, error);
+      library.absence = doWithout(library, error);
     }
   };
   openIfWanted(cublasLt_, "cublasLt", lt::open);
@@ -60,57 +63,64 @@ Vendors::Vendors(const Device& device, std::span<char* const> wanted, aotc_vendo
 }
 
 template <typename Api>
-void Vendors::doWithout(const Library<Api>& library, const Error& why) const {
+std::string Vendors::doWithout(const Library<Api>& library, const Error& why) const {
   if (areRequired_) {
     throw Error(Code::Device, library.name, " is required, and cannot be used: ", why.what());
   }
-  if (library.hasFailed.test_and_set()) return;
-  log_.warn(concat(library.name, " cannot be used (", why.what(), "), so ", library.work,
-                   " runs on aotc's own kernels, which are slower"));
+  std::string reason = concat(library.name, " cannot be used (", why.what(), ")");
+  if (!library.hasFailed.test_and_set()) {
+    log_.warn(
+        concat(reason, ", so ", library.work, " runs on aotc's own kernels, which are slower"));
+  }
+  return reason;
 }
 
-const Plan* Planner::find(const aotc_abi_matmul& matmul, bool isCapturing, const Trial& trial) {
+const Assignment& Planner::find(const aotc_abi_matmul& matmul, bool isCapturing,
+                                const Trial& trial) {
   return find(vendors_->cublasLt_, cublasLt_, matmul, isCapturing, trial);
 }
 
-const Plan* Planner::find(const aotc_abi_convolution& convolution, bool isCapturing,
-                          const Trial& trial) {
+const Assignment& Planner::find(const aotc_abi_convolution& convolution, bool isCapturing,
+                                const Trial& trial) {
   return find(vendors_->cudnn_, cudnn_, convolution, isCapturing, trial);
 }
 
 template <typename Api, typename Record>
-const Plan* Planner::find(const Vendors::Library<Api>& library, Started& started,
-                          const Record& record, bool isCapturing, const Trial& trial) {
-  if (!library.api || started.isBroken) return nullptr;
+const Assignment& Planner::find(const Vendors::Library<Api>& library, Started& started,
+                                const Record& record, bool isCapturing, const Trial& trial) {
   makeKey(record, key_);
-  if (const auto known = plans_.find(key_); known != plans_.end()) return known->second.get();
+  if (const auto known = assignments_.find(key_); known != assignments_.end()) return known->second;
+  return assignments_.emplace(key_, assign(library, started, record, isCapturing, trial))
+      .first->second;
+}
+
+template <typename Api, typename Record>
+Assignment Planner::assign(const Vendors::Library<Api>& library, Started& started,
+                           const Record& record, bool isCapturing, const Trial& trial) {
+  if (!library.api) return {.library = library.name, .reason = library.absence};
+  if (!started.fault.empty()) return {.library = library.name, .reason = started.fault};
   if (!started.handle && isCapturing) {
     throw Error(Code::BadInput, "the call cannot be captured, since the model has not been warmed ",
                 "up; make such a call once before the capture, so that ", library.name, " starts");
   }
-
-  std::unique_ptr<Plan> plan;
   try {
     if (!started.handle) started.handle = start(*library.api, *device_);
-    plan = firstThatRuns(propose(*library.api, started.handle.get(), record), trial);
+    return {library.name,
+            firstThatRuns(propose(*library.api, started.handle.get(), record), trial)};
   } catch (const LibraryError& error) {
-    const bool isRefusal = error.kind == LibraryError::Refusal && started.handle;
-    if (error.kind == LibraryError::NoMemory || (isCapturing && !isRefusal)) throw;
-    if (!isRefusal) {
-      vendors_->doWithout(library, error);
-      started.isBroken = true;
-    } else if (!library.hasRefused.test_and_set()) {
-      vendors_->log_.warn(concat("a ", library.work, " runs on aotc's own kernel, which is ",
-                                 "slower: ", error.what()));
+    if (error.kind == LibraryError::Refusal && started.handle) {
+      return {.library = library.name, .reason = error.what(), .isDeclined = true};
     }
+    if (error.kind == LibraryError::NoMemory || isCapturing) throw;
+    started.fault = vendors_->doWithout(library, error);
+    return {.library = library.name, .reason = started.fault};
   }
-  return plans_.emplace(key_, std::move(plan)).first->second.get();
 }
 
 bool Planner::trim() {
   constexpr size_t kMaxPlans = 8192;
-  if (plans_.size() <= kMaxPlans) return false;
-  plans_.clear();
+  if (assignments_.size() <= kMaxPlans) return false;
+  assignments_.clear();
   return true;
 }
 

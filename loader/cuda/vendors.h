@@ -13,12 +13,29 @@
 
 namespace aotc::loader::cuda {
 
+/// Who does a product of one shape.
+struct Assignment {
+  /// "cuBLASLt" or "cuDNN": the one that it is for.
+  const char* library;
+  /// Null if the model's own kernel has to do it.
+  std::unique_ptr<Plan> plan;
+  /// Why it is null.
+  std::string reason;
+  /// The library works, but not for this product.
+  bool isDeclined = false;
+};
+
 /// The libraries that a model has opened. Any thread may use it.
 class Vendors {
  public:
+  struct Settings {
+    aotc_vendor_libraries policy;
+    /// Where to look first.
+    std::vector<std::filesystem::path> folders;
+  };
+
   /// `wanted` names libraries as the metadata does. Throws Error if one is required and missing.
-  Vendors(const Device& device, std::span<char* const> wanted, aotc_vendor_libraries policy,
-          const Log& log);
+  Vendors(const Device& device, std::span<char* const> wanted, Settings settings, const Log& log);
 
  private:
   friend class Planner;
@@ -28,13 +45,14 @@ class Vendors {
     const char* name;
     const char* work;
     std::optional<Api> api;
+    /// Why there is no `api`.
+    std::string absence = "vendor libraries are off";
     mutable std::atomic_flag hasFailed;
-    mutable std::atomic_flag hasRefused;
   };
 
-  /// Warns the first time, or throws if the library is required.
+  /// Warns the first time, or throws if the library is required. Returns the reason.
   template <typename Api>
-  void doWithout(const Library<Api>& library, const Error& why) const;
+  std::string doWithout(const Library<Api>& library, const Error& why) const;
 
   Library<lt::Api> cublasLt_{"cuBLASLt", "matmul"};
   Library<dnn::Api> cudnn_{"cuDNN", "convolution"};
@@ -42,7 +60,8 @@ class Vendors {
   Log log_;
 };
 
-/// Handles, and a plan for each shape that it has seen. One thread at a time may use it.
+/// Handles, and a plan for each shape that it has seen. One thread at a time may use it. Destroying
+/// a handle waits for the whole device.
 class Planner {
  public:
   /// Runs a plan now, on the call's own operands. Throws as the plan does.
@@ -51,10 +70,11 @@ class Planner {
   Planner(std::shared_ptr<const Device> device, std::shared_ptr<const Vendors> vendors)
       : device_(std::move(device)), vendors_(std::move(vendors)) {}
 
-  /// Null if no library will do the work. For a new shape it tries plans until one runs, and
-  /// returns that. `isCapturing` makes it an error to start a library. Throws Error.
-  const Plan* find(const aotc_abi_matmul& matmul, bool isCapturing, const Trial& trial);
-  const Plan* find(const aotc_abi_convolution& convolution, bool isCapturing, const Trial& trial);
+  /// For a new shape it tries plans until one runs. `isCapturing` makes it an error to start a
+  /// library. The result lasts until `trim`. Throws Error.
+  const Assignment& find(const aotc_abi_matmul& matmul, bool isCapturing, const Trial& trial);
+  const Assignment& find(const aotc_abi_convolution& convolution, bool isCapturing,
+                         const Trial& trial);
 
   /// Forgets all plans if there are too many, and says whether it did.
   bool trim();
@@ -62,18 +82,22 @@ class Planner {
  private:
   struct Started {
     Handle handle;
-    bool isBroken = false;
+    /// Why the library has stopped working, if it has.
+    std::string fault;
   };
 
   template <typename Api, typename Record>
-  const Plan* find(const Vendors::Library<Api>& library, Started& started, const Record& record,
-                   bool isCapturing, const Trial& trial);
+  const Assignment& find(const Vendors::Library<Api>& library, Started& started,
+                         const Record& record, bool isCapturing, const Trial& trial);
+  template <typename Api, typename Record>
+  Assignment assign(const Vendors::Library<Api>& library, Started& started, const Record& record,
+                    bool isCapturing, const Trial& trial);
 
   std::shared_ptr<const Device> device_;
   std::shared_ptr<const Vendors> vendors_;
   Started cublasLt_, cudnn_;
   /// By the bytes of a record, with alignments in place of its addresses.
-  std::unordered_map<std::string, std::unique_ptr<Plan>> plans_;
+  std::unordered_map<std::string, Assignment> assignments_;
   std::string key_;
 };
 

@@ -61,13 +61,22 @@ class Absorber {
            (product.op == prim::kConv || isConstant(product.arg("rhs").get<Value>()));
   }
 
-  /// Whether the operator that the node is a part of rounds to `dtype`, here or in the next step.
-  bool endsIn(const Node& node, DType dtype) const {
+  /// Whether the node's result is a `dtype`, or is only rounded to one, perhaps after a shift for
+  /// each channel. Nothing else then sees how exact it is.
+  bool endsIn(const Node& node, DType dtype, size_t channelAxis) const {
     const Value result = node.results[0];
     if (graph_[result].dtype == dtype) return true;
     const Node* next = readers_[result.id];
-    return users_[result.id] == 1 && next != nullptr && next->op == prim::kCompute &&
-           next->location == node.location && graph_[next->results[0]].dtype == dtype;
+    if (users_[result.id] != 1 || next == nullptr || next->op != prim::kCompute) return false;
+    const Expr& rounding = bodyOf(*next);
+    if (rounding->op != Op::Cast || rounding.dtype() != dtype) return false;
+    const Expr own = loadOf(graph_, result, indexOver(graph_[result].shape));
+    const Expr& sum = rounding->operands[0];
+    if (sum->op != Op::Add) return sum == own;
+    const size_t side = sum->operands[0] == own ? 0 : 1;
+    const Expr& shift = sum->operands[1 - side];
+    return sum->operands[side] == own && shift->op == Op::Load && isConstant(shift->source) &&
+           shift->indices == Index{own->indices[channelAxis]};
   }
 
   std::optional<Node> absorbed(const Node& reader) {
@@ -85,8 +94,12 @@ class Absorber {
     const Shape shape = graph_[product.results[0]].shape;
     const DType wanted = graph_[reader.results[0]].dtype;
     if (graph_[reader.results[0]].shape != shape || !isFloat(narrow)) return std::nullopt;
-    if (!endsIn(reader, narrow) && !(mayRound(product) && wanted == DType::F32))
+    const bool convolves = product.op == prim::kConv;
+    const size_t axis = convolves ? 1 : shape.size() - 1;
+    if (!endsIn(reader, narrow, axis) && !(mayRound(product) && wanted == DType::F32))
       return std::nullopt;
+    const bool awaitsBias = isSet(product, "biased");
+    if (awaitsBias) product.set("biased", {false});
 
     const Expr own = loadOf(graph_, product.results[0], indexOver(shape));
     Expr body = bodyOf(reader);
@@ -96,7 +109,6 @@ class Absorber {
     const size_t side = withoutWidening(body->operands[0]) == own ? 0 : 1;
     if (withoutWidening(body->operands[side]) != own) return std::nullopt;
     const Expr other = withoutWidening(body->operands[1 - side]);
-    const bool convolves = product.op == prim::kConv;
 
     // cuBLASLt does not promise that its ReLU keeps NaN.
     if (body->op == Op::Max && convolves && other == constant(body.dtype(), 0)) {
@@ -113,14 +125,12 @@ class Absorber {
       product.set("addend", {other->source});
       return product;
     }
-    const size_t axis = convolves ? 1 : shape.size() - 1;
     if (other->indices != Index{own->indices[axis]} ||
         graph_[other->source].shape[0] != shape[axis]) {
       return std::nullopt;
     }
     // Anything else of this shape may be a mask, whose constants half precision cannot hold.
-    const bool isWeight =
-        isConstant(other->source) && (convolves || reader.location == product.location);
+    const bool isWeight = isConstant(other->source) && (convolves || awaitsBias);
     if (body->op == Op::Add && (other.dtype() == narrow || isWeight)) {
       return withBias(std::move(product), other->source);
     }

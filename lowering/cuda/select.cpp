@@ -7,6 +7,7 @@
 #include "lowering/cuda/prims.h"
 #include "lowering/cuda/quantized.h"
 #include "lowering/direct.h"
+#include "lowering/ops/copies.h"
 #include "lowering/precision.h"
 #include "lowering/shares.h"
 
@@ -30,6 +31,17 @@ Index channelsFirst(Index index) {
 Index channelsLast(Index index) {
   std::rotate(index.begin() + 1, index.begin() + 2, index.end());
   return index;
+}
+
+/// Whether the same padding on both sides gives its result, which is all that cuDNN can do.
+bool padsEvenly(const Convolution& c) {
+  for (size_t d = 0; d < c.places.size(); ++d) {
+    const Sym slack =
+        c.input.shape[d + 2] + 2 * c.padding[d] - (c.kernel[d] - 1) * c.dilation[d] - 1;
+    if (c.padding[d].bounds().min < 0 || floorDiv(slack, c.stride[d]) + 1 != c.places[d])
+      return false;
+  }
+  return true;
 }
 
 class Selector {
@@ -208,14 +220,30 @@ class Selector {
     };
     const ir::Tensor result = graph_[node.results[0]];
     const Shape shape = channelsLast(result.shape);
+    Shape image = Convolution::spatial(c.input.shape);
+    Shape padding = c.padding;
+    const Arg input = [&]() -> Arg {
+      if (padsEvenly(c)) return operand(c.input.value);
+      for (size_t d = 0; d < image.size(); ++d) {
+        image[d] = (c.places[d] - 1) * c.stride[d] + (c.kernel[d] - 1) * c.dilation[d] + 1;
+        padding[d] = 0;
+      }
+      const Shape padded = channelsLast(concat(sliceOf(c.input.shape, 0, 2), image));
+      return {dense(padded, [&](const Index& last) {
+        const Index i = channelsFirst(last);
+        const Index at = c.unpadded(i[0], i[1], Convolution::spatial(i));
+        return guarded(isInside(c.input, at, 2), narrow_(node, c.input.value, at), 0);
+      })(indexOver(padded))};
+    }();
     std::vector<ir::NamedArg> args = {
         {"extents", listOf(concat(concat(shape, c.kernel), {c.inputsPerGroup}))},
-        {"lhs", operand(c.input.value)},
+        {"lhs", input},
         {"rhs", operand(c.weight.value)},
         {"tf32", {isSet(node, "tf32")}},
         {"relu", {isSet(node, "relu")}},
-        {"image", listOf(Convolution::spatial(c.input.shape))}};
-    for (const char* name : {"stride", "padding", "dilation", "groups"}) {
+        {"image", listOf(image)},
+        {"padding", listOf(padding)}};
+    for (const char* name : {"stride", "dilation", "groups"}) {
       args.push_back({name, node.arg(name)});
     }
     for (const char* name : {"bias", "addend"}) {
@@ -247,7 +275,10 @@ bool suitsLibrary(const Graph& graph, const Node& node, std::string_view operand
   if (direct->op != Op::Load) return false;
   const Sym offset = offsetOf(graph, direct);
   if (node.op != prim::kStridedMatmul || (operand != "lhs" && operand != "rhs")) {
-    return (offset - offsetOf(graph, node.arg(operand).get<Expr>())).variables().empty();
+    const Sym start = offset - offsetOf(graph, node.arg(operand).get<Expr>());
+    // cuDNN reads whole vectors.
+    return start.variables().empty() &&
+           (node.op != prim::kDenseConv || mod(start * byteSize(direct.dtype()), 16) == 0);
   }
   const Shape extents = domainOf(graph, node);
   Shape strides;

@@ -64,6 +64,10 @@ class Builder {
   /// The iteration numbers of the loops that the next node is in.
   const std::vector<Sym>& iterations() const { return iterations_; }
 
+  /// What keys the random numbers that follow, as an i64: at first, the call's seed.
+  Expr seed() const { return seed_.value_or(indexValue(Sym::symbol("seed", {}, 0))); }
+  void setSeed(const Expr& seed) { seed_ = seed; }
+
   Tensor tensor(Value value);
   Tensor number(const Expr& value);
 
@@ -106,6 +110,7 @@ class Builder {
   int location_ = -1;
   std::vector<ir::Share> shares_;
   std::vector<Sym> iterations_;
+  std::optional<Expr> seed_;
   std::map<Value, Value> roots_;
   /// Roots that may not be written, each with the operator to blame.
   std::map<Value, std::string> frozen_;

@@ -192,12 +192,14 @@ Tensor multiplyRows(const Tensor& a, const Tensor& b, Rounding rounding) {
   std::vector<ir::NamedArg> args = {
       {"lhs", {lhs.value}}, {"rhs", {rhs.value}}, {"operands", {operands}}};
   if (rounding == Rounding::Forbidden) args.push_back({"exact", {true}});
+  if (rounding == Rounding::WithBias) args.push_back({"biased", {true}});
   return a.builder->emit(prim::kMatmul, std::move(args), lhs.dtype,
                          with(lhs.shape, lhs.rank() - 1, b.size(-1)));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {
-  Tensor product = matmul(x, transpose(weight, 0, -1));
+  Tensor product =
+      matmul(x, transpose(weight, 0, -1), bias ? Rounding::WithBias : Rounding::Allowed);
   if (!bias) return product;
   return map({product, *bias}, [&](const Scalars& e) { return e[0] + cast(e[1], product.dtype); });
 }
@@ -245,16 +247,17 @@ void addMatmulOperators(OperatorTable& ops) {
   ops.add({"addmm (self, mat1, mat2, beta=1, alpha=1)", "addmv (self, mat, vec, beta=1, alpha=1)",
            "baddbmm (self, batch1, batch2, beta=1, alpha=1)"},
           [](const Call& c) {
-            return addProduct(
-                c, matmul(c.tensor(c.parameters()[1].name), c.tensor(c.parameters()[2].name)));
+            return addProduct(c, matmul(c.tensor(c.parameters()[1].name),
+                                        c.tensor(c.parameters()[2].name), Rounding::WithBias));
           });
   ops.add("addbmm (self, batch1, batch2, beta=1, alpha=1)", [](const Call& c) {
     const Tensor a = transpose(c.tensor("batch1"), 0, 1);
     const Tensor b = c.tensor("batch2");
     c.builder().require(equal(a.size(1), b.size(0)), "batches of {0} and {1} must match", a.size(1),
                         b.size(0));
-    return addProduct(c, matmul(reshape(a, {a.size(0), a.size(1) * a.size(2)}),
-                                reshape(b, {b.size(0) * b.size(1), b.size(2)})));
+    return addProduct(c,
+                      matmul(reshape(a, {a.size(0), a.size(1) * a.size(2)}),
+                             reshape(b, {b.size(0) * b.size(1), b.size(2)}), Rounding::WithBias));
   });
   // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): each schema takes two lines.
   ops.add({"scaled_dot_product_attention (query, key, value, attn_mask=None, dropout_p=0.0, "

@@ -228,7 +228,7 @@ void addFactories(OperatorTable& ops) {
 RandomStream::RandomStream(Builder& builder, Shape shape) : shape_(std::move(shape)) {
   // No two streams are made while the graph has the same number of tensors.
   const Expr stream = word(builder.graph().tensors.size() * kGoldenStep);
-  const Expr seed = cast(indexValue(Sym::symbol("seed", {}, 0)), DType::U64);
+  const Expr seed = cast(builder.seed(), DType::U64);
   Expr key = mix(mix(seed) + stream);
   for (const Sym& iteration : builder.iterations()) {
     key = mix(key + cast(indexValue(iteration + 1), DType::U64) * word(kGoldenStep));
@@ -262,6 +262,13 @@ Tensor droppedOut(const Tensor& x, double p) {
 }
 
 void addRandomOperators(OperatorTable& ops) {
+  // A seed in a tensor is read anew by each replay of a captured CUDA graph.
+  ops.add("aotc::_seed (seed)", [](const Call& c) {
+    const Tensor seed = c.tensor("seed");
+    if (seed.dtype != DType::I64 || seed.rank() != 0) throw Unsupported("a seed is one int64");
+    c.builder().setSeed(seed({}));
+    return Results();
+  });
   addFactories(ops);
   addDropout(ops);
   ops.add("uniform (self, from=0, to=1, generator=None)", drawing(uniform));

@@ -1,6 +1,6 @@
 """Compiles PyTorch models ahead of time, and runs them without PyTorch."""
 
-from aotc._artifact import CompiledArtifact, Info, Session
+from aotc._artifact import CompiledArtifact, Info, Product, Session
 from aotc._compile import compile
 from aotc._decoder import compile_decoder
 from aotc._devices import Pending
@@ -14,6 +14,7 @@ __all__ = [
     "Error",
     "Info",
     "Pending",
+    "Product",
     "Session",
     "compile",
     "compile_decoder",

@@ -25,6 +25,29 @@ GRAPH_RESULT_TYPE = "aotc.graph"
 
 
 @dataclass(frozen=True)
+class Product:
+    """A matmul or a convolution that a model on a GPU has offered to a vendor library.
+
+    Attributes:
+        library: "cuBLASLt" or "cuDNN".
+        library_runs: How often that has done it.
+        own_runs: How often the model's own kernel has.
+        reason: Why the library last did not.
+    """
+
+    __module__ = "aotc"
+
+    entry: str
+    node: str
+    module: str
+    source: str
+    library: str
+    library_runs: int
+    own_runs: int
+    reason: str
+
+
+@dataclass(frozen=True)
 class Info:
     """What was chosen for a loaded model, and its counters over all sessions."""
 
@@ -44,6 +67,7 @@ class Info:
     graphs: int
     graph_launches: int
     device: str
+    products: tuple[Product, ...] = ()
 
 
 class Session:
@@ -82,7 +106,7 @@ class Session:
         return Pending(manner.apply(lambda: self.run(entry, *args, **kwargs)), completions)
 
     def warm_up(self, /, *args: Any, **kwargs: Any) -> Any:
-        """An ordinary call, which on a GPU also captures CUDA graphs for these shapes at once."""
+        """An ordinary call, which on a GPU also captures CUDA graphs, so that no later one does."""
         return _devices.Manner(warm=True).apply(lambda: self(*args, **kwargs))
 
     def call_boxed(self, inputs: list[Any]) -> list[Any]:
@@ -161,6 +185,8 @@ class Session:
             torch_stream = _devices.stream_of(values)
         else:
             torch_stream = _devices.stream_without_tensors(self._model.device()[1])
+        if seed is not None and entry.uses_seed and torch_stream:
+            _devices.refuse_capture_of_seed()
         stream = torch_stream or (0 if manner.enqueued is None else _devices.DEFAULT_STREAM)
         torch = _tensors.expose(
             values, "input", entry.input_names, torch_stream or _devices.DEFAULT_STREAM
@@ -243,7 +269,8 @@ class CompiledArtifact(Session):
         vendors = _find("vendor_libraries", vendor_libraries, list(get_args(VendorLibraries)))
         on_host = threads, verify_weights, copy_weights, cache_mib
         on_gpu = _devices.parse(device), defer_device, vendors, graphs
-        artifact = _artifact_of(_native.Model(source, is_image, *on_host, *on_gpu, rank))
+        folders = _devices.vendor_folders()
+        artifact = _artifact_of(_native.Model(source, is_image, *on_host, *on_gpu, rank, folders))
         if format is not None and (found := artifact.info().format) != format:
             raise Error(f"the artifact is {found}, not {format}", Code.INCOMPATIBLE)
         if weights is not None:
@@ -289,7 +316,8 @@ class CompiledArtifact(Session):
         return self._model.file(_find("file", name, self.files()))
 
     def info(self) -> Info:
-        return Info(*self._model.info(), _devices.name_of(*self._model.device()))
+        products = tuple(Product(*fields) for fields in self._model.products())
+        return Info(*self._model.info(), _devices.name_of(*self._model.device()), products)
 
     def metadata(self) -> dict[str, Any]:
         """Returns the signature, the labels and the rest of what the artifact records."""

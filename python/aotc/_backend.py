@@ -74,7 +74,7 @@ def _compile_graph(
         module,
         Convention(is_training=kind != "inference", bumped=bumped),
         options,
-        lambda image, inputs, seed: lease.run(image, kind == "backward", inputs, seed),
+        lambda image, inputs: lease.run(image, kind == "backward", inputs),
     )
     function._boxed_call = True
     return function

@@ -1,5 +1,9 @@
 """Tensors on a GPU: whose stream a call runs on, and whose memory its outputs are."""
 
+import functools
+import glob
+import importlib.util
+import os
 import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -100,6 +104,22 @@ def name_of(kind: int, index: int) -> str:
     return "cpu" if kind == _DLPACK_CPU else "cuda" if index < 0 else f"cuda:{index}"
 
 
+@functools.cache
+def vendor_folders() -> list[bytes]:
+    """Where `import torch` would find NVIDIA's libraries, and then where any wheel of theirs is."""
+    folders, roots = [], list(sys.path)
+    torch = getattr(sys.modules.get("torch"), "__spec__", None)
+    if "torch" not in sys.modules:
+        torch = importlib.util.find_spec("torch")
+    if torch is not None and torch.origin is not None:
+        package = os.path.dirname(torch.origin)
+        folders.append(os.path.join(package, "lib"))
+        roots.insert(0, os.path.dirname(package))
+    for root in filter(os.path.isabs, dict.fromkeys(roots)):
+        folders += sorted(glob.glob(os.path.join(glob.escape(root), "nvidia/*/lib")))
+    return [os.fsencode(folder) for folder in folders]
+
+
 def is_on_gpu(array: Any) -> bool:
     """For anything that speaks DLPack."""
     locate = getattr(array, "__dlpack_device__", None)
@@ -130,6 +150,15 @@ def _current_stream(torch: Any, gpu: int) -> int:
     # torch.cuda.current_stream takes several microseconds.
     stream: int = torch._C._cuda_getCurrentRawStream(gpu)
     return stream or DEFAULT_STREAM
+
+
+def refuse_capture_of_seed() -> None:
+    """For a call whose seed comes from the host, where torch's stream may be being captured."""
+    if sys.modules["torch"].cuda.is_current_stream_capturing():
+        raise Error(
+            "the call cannot be captured in a CUDA graph: its seed is fixed, so every replay would "
+            "draw the same random numbers"
+        )
 
 
 def settled(value: Any) -> Any:

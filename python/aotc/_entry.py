@@ -22,6 +22,7 @@ class Entry:
         ]
         self.takes_tensors = any(port["kind"] == "TENSOR" for port in metadata["inputs"])
         self.checks_data: bool = metadata["checks_data"]
+        self.uses_seed: bool = metadata["uses_seed"]
         self.complex_inputs, self.complex_outputs = (
             [i for i, port in enumerate(metadata[side]) if port["is_complex"]]
             for side in ("inputs", "outputs")

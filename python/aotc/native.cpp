@@ -82,7 +82,9 @@ void logWarning(void* /*context*/, const char* message) noexcept {
 struct Model {
   Model(const nb::bytes& source, bool isImage, int threads, bool verifyWeights, bool copyWeights,
         int cacheMib, std::pair<int32_t, int32_t> device, bool deferDevice, int vendorLibraries,
-        int graphs, int rank) {
+        int graphs, int rank, const std::vector<nb::bytes>& vendorFolders) {
+    std::vector<const char*> folders;
+    for (const nb::bytes& folder : vendorFolders) folders.push_back(folder.c_str());
     const aotc_load_options options{.struct_bytes = sizeof(options),
                                     .threads = threads,
                                     .skip_weight_checksum = verifyWeights ? 0 : 1,
@@ -94,7 +96,9 @@ struct Model {
                                     .defer_device = deferDevice ? 1 : 0,
                                     .vendor_libraries = vendorLibraries,
                                     .graphs = graphs == 0 ? -1 : graphs,
-                                    .rank = rank};
+                                    .rank = rank,
+                                    .vendor_folders = folders.data(),
+                                    .vendor_folder_count = folders.size()};
     const char* bytes = source.c_str();
     const size_t size = source.size();
     aotc_model* loaded = nullptr;
@@ -154,6 +158,18 @@ struct Model {
         info.content_id, info.target, info.format == AOTC_FORMAT_BINARY ? "binary" : "unpacked",
         info.threads, info.calls, info.errors, info.weight_bytes, info.scratch_bytes,
         info.cached_bytes, info.weight_loads, info.device_target, info.graphs, info.graph_launches);
+  }
+
+  nb::list products() const {
+    const auto text = [](const std::string& s) {
+      return nb::steal(PyUnicode_DecodeFSDefault(s.c_str()));
+    };
+    nb::list rows;
+    for (const Product& p : detail::productsOf(handle.get())) {
+      rows.append(nb::make_tuple(text(p.entry), text(p.node), text(p.module), text(p.source),
+                                 p.library, p.libraryRuns, p.ownRuns, text(p.reason)));
+    }
+    return rows;
   }
 
   std::pair<int32_t, int32_t> device() const {
@@ -294,7 +310,7 @@ NB_MODULE(_native, module) {
   module.def("version", aotc_version);
   nb::class_<Model>(module, "Model")
       .def(nb::init<const nb::bytes&, bool, int, bool, bool, int, std::pair<int32_t, int32_t>, bool,
-                    int, int, int>())
+                    int, int, int, const std::vector<nb::bytes>&>())
       .def("save", &Model::save)
       .def("load_weights", &Model::loadWeights)
       .def("set_weights", &Model::setWeights)
@@ -302,6 +318,7 @@ NB_MODULE(_native, module) {
       .def("file", &Model::file)
       .def("metadata", &Model::metadata)
       .def("info", &Model::info)
+      .def("products", &Model::products)
       .def("device", &Model::device);
   nb::class_<DeviceBuffer>(module, "DeviceBuffer")
       .def("device", &DeviceBuffer::device)

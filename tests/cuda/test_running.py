@@ -9,8 +9,10 @@ from ctypes import byref, c_uint64, c_void_p
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import aotc
+from oracle import Function
 
 IDS = torch.tensor([[1, 9, 3], [0, 4, 4]])
 BAD_IDS = torch.tensor([[1, 10, 3], [0, 4, 4]])
@@ -122,7 +124,7 @@ def test_graphs_follow_new_weights_and_can_be_warmed_or_off(gpu, ranker):
     other = Ranker().eval().requires_grad_(False)
     model.load_weights(other.state_dict())
     torch.testing.assert_close(model(IDS), other(IDS))
-    assert model.info().graph_launches == 1
+    assert model.info().graphs == 0  # New weights end a warm-up.
 
     off = load(ranker, graphs=0)
     off.warm_up(IDS)
@@ -133,7 +135,7 @@ def test_a_missing_library_is_logged_or_raised(gpu, eager, ranker, monkeypatch, 
     monkeypatch.setenv("AOTC_CUBLASLT", "")
     with caplog.at_level(logging.WARNING, "aotc"):
         load(ranker, vendor_libraries="off")
-        assert not caplog.records
+        assert "cuBLASLt" not in caplog.text
         model = load(ranker)
     assert "cuBLASLt cannot be used" in caplog.text
     torch.testing.assert_close(model(IDS), eager(IDS))
@@ -270,6 +272,36 @@ def test_a_call_can_be_captured_as_by_torch(gpu, eager, ranker, torch_cuda):
         pending.wait()
 
 
+def test_a_seed_from_the_host_is_not_captured(gpu, request, monkeypatch):
+    model = aotc.compile(Function(torch.rand_like), (torch.ones(4),), device="cuda", target="sm_80")
+    model.manual_seed(1)
+    torch_cuda = request.getfixturevalue("torch_cuda")
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    with pytest.raises(aotc.Error, match="every replay would draw the same"):
+        model(torch_cuda.tensor(torch.ones(4)))
+
+
+def test_a_captured_fx_graph_reads_its_seed_at_each_replay(gpu, request, monkeypatch):
+    def compile_for_gpu(*args, **options):
+        return aotc.compile(*args, **options | {"device": "cuda", "target": "sm_80"})
+
+    monkeypatch.setattr(aotc._compile, "compile", compile_for_gpu)
+    x = torch.ones(256)
+    model = aotc.standalone_compile(make_fx(lambda x: torch.dropout(x, 0.5, True))(x), [x])
+    torch_cuda = request.getfixturevalue("torch_cuda")
+    # Torch's generator fills this anew at each replay.
+    seed = torch_cuda.tensor(torch.tensor(0))
+    monkeypatch.setattr(model, "_draw_seed", lambda _: seed)
+    with torch_cuda.graph() as graph:
+        result = model(torch_cuda.tensor(x))
+    masks = []
+    for drawn in 1, 2, 1:
+        seed.memory.write(torch.tensor(drawn))
+        graph.replay()
+        masks.append(result.memory.cpu().tolist())
+    assert masks[0] == masks[2] != masks[1] and set(masks[0]) == {0, 2}
+
+
 def test_run_bench_and_profile(gpu, cli, eager, ranker, counter, tmp_path):
     np.savez(tmp_path / "in.npz", ids=IDS.numpy())
     files = "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz"
@@ -284,7 +316,9 @@ def test_run_bench_and_profile(gpu, cli, eager, ranker, counter, tmp_path):
     for model in ranker, counter:
         result = cli("bench", model, "--calls=4", "--concurrency=2", "--json")
         bench = json.loads(result.stdout)
-        assert (bench["device"], bench["calls"], result.stderr) == ("cuda:0", 8, "")
+        assert (bench["device"], bench["calls"]) == ("cuda:0", 8)
+        (warning,) = result.stderr.splitlines()
+        assert "the driver has compiled the artifact's PTX" in warning
     profile = json.loads(cli("profile", ranker, "--calls=2", "--json").stdout)
     assert [launch["runs"] for launch in profile["launches"]] == [1] * len(profile["launches"])
     assert profile["total"]["operations"] >= 2 * 6 * 16 * 8

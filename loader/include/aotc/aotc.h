@@ -106,7 +106,7 @@ typedef void (*aotc_task)(const void* closure, int64_t begin, int64_t end);
 
 /* Whether a model on a GPU uses cuBLASLt and cuDNN, or else slower kernels of its own. */
 typedef enum aotc_vendor_libraries {
-  AOTC_VENDOR_PREFERRED = 0, /* Doing without one is a warning. */
+  AOTC_VENDOR_PREFERRED = 0, /* A missing one, or a product that it declines, is a warning. */
   AOTC_VENDOR_REQUIRED = 1,  /* It is an error. */
   AOTC_VENDOR_OFF = 2
 } aotc_vendor_libraries;
@@ -136,7 +136,7 @@ typedef struct aotc_load_options {
   size_t op_library_count;
   /* Is copied. Its context must outlast the model and the outputs. */
   const aotc_allocator* allocator;
-  /* Gets warnings, on any thread, until the model is unloaded. */
+  /* Gets warnings, on any thread, until the model is unloaded. NULL means standard error. */
   void (*log)(void* context, const char* message);
   void* log_context;
   /* Type 0 means the artifact's first. Then, or with id -1, a GPU is the thread's current one. */
@@ -149,6 +149,9 @@ typedef struct aotc_load_options {
   int32_t graphs;
   /* Which shard to load, of a bundle that has one for each rank. */
   int32_t rank;
+  /* Where to look for cuBLASLt and cuDNN, unless the process has loaded them already. */
+  const char* const* vendor_folders;
+  size_t vendor_folder_count;
 } aotc_load_options;
 
 /* Loads either form of artifact. `options` may be NULL. An artifact is code: load only what you
@@ -187,6 +190,25 @@ typedef struct aotc_model_info {
 } aotc_model_info;
 
 AOTC_API void aotc_model_get_info(const aotc_model* model, aotc_model_info* info);
+
+/* A matmul or a convolution that a model on a GPU has offered to a vendor library. */
+typedef struct aotc_product {
+  size_t struct_bytes; /* Set by the caller. */
+  const char* entry;
+  /* Such as "conv2d_3", "layer1.0.conv2" and "model.py:41: y = self.conv2(x)". Any may be empty. */
+  const char* node;
+  const char* module;
+  const char* source;
+  const char* library; /* "cuBLASLt" or "cuDNN". */
+  /* How often that library has done it, and how often the model's own kernel. */
+  uint64_t library_runs;
+  uint64_t own_runs;
+  const char* reason; /* Why the library last did not, or "". */
+} aotc_product;
+
+/* They are in the order in which they first ran. Returns 0 past the end. */
+AOTC_API int32_t aotc_model_get_product(const aotc_model* model, size_t index,
+                                        aotc_product* product);
 
 /* The artifact's metadata as JSON, in the schema of docs/format.md. */
 AOTC_API aotc_error* aotc_model_metadata(const aotc_model* model, const char** json);
@@ -270,7 +292,8 @@ typedef struct aotc_run_options {
   void* stream;
   /* Gets what reports an enqueued call's failure, or NULL. Without one, that is only logged. */
   aotc_completion** completion;
-  /* Captures CUDA graphs for these shapes now, and not at their second call. */
+  /* Captures CUDA graphs for these shapes now. Until the weights change, no ordinary call of those
+   * shapes captures again. */
   int32_t warm;
 } aotc_run_options;
 

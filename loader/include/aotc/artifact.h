@@ -50,6 +50,7 @@ struct LoadOptions {
   std::map<std::string, Operator> operators;
   std::vector<std::filesystem::path> opLibraries;
   std::optional<aotc_allocator> allocator;
+  /// Null means standard error.
   void (*log)(void* context, const char* message) = nullptr;
   void* logContext = nullptr;
   /// By default the artifact's first.
@@ -59,6 +60,8 @@ struct LoadOptions {
   /// 0 turns CUDA graphs off.
   int graphs = 64;
   int rank = 0;
+  /// Where to look first for cuBLASLt and cuDNN.
+  std::vector<std::filesystem::path> vendorFolders;
 };
 
 /// A tensor for the port of that name, or without a name for the port at its own position.
@@ -82,7 +85,7 @@ struct RunOptions {
   /// A CUstream or cudaStream_t, where null is the default stream. With one, the call is only
   /// enqueued, and `Outputs::wait` reports how it went.
   std::optional<void*> stream;
-  /// Captures CUDA graphs for these shapes now, and not at their second call.
+  /// Captures CUDA graphs for these shapes now, so that no later call of those shapes does.
   bool warm = false;
 };
 
@@ -104,6 +107,18 @@ struct Entry {
   std::vector<Port> outputs;
 };
 
+/// See `aotc_product`.
+struct Product {
+  std::string entry;
+  std::string node;
+  std::string module;
+  std::string source;
+  std::string library;
+  uint64_t libraryRuns;
+  uint64_t ownRuns;
+  std::string reason;
+};
+
 /// See `aotc_model_info`.
 struct Info {
   std::string contentId;
@@ -120,6 +135,7 @@ struct Info {
   std::string deviceTarget;
   uint64_t graphs;
   uint64_t graphLaunches;
+  std::vector<Product> products;
 };
 
 namespace detail {
@@ -205,9 +221,21 @@ inline const char* findOperator(void* context, const char* name, aotc_operator* 
   }
 }
 
-/// The options, and the array that they point to.
+inline std::vector<Product> productsOf(const aotc_model* model) {
+  std::vector<Product> products;
+  aotc_product raw{};
+  raw.struct_bytes = sizeof(raw);
+  while (aotc_model_get_product(model, products.size(), &raw) != 0) {
+    products.push_back({raw.entry, raw.node, raw.module, raw.source, raw.library, raw.library_runs,
+                        raw.own_runs, raw.reason});
+  }
+  return products;
+}
+
+/// The options, and the arrays that they point to.
 struct RawLoadOptions : aotc_load_options {
   std::vector<const char*> libraries;
+  std::vector<const char*> folders;
 };
 
 }  // namespace detail
@@ -438,11 +466,11 @@ class CompiledArtifact : public Session {
     aotc_model_info raw{};
     raw.struct_bytes = sizeof(raw);
     aotc_model_get_info(model_, &raw);
-    return {raw.content_id,   raw.target,        static_cast<Format>(raw.format),
-            raw.threads,      raw.calls,         raw.errors,
-            raw.weight_bytes, raw.scratch_bytes, raw.cached_bytes,
-            raw.weight_loads, {raw.device},      raw.device_target,
-            raw.graphs,       raw.graph_launches};
+    return {raw.content_id,   raw.target,         static_cast<Format>(raw.format),
+            raw.threads,      raw.calls,          raw.errors,
+            raw.weight_bytes, raw.scratch_bytes,  raw.cached_bytes,
+            raw.weight_loads, {raw.device},       raw.device_target,
+            raw.graphs,       raw.graph_launches, detail::productsOf(model_)};
   }
 
   /// As JSON.
@@ -488,6 +516,9 @@ class CompiledArtifact : public Session {
     raw.vendor_libraries = static_cast<int32_t>(options.vendorLibraries);
     raw.graphs = options.graphs == 0 ? -1 : options.graphs;
     raw.rank = options.rank;
+    for (const auto& path : options.vendorFolders) raw.folders.push_back(path.c_str());
+    raw.vendor_folders = raw.folders.data();
+    raw.vendor_folder_count = raw.folders.size();
     return raw;
   }
 

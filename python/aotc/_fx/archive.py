@@ -20,6 +20,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from aotc._fx import nodes
+from aotc._fx.artifact import SEED_PORT
 from aotc._fx.nodes import NUMBERS, SYMBOLIC, expression_of, value_of
 
 Json = dict[str, Any]
@@ -66,7 +67,8 @@ _LEAF: Json = {"type": None, "context": None, "children_spec": []}
 class Part:
     """A stretch of a graph that becomes one artifact. Its ports are the tensors, then the symbols.
 
-    Numbers need no nodes here: whatever follows from the symbols is written as an expression.
+    One that draws random numbers takes its seed last, as a tensor. Numbers need no nodes here:
+    whatever follows from the symbols is written as an expression.
     """
 
     device: torch.device
@@ -136,6 +138,10 @@ class Archive:
         body = _Block(self)
         specs = [{"user_input": {"arg": body.add_input(node)}} for node in part.inputs]
         specs += [{"user_input": {"arg": body.add_number(x)}} for x in part.input_symbols]
+        names = [node.name for node in part.inputs] + [str(x) for x in part.input_symbols]
+        if any(map(nodes.is_random, part.nodes)):
+            specs.append({"user_input": {"arg": body.add_seed()}})
+            names.append(SEED_PORT)
         arguments = _tree("builtins.tuple", "null", [_LEAF] * len(specs))
         for node in part.nodes:
             if node.op == "get_attr" and isinstance(value_of(node), torch.Tensor):
@@ -147,7 +153,6 @@ class Archive:
         call = _tree("builtins.tuple", "null", [arguments, _tree("builtins.dict", "[]", [])])
         result = _tree(result_type, result_context, [_LEAF] * len(graph["outputs"]))
         convention = {"in_spec": json.dumps([1, call]), "out_spec": json.dumps([1, result])}
-        names = [node.name for node in part.inputs] + [str(x) for x in part.input_symbols]
         self.remark(convention, forward_arg_names=names)
         self._program = {
             "schema_version": {"major": 8, "minor": 0},
@@ -251,6 +256,12 @@ class _Block:
 
     def add_number(self, number: Any) -> Json:
         self._graph["inputs"].append(argument := self._define(number))
+        return argument
+
+    def add_seed(self) -> Json:
+        argument: Json = self._define(torch.empty((), dtype=torch.int64, device="meta"))
+        self._graph["inputs"].append(argument)
+        self._emit("torch.ops.aotc._seed.default", [("seed", argument)], [], None)
         return argument
 
     def add_node(self, node: Node) -> None:

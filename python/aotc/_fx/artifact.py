@@ -13,10 +13,13 @@ from typing import Any
 import torch
 from torch.utils._pytree import TreeSpec, tree_leaves, tree_unflatten
 
-from aotc import _native
+from aotc import _devices, _native
 from aotc._artifact import CompiledArtifact, Session
 from aotc._entry import Entry
 from aotc._error import Code, Error
+
+#: The name of the last input of a part that draws random numbers.
+SEED_PORT = "<seed>"
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Recipe:
         differentiable: The positions of the results that would need a gradient in eager.
     """
 
-    version: int = 1
+    version: int = 2
     source: str = ""
     earlier_parts: list[str] = field(default_factory=list)
     argument_count: int = 0
@@ -104,11 +107,28 @@ class GraphArtifact(CompiledArtifact):
                 results[position] = _NoGradient.apply(results[position], tracked[0])
         return results
 
-    def _run_part(self, inputs: list[Any], seed: int | None) -> list[Any]:
-        """Takes the inputs as `call_boxed` does, but leaves their version counters alone."""
-        outputs = self._run(self._entries[0], inputs, donate=True, seed=seed)
+    def _run_part(self, inputs: list[Any], seed: int | None = None) -> list[Any]:
+        """Takes the inputs as `call_boxed` does, but leaves their version counters alone.
+
+        Only a recipe of version 1 gives a `seed`.
+        """
+        entry = self._entries[0]
+        if entry.input_names[-1:] == [SEED_PORT]:
+            inputs.append(self._draw_seed(inputs))
+        outputs = self._run(entry, inputs, donate=True, seed=seed)
         inputs.clear()
         return outputs
+
+    def _draw_seed(self, inputs: list[Any]) -> torch.Tensor:
+        """From the device's generator, which torch advances at each replay of a captured graph."""
+        devices = (x.device for x in inputs if isinstance(x, torch.Tensor))
+        device = next(devices, "cuda" if self._is_for_gpu else "cpu")
+        seed = torch.empty((), dtype=torch.int64, device=device)
+        if self._seeds is None:
+            return seed.random_()
+        if seed.is_cuda:
+            _devices.refuse_capture_of_seed()
+        return seed.fill_(next(self._seeds) % 2**63)
 
     def _call(self, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs:

@@ -57,7 +57,7 @@ def compile_function(
     module: GraphModule,
     convention: Convention,
     options: dict[str, Any],
-    run_part: Callable[[Image, list[Any], int | None], list[Any]],
+    run_part: Callable[[Image, list[Any]], list[Any]],
 ) -> Callable[[list[Any]], list[Any]]:
     """Returns a function that empties a list of the graph's inputs, and gives its outputs."""
 
@@ -138,10 +138,18 @@ def _image_of(part: Part, convention: Convention, options: dict[str, Any]) -> Im
     return image
 
 
+def _cubin_for(device: torch.device) -> list[str]:
+    """The target whose cubin that GPU runs, if there is one."""
+    major = torch.cuda.get_device_capability(device)[0] if torch.cuda.is_available() else 0
+    return [f"sm_{major}0"] if major in (8, 9, 10, 12) else []
+
+
 def _compile_part(part: Part, archive: Archive, options: dict[str, Any]) -> GraphArtifact:
     with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
         path = Path(directory, "graph.pt2")
         archive.write(path)
+        if options.get("target") == "native" and part.device.type == "cuda":
+            options = options | {"target": ["native", *_cubin_for(part.device)]}
         try:
             artifact = _compile.compile(path, device=part.device.type, **options)
         except Error as error:

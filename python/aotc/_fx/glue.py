@@ -94,13 +94,12 @@ class Glue:
             self._learn_number(node, checks=True)
 
     def call_part(
-        self, index: int, inputs: list[str], outputs: list[Node], symbols: list[Any], seeded: bool
+        self, index: int, inputs: list[str], outputs: list[Node], symbols: list[Any]
     ) -> None:
         # By way of a list, so that nothing else refers to an input while the part runs.
         self._lines.append(_Line(["box"], f"[{', '.join(inputs)}]", is_pure=False))
         targets = [*map(self._name, outputs), *(str(expression_of(x)) for x in symbols)]
-        code = f"parts[{index}](box, {'fresh_seed()' if seeded else None})"
-        self._lines.append(_Line([*targets, "*_"], code, is_pure=False))
+        self._lines.append(_Line([*targets, "*_"], f"parts[{index}](box)", is_pure=False))
         self.symbols.update(map(expression_of, symbols))
         for node in outputs:
             self.learn_sizes(node)

@@ -39,10 +39,8 @@ class Lease:
         self._held: dict[Image, GraphArtifact] = {}
         self._owner: Callable[[], Any] = lambda: None
 
-    def run(
-        self, image: Image, is_backward: bool, inputs: list[Any], seed: int | None
-    ) -> list[Any]:
-        return (self._held.get(image) or self._load(image, is_backward))._run_part(inputs, seed)
+    def run(self, image: Image, is_backward: bool, inputs: list[Any]) -> list[Any]:
+        return (self._held.get(image) or self._load(image, is_backward))._run_part(inputs)
 
     def _load(self, image: Image, is_backward: bool) -> GraphArtifact:
         artifact, held, owner = image.load(), self._held, self._owner()

@@ -247,8 +247,7 @@ class _Splitter:
 
         glue = self._glue
         inputs = [*self._spell_inputs(part), *map(glue.spell, part.input_symbols)]
-        seeded = any(map(nodes.is_random, part.nodes))
-        glue.call_part(len(self._plan.parts), inputs, part.outputs, part.output_symbols, seeded)
+        glue.call_part(len(self._plan.parts), inputs, part.outputs, part.output_symbols)
         for output in part.outputs:
             value = value_of(output)
             if not _is_as_compiled(value) and nodes.symbols_in(value) <= glue.symbols:

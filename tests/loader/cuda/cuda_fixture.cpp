@@ -70,7 +70,9 @@ CudaTest::~CudaTest() {
 
 CompiledArtifact CudaTest::load(const Recipe& recipe, LoadOptions options) {
   options.log = [](void* context, const char* message) {
-    static_cast<CudaTest*>(context)->warnings.emplace_back(message);
+    auto* test = static_cast<CudaTest*>(context);
+    const bool isOfPtx = std::string_view(message).starts_with("the driver has compiled");
+    (isOfPtx ? test->ptxWarnings : test->warnings).emplace_back(message);
   };
   options.logContext = this;
   return ArtifactTest::load(recipe, options);

@@ -20,10 +20,10 @@ class CudaTest : public ArtifactTest {
   CudaTest();
   ~CudaTest() override;
 
-  /// It logs to `warnings`.
+  /// It logs to `ptxWarnings` that the driver compiles its code, and the rest to `warnings`.
   CompiledArtifact load(const Recipe& recipe = forCuda(), LoadOptions options = {});
 
-  std::vector<std::string> warnings;
+  std::vector<std::string> warnings, ptxWarnings;
 };
 
 void expectNothingAlive();

@@ -45,6 +45,47 @@ TEST_F(CudaGraphs, TheyCanBeWarmedOrTurnedOff) {
             0);
 }
 
+TEST_F(CudaGraphs, AWarmedShapeIsNeverCapturedAgain) {
+  const auto model = load();
+  const Stream warmed, other;
+  // The arena grows from one to the next.
+  const Ints sizes = {1, 300, 900};
+  for (const int64_t rows : sizes) {
+    const auto example = rowsOf(1, rows);
+    model.run(example, {.warm = true});
+    model.run(example, {.stream = warmed.get(), .warm = true}).wait();
+  }
+  model.run(rowsOf(1, 5000));
+
+  std::vector<std::vector<Tensor>> inputs;
+  std::vector<Outputs> outputs;
+  const auto call = [&](int64_t rows, std::optional<void*> stream) {
+    const auto x = static_cast<float>(inputs.size());
+    outputs.push_back(model.run(inputs.emplace_back(rowsOf(x, rows)), {.stream = stream}));
+    outputs.back().wait();
+    ASSERT_THAT(contentsOf(outputs.back()[0], 4), ElementsAre(x, 2 * x, 3 * x, 4 * x));
+  };
+  const auto serve = [&] {
+    for (int round = 0; round < 4; ++round) {
+      for (const int64_t rows : sizes) {
+        EXPECT_EQ(growthOf("graph_launches", [&] { call(rows, {}); }), 1);
+        EXPECT_EQ(growthOf("kernel_launches", [&] { call(rows, warmed.get()); }), 2);
+        call(rows, other.get());
+      }
+    }
+  };
+  EXPECT_EQ(growthOf("captures", serve), 0);
+}
+
+TEST_F(CudaGraphs, NewWeightsEndAWarmUp) {
+  const auto model = load(forCuda().withParameters());
+  const auto inputs = rowsOf(1);
+  model.run(inputs, {.warm = true});
+  loadTable(model, 5);
+  for (int call = 0; call < 2; ++call) expectScaled(model, inputs, 1, 5);
+  EXPECT_EQ(growthOf("kernel_launches", [&] { expectScaled(model, inputs, 1, 5); }), 0);
+}
+
 TEST_F(CudaGraphs, OneChangeOfAddressesOrWeightsUpdatesTheGraph) {
   const auto model = load(forCuda().withParameters());
   loadTable(model, 2);
@@ -108,7 +149,9 @@ TEST_F(CudaGraphs, TheCacheIsBoundedAndOneOffShapesDisplaceNothing) {
   const auto kept = rowsOf(1, 60);
   for (int64_t rows = 50; rows < 56; ++rows) model.run(rowsOf(1, rows), {.warm = true});
   model.run(kept, {.warm = true});
-  EXPECT_EQ(emulated_cuda_get("live_graph_execs"), 2);
+  EXPECT_EQ(model.info().graphs, 2);
+  // The whole call, and what lies between the caller's tensors.
+  EXPECT_EQ(emulated_cuda_get("live_graph_execs"), 2 * 2);
   for (int64_t rows = 10; rows < 20; ++rows) model.run(rowsOf(1, rows));
   EXPECT_EQ(growthOf("kernel_launches", [&] { model.run(kept); }), 0);
 }

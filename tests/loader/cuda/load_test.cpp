@@ -54,6 +54,28 @@ TEST_F(CudaLoading, ThePtxServesWhenTheDriverRejectsACubin) {
   EXPECT_THAT(floatsOf(runOnOnes(model)), ElementsAre(1, 2, 3, 4));
 }
 
+TEST_F(CudaLoading, CompilingThePtxIsLoggedOnceWithWhatWouldAvoidIt) {
+  for (const auto& [capability, help] :
+       {std::pair(103, "with --target sm_100"), std::pair(130, "has no --target for it")}) {
+    emulated_cuda_set("capability", capability);
+    ptxWarnings.clear();
+    runOnOnes(load());
+    EXPECT_THAT(ptxWarnings, ElementsAre(testing::HasSubstr(help)));
+  }
+  emulated_cuda_set("capability", 90);
+  ptxWarnings.clear();
+  load();
+  EXPECT_THAT(ptxWarnings, testing::IsEmpty());
+}
+
+TEST_F(CudaLoading, WithNoLogWarningsGoToStandardError) {
+  setenv("AOTC_CUDNN", "", 1);
+  testing::internal::CaptureStderr();
+  ArtifactTest::load(forCuda(), {});
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::HasSubstr("aotc: warning: cuDNN cannot be used"));
+}
+
 TEST_F(CudaLoading, NoCodeThatTheDriverTakesIsAnError) {
   emulated_cuda_set("rejects_images", 3);
   expectError(AOTC_INCOMPATIBLE, "sm_130): it has no cubin for that architecture", [&] { load(); });

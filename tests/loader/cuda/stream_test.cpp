@@ -202,6 +202,22 @@ TEST_F(CudaStreams, AFailureThatNobodyWaitsForIsLogged) {
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("nobody waited for it: index 8")));
 }
 
+TEST_F(CudaStreams, ALateFailureIsCountedAndOutlivesTheLog) {
+  const Stream stream;
+  const Tensor bad = onGpu(Ints{8}, {1});
+  std::optional<Outputs> ignored;
+  {
+    const auto model = load();
+    const Outputs out = model.run({bad}, {.entry = "lookup", .stream = stream.get()});
+    expectError(AOTC_BAD_INPUT, "index 8", [&] { out.wait(); });
+    EXPECT_EQ(model.info().errors, 1);
+    ignored = model.run({bad}, {.entry = "lookup", .stream = stream.get()});
+  }
+  testing::internal::CaptureStderr();
+  ignored.reset();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("nobody waited for it: index 8"));
+}
+
 TEST_F(CudaStreams, ASessionsCallsFollowEachOtherAcrossStreams) {
   const auto model = load(forCuda(Recipe::stateful()));
   const Stream first;

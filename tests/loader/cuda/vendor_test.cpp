@@ -9,6 +9,7 @@ namespace aotc::test {
 namespace {
 
 using testing::ElementsAre;
+using testing::FieldsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using CudaVendors = CudaTest;
@@ -179,15 +180,56 @@ TEST_F(CudaVendors, ConvolutionTakesEveryRankAndEpilogueFusedOrNot) {
   EXPECT_THAT(warnings, IsEmpty());
 }
 
-TEST_F(CudaVendors, WhatALibraryCannotExpressIsQuietlyDeclined) {
-  const auto model = load();
-  EXPECT_FALSE(Matmul({{}, 1, 3, 5, 4, {0, 2, 1}, {0, 5, 1}}).run(model));
-  EXPECT_FALSE(Matmul({{}, 1, 3, 5, 4, {0, 4, 1}, {0, 0, 1}}).run(model));
+TEST_F(CudaVendors, WhatALibraryCannotExpressIsReportedOrOnRequestAnError) {
+  const Matmul overlapping({{}, 1, 3, 5, 4, {0, 2, 1}, {0, 5, 1}});
   aotc_abi_convolution lopsided = kPlain;
   lopsided.places[2] = 4;
+  const Convolution misaligned(kPlain, true, true, 4);
+
+  const auto model = load();
+  EXPECT_FALSE(overlapping.run(model));
+  EXPECT_FALSE(Matmul({{}, 1, 3, 5, 4, {0, 4, 1}, {0, 0, 1}}).run(model));
   EXPECT_FALSE(Convolution(lopsided).run(model));
-  EXPECT_FALSE(Convolution(kPlain, true, true, 4).run(model));
-  EXPECT_THAT(warnings, IsEmpty());
+  EXPECT_FALSE(misaligned.run(model));
+  EXPECT_TRUE(Convolution().run(model));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("rows of an operand overlap"),
+                                    HasSubstr("slower than cuDNN: its padding is uneven")));
+  EXPECT_THAT(model.info().products,
+              ElementsAre(FieldsAre("matmul", "", "", "", "cuBLASLt", 0, 2, HasSubstr("overlap")),
+                          FieldsAre("convolve", "", "", "", "cuDNN", 1, 2, HasSubstr("aligned"))));
+
+  const auto strict = load(forCuda(), {.vendorLibraries = VendorLibraries::Required});
+  for (int call = 0; call < 2; ++call) {
+    expectError(AOTC_DEVICE, "cuBLASLt is required, but", [&] { overlapping.run(strict); });
+    expectError(AOTC_DEVICE, "not aligned to 16 bytes", [&] { misaligned.run(strict); });
+    EXPECT_TRUE(Convolution().run(strict));
+  }
+}
+
+TEST_F(CudaVendors, ABiasMayBeLessAlignedThanTheResult) {
+  Matmul matmul;
+  const Tensor bias = onGpu(pattern(5, 4), {5}, {}, 4);
+  matmul.whole.product.bias = bias.bytes();
+  EXPECT_TRUE(matmul.run(load()));
+}
+
+TEST_F(CudaVendors, TrimmingIdleMemoryDestroysNoHandle) {
+  const auto model = load(forCuda(), {.graphs = 0});
+  const Stream first, second;
+  const Convolution convolution;
+  const Tensor record = Tensor::scalar(reinterpret_cast<int64_t>(&convolution.whole));
+  for (const Stream* stream : {&first, &second}) {
+    emulated_cuda_set("polls", 1000);
+    model.run({record}, {.entry = "convolve", .stream = stream->get()});
+  }
+  first.wait();
+  second.wait();
+  emulated_cuda_set("polls", 1);
+  ASSERT_EQ(emulated_cuda_get("live_handles"), 2);
+  const uint64_t scratch = model.info().scratchBytes;
+  for (int call = 0; call < 9000; ++call) model.run({}, {.entry = "seed"});
+  EXPECT_LT(model.info().scratchBytes, scratch);
+  EXPECT_EQ(emulated_cuda_get("live_handles"), 2);
 }
 
 TEST_F(CudaVendors, APlanIsChosenOnceAndServesOtherAddressesThroughGraphs) {

@@ -267,7 +267,10 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
-  return call([&] { handles.remove(handle); });
+  return call([&] {
+    handles.remove(handle);
+    ++counters.synchronizations;
+  });
 }
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type,
@@ -382,7 +385,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
         algorithm.strideAlignments[index] =
             std::min(problem.strideAlignments[index], promised.alignments[index]);
       }
-      algorithm.alignments[4] = alignmentOf(reinterpret_cast<uint64_t>(problem.bias.address));
+      // The header says that the address counts, and PyTorch relies on the result's preference.
+      algorithm.alignments[4] = std::max<uint32_t>(
+          alignmentOf(reinterpret_cast<uint64_t>(problem.bias.address)), promised.alignments[3]);
       cublasLtMatmulHeuristicResult_t& result = results[(*found)++];
       result = {.workspaceSize = bytes, .state = CUBLAS_STATUS_SUCCESS, .wavesCount = 1};
       std::memcpy(&result.algo, &algorithm, sizeof algorithm);

@@ -83,7 +83,10 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
-  return call([&] { handles.remove(handle); });
+  return call([&] {
+    handles.remove(handle);
+    ++counters.synchronizations;
+  });
 }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {

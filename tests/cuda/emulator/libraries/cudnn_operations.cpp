@@ -266,6 +266,7 @@ cudnnStatus_t cudnnConvolutionBiasActivationForward(
             kUnsupported, "the bias must be one value for each channel, with a stride of 1");
     problem.bias = {1, broadcast(given, problem.y)};
     problem.activation = activations[activation];
+    problem.activation.keepsNan = false;  // Nothing promises that a fused ReLU does.
     const bool fuses =
         problem.activation.mode == CUDNN_ACTIVATION_RELU ||
         (problem.activation.mode == CUDNN_ACTIVATION_IDENTITY && algorithm == kPrecomputed);
