@@ -11,16 +11,16 @@ import warnings
 
 import torch
 
-from . import devices
-from .plan import CHECKS, FAILED, PASSED, SKIPPED, Plan
+from . import devices, libraries
+from .plan import FAILED, PASSED, SKIPPED, Plan
 
 SECONDS_FOR_A_CHECK = 150
 
 
-def attempt(check, device):
+def attempt(name, check, device):
     try:
         torch.manual_seed(0)
-        with torch.no_grad():
+        with torch.no_grad(), libraries.expecting(are_used=not name.endswith("-own")):
             note = check()
         device.synchronize()
     except (unittest.SkipTest, ModuleNotFoundError) as reason:
@@ -34,21 +34,19 @@ def attempt(check, device):
     return PASSED, note or ""
 
 
-def main(plan):
-    # The contestants' compilers come first, since they take longest.
-    os.nice(0 if plan.rehearsal else 5)
+def main(plan, parts):
     warnings.simplefilter("ignore")
     device = devices.open_device(plan)
-    for part in filter(plan.parts.__contains__, CHECKS):
+    for part in parts:
         found = importlib.import_module(f".{part}", __package__).checks(device, plan)
         checks = {name: check for name, check in found if plan.wants(name)}
         plan.record(part=part, planned=len(checks))
         for name, check in checks.items():
-            if time.monotonic() > plan.deadline(part) or not plan.claim(part, name):
+            if time.monotonic() > plan.checks_end or not plan.claim(part, name):
                 continue
             start = time.monotonic()
             signal.alarm(SECONDS_FOR_A_CHECK * (4 if plan.rehearsal else 1))
-            verdict, detail = attempt(check, device)
+            verdict, detail = attempt(name, check, device)
             signal.alarm(0)
             took = round(time.monotonic() - start, 1)
             plan.record(part=part, name=name, verdict=verdict, detail=detail, took=took)
@@ -58,4 +56,4 @@ def main(plan):
 
 
 if __name__ == "__main__":
-    main(Plan.parse(sys.argv[1]))
+    main(Plan.parse(sys.argv[1]), sys.argv[2:])

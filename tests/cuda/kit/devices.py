@@ -3,17 +3,17 @@
 import contextlib
 import platform
 import tempfile
+from unittest import mock
 
 import torch
+
+import aotc
 
 from .. import emulated
 
 
 class Device:
     def compile(self, program, libraries="preferred", graphs=64, **options):
-        # The peers start before this has been installed.
-        import aotc
-
         with tempfile.TemporaryDirectory() as folder:
             path = f"{folder}/model.so"
             aotc.compile(
@@ -55,6 +55,11 @@ class Hardware(Device):
     def overwrite(self, x, values):
         x.copy_(values)
 
+    def moved(self, tensors, places):
+        """The tensors' values in `places`, in the stream's order, if that can be done."""
+        torch._foreach_copy_(places, tensors)
+        return places
+
     def synchronize(self):
         torch.cuda.synchronize()
 
@@ -73,6 +78,20 @@ class Hardware(Device):
             return pending
 
         return replay
+
+    def torch_compiles_here(self):
+        """For a `with`, in which FX graphs of tensors on `self.torch` are compiled for the GPU."""
+        return contextlib.nullcontext()
+
+    def kernel_times(self, call):
+        """The name and the microseconds of each kernel that a call runs."""
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+            call()
+            self.synchronize()
+        on_gpu = torch.autograd.DeviceType.CUDA
+        return [
+            (x.name, x.time_range.elapsed_us()) for x in trace.events() if x.device_type == on_gpu
+        ]
 
 
 class Emulated(Device):
@@ -98,6 +117,9 @@ class Emulated(Device):
         self.gpu.drain()
         x.write(values)
 
+    def moved(self, tensors, places):
+        return tensors
+
     def synchronize(self):
         self.gpu.drain()
         assert not self.gpu["violations"], self.gpu.last_violation
@@ -107,6 +129,21 @@ class Emulated(Device):
 
     def capture(self, call):
         return call
+
+    def torch_compiles_here(self):
+        original = aotc._compile.compile
+
+        def for_cuda(*arguments, **options):
+            return original(*arguments, **options | {"device": "cuda", "target": self.target})
+
+        return mock.patch.object(aotc._compile, "compile", for_cuda)
+
+    def kernel_times(self, call):
+        """Torch's operators stand in for kernels."""
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
+            call()
+            self.synchronize()
+        return [(event.name, event.self_cpu_time_total) for event in trace.events()]
 
 
 def open_device(plan):

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import unittest
 from functools import partial
 
 import torch
@@ -13,8 +14,10 @@ import aotc
 import zoo
 
 from ... import oracle
+from .accuracy import assert_within_twice, error_of
+from .libraries import libraries_that_ran
 from .plan import TIMED_MODELS
-from .speed import error_of, half_model
+from .speed import half, half_model
 
 #: As a share of the largest result: two roundings of the narrow types, and the models' own bound.
 TOLERANCES = {"float16": 2**-9, "bfloat16": 2**-6, "float32": 1e-4, "float64": 1e-12}
@@ -53,21 +56,33 @@ class Products(nn.Module):
         self.linear, self.odd = nn.Linear(width, 2 * width), nn.Linear(width, 7, bias=False)
         self.conv = nn.Conv2d(width, width, 3, padding=1)
         self.grouped = nn.Conv2d(width, width, (3, 2), stride=2, dilation=(1, 2), groups=4)
+        self.uneven = nn.Conv2d(width, width, 2, padding="same")
 
     def forward(self, rows, image):
         linears = self.linear(rows).relu(), self.odd(rows), rows @ rows.mT
-        return *linears, (self.conv(image) + image).relu(), self.grouped(image)
+        return *linears, (self.conv(image) + image).relu(), self.grouped(image), self.uneven(image)
 
 
 def products(device, dtype, libraries):
     width = 16 if device.is_emulated else 192
     module, rows, image = Products(width), torch.randn(3, 37, width), torch.randn(2, width, 9, 11)
     model = assert_accurate(device, module, (rows, image), dtype, libraries)
+    assert libraries_that_ran(model) == (set() if libraries == "off" else {"cuBLASLt", "cuDNN"})
     # Winograd's method may spread a NaN further, but nothing may lose one.
     rows[1, 2, 3] = image[1, 2, 3, 4] = torch.nan
     outputs = model(*[x.to(getattr(torch, dtype)) for x in (rows, image)])
     for ours, wanted in zip(outputs, module.float()(rows, image), strict=True):
         assert ours[wanted.isnan()].isnan().all(), "a NaN was lost"
+
+
+def fused_relu(device):
+    """The loader does not rely on this. If cuDNN does keep NaN, it could save a pass."""
+    if device.is_emulated:
+        raise unittest.SkipTest("only the real cuDNN can tell")
+    layer, image = half(nn.Conv2d(64, 64, 3).cuda().weight), half(torch.ones(8, 64, 32, 32).cuda())
+    bias = image.new_full([64], torch.nan)
+    result = torch.cudnn_convolution_relu(image, layer, bias, (1, 1), (1, 1), (1, 1), 1)
+    return f"cuDNN's fused ReLU kept {result.isnan().float().mean():.0%} of the NaNs"
 
 
 def export_fixed(model, size):
@@ -90,12 +105,7 @@ def small(device, name, libraries):
         expected = tree_leaves(model.module(**inputs))
         for ours, wanted in zip(tree_leaves(artifact(**inputs)), expected, strict=True):
             oracle.assert_close(ours, wanted, rtol=0, atol=1e-4 * wanted.abs().max().item())
-    return note
-
-
-def assert_within_twice(ours, eager):
-    note = f"the error is {ours:.1e}, and eager's {eager:.1e}"
-    assert ours <= 2 * eager, note
+    assert libraries == "off" or "cuBLASLt" in libraries_that_ran(artifact)
     return note
 
 
@@ -124,6 +134,7 @@ def checks(device, plan):
     for dtype in TOLERANCES:
         yield f"products-{dtype}", partial(products, device, dtype, "required")
         yield f"products-{dtype}-own", partial(products, device, dtype, "off")
+    yield "fused-relu", partial(fused_relu, device)
     forms = ["plain", "masked", "causal", "grouped", "decoding"]
     for form, dtype in itertools.product(forms, ["float16", "bfloat16", "float32"]):
         yield f"attention-{form}-{dtype}", partial(attention, device, form, dtype)

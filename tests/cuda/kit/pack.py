@@ -20,7 +20,8 @@ SOURCES = """
     benchmarks/timing.py benchmarks/zoo.py loader/include/aotc/*.h
     python/aotc/**/*.py python/aotc/*.cpp python/aotc/*.h
     tests/oracle.py tests/opinfo/*.py tests/cuda/__init__.py tests/cuda/emulated.py
-    tests/cuda/kit/*.py
+    tests/cuda/kit/*.py tests/bundles/__init__.py tests/bundles/small.py
+    samples/continuous_batching.py
 """
 #: These come from the host, whose glibc must be at least as new as this machine's.
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so|ld-linux")

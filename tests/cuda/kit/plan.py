@@ -6,10 +6,16 @@ import json
 import os
 from pathlib import Path
 
-#: Each part of the checks, in order, and by what share of their time it must have started its last.
-CHECKS = {"runtime": 0.5, "models": 0.7, "operators": 1.0}
+#: The parts whose checks must all be reached, in order.
+CHECKS = ["runtime", "decoders", "bridge", "models", "sanitize"]
+#: The one that gets whatever time is left.
+OPERATORS = "operators"
+PARTS = [*CHECKS, "speed", "profile", OPERATORS]
+
 TIMED_MODELS = ["resnet50", "bert", "vit", "llama"]
-PEERS = ["eager", "aotinductor", "compile"]
+DECODER = "decoder"
+#: In the order in which they are built.
+PEERS = ["eager", "compile", "aotinductor"]
 
 PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
 
@@ -22,7 +28,6 @@ class Plan:
     results: str
     scratch: str
     #: On `time.monotonic`, which all processes share.
-    start: float
     checks_end: float
 
     def __str__(self):
@@ -39,8 +44,22 @@ class Plan:
     def wants(self, name):
         return not self.patterns or any(fnmatch.fnmatchcase(name, p) for p in self.patterns)
 
-    def deadline(self, part):
-        return self.start + CHECKS[part] * (self.checks_end - self.start)
+    def entries(self):
+        """The model, runner and batch sizes of each contestant, the most wanted first."""
+        timed = TIMED_MODELS if {"speed", "profile"} & set(self.parts) else []
+        entries = []
+        for model in filter(self.wants, timed + [DECODER] * ("decoders" in self.parts)):
+            ours = ["aotc-int8", "aotc-int4"] if model == DECODER else ["aotc-dynamic"]
+            for runner in ["aotc", *ours, *PEERS]:
+                is_inductor = runner in PEERS[1:]
+                groups = [self.batches]
+                if is_inductor or (model == DECODER and runner != "eager" and not self.rehearsal):
+                    groups = [[batch] for batch in self.batches]  # Each takes a minute or more.
+                if is_inductor and self.rehearsal:
+                    groups = groups[:1] if model in ("bert", DECODER) else []
+                if (model, runner) != (DECODER, "aotinductor"):
+                    entries += [(model, runner, batches) for batches in groups]
+        return sorted(entries, key=lambda entry: entry[1] in PEERS and 1 + PEERS.index(entry[1]))
 
     def record(self, **fields):
         """One write, so that the lines of different processes never mix."""

@@ -1,6 +1,10 @@
 """The loader, against the real driver and beside torch."""
 
 import functools
+import subprocess
+import sys
+import tempfile
+import threading
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +14,7 @@ from torch import nn
 import aotc
 
 from ... import oracle
+from .libraries import libraries_that_ran
 
 WORDS, WIDTH = 50, 32
 
@@ -53,6 +58,7 @@ def assert_bad_index(action):
 def host_tensors(device):
     (module, model), x = lookup(device), ids()
     oracle.assert_close(model(x), module(x), rtol=1e-4, atol=1e-4)
+    assert libraries_that_ran(model) == {"cuBLASLt"}
     return f"ran {model.info().device_target}"
 
 
@@ -135,6 +141,52 @@ def own_graphs(device, graphs):
     assert (model.info().graph_launches > 0) == (graphs > 0), model.info()
 
 
+def warm_up(device):
+    """A capture would make the other thread's waits for the whole device fail."""
+    module, model = lookup(device)
+    for count in 9, 40:
+        model.warm_up(device.upload(ids(count)))
+    calls, is_done = [], threading.Event()
+
+    def keep_waiting():
+        while not is_done.wait(1e-4):
+            device.synchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        waits = pool.submit(keep_waiting)
+        try:
+            for x in [ids(count) for count in (9, 40) * 20]:
+                calls.append((uploaded := device.upload(x), model(uploaded), module(x)))
+        finally:
+            is_done.set()
+        waits.result()
+    for _, result, expected in calls:
+        assert_right(device, result, expected)
+
+
+BEFORE_TORCH = """
+import sys, numpy, aotc
+image = numpy.ones((2, 8, 8, 8), "float32")
+ours = aotc.CompiledArtifact.load(sys.argv[1], vendor_libraries="required")(image)
+import torch
+layers = torch.load(sys.argv[2], weights_only=False).to(sys.argv[3])
+eager = layers(torch.from_numpy(image).to(sys.argv[3])).detach().cpu()
+torch.testing.assert_close(torch.from_numpy(ours), eager, rtol=0, atol=5e-3)
+"""
+
+
+def before_torch(device):
+    """The loader finds the libraries by itself, and torch can then use them too."""
+    layers = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.Linear(8, 8))
+    with tempfile.TemporaryDirectory() as folder:
+        files = [f"{folder}/model.so", f"{folder}/layers.pt"]
+        device.compile(oracle.export(layers, (torch.ones(2, 8, 8, 8),))).save(files[0])
+        torch.save(layers, files[1])
+        command = [sys.executable, "-c", BEFORE_TORCH, *files, device.torch]
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-1000:]
+
+
 class Stateful(nn.Module):
     def __init__(self):
         super().__init__()
@@ -155,7 +207,16 @@ def agrees(device, program):
 
 
 def checks(device, plan):
-    for check in host_tensors, views, ptx, error_word, streams, callers_graph:
+    for check in (
+        host_tensors,
+        views,
+        ptx,
+        error_word,
+        streams,
+        callers_graph,
+        warm_up,
+        before_torch,
+    ):
         yield check.__name__, functools.partial(check, device)
     yield "own_graphs", functools.partial(own_graphs, device, 64)
     yield "no_graphs", functools.partial(own_graphs, device, 0)

@@ -1,25 +1,29 @@
-"""A process that builds one model for one runner, and then times it whenever it is asked to.
-
-Every runner gets the same float16 module and fixed shapes. A call ends when the GPU has finished.
-"""
+"""Builds the timed models for each runner. All get the same float16 module."""
 
 import copy
-import os
-import statistics
-import sys
-import time
-import traceback
-import warnings
+import dataclasses
+from collections.abc import Callable
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.export import Dim
 
 import zoo
 
-from . import devices
-from .plan import Plan
 
-SECONDS_OF_A_TURN = 0.1
+@dataclasses.dataclass
+class Built:
+    """A model that is ready for one batch size."""
+
+    #: Enqueues the work, and returns its outputs.
+    call: Callable
+    #: What float32 gives.
+    exact: object = None
+    #: How many times a call runs the model.
+    steps: int = 1
+    #: For aotc: the artifact, and the entry point and the inputs to profile it with.
+    artifact: object = None
+    entry: str = "forward"
+    inputs: tuple = ()
 
 
 class Positional(torch.nn.Module):
@@ -53,23 +57,26 @@ def half_model(name, batches, device):
     return module.to(dtype=torch.float16, memory_format=torch.channels_last), cases
 
 
-def error_of(outputs, exact):
-    """The length of the difference, as a share of that of the exact result."""
-    pairs = zip(tree_leaves(outputs), tree_leaves(exact), strict=True)
-    errors = [(x.to(wanted) - wanted).norm() / wanted.norm() for x, wanted in pairs]
-    return torch.stack(errors).max().item()
-
-
-def with_aotc(module, inputs, device, scratch):
+def with_aotc(module, inputs, device, scratch, sizes=None):
     # As it would be made where there is no GPU.
-    program = torch.export.export(copy.deepcopy(module).cpu(), tuple(x.cpu() for x in inputs))
-    model = device.compile(program)
+    on_host = tuple(x.cpu() for x in inputs)
+    example = on_host if sizes is None else tuple(torch.cat([x[:1]] * 2) for x in on_host)
+    program = torch.export.export(copy.deepcopy(module).cpu(), example, dynamic_shapes=sizes)
+    model = device.compile(program, libraries="required")
     arguments = [device.upload(x) for x in inputs]
-    return lambda: model.enqueue("forward", *arguments).outputs
+    return Built(
+        lambda: model.enqueue("forward", *arguments).outputs, artifact=model, inputs=on_host
+    )
+
+
+def with_dynamic_aotc(module, inputs, device, scratch):
+    """The batch size is dynamic, and so is the length of a text."""
+    sizes = [dict.fromkeys(range(1 if x.dim() == 4 else 2), Dim.DYNAMIC) for x in inputs]
+    return with_aotc(module, inputs, device, scratch, sizes=(tuple(sizes),))
 
 
 def with_eager(module, inputs, device, scratch):
-    return lambda: module(*inputs)
+    return Built(lambda: module(*inputs))
 
 
 def with_aotinductor(module, inputs, device, scratch):
@@ -77,71 +84,31 @@ def with_aotinductor(module, inputs, device, scratch):
 
     program = torch.export.export(module, inputs)
     model = aoti_load_package(aoti_compile_and_package(program, package_path=f"{scratch}.pt2"))
-    return lambda: model(*inputs)
+    return Built(lambda: model(*inputs))
 
 
 def with_compile(module, inputs, device, scratch):
     torch.compiler.reset()
     model = torch.compile(module, mode="reduce-overhead", dynamic=False)
-    return lambda: model(*inputs)
+    return Built(lambda: model(*inputs))
 
 
-def build(runner, module, inputs, device, scratch):
-    """Inductor folds the weights if it can, as aotc does. Returns the call, warmed up."""
-    from torch._inductor import config
-
-    def attempt(freezing):
-        with config.patch(freezing=freezing):
-            call = globals()[f"with_{runner}"](module, inputs, device, scratch)
-            for _ in range(4):
-                call()
-        return call
-
-    if runner in ("aotinductor", "compile"):
-        try:
-            return attempt(freezing=True)
-        except Exception:
-            traceback.print_exc()
-    return attempt(freezing=False)
+BUILDERS = {
+    "aotc": with_aotc,
+    "aotc-dynamic": with_dynamic_aotc,
+    "eager": with_eager,
+    "aotinductor": with_aotinductor,
+    "compile": with_compile,
+}
 
 
-def turn(call, device):
-    """The median time. The first call, which finds the GPU idle, is left out."""
-    times = []
-    end = time.perf_counter() + SECONDS_OF_A_TURN
-    while len(times) < 2 or time.perf_counter() < end:
-        start = time.perf_counter()
-        call()
-        device.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+def builders(name, runner, batches, device, scratch):
+    """For each batch size, a function that gives a Built."""
+    module, cases = half_model(name, batches, device)
+    torch.backends.cudnn.benchmark = True
 
+    def builder(inputs, exact):
+        build = BUILDERS[runner]
+        return lambda: dataclasses.replace(build(module, inputs, device, scratch), exact=exact)
 
-@torch.no_grad()
-def main(plan, name, runner, batches):
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
-    warnings.simplefilter("ignore")
-    device = devices.open_device(plan)
-    calls = {}
-    try:
-        module, cases = half_model(name, batches, device)
-        torch.backends.cudnn.benchmark = True
-        for batch, (inputs, exact) in cases.items():
-            start = time.monotonic()
-            calls[batch] = build(runner, module, inputs, device, f"{plan.scratch}/{os.getpid()}")
-            took = round(time.monotonic() - start, 1)
-            error = error_of([device.download(x) for x in calls[batch]()], exact)
-            plan.record(model=name, batch=batch, runner=runner, took=took, error=error)
-    except Exception as error:
-        for batch in batches:
-            problem = f"{type(error).__name__}: {error}"
-            plan.record(model=name, batch=batch, runner=runner, problem=problem)
-        raise
-    print("ready", file=replies)
-    for line in sys.stdin:
-        print(turn(calls[int(line)], device), file=replies)
-
-
-if __name__ == "__main__":
-    main(Plan.parse(sys.argv[1]), *sys.argv[2:4], [int(batch) for batch in sys.argv[4:]])
+    return {batch: builder(*case) for batch, case in cases.items()}
