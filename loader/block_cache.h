@@ -58,6 +58,7 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
   /// Frees the idle blocks, and from now on keeps none. There must be no more calls to `take`.
   void close();
 
+  size_t limit() const { return limit_.load(std::memory_order_relaxed); }
   size_t idleBytes() const { return idleBytes_.load(std::memory_order_relaxed); }
 
  private:

@@ -6,6 +6,7 @@
 #include "loader/error.h"
 #include "loader/include/aotc/aotc.h"
 #include "loader/session.h"
+#include "loader/stack.h"
 
 namespace loader = aotc::loader;
 using loader::Code;
@@ -29,7 +30,7 @@ struct aotc_model {
 namespace {
 
 static_assert(static_cast<int>(Code::BadInput) == AOTC_BAD_INPUT &&
-              static_cast<int>(Code::Io) == AOTC_IO);
+              static_cast<int>(Code::DeadlineExceeded) == AOTC_DEADLINE_EXCEEDED);
 
 /// Stands in when there is no memory for another error. The text fits within the string itself.
 aotc_error* outOfMemory() noexcept {
@@ -38,7 +39,7 @@ aotc_error* outOfMemory() noexcept {
 }
 
 template <typename Body>
-aotc_error* guarded(const Body& body) noexcept {
+aotc_error* caught(const Body& body) noexcept {
   try {
     try {
       body();
@@ -53,6 +54,12 @@ aotc_error* guarded(const Body& body) noexcept {
   } catch (const std::bad_alloc&) {
     return outOfMemory();
   }
+}
+
+template <typename Body>
+aotc_error* guarded(const Body& body) noexcept {
+  aotc_error* error = nullptr;
+  return loader::callWithRoom([&] { error = caught(body); }) ? error : outOfMemory();
 }
 
 template <typename T>

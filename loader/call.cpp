@@ -1,9 +1,14 @@
 #include "loader/call.h"
 
+#include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "loader/error.h"
+#include "loader/float_mode.h"
 #include "loader/foreign_calls.h"
+#include "loader/stack.h"
+#include "loader/stop.h"
 #include "loader/tensor.h"
 
 namespace aotc::loader {
@@ -11,16 +16,24 @@ namespace aotc::loader {
 static_assert(kCacheLine % AOTC_ABI_ALIGNMENT == 0);
 
 std::byte* ReusedBlock::reserve(size_t size, BlockCache& cache) {
-  constexpr size_t kNegligible = size_t{1} << 20;
-  constexpr int kPatience = 256;
-  const bool oversized = block_.size() > kNegligible && size < block_.size() / 4;
-  oversizedUses_ = oversized ? oversizedUses_ + 1 : 0;
-  if (block_.data() == nullptr || size > block_.size() || oversizedUses_ > kPatience) {
+  if (block_.data() == nullptr || size > block_.size()) {
     block_ = Block();
     block_ = cache.take(size);
-    oversizedUses_ = 0;
   }
+  needed_ = size;
   return block_.data();
+}
+
+void ReusedBlock::endCall(bool isOverLimit) {
+  constexpr size_t kNegligible = size_t{1} << 20;
+  constexpr int kPatience = 256;
+  const size_t fair = block_.size() > kNegligible ? block_.size() / 4 : 0;
+  oversizedCalls_ = needed_ < fair ? oversizedCalls_ + 1 : 0;
+  if (oversizedCalls_ > kPatience || (isOverLimit && std::min(needed_, neededBefore_) < fair)) {
+    block_ = Block();
+    oversizedCalls_ = 0;
+  }
+  neededBefore_ = std::exchange(needed_, 0);
 }
 
 std::byte* Scratch::reserve(ReusedBlock& reused, size_t size) {
@@ -44,16 +57,42 @@ void* Call::guarded(const Service& service) noexcept {
   }
 }
 
+void Call::parallelFor(aotc_abi_task task, const void* closure, int64_t count) {
+  if (executor_.parallelFor == nullptr || count <= 1)
+    return lease_.parallelFor(task, closure, count);
+  // The host's threads have stacks and floating-point modes of their own.
+  const auto part = [=, this, mode = FloatMode::current()](int64_t begin, int64_t end) {
+    const FloatMode::Scope scope(mode);
+    if (!callWithRoom([&] { task(closure, begin, end); })) {
+      guarded([]() -> void* { throw std::bad_alloc(); });
+    }
+  };
+  const auto callPart = [](const void* wrapped, int64_t begin, int64_t end) {
+    (*static_cast<decltype(&part)>(wrapped))(begin, end);
+  };
+  executor_.parallelFor(executor_.context, callPart, &part, count);
+}
+
+// Generated code checks `failed` only after kernels that can fail. Its frames own nothing, so a
+// jump over them is safe, and stops the code of every release alike.
+void Call::leaveIfStopped() {
+  if (stops_ == nullptr) return;
+  if (guarded([&]() -> void* { return checkStop(*stops_), this; }) != nullptr) return;
+  _longjmp(*exit_, 1);
+}
+
+int32_t Call::runStoppably(aotc_abi_run function) {
+  std::jmp_buf exit;
+  exit_ = &exit;
+  if (_setjmp(exit) != 0) return 1;
+  return function(this);
+}
+
 const aotc_abi_host Call::kServices = {
     .struct_bytes = sizeof(aotc_abi_host),
     .parallel_for =
         [](aotc_abi_call* base, aotc_abi_task task, const void* closure, int64_t count) {
-          Call& call = *static_cast<Call*>(base);
-          if (call.executor_.parallelFor != nullptr && count > 1) {
-            call.executor_.parallelFor(call.executor_.context, task, closure, count);
-          } else {
-            call.lease_.parallelFor(task, closure, count);
-          }
+          static_cast<Call*>(base)->parallelFor(task, closure, count);
         },
     .arena =
         [](aotc_abi_call* base, int64_t bytes) {
@@ -109,14 +148,19 @@ const aotc_abi_host& Call::observedServices() {
   static const aotc_abi_host services = [] {
     aotc_abi_host all = kServices;
     all.begin_launch = [](aotc_abi_call* base, int64_t launch, int64_t operations, int64_t bytes) {
-      static_cast<Call*>(base)->observer_->beginLaunch(launch, operations, bytes);
+      Call& call = *static_cast<Call*>(base);
+      call.leaveIfStopped();
+      if (call.observer_ != nullptr) call.observer_->beginLaunch(launch, operations, bytes);
     };
     all.end_launch = [](aotc_abi_call* base, const void* result, const int64_t* sizes) {
-      static_cast<Call*>(base)->observer_->endLaunch(result, sizes);
+      if (auto* observer = static_cast<Call*>(base)->observer_) observer->endLaunch(result, sizes);
     };
     all.call_operator = [](aotc_abi_call* base, int64_t index, int64_t* words) {
+      Call& call = *static_cast<Call*>(base);
+      call.leaveIfStopped();
       const void* done = kServices.call_operator(base, index, words);
-      if (done != nullptr) static_cast<Call*>(base)->observer_->calledOperator(index, words);
+      if (done != nullptr && call.observer_ != nullptr)
+        call.observer_->calledOperator(index, words);
       return done;
     };
     return all;
@@ -125,12 +169,14 @@ const aotc_abi_host& Call::observedServices() {
 }
 
 std::optional<Failure> Call::run(aotc_abi_run function, const aotc_abi_call& arguments,
-                                 LaunchObserver* observer, ForeignCalls* foreign) {
+                                 LaunchObserver* observer, ForeignCalls* foreign,
+                                 const aotc_run_options* stops) {
   static_cast<aotc_abi_call&>(*this) = arguments;
   observer_ = observer;
   foreign_ = foreign;
-  host = observer != nullptr ? &observedServices() : &kServices;
-  const int32_t status = function(this);
+  stops_ = stops != nullptr && canStop(*stops) ? stops : nullptr;
+  host = observer != nullptr || stops_ != nullptr ? &observedServices() : &kServices;
+  const int32_t status = stops_ != nullptr ? runStoppably(function) : function(this);
   if (exception_) std::rethrow_exception(exception_);
   if (status != 0 && !failure_) throw Error(Code::Internal, "the model's code failed silently");
   return failure_;

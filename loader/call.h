@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <csetjmp>
 #include <exception>
 #include <memory>
 #include <optional>
@@ -37,10 +38,15 @@ class ReusedBlock {
   /// The contents are not kept. Throws Error if there is no memory.
   std::byte* reserve(size_t size, BlockCache& cache);
   size_t size() const { return block_.size(); }
+  /// Gives the memory up if calls have long needed much less. With `isOverLimit` it keeps only what
+  /// both this call and the last have needed.
+  void endCall(bool isOverLimit);
 
  private:
   Block block_;
-  int oversizedUses_ = 0;
+  size_t needed_ = 0;
+  size_t neededBefore_ = 0;
+  int oversizedCalls_ = 0;
 };
 
 /// The temporary memory of one call at a time.
@@ -101,13 +107,19 @@ class Call : aotc_abi_call {
         caller_(caller) {}
 
   /// `arguments` needs no `host`. Returns the check that failed, if one did, and throws what a
-  /// service threw. An object runs once.
+  /// service threw, or what `checkStop` does for `stops`. An object runs once.
   std::optional<Failure> run(aotc_abi_run function, const aotc_abi_call& arguments,
-                             LaunchObserver* observer = nullptr, ForeignCalls* foreign = nullptr);
+                             LaunchObserver* observer = nullptr, ForeignCalls* foreign = nullptr,
+                             const aotc_run_options* stops = nullptr);
 
  private:
   static const aotc_abi_host kServices;
   static const aotc_abi_host& observedServices();
+
+  void parallelFor(aotc_abi_task task, const void* closure, int64_t count);
+  /// Leaves the model's function at once if the call is to stop.
+  void leaveIfStopped();
+  int32_t runStoppably(aotc_abi_run function);
 
   /// Whether the caller is the first to fail, and so may record why.
   bool markFailed();
@@ -121,6 +133,8 @@ class Call : aotc_abi_call {
   Caller* caller_;
   LaunchObserver* observer_ = nullptr;
   ForeignCalls* foreign_ = nullptr;
+  const aotc_run_options* stops_ = nullptr;
+  std::jmp_buf* exit_ = nullptr;
   std::optional<Failure> failure_;
   std::exception_ptr exception_;
 };

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 
 #include "loader/error.h"
@@ -90,17 +91,21 @@ SavedTensor readTensor(const std::string& name, const Json& entry, Bytes data) {
 }
 
 void addFile(Checkpoint& checkpoint, const fs::path& path) {
-  checkpoint.files.push_back(contentsOf(openToRead(path), /*copy=*/false));
+  checkpoint.files.push_back(contentsOf(openToRead(path)));
   std::ranges::move(parseSafetensors(checkpoint.files.back().bytes()),
                     std::back_inserter(checkpoint.tensors));
 }
 
-void addShards(Checkpoint& checkpoint, const fs::path& index) {
+std::set<std::string> shardsOf(const fs::path& index) {
   std::set<std::string> shards;
-  readJson(contentsOf(openToRead(index), /*copy=*/false).bytes(), "index", [&](const Json& json) {
+  readJson(contentsOf(openToRead(index)).bytes(), "index", [&](const Json& json) {
     for (const Json& shard : json.at("weight_map")) shards.insert(shard.get<std::string>());
   });
-  for (const std::string& shard : shards) {
+  return shards;
+}
+
+void addShards(Checkpoint& checkpoint, const fs::path& index) {
+  for (const std::string& shard : shardsOf(index)) {
     if (shard.find('/') != std::string::npos) {
       throw Error(Code::BadInput, "the shard '", shard, "' does not lie beside its index");
     }
@@ -112,19 +117,37 @@ void addShards(Checkpoint& checkpoint, const fs::path& index) {
   }
 }
 
-fs::path findIn(const fs::path& directory) {
-  for (const std::string_view ending : {kIndexEnding, kFileEnding}) {
-    std::vector<fs::path> found;
-    std::error_code unreadable;
-    for (const fs::path& file : fs::directory_iterator(directory, unreadable)) {
-      if (file.native().ends_with(ending)) found.push_back(file);
-    }
-    if (found.size() == 1) return found[0];
-    if (found.size() > 1) {
+/// The directory's one file with that ending, if it has any.
+std::optional<fs::path> findOnly(const fs::path& directory, std::string_view ending) {
+  std::optional<fs::path> found;
+  std::error_code unreadable;
+  for (const fs::path& file : fs::directory_iterator(directory, unreadable)) {
+    if (!file.native().ends_with(ending)) continue;
+    if (found)
       throw Error(Code::BadInput, "this directory has several *", ending, " files; name one");
-    }
+    found = file;
   }
-  throw Error(Code::BadInput, "this directory has no *", kFileEnding, " file");
+  return found;
+}
+
+fs::path findIn(const fs::path& directory) {
+  const std::optional<fs::path> index = findOnly(directory, kIndexEnding);
+  if (!index) {
+    if (const std::optional<fs::path> file = findOnly(directory, kFileEnding)) return *file;
+    throw Error(Code::BadInput, "this directory has no *", kFileEnding, " file");
+  }
+  // Saving a model whole leaves an earlier save's index, and the reverse. No time tells which is
+  // the later, since copying changes those.
+  fs::path whole = directory / index->stem().stem();
+  const std::set<std::string> shards = shardsOf(*index);
+  const auto exists = [&](const fs::path& name) {
+    std::error_code unreadable;
+    return fs::exists(directory / name, unreadable);
+  };
+  if (!exists(whole.filename()) || shards.contains(whole.filename())) return *index;
+  if (std::ranges::none_of(shards, exists)) return whole;
+  throw Error(Code::BadInput, "this directory has two checkpoints, ", whole.filename().string(),
+              " and ", index->filename().string(), "; name one, or remove the stale one");
 }
 
 }  // namespace

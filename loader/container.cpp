@@ -100,10 +100,16 @@ std::string Container::contentId() const {
 
 Container read(const fs::path& path, const ReadOptions& options, loader::ThreadPool& pool) {
   const loader::Descriptor file = loader::openToRead(path);
-  Container container = verified(isDirectory(file) ? readUnpacked(file, options.copy)
-                                                   : readBinary(contentsOf(file, options.copy)),
+  Container container = verified(isDirectory(file) ? readUnpacked(file, options.access)
+                                                   : readBinary(contentsOf(file, options.access)),
                                  options, pool);
-  container.mapsWeights = !options.copy && !container.wasCompressed;
+  const auto weights = std::ranges::find(container.parts, kWeightsPart, &Part::name);
+  container.mapsWeights =
+      weights != container.parts.end() &&
+      std::ranges::any_of(container.storage, [&](const loader::Mapping& storage) {
+        return storage.isOfFile() &&
+               !loader::overlapOf(storage.bytes(), weights->pieces[0]).empty();
+      });
   return container;
 }
 

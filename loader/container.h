@@ -50,8 +50,7 @@ struct Container {
 
 struct ReadOptions {
   bool verifyWeights = true;
-  /// Keeps nothing mapped from the file.
-  bool copy = false;
+  loader::FileAccess access = loader::FileAccess::Safe;
 };
 
 /// Detects the form, and verifies the checksums. Messages do not name the path.

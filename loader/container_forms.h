@@ -8,7 +8,7 @@ namespace aotc::container {
 Container readBinary(loader::Mapping image);
 void saveBinary(const Container& container, const std::filesystem::path& path);
 
-Container readUnpacked(const loader::Descriptor& directory, bool copy);
+Container readUnpacked(const loader::Descriptor& directory, loader::FileAccess access);
 void saveUnpacked(const Container& container, const std::filesystem::path& path);
 /// Whether the directory has a manifest, and nothing that the manifest does not list.
 bool holdsOnlyAnArtifact(const std::filesystem::path& directory);

@@ -37,8 +37,7 @@ std::vector<Listing> readManifest(const loader::Descriptor& directory) {
     throw loader::Error(loader::Code::Incompatible, "this directory has no ", kManifest,
                         ", so it is not an unpacked artifact");
   }
-  const loader::Mapping file =
-      contentsOf(loader::openToRead(kManifest, &directory), /*copy=*/false);
+  const loader::Mapping file = contentsOf(loader::openToRead(kManifest, &directory));
   const std::string_view text = loader::textOf(file.bytes());
   const std::string_view body = text.substr(0, text.rfind("checksum "));
   if (!body.starts_with(kTitle) || text.substr(body.size()) != checksumLine(body)) {
@@ -65,10 +64,10 @@ std::vector<Listing> readManifest(const loader::Descriptor& directory) {
 
 }  // namespace
 
-Container readUnpacked(const loader::Descriptor& directory, bool copy) {
+Container readUnpacked(const loader::Descriptor& directory, loader::FileAccess access) {
   Container container{.format = Format::Unpacked};
   for (const Listing& listing : readManifest(directory)) {
-    loader::Mapping file = contentsOf(loader::openToRead(listing.name, &directory), copy);
+    loader::Mapping file = contentsOf(loader::openToRead(listing.name, &directory), access);
     if (file.size() != listing.size) {
       throwDamaged(concat(listing.name, " has ", file.size(), " bytes, not ", listing.size));
     }
@@ -91,11 +90,14 @@ void saveUnpacked(const Container& container, const fs::path& path) {
   for (const Part& file : files) manifest += manifestLine(file);
   manifest += checksumLine(manifest);
 
-  loader::replaceWithDirectory(path, [&](const fs::path& directory) {
-    for (const Part& file : files)
-      loader::createFile(directory / file.name, file.pieces, container.hints);
-    loader::createFile(directory / kManifest, {bytesOf(manifest)});
-  });
+  loader::replaceWithDirectory(
+      path,
+      [&](const fs::path& directory) {
+        for (const Part& file : files)
+          loader::createFile(directory / file.name, file.pieces, container.hints);
+        loader::createFile(directory / kManifest, {bytesOf(manifest)}, container.hints);
+      },
+      container.hints);
 }
 
 bool holdsOnlyAnArtifact(const fs::path& directory) {

@@ -1,5 +1,6 @@
 #include "loader/cpu.h"
 
+#include <dlfcn.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -16,26 +17,39 @@
 #endif
 
 #include "loader/error.h"
+#include "loader/fork.h"
 
 namespace aotc::loader {
 namespace {
 
 namespace fs = std::filesystem;
 
+/// 8,192 processors, the kernel's limit.
+using Mask = std::array<cpu_set_t, 8>;
+
+/// The processors of the places of the OpenMP runtime in `library`.
+void addOpenMpPlaces(void* library, Mask& mask) {
+  const auto countPlaces = reinterpret_cast<int (*)()>(dlsym(library, "omp_get_num_places"));
+  const auto sizeOf = reinterpret_cast<int (*)(int)>(dlsym(library, "omp_get_place_num_procs"));
+  const auto list = reinterpret_cast<void (*)(int, int*)>(dlsym(library, "omp_get_place_proc_ids"));
+  if (countPlaces == nullptr || sizeOf == nullptr || list == nullptr) return;
+  for (int place = 0; place < countPlaces(); ++place) {
+    std::vector<int> processors(sizeOf(place));
+    list(place, processors.data());
+    for (const int processor : processors) CPU_SET_S(processor, sizeof(Mask), mask.data());
+  }
+}
+
 /// Two threads on one core share its multiply-add units, so the second gains nothing.
 int affinityCores() {
-  std::vector<cpu_set_t> mask(8);  // 8,192 processors, the kernel's limit.
-  const size_t maskBytes = mask.size() * sizeof(cpu_set_t);
-  if (sched_getaffinity(0, maskBytes, mask.data()) != 0) return 1;
   std::set<std::string> cores;
-  for (size_t cpu = 0; cpu < maskBytes * 8; ++cpu) {
-    if (!CPU_ISSET_S(cpu, maskBytes, mask.data())) continue;
+  for (const int cpu : usableProcessors()) {
     std::string siblings = std::to_string(cpu);
     std::ifstream(concat("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list")) >>
         siblings;
     cores.insert(siblings);
   }
-  return static_cast<int>(cores.size());
+  return std::max(1, static_cast<int>(cores.size()));
 }
 
 /// "max" in version 2 and -1 in version 1 mean that there is no quota.
@@ -124,6 +138,30 @@ std::optional<int> cgroupCoreLimit(const fs::path& root) {
     }
   }
   return limit;
+}
+
+std::vector<int> usableProcessors() {
+  Mask mask{};
+  sched_getaffinity(0, sizeof(Mask), mask.data());
+  // Only a runtime that is loaded can have bound a thread. Python loads it with a local scope.
+  const auto noFork = holdOffForks();
+  for (const char* name : {"libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5.so"}) {
+    if (void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) {
+      addOpenMpPlaces(library, mask);
+      dlclose(library);
+    }
+  }
+  std::vector<int> processors;
+  for (int cpu = 0; cpu < static_cast<int>(sizeof(Mask)) * 8; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof(Mask), mask.data())) processors.push_back(cpu);
+  }
+  return processors;
+}
+
+void allowProcessors(pthread_t thread, std::span<const int> processors) {
+  Mask mask{};
+  for (const int processor : processors) CPU_SET_S(processor, sizeof(Mask), mask.data());
+  pthread_setaffinity_np(thread, sizeof(Mask), mask.data());
 }
 
 int usableCores() {

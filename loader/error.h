@@ -17,7 +17,9 @@ enum class Code : uint8_t {
   OutOfMemory,
   Device,
   Internal,
-  Io
+  Io,
+  Cancelled,
+  DeadlineExceeded
 };
 
 /// Joins strings and integers.

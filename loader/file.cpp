@@ -1,61 +1,50 @@
 #include "loader/file.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
-#include <random>
 #include <system_error>
 
-#include "loader/cleanup.h"
 #include "loader/error.h"
+#include "loader/file_lease.h"
+#include "loader/staging.h"
 
 namespace aotc::loader {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// A fresh name beside `target`. Whatever has that name in the end is removed.
-class Staging {
- public:
-  explicit Staging(const fs::path& target)
-      : target_(target), path_(directory() / freshName()), cleanup_([this] { discard(path_); }) {}
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
-  ~Staging() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
+fs::path parentOf(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+/// Not every file system can sync, and a directory may be writable but not readable.
+void sync(const Descriptor& file) {
+  if (file.valid() && fsync(file.get()) != 0 && errno != EINVAL && errno != EOPNOTSUPP) {
+    throwErrno("write it");
   }
+}
 
-  const fs::path& path() const { return path_; }
-  fs::path directory() const { return target_.has_parent_path() ? target_.parent_path() : "."; }
+void sync(const fs::path& path) { sync(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC))); }
 
-  void commit() const {
-    if (rename(path_.c_str(), target_.c_str()) == 0) return;
-    if (errno != ENOTEMPTY && errno != EEXIST && errno != EISDIR && errno != ENOTDIR) {
-      throwErrno("replace it");
-    }
-    if (renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
-    if (errno != EINVAL && errno != ENOSYS) throwErrno("replace it");
-    throw Error(Code::Io, "this file system cannot replace a directory atomically; ",
-                "remove the old artifact first, or choose a new name");
+void renameOver(const fs::path& staged, const fs::path& target) {
+  if (rename(staged.c_str(), target.c_str()) == 0) return;
+  if (errno != ENOTEMPTY && errno != EEXIST && errno != EISDIR && errno != ENOTDIR) {
+    throwErrno("replace it");
   }
-
- private:
-  static std::string freshName() {
-    std::random_device random;
-    return concat(".aotc-", random(), random(), ".tmp");
-  }
-
-  fs::path target_;
-  fs::path path_;
-  Cleanup cleanup_;
-};
+  if (renameat2(AT_FDCWD, staged.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) return;
+  if (errno != EINVAL && errno != ENOSYS) throwErrno("replace it");
+  throw Error(Code::Io, "this file system cannot replace a directory atomically; ",
+              "remove the old artifact first, or choose a new name");
+}
 
 Descriptor createNamed(const fs::path& path, mode_t mode) {
   Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
@@ -77,14 +66,19 @@ void writePiece(const Descriptor& file, Bytes piece, size_t position, const Writ
       writeAll(file, chunk);
     // The page cache takes over the very pages that are given back, so the weights exist only once.
     if (isSpent) discardPages(slice);
+    // The disk starts on it now, so that less is left for the sync.
+    if (!hints.isTemporary && slice.size() >= kSliceBytes / 2) {
+      sync_file_range(file.get(), static_cast<off_t>(position), std::ssize(slice),
+                      SYNC_FILE_RANGE_WRITE);
+    }
     piece = piece.subspan(slice.size());
     position += slice.size();
   }
 }
 
 void fillFile(const Descriptor& file, const Pieces& pieces, const WriteHints& hints) {
-  // Finds a full disk early, and spares ext4 the flush that it forces when a file with unallocated
-  // blocks is renamed. Not every file system can do it.
+  // Finds a full disk early, and spares a temporary file the flush that ext4 forces when one with
+  // unallocated blocks is renamed. Not every file system can do it.
   const auto size = static_cast<off_t>(sizeOf(pieces));
   if (size != 0 && fallocate(file.get(), 0, 0, size) != 0 && errno == ENOSPC) {
     throwErrno("write it");
@@ -94,14 +88,9 @@ void fillFile(const Descriptor& file, const Pieces& pieces, const WriteHints& hi
     writePiece(file, piece, position, hints);
     position += piece.size();
   }
+  if (!hints.isTemporary) sync(file);
   // Network file systems report failed writes when a descriptor is closed.
   if (close(fcntl(file.get(), F_DUPFD_CLOEXEC, 0)) != 0) throwErrno("write it");
-}
-
-struct stat statusOf(const Descriptor& file) {
-  struct stat status{};
-  if (fstat(file.get(), &status) != 0) throwErrno("read it");
-  return status;
 }
 
 }  // namespace
@@ -153,13 +142,37 @@ Descriptor openToRead(const fs::path& path, const Descriptor* directory) {
   return file;
 }
 
+struct stat statusOf(const Descriptor& file) {
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) throwErrno("read it");
+  return status;
+}
+
+uint32_t fileSystemOf(const Descriptor& file) {
+  struct statfs system{};
+  return fstatfs(file.get(), &system) == 0 ? static_cast<uint32_t>(system.f_type) : 0;
+}
+
+bool isLocal(const Descriptor& file) {
+  constexpr uint32_t kZfsMagic = 0x2fc12fc1;
+  constexpr auto kLocal =
+      std::to_array<uint32_t>({EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                               F2FS_SUPER_MAGIC, TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC, kZfsMagic});
+  return std::ranges::count(kLocal, fileSystemOf(file)) != 0;
+}
+
 bool isDirectory(const Descriptor& file) { return S_ISDIR(statusOf(file).st_mode); }
 
-Mapping contentsOf(const Descriptor& file, bool copy) {
+Mapping contentsOf(const Descriptor& file, FileAccess access) {
+  // Anything smaller is copied sooner than a lease is taken.
+  constexpr size_t kLeastLeased = size_t{1} << 20;
   const struct stat status = statusOf(file);
   if (!S_ISREG(status.st_mode)) throw Error(Code::Io, "not a regular file");
   const auto size = static_cast<size_t>(status.st_size);
-  if (!copy) return Mapping::ofFile(file.get(), size);
+  if (access == FileAccess::Map) return Mapping::ofFile(file.get(), size);
+  if (access == FileAccess::Safe && size >= kLeastLeased) {
+    if (Mapping mapped = FileLease::map(file); mapped.size() != 0) return mapped;
+  }
 
   Mapping contents = Mapping::anonymous(size);
   for (size_t done = 0; done < size;) {
@@ -170,7 +183,17 @@ Mapping contentsOf(const Descriptor& file, bool copy) {
     if (count == 0) throw Error(Code::Io, "the file shrank while it was being read");
     done += static_cast<size_t>(count);
   }
+  const timespec written = statusOf(file).st_mtim;
+  if (written.tv_sec != status.st_mtim.tv_sec || written.tv_nsec != status.st_mtim.tv_nsec) {
+    throw Error(Code::Io, "the file changed while it was being read");
+  }
   return contents;
+}
+
+void checkFiles(std::span<const Mapping> contents) {
+  for (const Mapping& file : contents) {
+    if (FileLease* lease = file.lease()) lease->check();
+  }
 }
 
 void writeAll(const Descriptor& file, const Pieces& pieces) {
@@ -200,34 +223,38 @@ void createFile(const fs::path& path, const Pieces& pieces, const WriteHints& hi
 
 void replaceWithFile(const fs::path& path, const Pieces& pieces, bool executable,
                      const WriteHints& hints) {
-  const Staging staging(path);
   const mode_t mode = executable ? 0777 : 0666;
   // A file with no name leaves nothing behind if this process is killed.
-  const Descriptor unnamed(
-      open(staging.directory().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
+  const Descriptor unnamed(open(parentOf(path).c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
   const std::string link = concat("/proc/self/fd/", unnamed.get());
-  if (unnamed.valid() && access(link.c_str(), F_OK) == 0) {
-    fillFile(unnamed, pieces, hints);
-    if (linkat(AT_FDCWD, link.c_str(), AT_FDCWD, staging.path().c_str(), AT_SYMLINK_FOLLOW) != 0) {
+  const bool canLink = unnamed.valid() && access(link.c_str(), F_OK) == 0;
+  if (canLink) fillFile(unnamed, pieces, hints);
+  const auto write = [&](const fs::path& staged) {
+    if (!canLink) return fillFile(createNamed(staged, mode), pieces, hints);
+    if (linkat(AT_FDCWD, link.c_str(), AT_FDCWD, staged.c_str(), AT_SYMLINK_FOLLOW) != 0) {
       throwErrno("create it");
     }
-  } else {
-    fillFile(createNamed(staging.path(), mode), pieces, hints);
-  }
-  staging.commit();
+  };
+  replaceThrough(path, write, hints);
 }
 
-void replaceThrough(const fs::path& path, const std::function<void(const fs::path&)>& write) {
-  const Staging staging(path);
-  write(staging.path());
-  staging.commit();
+void replaceThrough(const fs::path& path, const std::function<void(const fs::path&)>& write,
+                    const WriteHints& hints) {
+  const StagingDirectory staging(parentOf(path), "create it");
+  const fs::path staged = staging.path() / "new";
+  write(staged);
+  if (!hints.isTemporary) sync(staged);
+  renameOver(staged, path);
+  if (!hints.isTemporary) sync(parentOf(path));
 }
 
-void replaceWithDirectory(const fs::path& path, const std::function<void(const fs::path&)>& fill) {
-  replaceThrough(path, [&fill](const fs::path& staged) {
+void replaceWithDirectory(const fs::path& path, const std::function<void(const fs::path&)>& fill,
+                          const WriteHints& hints) {
+  const auto write = [&fill](const fs::path& staged) {
     if (mkdir(staged.c_str(), 0777) != 0) throwErrno("create it");
     fill(staged);
-  });
+  };
+  replaceThrough(path, write, hints);
 }
 
 }  // namespace aotc::loader

@@ -96,6 +96,9 @@ void Frame::clear() noexcept {
   scratch_.allocations.clear();
   outputsMade_ = 0;
   standInsUsed_ = 0;
+  const bool isOverLimit = bytes() > scratch_.cache->limit();
+  scratch_.arena.endCall(isOverLimit);
+  for (const auto& standIn : standIns_) standIn->block.endCall(isOverLimit);
 }
 
 size_t Frame::bytes() const {

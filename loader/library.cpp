@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "loader/error.h"
+#include "loader/fork.h"
 
 namespace aotc::loader {
 namespace {
@@ -58,8 +59,12 @@ Library::Library(const Pieces& code) {
   const char* directory = secure_getenv("AOTC_CODE_DIR");
   const bool keeps = directory != nullptr && *directory != '\0';
   if (!keeps) file_ = sealedCopyOf(code);
-  const std::string path = keeps ? keptCopyOf(code, directory) : unusedNameFor(file_);
-  handle_.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
+  {
+    // A child would find the dynamic linker's lists locked, or half changed.
+    const auto lock = holdOffForks();
+    const std::string path = keeps ? keptCopyOf(code, directory) : unusedNameFor(file_);
+    handle_.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
+  }
   if (!handle_) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): the message belongs to this thread.
     throw Error(Code::Incompatible, "cannot load the model's code: ", dlerror());
@@ -86,6 +91,9 @@ aotc_abi_run Library::function(size_t index) const {
   return functions_[index];
 }
 
-void Library::Close::operator()(void* handle) const { dlclose(handle); }
+void Library::Close::operator()(void* handle) const {
+  const auto lock = holdOffForks();
+  dlclose(handle);
+}
 
 }  // namespace aotc::loader

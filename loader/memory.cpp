@@ -78,7 +78,9 @@ Mapping Mapping::ofFile(int descriptor, size_t size) {
                 " bytes: ", std::generic_category().message(cause));
   }
   if (size >= kHugePage) madvise(data, size, MADV_HUGEPAGE);
-  return {data, size};
+  Mapping mapping(data, size);
+  mapping.isOfFile_ = true;
+  return mapping;
 }
 
 Mapping Mapping::copyOf(Bytes bytes) {
@@ -88,6 +90,7 @@ Mapping Mapping::copyOf(Bytes bytes) {
 }
 
 Mapping::~Mapping() {
+  lease_.reset();  // It may be replacing the pages.
   if (data_ != nullptr) munmap(data_, size_);
 }
 

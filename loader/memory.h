@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -33,6 +34,8 @@ void requestPages(Bytes bytes);
 /// Says that few will be read, so that one does not bring in its neighbours.
 void expectFewPages(Bytes bytes);
 
+class FileLease;
+
 /// Owns whole pages. Moving it does not move them.
 class Mapping {
  public:
@@ -42,6 +45,11 @@ class Mapping {
   /// The start of a file, read-only and shared with other processes. It outlives the descriptor.
   static Mapping ofFile(int descriptor, size_t size);
   static Mapping copyOf(Bytes bytes);
+
+  bool isOfFile() const { return isOfFile_; }
+  /// Null unless one protects it from writes to its file.
+  FileLease* lease() const { return lease_.get(); }
+  void keep(std::shared_ptr<FileLease> lease) { lease_ = std::move(lease); }
 
   Mapping(Mapping&& other) noexcept { swap(other); }
   Mapping& operator=(Mapping other) noexcept {
@@ -60,10 +68,14 @@ class Mapping {
   void swap(Mapping& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
+    std::swap(isOfFile_, other.isOfFile_);
+    lease_.swap(other.lease_);
   }
 
   std::byte* data_ = nullptr;
   size_t size_ = 0;
+  bool isOfFile_ = false;
+  std::shared_ptr<FileLease> lease_;
 };
 
 }  // namespace aotc::loader

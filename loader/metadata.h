@@ -24,6 +24,8 @@ using Port = Aotc__Format__Port;
 using Site = Aotc__Format__Site;
 using State = Aotc__Format__State;
 using Variant = Aotc__Format__Variant;
+using Parameter = Aotc__Format__Parameter;
+using SavedPart = Aotc__Format__SavedPart;
 using Weights = Aotc__Format__Weights;
 using DType = Aotc__Format__DType;
 }  // namespace schema

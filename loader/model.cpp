@@ -10,6 +10,8 @@
 #include "loader/cuda/runtime.h"
 #include "loader/error.h"
 #include "loader/foreign_calls.h"
+#include "loader/stop.h"
+#include "loader/weight_match.h"
 
 namespace aotc::loader {
 namespace {
@@ -38,7 +40,13 @@ std::shared_ptr<ThreadPool> poolFor(const aotc_load_options& options) {
 
 /// The weights are verified later, when the metadata has told which of them are tables.
 container::ReadOptions readOptionsFor(const aotc_load_options& options) {
-  return {.verifyWeights = false, .copy = options.copy_weights != 0};
+  if (options.copy_weights != 0 && options.map_weights != 0) {
+    throw Error(Code::BadInput, "`copy_weights` and `map_weights` exclude each other");
+  }
+  // A lease needs a thread.
+  const bool copies = options.copy_weights != 0 || options.parallel_for != nullptr;
+  const FileAccess access = copies ? FileAccess::Copy : FileAccess::Safe;
+  return {.verifyWeights = false, .access = options.map_weights != 0 ? FileAccess::Map : access};
 }
 
 void checkSupported(const Metadata& metadata) {
@@ -170,6 +178,7 @@ void Model::chooseDevice(const aotc_load_options& options) {
 cuda::Runtime& Model::gpu(std::span<const aotc_argument> tensors) {
   if (cuda::Runtime* opened = gpu_.load(std::memory_order_acquire)) return *opened;
   const std::scoped_lock lock(gpuMutex_);
+  checkFiles(container_.storage);
   if (ownedGpu_) return *ownedGpu_;
   cuda::Runtime::Settings settings{
       .ordinal = gpuOptions_.device.id,
@@ -202,14 +211,19 @@ void Model::readWeights(const aotc_load_options& options) {
 }
 
 SharedWeights Model::weights() const {
+  checkFiles(container_.storage);
   if (SharedWeights weights = weights_.get()) return weights;
   throw Error(Code::BadInput, "the model was exported with --weights external, and has none yet; ",
               "give it a checkpoint when loading it, or through load_weights");
 }
 
-void Model::setWeights(std::span<const aotc_argument> tensors) {
+void Model::setWeights(std::span<const aotc_argument> tensors, std::span<const Mapping> files) {
+  checkFiles(container_.storage);
+  const WeightRecipe recipe(*weightsInfo_);
+  const MatchedWeights matched(*weightsInfo_, tensors, *pool_);
   auto block = std::make_shared<WeightBlock>(
-      WeightRecipe(*weightsInfo_).make(tensors, fixedWeights_, preparations_, executor_));
+      recipe.make(matched.tensors(), fixedWeights_, preparations_, executor_));
+  checkFiles(files);
   std::unique_lock lock(gpuMutex_, std::defer_lock);
   if (isForGpu_) lock.lock();
   if (ownedGpu_) ownedGpu_->setWeights(block->pieces());
@@ -222,13 +236,14 @@ void Model::loadWeights(const std::filesystem::path& checkpoint) {
     const Checkpoint saved = readCheckpoint(checkpoint);
     std::vector<aotc_argument> tensors(saved.tensors.size());
     std::ranges::transform(saved.tensors, tensors.begin(), &SavedTensor::argument);
-    setWeights(tensors);
+    setWeights(tensors, saved.files);
   } catch (const Error& error) {
     throw Error(error.code(), checkpoint.string(), ": ", error.what());
   }
 }
 
 void Model::save(const std::filesystem::path& path, container::Format format) const {
+  checkFiles(container_.storage);
   const SharedWeights weights = weights_.get();
   container::Container saved{.parts = container_.parts};
   if (weightsInfo_->external == 0 && !weights->isEmbedded()) {
@@ -246,7 +261,8 @@ void Model::save(const std::filesystem::path& path, container::Format format) co
 }
 
 const std::string& Model::metadataJson() {
-  std::call_once(jsonMade_, [this] { json_ = metadata_.toJson(); });
+  const auto lock = holdOffForks();
+  if (json_.empty()) json_ = metadata_.toJson();
   return json_;
 }
 
@@ -310,6 +326,7 @@ const Entry& Model::entryFor(const Request& request, const StateView& state) con
     throw Error(Code::BadInput, "an earlier call failed midway, and may have left the session's ",
                 "state half written; reset the session, or write all of its state");
   }
+  checkStop(request.options);
   const Entry& entry = findEntry(request.options.entry).specializedFor(request.inputs);
   if (request.outputs.size() != entry.output_count) {
     throw Error(Code::BadInput, "there is room for ", request.outputs.size(),
@@ -357,7 +374,8 @@ void Model::runIn(Frame& frame, const Request& request, StateView& state) {
   setTorn(true);
   const std::optional<Failure> failure =
       Call(executor_, frame.scratch(), &frame)
-          .run(entry.function, arguments, request.observer, &foreign);
+          .run(entry.function, arguments, request.observer, &foreign, &options);
+  checkFiles(container_.storage);
   setTorn(failure && !entry.isGuard(*failure) &&
           siteOf(*failure, {entry.description().sites, entry.description().n_sites})
                   .precedes_state_writes == 0);

@@ -11,6 +11,7 @@
 
 #include "loader/container.h"
 #include "loader/foreign_operators.h"
+#include "loader/fork.h"
 #include "loader/frame.h"
 #include "loader/library.h"
 #include "loader/metadata.h"
@@ -51,8 +52,8 @@ class Model {
   /// Those that a call starting now would use. Throws Error if there are none yet.
   SharedWeights weights() const;
   bool hasWeights() const { return weights_.get() != nullptr; }
-  /// A failure changes nothing.
-  void setWeights(std::span<const aotc_argument> tensors);
+  /// A failure changes nothing. `files` are any that the tensors lie in.
+  void setWeights(std::span<const aotc_argument> tensors, std::span<const Mapping> files = {});
   void loadWeights(const std::filesystem::path& checkpoint);
 
   /// With the current weights, unless they are external. An artifact with several builds can be
@@ -100,11 +101,10 @@ class Model {
   aotc_load_options gpuOptions_{};
   std::vector<std::filesystem::path> vendorFolders_;
   /// Guards the opening of the GPU, and keeps its weights the same as the host's.
-  std::mutex gpuMutex_;
+  RobustMutex gpuMutex_;
   std::unique_ptr<cuda::Runtime> ownedGpu_;
   std::atomic<cuda::Runtime*> gpu_ = nullptr;
 
-  std::once_flag jsonMade_;
   std::string json_;
   std::atomic<uint64_t> seeds_ = 0;
   std::atomic<uint64_t> calls_ = 0;

@@ -4,17 +4,18 @@
 
 #include "loader/cuda/runtime.h"
 #include "loader/error.h"
+#include "loader/stop.h"
 
 namespace aotc::loader {
 
 void Session::run(const Request& request) {
-  const auto lock = lockState(request.inputs);
+  const auto lock = lockState(request.inputs, request.options);
   model_->run(request, state_);
 }
 
 void Session::reset() {
-  const std::scoped_lock lock(mutex_);
-  if (state_.tensors.empty()) return;
+  const auto held = lock();
+  if (!isMade_) return;
   settle();
   for (size_t i = 0; !state_.onDevice && i < state_.tensors.size(); ++i) {
     const StateTensor& tensor = model_->state()[i];
@@ -59,10 +60,17 @@ void Session::copy(const aotc_tensor& to, const aotc_tensor& from) {
   model_->gpu().copy(to, from);
 }
 
-std::unique_lock<std::mutex> Session::lockState(std::span<const aotc_argument> tensors) {
+std::unique_lock<RobustMutex> Session::lock(const aotc_run_options& stops) {
+  while (!mutex_.tryLockBriefly()) checkStop(stops);
+  if (mutex_.wasAbandoned()) state_.torn = true;
+  return {mutex_, std::adopt_lock};
+}
+
+std::unique_lock<RobustMutex> Session::lockState(std::span<const aotc_argument> tensors,
+                                                 const aotc_run_options& stops) {
   if (model_->state().empty()) return {};
-  std::unique_lock lock(mutex_);
-  if (!state_.tensors.empty()) return lock;
+  auto held = lock(stops);
+  if (isMade_) return held;
 
   const SharedWeights weights = model_->weights();
   const auto roomFor = [](const StateTensor& tensor) {
@@ -75,14 +83,15 @@ std::unique_lock<std::mutex> Session::lockState(std::span<const aotc_argument> t
   } else {
     memory_ = Mapping::anonymous(size);
   }
-  state_.tensors.reserve(model_->state().size());
+  state_.tensors.clear();
   std::byte* next = state_.onDevice ? state_.onDevice->memory.data() : memory_.data();
   for (const StateTensor& tensor : model_->state()) {
     state_.tensors.push_back(next);
     next += roomFor(tensor);
   }
   restoreInitialValues(*weights);
-  return lock;
+  isMade_ = true;
+  return held;
 }
 
 void Session::restoreInitialValues(const WeightBlock& weights) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "loader/fork.h"
 #include "loader/model.h"
 
 namespace aotc::loader {
@@ -25,7 +26,10 @@ class Session {
 
  private:
   /// `tensors` may choose the device, as for `Model::gpu`.
-  std::unique_lock<std::mutex> lockState(std::span<const aotc_argument> tensors = {});
+  std::unique_lock<RobustMutex> lockState(std::span<const aotc_argument> tensors = {},
+                                          const aotc_run_options& stops = {});
+  /// Likewise, but leaves state that has no memory yet as it is.
+  std::unique_lock<RobustMutex> lock(const aotc_run_options& stops = {});
   /// Waits for the calls that are still running on a GPU.
   void settle();
   void copy(const aotc_tensor& to, const aotc_tensor& from);
@@ -34,7 +38,9 @@ class Session {
   aotc_tensor tensorAt(size_t index) const;
 
   std::shared_ptr<Model> model_;
-  std::mutex mutex_;
+  RobustMutex mutex_;
+  /// Its tensors have memory, and have had their first values.
+  bool isMade_ = false;
   Mapping memory_;
   StateView state_;
 };

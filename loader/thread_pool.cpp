@@ -19,6 +19,8 @@
 
 #include "loader/cpu.h"
 #include "loader/error.h"
+#include "loader/float_mode.h"
+#include "loader/fork.h"
 #include "loader/memory.h"
 
 namespace aotc::loader {
@@ -93,6 +95,7 @@ class alignas(kApart) Loop {
   void open(aotc_abi_task task, const void* closure, int64_t count, int threads) {
     task_ = task;
     closure_ = closure;
+    mode_ = FloatMode::current();
     count_ = count;
     unitItems_ = (count >> 31) + 1;
     const int64_t units = unitItems_ == 1 ? count : (count - 1) / unitItems_ + 1;
@@ -130,6 +133,7 @@ class alignas(kApart) Loop {
     int64_t done = 0;
     for (Share::Range range; range = share.take(fromFront), range.begin != range.end;) {
       const auto end = std::min<uint64_t>(static_cast<uint64_t>(unitItems_) * range.end, count_);
+      const FloatMode::Scope mode(mode_);
       task_(closure_, range.begin * unitItems_, static_cast<int64_t>(end));
       done += range.end - range.begin;
     }
@@ -138,6 +142,7 @@ class alignas(kApart) Loop {
 
   aotc_abi_task task_ = nullptr;
   const void* closure_ = nullptr;
+  FloatMode mode_;
   int64_t count_ = 0;
   /// Ranges count units of this many items, so that they fit in 32 bits.
   int64_t unitItems_ = 1;
@@ -166,26 +171,6 @@ class alignas(kApart) Bell {
  private:
   static constexpr uint32_t kSleepers = 1;
   std::atomic<uint32_t> word_ = 0;
-};
-
-/// The shared pools, and the number of forks that led to this process.
-struct Process {
-  std::mutex mutex;
-  std::map<int, std::weak_ptr<ThreadPool>> pools;
-  std::atomic<uint64_t> forks = 0;
-
-  /// Never destroyed, since models may outlive static objects.
-  static Process& get() {
-    static Process* const process = [] {
-      pthread_atfork([] { get().mutex.lock(); }, [] { get().mutex.unlock(); },
-                     [] {
-                       ++get().forks;
-                       get().mutex.unlock();
-                     });
-      return new Process;
-    }();
-    return *process;
-  }
 };
 
 int defaultThreads() {
@@ -222,7 +207,7 @@ class ThreadPool::Team {
   }
 
   /// After a fork the workers are gone, and the rest may be in any state: it is left alone.
-  bool isInherited() const { return forks_ != Process::get().forks.load(memory_order_relaxed); }
+  bool isInherited() const { return generation_ != forkGeneration(); }
 
   /// Returns -1 if callers already fill the cores.
   int takeSlot() {
@@ -273,11 +258,13 @@ class ThreadPool::Team {
       worker.team->serve(worker.thread);
       return nullptr;
     };
+    const std::vector<int> processors = usableProcessors();
     uint32_t thread = 0;
     for (Worker& worker : workers_) {
       worker.team = this;
       worker.thread = ++thread;
       worker.started = pthread_create(&worker.handle, &attributes, main, &worker) == 0;
+      if (worker.started) allowProcessors(worker.handle, processors);
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
     pthread_attr_destroy(&attributes);
@@ -310,7 +297,7 @@ class ThreadPool::Team {
 
   Bell bell_;
   const int threads_;
-  const uint64_t forks_ = Process::get().forks;
+  const uint32_t generation_ = forkGeneration();
   std::vector<Loop> loops_;
   std::vector<Worker> workers_;
   /// A bit for each loop that a caller holds.
@@ -328,10 +315,11 @@ std::shared_ptr<ThreadPool> ThreadPool::shared(int threads) {
   if (threads < 1 || threads > kMaxThreads) {
     throw Error(Code::BadInput, "expected 1 to ", kMaxThreads, " threads, got ", threads);
   }
-  Process& process = Process::get();
-  const std::scoped_lock lock(process.mutex);
-  std::shared_ptr<ThreadPool> pool = process.pools[threads].lock();
-  if (!pool) process.pools[threads] = pool = std::make_shared<ThreadPool>(threads);
+  const auto lock = holdOffForks();
+  // Never destroyed, since models may outlive static objects.
+  static auto* const pools = new std::map<int, std::weak_ptr<ThreadPool>>;
+  std::shared_ptr<ThreadPool> pool = (*pools)[threads].lock();
+  if (!pool) (*pools)[threads] = pool = std::make_shared<ThreadPool>(threads);
   return pool;
 }
 

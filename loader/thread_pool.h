@@ -41,7 +41,8 @@ class ThreadPool {
     ~Lease();
 
     /// Covers [0, count) with calls to `task`, which must not throw. Each thread goes through its
-    /// own contiguous share in order, and then takes from the far end of the others'.
+    /// own contiguous share in order, and then takes from the far end of the others'. All
+    /// round, and treat denormals, as the caller does.
     void parallelFor(aotc_abi_task task, const void* closure, int64_t count) noexcept;
 
    private:

@@ -53,8 +53,9 @@ class CurrentWeights {
 
  private:
   std::atomic<const SharedWeights*> current_ = nullptr;
-  /// How many threads are copying `*current_`.
-  mutable std::atomic<int> copying_ = 0;
+  /// How many threads are copying `*current_`, and in the upper half, the generation of their
+  /// process. Those of an earlier one will never finish, and do not count.
+  mutable std::atomic<uint64_t> copying_ = 0;
 };
 
 }  // namespace aotc::loader

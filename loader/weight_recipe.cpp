@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loader/error.h"
+#include "loader/float_mode.h"
 #include "loader/signature.h"
 #include "loader/tensor.h"
 
@@ -35,6 +36,8 @@ std::string listSome(const std::vector<const char*>& names) {
   return names.size() > kShown ? concat(text, " and ", names.size() - kShown, " more") : text;
 }
 
+}  // namespace
+
 void checkMatch(const aotc_argument& given, const aotc_tensor& layout) {
   const auto refuse = [&](const auto&... why) {
     throw Error(Code::BadInput, "weight '", given.name, "': expected ", describe(layout), why...);
@@ -45,8 +48,6 @@ void checkMatch(const aotc_argument& given, const aotc_tensor& layout) {
     refuse(", got ", describe(given.tensor));
   }
 }
-
-}  // namespace
 
 WeightRecipe::WeightRecipe(const schema::Weights& weights) : weights_(&weights) {
   require(weights.fixed_bytes <= weights.bytes);
@@ -85,6 +86,7 @@ Mapping WeightRecipe::make(std::span<const aotc_argument> tensors, Bytes fixed,
                            std::span<const aotc_abi_run> functions,
                            const Executor& executor) const {
   const std::vector<const aotc_argument*> bound = bind(tensors);
+  const FloatMode::Scope sameOnEveryHost({});
   Mapping block = Mapping::anonymous(weights_->bytes);
   std::ranges::copy(fixed, block.data());
   for (size_t i = 0; i < parameters_.size(); ++i) {

@@ -13,6 +13,9 @@
 
 namespace aotc::loader {
 
+/// Throws Error unless the weight is usable, and has the dtype and the shape of `layout`.
+void checkMatch(const aotc_argument& given, const aotc_tensor& layout);
+
 /// Points into the metadata that it was made from. Functions throw Error.
 class WeightRecipe {
  public:

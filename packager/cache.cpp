@@ -92,7 +92,7 @@ std::optional<Cache::Entry> Cache::find(const ir::Hash& key) const {
   if (!isOn()) return std::nullopt;
   try {
     const loader::Descriptor file = loader::openToRead(pathOf(key));
-    Entry entry{contentsOf(file, /*copy=*/false)};
+    Entry entry{contentsOf(file)};
     entry.items = itemsOf(entry.file.bytes());
     if (entry.items.empty()) return std::nullopt;
     futimens(file.get(), nullptr);  // Marks it as used, unless the cache is read-only.
@@ -114,7 +114,7 @@ void Cache::store(const ir::Hash& key, const loader::Pieces& items) const {
   pieces.insert(pieces.begin(), std::as_bytes(std::span(digest)));
   try {
     fs::create_directories(directory_);
-    loader::replaceWithFile(pathOf(key), pieces, /*executable=*/false);
+    loader::replaceWithFile(pathOf(key), pieces, /*executable=*/false, {.isTemporary = true});
     evict();
   } catch (const std::runtime_error& error) {
     spdlog::debug("not cached in {}: {}", directory_.string(), error.what());

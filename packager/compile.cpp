@@ -33,7 +33,7 @@ class ExtraFiles {
     for (const auto& [name, path] : bundle.files) {
       checkUtf8(name, "the file name");
       try {
-        storage_.push_back(contentsOf(loader::openToRead(path), /*copy=*/false));
+        storage_.push_back(contentsOf(loader::openToRead(path)));
       } catch (const loader::Error& error) {
         throw UserError("{}: {}", path.string(), error.what());
       }

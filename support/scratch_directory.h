@@ -3,25 +3,21 @@
 #include <string>
 #include <string_view>
 
-#include "loader/cleanup.h"
+#include "loader/staging.h"
 
 namespace aotc::support {
 
-/// A new directory, which is removed with this, or when the program is interrupted.
+/// A `loader::StagingDirectory` in TMPDIR.
 class ScratchDirectory {
  public:
   /// Throws UserError.
   ScratchDirectory();
-  ScratchDirectory(const ScratchDirectory&) = delete;
-  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
-  ~ScratchDirectory();
 
-  const std::string& path() const { return path_; }
-  std::string file(std::string_view name) const { return (path_ + '/').append(name); }
+  const std::string& path() const { return directory_.path().native(); }
+  std::string file(std::string_view name) const { return (path() + '/').append(name); }
 
  private:
-  std::string path_;
-  loader::Cleanup cleanup_;
+  loader::StagingDirectory directory_;
 };
 
 }  // namespace aotc::support

@@ -92,8 +92,7 @@ Tensors unpack(loader::Bytes file, const std::shared_ptr<const void>& owner) {
 }
 
 Tensors readFile(const std::filesystem::path& path) {
-  const auto file =
-      std::make_shared<loader::Mapping>(contentsOf(loader::openToRead(path), /*copy=*/false));
+  const auto file = std::make_shared<loader::Mapping>(contentsOf(loader::openToRead(path)));
   return unpack(file->bytes(), file);
 }
 

@@ -115,7 +115,7 @@ void compileWithTest(const packager::Bundle& bundle, const fs::path& output,
       } catch (const UserError& error) {
         throw UserError("cannot embed a test: {}", error.what());
       }
-      files.push_back(contentsOf(loader::openToRead(scratch.file(name)), /*copy=*/false));
+      files.push_back(contentsOf(loader::openToRead(scratch.file(name))));
       contents.extras.push_back({name, {files.back().bytes()}});
     }
   }

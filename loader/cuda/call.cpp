@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "loader/error.h"
+#include "loader/stop.h"
 
 namespace aotc::loader::cuda {
 namespace {
@@ -52,8 +53,13 @@ const aotc_abi_host Call::kServices = {
         },
     // The device is not done with an input when the code is.
     .done_with_input = [](aotc_abi_call* /*base*/, int64_t /*index*/) {},
-    .begin_launch = [](aotc_abi_call* base, int64_t launch, int64_t /*operations*/,
-                       int64_t /*bytes*/) { static_cast<Call*>(base)->launch_ = launch; },
+    .begin_launch =
+        [](aotc_abi_call* base, int64_t launch, int64_t /*operations*/, int64_t /*bytes*/) {
+          guarded(base, [&](Call& call) {
+            call.launch_ = launch;
+            checkStop(call.context_.options);
+          });
+        },
     .end_launch = [](aotc_abi_call* /*base*/, const void* /*result*/, const int64_t* /*sizes*/) {},
     .call_operator =
         [](aotc_abi_call* base, int64_t index, int64_t* words) {

@@ -21,6 +21,7 @@ class Call : aotc_abi_call, OperatorSite {
     ReportPool& reports;
     Products& products;
     const schema::Entry& entry;
+    const aotc_run_options& options;
     Lane& lane;
     Queue& queue;
     CallMemory& memory;

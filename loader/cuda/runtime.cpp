@@ -49,8 +49,8 @@ class Runtime::Run {
     CallMemory memory({*runtime_.services_, queue, *runtime_.outputs_, scratch, source, allocator_,
                        request_.options.stream, capture_.has_value()});
     Call call({device_, *runtime_.kernels_, runtime_.operators_, *runtime_.reports_,
-               runtime_.products_, entry_.description(), lane_, queue, memory, request_.observer,
-               capture_.has_value()});
+               runtime_.products_, entry_.description(), request_.options, lane_, queue, memory,
+               request_.observer, capture_.has_value()});
     std::unique_ptr<aotc_completion> handle;
     try {
       enqueue(call, queue, memory, seed);

@@ -237,6 +237,7 @@ class CompiledArtifact(Session):
         threads: int = 0,
         verify_weights: bool = True,
         copy_weights: bool = False,
+        map_weights: bool = False,
         cache_mib: int = 256,
         op_library: StrPath | Sequence[StrPath] = (),
         device: "str | torch.device | None" = None,
@@ -254,7 +255,8 @@ class CompiledArtifact(Session):
             weights: Loaded at once, as by `load_weights`.
             threads: For each call. 0 means AOTC_NUM_THREADS, or the usable cores.
             verify_weights: False skips the checksum of the weights, and no other.
-            copy_weights: Reads the file instead of mapping it, so that it may be overwritten.
+            copy_weights: Reads the file. Otherwise it is mapped, wherever that is safe.
+            map_weights: Maps it wherever it lies. Nobody may then write to it in place.
             cache_mib: How much freed memory to keep for later outputs.
             op_library: Libraries to load into torch, where foreign operators are then found.
             device: Such as "cuda:1". By default the artifact's first, and the thread's current GPU.
@@ -267,7 +269,7 @@ class CompiledArtifact(Session):
         is_image = isinstance(path, bytes)
         source = path if isinstance(path, bytes) else _encode(path)
         vendors = _find("vendor_libraries", vendor_libraries, list(get_args(VendorLibraries)))
-        on_host = threads, verify_weights, copy_weights, cache_mib
+        on_host = threads, verify_weights, copy_weights, map_weights, cache_mib
         on_gpu = _devices.parse(device), defer_device, vendors, graphs
         folders = _devices.vendor_folders()
         artifact = _artifact_of(_native.Model(source, is_image, *on_host, *on_gpu, rank, folders))

@@ -15,6 +15,8 @@ class Code(enum.IntEnum):
     DEVICE = 5
     INTERNAL = 6
     IO = 7
+    CANCELLED = 8
+    DEADLINE_EXCEEDED = 9
 
 
 class Error(RuntimeError):

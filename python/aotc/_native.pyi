@@ -11,6 +11,7 @@ class Model:
         threads: int,
         verify_weights: bool,
         copy_weights: bool,
+        map_weights: bool,
         cache_mib: int,
         device: tuple[int, int],
         defer_device: bool,

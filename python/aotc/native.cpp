@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <ctime>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,6 +42,39 @@ void callUnlocked(const Call& call) {
   relock(thread);
   check(error);
 }
+
+/// Lets Python handle its signals during a long call, so that Ctrl-C stops it.
+class SignalCheck {
+ public:
+  static int32_t isCancelled(void* context) {
+    return static_cast<SignalCheck*>(context)->hasRaised() ? 1 : 0;
+  }
+
+  /// Throws what a handler raised, if one did.
+  void rethrow() {
+    if (raised_) throw std::move(*raised_);
+  }
+
+ private:
+  bool hasRaised() {
+    constexpr int64_t kMillisecondsBetween = 100;
+    timespec time{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    const int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1'000'000;
+    if (checkedAt_ == 0) checkedAt_ = now;
+    if (now - checkedAt_ < kMillisecondsBetween) return false;
+    checkedAt_ = now;
+    if (gettid() != getpid()) return false;  // Only the main thread runs handlers.
+    relock(thread_);
+    if (PyErr_CheckSignals() != 0) raised_.emplace();
+    PyEval_SaveThread();
+    return raised_.has_value();
+  }
+
+  PyThreadState* thread_ = PyThreadState_Get();
+  int64_t checkedAt_ = 0;
+  std::optional<nb::python_error> raised_;
+};
 
 struct DeviceBuffer {
   int32_t device() const { return aotc_buffer_tensor(buffer.get())->device.id; }
@@ -81,8 +115,8 @@ void logWarning(void* /*context*/, const char* message) noexcept {
 
 struct Model {
   Model(const nb::bytes& source, bool isImage, int threads, bool verifyWeights, bool copyWeights,
-        int cacheMib, std::pair<int32_t, int32_t> device, bool deferDevice, int vendorLibraries,
-        int graphs, int rank, const std::vector<nb::bytes>& vendorFolders) {
+        bool mapWeights, int cacheMib, std::pair<int32_t, int32_t> device, bool deferDevice,
+        int vendorLibraries, int graphs, int rank, const std::vector<nb::bytes>& vendorFolders) {
     std::vector<const char*> folders;
     for (const nb::bytes& folder : vendorFolders) folders.push_back(folder.c_str());
     const aotc_load_options options{.struct_bytes = sizeof(options),
@@ -98,7 +132,8 @@ struct Model {
                                     .graphs = graphs == 0 ? -1 : graphs,
                                     .rank = rank,
                                     .vendor_folders = folders.data(),
-                                    .vendor_folder_count = folders.size()};
+                                    .vendor_folder_count = folders.size(),
+                                    .map_weights = mapWeights ? 1 : 0};
     const char* bytes = source.c_str();
     const size_t size = source.size();
     aotc_model* loaded = nullptr;
@@ -215,6 +250,7 @@ class Session {
     std::optional<Allocator> allocator;
     if (!make.is_none()) allocator.emplace(make, outputsOnly);
     aotc_completion* enqueued = nullptr;
+    SignalCheck signals;
     const aotc_run_options options{.struct_bytes = sizeof(options),
                                    .entry = entry->name,
                                    .seed = seed ? &*seed : nullptr,
@@ -223,7 +259,9 @@ class Session {
                                    .allocator = allocator ? allocator->get() : nullptr,
                                    .stream = reinterpret_cast<void*>(stream),
                                    .completion = &enqueued,
-                                   .warm = warm ? 1 : 0};
+                                   .warm = warm ? 1 : 0,
+                                   .is_cancelled = SignalCheck::isCancelled,
+                                   .cancel_context = &signals};
     detail::SmallArray<aotc_buffer*> made(entry->output_count);
     detail::SmallArray<Buffer> outputs(entry->output_count);
     try {
@@ -232,6 +270,7 @@ class Session {
                                 made.data(), entry->output_count);
       });
     } catch (const Error&) {
+      signals.rethrow();
       if (allocator) allocator->rethrow();
       throw;
     }
@@ -309,8 +348,8 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(aotc::python::translateError);
   module.def("version", aotc_version);
   nb::class_<Model>(module, "Model")
-      .def(nb::init<const nb::bytes&, bool, int, bool, bool, int, std::pair<int32_t, int32_t>, bool,
-                    int, int, int, const std::vector<nb::bytes>&>())
+      .def(nb::init<const nb::bytes&, bool, int, bool, bool, bool, int, std::pair<int32_t, int32_t>,
+                    bool, int, int, int, const std::vector<nb::bytes>&>())
       .def("save", &Model::save)
       .def("load_weights", &Model::loadWeights)
       .def("set_weights", &Model::setWeights)

@@ -25,7 +25,7 @@ void allowingRefusal(const Action& action) {
 }
 
 void loadWithMetadata(loader::Bytes message) {
-  static const loader::Mapping code = contentsOf(loader::openToRead(AOTC_TEST_MODEL), true);
+  static const loader::Mapping code = contentsOf(loader::openToRead(AOTC_TEST_MODEL));
   static const std::array<std::byte, 32> weights{};
   std::vector<std::byte> frame(ZSTD_compressBound(message.size()));
   frame.resize(ZSTD_compress(frame.data(), frame.size(), message.data(), message.size(), 1));

@@ -33,7 +33,9 @@ typedef enum aotc_code {
   AOTC_OUT_OF_MEMORY = 4,
   AOTC_DEVICE = 5,
   AOTC_INTERNAL = 6, /* A bug in aotc. */
-  AOTC_IO = 7        /* A file cannot be read or written. */
+  AOTC_IO = 7,       /* A file cannot be read or written. */
+  AOTC_CANCELLED = 8,
+  AOTC_DEADLINE_EXCEEDED = 9
 } aotc_code;
 
 AOTC_API aotc_code aotc_error_code(const aotc_error* error);
@@ -117,12 +119,12 @@ typedef struct aotc_load_options {
   int32_t threads;
   /* Skips the checksum of the weights, and no other. */
   int32_t skip_weight_checksum;
-  /* Reads the file instead of mapping it, so that it may then be overwritten in place. */
+  /* Reads the file. Otherwise it is mapped, wherever writing to it cannot then harm the model. */
   int32_t copy_weights;
   /* How many MiB of freed outputs and temporaries to keep for reuse. 0 means 256; -1 none. */
   int32_t cache_mib;
   /* Replaces the library's threads. It must cover [0, count) with calls to `task`, each item once,
-   * on threads with 256 KiB of stack to spare, and return when all are done. */
+   * and return when all are done. */
   void (*parallel_for)(void* context, aotc_task task, const void* closure, int64_t count);
   void* parallel_context;
   /* A checkpoint to load at once, as `aotc_model_load_weights` would. */
@@ -152,6 +154,8 @@ typedef struct aotc_load_options {
   /* Where to look for cuBLASLt and cuDNN, unless the process has loaded them already. */
   const char* const* vendor_folders;
   size_t vendor_folder_count;
+  /* Maps the file wherever it lies. The caller promises that nobody will write to it in place. */
+  int32_t map_weights;
 } aotc_load_options;
 
 /* Loads either form of artifact. `options` may be NULL. An artifact is code: load only what you
@@ -295,6 +299,13 @@ typedef struct aotc_run_options {
   /* Captures CUDA graphs for these shapes now. Until the weights change, no ordinary call of those
    * shapes captures again. */
   int32_t warm;
+  int32_t reserved;
+  /* These two stop a call before its next kernel, or while it waits for its session. The first is
+   * asked often, on the caller's thread, and cancels by returning other than 0. The second is a
+   * time of CLOCK_MONOTONIC, or 0. Work that is already on a GPU's stream goes on. */
+  int32_t (*is_cancelled)(void* context);
+  void* cancel_context;
+  int64_t deadline_ns;
 } aotc_run_options;
 
 /* The state of a model, which lasts from call to call. It takes one call at a time, if the model
@@ -328,9 +339,9 @@ AOTC_API aotc_error* aotc_session_write(aotc_session* session, const char* name,
 
 /* ---- Weights ----
  *
- * These swap in a complete set of parameters and persistent buffers, named as in the state dict,
- * and keep no reference to it. Running calls finish on the old weights, sessions keep their state,
- * and a failure changes nothing. */
+ * These swap in a complete set of parameters and persistent buffers, named as in the state dict or
+ * as docs/api.md allows, and keep no reference to it. Running calls finish on the old weights,
+ * sessions keep their state, and a failure changes nothing. */
 
 /* `path` is a safetensors file, the index.json of a sharded checkpoint, or their directory. */
 AOTC_API aotc_error* aotc_model_load_weights(aotc_model* model, const char* path);

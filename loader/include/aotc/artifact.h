@@ -4,6 +4,8 @@
 #define AOTC_ARTIFACT_H
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <initializer_list>
@@ -62,6 +64,8 @@ struct LoadOptions {
   int rank = 0;
   /// Where to look first for cuBLASLt and cuDNN.
   std::vector<std::filesystem::path> vendorFolders;
+  /// A promise that nobody will write to the file in place.
+  bool mapWeights = false;
 };
 
 /// A tensor for the port of that name, or without a name for the port at its own position.
@@ -87,6 +91,10 @@ struct RunOptions {
   std::optional<void*> stream;
   /// Captures CUDA graphs for these shapes now, so that no later call of those shapes does.
   bool warm = false;
+  /// Any thread may set it, to stop the call before its next kernel. It must outlast the call.
+  const std::atomic<bool>* cancelled = nullptr;
+  /// Likewise stops it.
+  std::optional<std::chrono::steady_clock::time_point> deadline;
 };
 
 /// An input, an output or a state tensor. See `aotc_port`.
@@ -346,6 +354,16 @@ class Session {
     raw.release_context = context;
     raw.allocator = options.allocator ? &*options.allocator : nullptr;
     raw.warm = options.warm ? 1 : 0;
+    if (options.cancelled != nullptr) {
+      raw.is_cancelled = [](void* flag) -> int32_t {
+        return *static_cast<std::atomic<bool>*>(flag) ? 1 : 0;
+      };
+      raw.cancel_context = const_cast<std::atomic<bool>*>(options.cancelled);
+    }
+    if (options.deadline) {
+      const std::chrono::nanoseconds time = options.deadline->time_since_epoch();
+      raw.deadline_ns = std::max<int64_t>(time.count(), 1);
+    }
     aotc_completion* completion = nullptr;
     if (options.stream) {
       void* const legacyStream = reinterpret_cast<void*>(1);
@@ -516,6 +534,7 @@ class CompiledArtifact : public Session {
     raw.vendor_libraries = static_cast<int32_t>(options.vendorLibraries);
     raw.graphs = options.graphs == 0 ? -1 : options.graphs;
     raw.rank = options.rank;
+    raw.map_weights = options.mapWeights ? 1 : 0;
     for (const auto& path : options.vendorFolders) raw.folders.push_back(path.c_str());
     raw.vendor_folders = raw.folders.data();
     raw.vendor_folder_count = raw.folders.size();
