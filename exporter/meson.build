@@ -1,5 +1,7 @@
 exporter_lib = static_library(
   'aotc_exporter',
+  'pt2/aliases.cpp',
+  'pt2/annotations.cpp',
   'pt2/archive.cpp',
   'pt2/block_reader.cpp',
   'pt2/guards.cpp',
@@ -13,6 +15,6 @@ exporter_lib = static_library(
   'pt2/stored_tensor.cpp',
   'pt2/symbols.cpp',
   'pt2/zip.cpp',
-  dependencies: [ir_dep, spdlog_dep, dependency('zlib'), dependency('nlohmann_json')],
+  dependencies: [ir_dep, loader_core_dep, spdlog_dep, dependency('zlib'), dependency('nlohmann_json')],
 )
-exporter_dep = declare_dependency(link_with: exporter_lib, dependencies: ir_dep)
+exporter_dep = declare_dependency(link_with: exporter_lib, dependencies: [ir_dep, loader_core_dep])

@@ -14,6 +14,15 @@
 
 namespace aotc::exporter {
 
+/// A tensor that the model's library saves in place of a parameter, or of a part of one.
+struct SavedPart {
+  std::string name;
+  std::vector<int64_t> shape;
+  /// Where its elements lie in the parameter, if that is row-major.
+  std::vector<int64_t> strides;
+  int64_t offset = 0;
+};
+
 /// A weight where it lies in the archive. Its dtype, shape and strides are those of its graph
 /// input, whose traced layout is the true one; every element is known to lie inside the storage.
 struct Weight {
@@ -35,6 +44,8 @@ struct Leaf {
   bool isScalar = false;
   /// A complex tensor, which the artifact takes or gives with a last dimension of 2.
   bool isComplex = false;
+  /// For a constant that is a whole argument: whether it is `forward`'s default, if that is known.
+  std::optional<bool> isDefault;
 };
 
 struct Signature {
@@ -52,7 +63,11 @@ struct Program {
   Signature signature;
   /// For each graph input that is not an argument.
   std::map<ir::Value, Weight> weights;
+  /// By a parameter's name.
+  std::map<std::string, std::vector<SavedPart>> savedParts;
   std::string torchVersion;
+  /// Tracing may have made assumptions about sizes that the archive does not record.
+  bool lacksGuards = false;
   /// One pass of a training step, which runs among others and should hold as little as it can.
   bool isTrainingPass = false;
   /// The whole file.

@@ -163,4 +163,13 @@ std::vector<Sym> symsOf(const Arg& list) {
   return numbers;
 }
 
+std::set<Value> valuesRead(const Graph& graph) {
+  std::set<Value> read(graph.body.results.begin(), graph.body.results.end());
+  for (const Update& update : graph.updates) read.insert(update.contents);
+  for (const Node& node : graph.body.nodes) {
+    forEachOperand(node, [&](Value operand) { read.insert(operand); });
+  }
+  return read;
+}
+
 }  // namespace aotc::ir

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -152,6 +153,9 @@ std::vector<Value> operandsOf(const Node& node);
 /// Calls `change` on every argument that is not a list, those within lists included.
 void forEachLeaf(Node& node, const std::function<void(Arg&)>& change);
 void forEachLeaf(const Node& node, const std::function<void(const Arg&)>& visitor);
+
+/// What the outermost nodes take, and what leaves the graph.
+std::set<Value> valuesRead(const Graph& graph);
 /// Makes the node read `replacement(v)` wherever it read `v`.
 void replaceOperands(Node& node, const std::function<Value(Value)>& replacement);
 /// Covers the operator and the arguments, but not the results or the location.

@@ -124,7 +124,7 @@ class Parser {
     if (word.text == "mod" && operands.size() == 2) return mod(operands[0], operands[1]);
     using enum AtomKind;
     const std::optional<AtomKind> kind = named(word.text, FloorDiv, FloatToInt);
-    const bool isBinary = kind <= Max || (kind >= FloatAdd && kind <= FloatDiv) ||
+    const bool isBinary = kind <= Max || (kind >= FloatAdd && kind <= FloatPow) ||
                           kind == FloatLess || kind == FloatEqual;
     if (!kind || operands.size() != (isBinary ? 2 : 1)) {
       Lexer::fail(word, fmt::format("there is no {} of {} sizes", word.text, operands.size()));

@@ -89,6 +89,7 @@ enum class AtomKind : uint8_t {
   FloatAdd,
   FloatMul,
   FloatDiv,
+  FloatPow,  ///< The exponent is a finite constant.
   FloatSqrt,
   FloatFloor,
   FloatCeil,

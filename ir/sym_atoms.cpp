@@ -37,6 +37,7 @@ int64_t evaluate(AtomKind kind, int64_t a, int64_t b) {
     case AtomKind::FloatAdd: return bits(x + y);
     case AtomKind::FloatMul: return bits(x * y);
     case AtomKind::FloatDiv: return bits(x / y);
+    case AtomKind::FloatPow: return bits(std::pow(x, y));
     case AtomKind::FloatSqrt: return bits(std::sqrt(x));
     case AtomKind::FloatFloor: return bits(std::floor(x));
     case AtomKind::FloatCeil: return bits(std::ceil(x));
@@ -198,9 +199,10 @@ Sym extremum(AtomKind kind, const Sym& a, const Sym& b) {
 }  // namespace
 
 std::string_view name(AtomKind kind) {
-  constexpr std::array kNames = {"symbol", "variable", "floordiv", "min",   "max",    "nonneg",
-                                 "iszero", "tofloat",  "fadd",     "fmul",  "fdiv",   "fsqrt",
-                                 "ffloor", "fceil",    "fround",   "fless", "fequal", "toint"};
+  constexpr std::array kNames = {"symbol", "variable", "floordiv", "min",    "max",
+                                 "nonneg", "iszero",   "tofloat",  "fadd",   "fmul",
+                                 "fdiv",   "fpow",     "fsqrt",    "ffloor", "fceil",
+                                 "fround", "fless",    "fequal",   "toint"};
   return kNames.at(static_cast<size_t>(kind));
 }
 

@@ -2,7 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include <bit>
+
 #include "kernels/emitter.h"
+#include "kernels/power.h"
 
 namespace aotc::kernels {
 namespace {
@@ -105,13 +108,12 @@ Val Emitter::floatAtom(const ir::Atom& atom) {
   if (atom.kind == AtomKind::ToFloat) return bits(code_.cast(index(atom.operands[0]), DType::F64));
   std::vector<Val> x;
   for (const Sym& operand : atom.operands) x.push_back(code_.bitcast(index(operand), DType::F64));
-  // Python rounds each operation, so a product is hidden from the sum that might fuse with it.
-  const auto rounded = [&](const Val& product) {
-    return select(eq(product, product), bits(product), bits(code_.real(NAN, DType::F64)));
-  };
   switch (atom.kind) {
     case AtomKind::FloatAdd: return bits(x[0] + x[1]);
-    case AtomKind::FloatMul: return rounded(x[0] * x[1]);
+    // Python rounds each operation.
+    case AtomKind::FloatMul: return bits(roundedProduct(x[0], x[1]));
+    case AtomKind::FloatPow:
+      return bits(exactPower(x[0], std::bit_cast<double>(atom.operands[1].constant().value())));
     case AtomKind::FloatDiv: return bits(x[0] / x[1]);
     case AtomKind::FloatSqrt: return bits(code_.apply(Op::Sqrt, x));
     case AtomKind::FloatFloor: return bits(code_.apply(Op::Floor, x));

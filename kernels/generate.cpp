@@ -114,6 +114,9 @@ class Generator {
 
   /// `text` gets the LLVM IR, if anyone is watching.
   std::string compile(const Job& job, std::string* text) const {
+    // The host functions of a large graph take most of the memory, so they take turns.
+    std::unique_lock turn(hostTurn_, std::defer_lock);
+    if (!job.optimizes) turn.lock();
     Module module(job.target);
     job.define(module);
     if (job.optimizes) module.optimize();
@@ -150,6 +153,7 @@ class Generator {
   std::set<std::pair<std::string_view, std::pair<int, DType>>> microkernels_;
   /// By the identity of the kernel, and the target.
   std::map<ir::Hash, LauncherMaker> tasks_;
+  mutable std::mutex hostTurn_;
   size_t done_ = 0;
   size_t total_ = 0;
 };

@@ -65,15 +65,22 @@ class HostFunction {
         foreignCalls_(firstForeignCall),
         requested_(schedule.buffers.size()) {}
 
-  /// Makes the function report its launches, if the host asks for that.
-  void offerLaunches() {
+  /// Makes the function report its launches, if the host asks for that, and otherwise call
+  /// `ignore`. Branches around the reports would take most of the memory that compiling needs.
+  void offerLaunches(const Val& ignore) {
     for (const Kernel& kernel : schedule_.kernels) costs_.emplace_back(kernel);
     const Val host = code_.pointerAt(call_, offsetof(aotc_abi_call, host));
     constexpr int64_t kHook = offsetof(aotc_abi_host, end_launch);
-    Var hook(code_.null());
-    code_.when(kHook < code_.integerAt(host, offsetof(aotc_abi_host, struct_bytes)),
-               [&] { hook.set(code_.pointerAt(host, kHook)); });
-    endLaunch_ = hook.get();
+    Var begin(ignore);
+    Var end(ignore);
+    code_.when(kHook < code_.integerAt(host, offsetof(aotc_abi_host, struct_bytes)), [&] {
+      code_.when(~code_.isNull(code_.pointerAt(host, kHook)), [&] {
+        begin.set(code_.pointerAt(host, offsetof(aotc_abi_host, begin_launch)));
+        end.set(code_.pointerAt(host, kHook));
+      });
+    });
+    beginLaunch_ = begin.get();
+    endLaunch_ = end.get();
   }
 
   void emit() {
@@ -212,15 +219,14 @@ class HostFunction {
       arguments.push_back(
           emitter_.index(symbol == lowering::firstSiteSymbol() ? launch.firstSite : symbol));
     }
-    whenObserved([&] {
+    ifObservable([&] {
       const lowering::KernelCost& cost = costs_[launch.kernel];
-      service(offsetof(aotc_abi_host, begin_launch),
-              {code_.integer(launches_++), emitter_.index(cost.operations()),
-               emitter_.index(cost.bytes(schedule_, launch))},
-              false);
+      code_.call(*beginLaunch_,
+                 {call_, code_.integer(launches_++), emitter_.index(cost.operations()),
+                  emitter_.index(cost.bytes(schedule_, launch))});
     });
     code_.call(launcherOf_(kernel), arguments);
-    whenObserved([&] { code_.call(*endLaunch_, {call_, arguments.at(1), openSizes(launch)}); });
+    ifObservable([&] { code_.call(*endLaunch_, {call_, arguments.at(1), openSizes(launch)}); });
     if (canFail(kernel)) stopIfFailed();
   }
 
@@ -279,8 +285,8 @@ class HostFunction {
     });
   }
 
-  void whenObserved(const Code::Body& body) {
-    if (endLaunch_) code_.rarely(~code_.isNull(*endLaunch_), [&] { emitter_.scoped(body); });
+  void ifObservable(const Code::Body& body) {
+    if (endLaunch_) emitter_.scoped(body);
   }
 
   void stopIfFailed() { stopIf(~eq(code_.integerAt(call_, offsetof(aotc_abi_call, failed)), 0)); }
@@ -345,6 +351,7 @@ class HostFunction {
   std::vector<std::vector<int>> released_;
   std::vector<std::vector<int>> finished_;
   std::vector<lowering::KernelCost> costs_;
+  std::optional<Val> beginLaunch_;
   std::optional<Val> endLaunch_;
   int64_t launches_ = 0;
   int64_t foreignCalls_;
@@ -360,11 +367,13 @@ class HostFunction {
 void defineHostFunction(Module& module, const std::string& name, const Schedule& schedule,
                         const std::function<std::string(const Kernel&)>& launcherOf,
                         bool isObservable, bool onGpu, int64_t firstForeignCall) {
+  const std::string ignore = name + ".ignore";
+  if (isObservable) module.define({ignore}, [](Code&, const std::vector<Val>&) {});
   module.define({name, {Module::Type::Pointer}, Module::Type::I32},
                 [&](Code& code, const std::vector<Val>& parameters) {
                   HostFunction function(code, parameters[0], schedule, launcherOf, onGpu,
                                         firstForeignCall);
-                  if (isObservable) function.offerLaunches();
+                  if (isObservable) function.offerLaunches(code.function(ignore));
                   function.emit();
                 });
 }

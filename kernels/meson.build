@@ -31,6 +31,7 @@ kernels_lib = static_library(
   'host.cpp',
   'math.cpp',
   'module.cpp',
+  'power.cpp',
   'rows.cpp',
   'target.cpp',
   dependencies: [lowering_dep, runtime_dep, support_dep, llvm_dep],

@@ -4,6 +4,7 @@
 #include "lowering/ops/copies.h"
 #include "lowering/passes.h"
 #include "lowering/precision.h"
+#include "lowering/sensitivity.h"
 #include "lowering/winograd.h"
 
 namespace aotc::lowering {
@@ -88,15 +89,15 @@ ElementFn asGemm(const Convolution& c, const Narrower& narrow) {
   };
 }
 
-void selectConvolution(const Convolution& c, const Narrower& narrow) {
+void selectConvolution(const Convolution& c, const Narrower& narrow, size_t position) {
   if (c.isDepthwise() || c.input.dtype != DType::F32) return c.finish(c.direct());
   const Shape ones(c.kernel.size(), 1);
   // Winograd's transforms would magnify the rounding of half-precision weights.
   const bool mayTransform = narrow.isConstant(c.weight.value) && !isHalf(operandType(c.node)) &&
-                            c.groups == 1 && c.stride == ones && c.dilation == ones;
-  const std::optional<ElementFn> transformed =
-      mayTransform ? convolveByWinograd(c.input, c.weight, c.padding, c.places) : std::nullopt;
-  c.finish(transformed ? *transformed : asGemm(c, narrow));
+                            c.groups == 1 && c.stride == ones && c.dilation == ones &&
+                            gainsFromWinograd(c) &&
+                            !isSensitiveToRounding(c.builder.graph(), position);
+  c.finish(mayTransform ? convolveByWinograd(c) : asGemm(c, narrow));
 }
 
 }  // namespace
@@ -104,12 +105,13 @@ void selectConvolution(const Convolution& c, const Narrower& narrow) {
 void selectCpuKernels(Graph& graph) {
   Builder builder(graph);
   const Narrower narrow(builder);
-  for (Node& node : graph.body.nodes) {
+  for (size_t i = 0; i < graph.body.nodes.size(); ++i) {
+    Node& node = graph.body.nodes[i];
     builder.setOrigin(node.location, node.shares);
     if (node.op == prim::kMatmul) {
       selectMatmul(builder, node, narrow);
     } else if (node.op == prim::kConv) {
-      selectConvolution(Convolution(builder, node), narrow);
+      selectConvolution(Convolution(builder, node), narrow, i);
     } else {
       builder.append(std::move(node));
     }

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "lowering/autocast.h"
 #include "lowering/foreign/fallback.h"
 #include "lowering/higher_order.h"
 #include "lowering/ops/elementwise.h"
@@ -25,7 +26,9 @@ class Misrecorded : public Unsupported {
 class Decomposer final : BlockLowerer {
  public:
   Decomposer(Graph& graph, const foreign::Fallback& fallback, std::set<const Node*>& declined)
-      : graph_(graph), builder_(graph), fallback_(fallback), declined_(declined) {}
+      : graph_(graph), builder_(graph), fallback_(fallback), declined_(declined) {
+    autocasts = wasTracedUnderAutocast(graph);
+  }
 
   /// Returns false, with the graph's nodes as they were, if it has added to those declined: their
   /// lowerings gave up midway, and have left nodes behind.

@@ -1,7 +1,6 @@
 #include "lowering/higher_order.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "lowering/ops/loops.h"
@@ -202,28 +201,6 @@ class HigherOrder {
 
 std::optional<Tensors> lowerHigherOrder(Builder& builder, const Node& node, BlockLowerer& blocks) {
   return HigherOrder(builder, node, blocks).lower();
-}
-
-std::optional<DType> autocastType(const Graph& graph, const Node& node) {
-  if (node.results.empty() || !isFloat(graph[node.results[0]].dtype)) return std::nullopt;
-  const DType result = graph[node.results[0]].dtype;
-  // Products narrow every operand, even if some are narrow already.
-  constexpr std::array kProducts = {
-      "aten.addbmm.",   "aten.addmm.", "aten.addmv.",        "aten.baddbmm.",
-      "aten.bmm.",      "aten.conv",   "aten._convolution.", "aten.einsum.",
-      "aten.linear.",   "aten.lstm",   "aten.gru",           "aten.matmul.",
-      "aten.mm.",       "aten.mv.",    "aten.prelu.",        "aten.scaled_dot_product_attention.",
-      "aten.tensordot."};
-  if (std::ranges::any_of(kProducts, [&](const char* start) { return node.op.starts_with(start); }))
-    return result;
-  // For any other, a result of a dtype that came from nowhere shows a conversion.
-  bool explained = false;
-  forEachLeaf(node, [&](const Arg& arg) {
-    const auto* value = arg.getIf<Value>();
-    explained = explained || arg.getIf<DType>() != nullptr ||
-                (value != nullptr && graph[*value].dtype == result);
-  });
-  return explained ? std::nullopt : std::optional(result);
 }
 
 }  // namespace aotc::lowering

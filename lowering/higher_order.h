@@ -24,8 +24,4 @@ class BlockLowerer {
 /// The node's results, if it is one of those operators. Throws Unsupported.
 std::optional<Tensors> lowerHigherOrder(Builder& builder, const Node& node, BlockLowerer& blocks);
 
-/// The dtype to which autocast converted the node's floating-point tensors, if it did. An archive
-/// leaves those conversions out, and records only the dtypes of results.
-std::optional<DType> autocastType(const Graph& graph, const Node& node);
-
 }  // namespace aotc::lowering

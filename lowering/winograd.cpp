@@ -127,16 +127,19 @@ std::optional<Scheme> chooseScheme(const Shape& places) {
 
 }  // namespace
 
-std::optional<ElementFn> convolveByWinograd(const Tensor& input, const Tensor& weight,
-                                            const Shape& padding, const Shape& places) {
-  if (weight.rank() != 4 || weight.size(2) != kTaps || weight.size(3) != kTaps ||
-      min(weight.size(0), weight.size(1)).hint() < kFewestChannels) {
-    return std::nullopt;
-  }
-  const std::optional<Scheme> chosen = chooseScheme(places);
-  if (!chosen) return std::nullopt;
-  const Scheme& scheme = *chosen;
-  Builder& builder = *input.builder;
+bool gainsFromWinograd(const Convolution& c) {
+  return c.kernel == Shape{kTaps, kTaps} &&
+         min(c.weight.size(0), c.weight.size(1)).hint() >= kFewestChannels &&
+         chooseScheme(c.places).has_value();
+}
+
+ElementFn convolveByWinograd(const Convolution& c) {
+  const Tensor& input = c.input;
+  const Tensor& weight = c.weight;
+  const Shape& padding = c.padding;
+  const Shape& places = c.places;
+  const Scheme scheme = chooseScheme(places).value();
+  Builder& builder = c.builder;
   const int side = scheme.outputs();
   const int points = scheme.points();
 
@@ -165,9 +168,13 @@ std::optional<ElementFn> convolveByWinograd(const Tensor& input, const Tensor& w
                                   DType::F32);
                     }});
   const Shape tiled = {input.size(0), shape[3], side, shape[4], side, weight.size(0)};
+  const ElementFn direct = c.direct();
   const Tensor result = builder.stored(tiled, rowMajor(tiled.size()), [&](const Index& i) {
     const auto product = [&](int y, int x) { return products({y, x, i[0], i[1], i[3], i[5]}); };
-    return transformed(scheme, &Scheme::ofProducts, points, product, i[2], i[4]);
+    const Expr sum = transformed(scheme, &Scheme::ofProducts, points, product, i[2], i[4]);
+    // The transforms spread a NaN or an infinity over its whole tile, and may overflow.
+    const Index place = {i[0], i[5], i[1] * side + i[2], i[3] * side + i[4]};
+    return apply(Op::If, {abs(sum) < HUGE_VAL, sum, direct(place)});
   });
   return [=](const Index& i) {
     return result(

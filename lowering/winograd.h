@@ -1,15 +1,14 @@
+// Winograd's minimal filtering, for an f32 convolution at stride 1 with one group and no dilation.
 #pragma once
 
-#include <optional>
-
-#include "lowering/ops/builder.h"
+#include "lowering/direct.h"
 
 namespace aotc::lowering {
 
-/// The convolution of an f32 image with 3×3 weights at stride 1, by Winograd's minimal filtering,
-/// if that is quicker. `places` is the result's height and width. The weights should be constants,
-/// since they have to be transformed.
-std::optional<ElementFn> convolveByWinograd(const Tensor& input, const Tensor& weight,
-                                            const Shape& padding, const Shape& places);
+bool gainsFromWinograd(const Convolution& c);
+
+/// The weights should be constants, since they have to be transformed. Its rounding error follows
+/// the largest pixel of a tile, so a result that should be zero may not be.
+ElementFn convolveByWinograd(const Convolution& c);
 
 }  // namespace aotc::lowering

@@ -12,12 +12,15 @@ namespace {
 
 constexpr int64_t kSchemaMajor = 8;
 constexpr uint64_t kMostJsonBytes = uint64_t{2} << 30;
+/// A value takes far more memory than text, so compression must not multiply them without bound.
+constexpr size_t kMostValuesPerByte = 8;
 constexpr std::string_view kFlatProgram = "serialized_exported_program.json";
 
 Json parseEntry(const Zip& zip, const std::string& name) {
   const Bytes bytes = zip.read(name, kMostJsonBytes);
   try {
-    return Json::parse(bytes.text());
+    return Json::parse(bytes.text(),
+                       Json::kMostValues + kMostValuesPerByte * zip.storedBytes(name));
   } catch (const UserError& error) {
     throw UserError("{}: {}", name, error.what());
   }
@@ -133,6 +136,12 @@ StoredTensor Archive::tensor(Section section, const std::string& name) {
     return *found->second.tensor;
   }
   throw UserError("the archive does not hold it");
+}
+
+std::optional<Json> Archive::extraJson(std::string_view name) const {
+  const std::string entry =
+      fmt::format("{}{}/{}", root_, model_.empty() ? "extra_files" : "extra", name);
+  return zip_.contains(entry) ? std::optional(parseEntry(zip_, entry)) : std::nullopt;
 }
 
 std::vector<SavedLeaf> Archive::sampleInputs() const {

@@ -28,6 +28,8 @@ class Archive {
   /// The tensor with this qualified name: aligned, and inside its storage. Tensors that share a
   /// storage in the archive share it here.
   StoredTensor tensor(Section section, const std::string& name);
+  /// One of the `extra_files` that were saved with it, if there is one of that name.
+  std::optional<Json> extraJson(std::string_view name) const;
   /// The leaves of the example's `(args, kwargs)`; none if they were not saved.
   std::vector<SavedLeaf> sampleInputs() const;
 

@@ -339,8 +339,20 @@ bool BlockReader::readArithmetic(const Json& source, std::string_view op) {
       graph_.locations.push_back(locationOf(source));
     }
   }
-  if (result->kind == Kind::Bool && operands.size() == source["inputs"].array().size()) {
-    scalars_[result->name] = call(op.substr(op.rfind('.') + 1), operands);
+  // So is what follows from an extremum, which may have been simplified as if no size were 0 or 1.
+  const std::string_view function = op.substr(op.rfind('.') + 1);
+  const bool isDoubtful = function == "sym_max" || function == "sym_min" ||
+                          std::ranges::any_of(source["inputs"].array(), [&](const Json& input) {
+                            const std::optional<NamedScalar> operand = namedScalar(input["arg"]);
+                            return operand && recomputed_.contains(operand->name);
+                          });
+  if ((result->kind == Kind::Bool || isDoubtful) &&
+      operands.size() == source["inputs"].array().size()) {
+    const Scalar fresh = call(function, operands);
+    if (result->kind != Kind::Bool && fresh.value != defineScalar(*result).value) {
+      recomputed_.insert(result->name);
+    }
+    scalars_[result->name] = fresh;
   } else {
     defineScalar(*result);
   }

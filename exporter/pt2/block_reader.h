@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "exporter/pt2/json.h"
@@ -64,6 +65,8 @@ class BlockReader {
   ir::Block& block_;
   std::unordered_map<std::string, ir::Value> tensors_;
   std::unordered_map<std::string, Scalar> scalars_;
+  /// The scalars whose value is not the recorded one.
+  std::unordered_set<std::string> recomputed_;
   /// The symbols that first appear in the parameters of the current node's blocks.
   std::vector<ir::Sym> blockSymbols_;
 };

@@ -12,6 +12,8 @@ namespace aotc::exporter {
 /// Takes the parser's events, whose spelling is the library's.
 class Json::Builder {
  public:
+  explicit Builder(size_t mostValues) : mostValues_(mostValues) {}
+
   Json root;
 
   // NOLINTBEGIN(readability-identifier-naming)
@@ -48,6 +50,10 @@ class Json::Builder {
 
  private:
   Json& next() {
+    if (++values_ > mostValues_) {
+      throw UserError("its JSON has more than {} values, the limit for an entry of its size",
+                      mostValues_);
+    }
     if (open_.empty()) return root;
     if (auto* array = std::get_if<Array>(&open_.back()->content_)) return array->emplace_back();
     return std::get<Object>(open_.back()->content_).back().second;
@@ -71,10 +77,12 @@ class Json::Builder {
 
   /// Only the innermost container grows, so these stay valid.
   std::vector<Json*> open_;
+  size_t values_ = 0;
+  size_t mostValues_;
 };
 
-Json Json::parse(std::string_view text) {
-  Builder builder;
+Json Json::parse(std::string_view text, size_t mostValues) {
+  Builder builder(mostValues);
   nlohmann::json::sax_parse(text, &builder);
   return std::move(builder.root);
 }

@@ -19,9 +19,10 @@ class Json {
   using Object = std::vector<Member>;
 
   static constexpr size_t kDeepestNesting = 256;
+  static constexpr size_t kMostValues = size_t{1} << 20;
 
-  /// Throws UserError if the text is malformed or nested too deeply.
-  static Json parse(std::string_view text);
+  /// Throws UserError if the text is malformed or nested too deeply, or has too many values.
+  static Json parse(std::string_view text, size_t mostValues = kMostValues);
   static bool isValid(std::string_view text);
   /// `text` as a JSON string.
   static std::string quote(std::string_view text);

@@ -16,7 +16,8 @@ Keys keysIn(const Json& context) {
   // A defaultdict wraps its keys, and a dataclass lists its fields before those that are None.
   if (context.isObject()) {
     const Json* inner = context.find("dict_context");
-    return inner != nullptr ? keysIn(*inner) : Keys{};
+    const bool isPlain = inner != nullptr && std::ranges::none_of(inner->array(), &Json::isArray);
+    return isPlain ? keysIn(*inner) : Keys{};
   }
   if (!context.isArray() || context.array().empty()) return {};
   if (context.array()[0].isArray()) return keysIn(context.array()[0]);
@@ -36,7 +37,14 @@ Keys keysOf(const Json& spec, const NamedTupleFields& fields) {
   if (const auto found = fields.find(context->string()); found != fields.end()) {
     return found->second;
   }
-  return Json::isValid(context->string()) ? keysIn(Json::parse(context->string())) : Keys{};
+  if (!Json::isValid(context->string())) return {};
+  const Json keys = Json::parse(context->string());
+  // A dictionary's tuple keys are written as lists, and give no names.
+  const std::string& type = spec["type"].string();
+  const bool isDict = type == "builtins.dict" || type == "collections.OrderedDict";
+  const bool hasTuples =
+      isDict && keys.isArray() && std::ranges::any_of(keys.array(), &Json::isArray);
+  return hasTuples ? Keys{} : keysIn(keys);
 }
 
 Tree build(const Json& spec, const NamedTupleFields& fields, int& leaves) {

@@ -8,6 +8,8 @@
 #include <set>
 #include <tuple>
 
+#include "exporter/pt2/aliases.h"
+#include "exporter/pt2/annotations.h"
 #include "exporter/pt2/archive.h"
 #include "exporter/pt2/block_reader.h"
 #include "exporter/pt2/guards.h"
@@ -47,10 +49,27 @@ std::string constantJson(const Json& argument) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
+/// Keys may have dots of their own, so two paths can be alike. The later ones get a number.
+std::vector<std::string> madeUnique(std::vector<std::string> names) {
+  const std::set<std::string> given(names.begin(), names.end());
+  std::set<std::string> taken;
+  for (std::string& name : names) {
+    const std::string path = name;
+    for (int count = 2;
+         !name.empty() && (taken.contains(name) || (name != path && given.contains(name)));
+         ++count) {
+      name = fmt::format("{}_{}", path, count);
+    }
+    taken.insert(name);
+  }
+  return names;
+}
+
 class ProgramReader {
  public:
   explicit ProgramReader(Archive& archive)
       : archive_(archive),
+        annotations_(readAnnotations(archive)),
         module_(archive.program()["graph_module"]),
         source_(module_["graph"]),
         symbols_(archive.program()["range_constraints"]),
@@ -67,10 +86,12 @@ class ProgramReader {
     readCallingConvention();
     declareInputSymbols();
     readInputs();
+    followOwners();
     readGuards();
     std::ranges::move(prologue_, std::back_inserter(graph().body.nodes));
     body_.readNodes();
     readOutputs();
+    program_.savedParts = annotations_.savedParts;
     program_.archive = archive_.file().data;
     storages_.insert(archive_.file().owner);
     program_.storage = std::make_shared<decltype(storages_)>(std::move(storages_));
@@ -179,6 +200,8 @@ class ProgramReader {
     } else {
       leaf.constant = constantJson(argument);
       known.scalar = body_.scalarOf(argument);
+      const auto found = annotations_.defaults.find(name);
+      if (found != annotations_.defaults.end()) leaf.isDefault = found->second;
     }
   }
 
@@ -204,7 +227,40 @@ class ProgramReader {
       program_.weights[value] = {start, first};
       body_.bindTensor(placeholder, isComplex(stored.dtype) ? viewAsComplex(value, first) : first);
       writable_[{Role::Buffer, name}] = first;
+      weights_.push_back({name, role, value, stored});
     });
+  }
+
+  bool isFunctionalized() const {
+    return std::ranges::any_of(specs("output"), [](const Json& spec) {
+      return spec.variant().first.ends_with("_mutation");
+    });
+  }
+
+  /// Has each constant that views a tensor of the state dict change along with it.
+  void followOwners() {
+    for (const NamedWeight& constant : weights_) {
+      const NamedWeight* owner =
+          constant.role == Role::Constant ? ownerOf(constant, weights_, annotations_) : nullptr;
+      if (owner == nullptr) continue;
+      const StoredTensor& stored = constant.stored;
+      const bool isView = !isComplex(stored.dtype) && liesWithin(stored, owner->stored);
+      // Weights that overlap may not be written. That has to be so where the sharing is a guess,
+      // and in a functional graph, whose writes all come last.
+      if (!isView || !annotations_.owners || isFunctionalized()) {
+        program_.weights[constant.value].storage = owner->stored.storage.data.data();
+      }
+      if (!isView) continue;
+      const ir::Tensor tensor = graph()[constant.value];
+      const Value view = graph().add(tensor);
+      prologue_.push_back({.op = "aten.as_strided.default",
+                           .args = {{"self", {program_.weights[owner->value].read}},
+                                    {"size", ir::listOf(tensor.shape)},
+                                    {"stride", ir::listOf(tensor.traced->strides)},
+                                    {"storage_offset", {tensor.traced->offset}}},
+                           .results = {view}});
+      body_.bindTensor(tensor.name, view);
+    }
   }
 
   /// Makes a complex weight a real one, and returns a complex view of the one that it is tied to.
@@ -227,7 +283,7 @@ class ProgramReader {
   }
 
   void readInputs() {
-    const std::vector<std::string> names = leafPaths(arguments_);
+    const std::vector<std::string> names = madeUnique(leafPaths(arguments_));
     for (const Json& input : specs("input")) {
       const std::string& tag = input.variant().first;
       const Json& spec = input.variant().second;
@@ -267,10 +323,15 @@ class ProgramReader {
     for (const auto& [size, range] : symbols_.derivedRanges()) {
       add(rangeGuard(size, range, guardInputs_));
     }
+    for (const auto& [record, message] : annotations_.conditions) {
+      add({symbols_.read(record, Scalar::Kind::Bool).value, message});
+    }
     if (const Json* guards = archive_.program().find("guards_code")) {
       for (const Json& code : guards->array()) {
         add(readGuard(code.string(), arguments_, guardInputs_));
       }
+    } else {
+      program_.lacksGuards = symbols_.mayBeAutomatic();
     }
   }
 
@@ -302,7 +363,7 @@ class ProgramReader {
   void readOutputs() {
     Signature& signature = program_.signature;
     const std::vector<std::string> names =
-        leafPaths(parseTree(signature.outputTree, signature.namedTupleFields));
+        madeUnique(leafPaths(parseTree(signature.outputTree, signature.namedTupleFields)));
     const Json::Array& all = specs("output");
     bool hasGradients = false;
     for (size_t i = 0; i < all.size(); ++i) {
@@ -338,6 +399,7 @@ class ProgramReader {
       std::tuple<const std::byte*, ir::DType, std::vector<int64_t>, std::vector<int64_t>, int64_t>;
 
   Archive& archive_;
+  const Annotations annotations_;
   const Json& module_;
   const Json& source_;
   Program program_;
@@ -347,6 +409,7 @@ class ProgramReader {
   std::vector<GuardInput> guardInputs_;
   std::vector<ir::Node> prologue_;
   std::map<View, Value> firstOfView_;
+  std::vector<NamedWeight> weights_;
   /// Arguments by placeholder, and weights of every role, under Buffer, by qualified name.
   std::map<std::pair<Role, std::string>, Value> writable_;
   std::set<std::shared_ptr<const void>> storages_;
@@ -372,11 +435,12 @@ Program readArchive(const std::filesystem::path& path) {
   return within(path.string(), [&] {
     Archive archive(path);
     Program program = ProgramReader(archive).read();
+    checkRepeatedInputs(archive, program);
     const Json& json = archive.program();
-    if (json.find("guards_code") == nullptr && !json["range_constraints"].object().empty()) {
+    if (json.find("guards_code") == nullptr && json["range_constraints"].object().size() > 1) {
       spdlog::warn(
-          "{}: torch {} stores no guards, so conditions between the inputs' sizes will not be "
-          "checked; export with torch 2.9 or newer to keep them",
+          "{}: torch {} stores no guards, so a Python branch that compares two dynamic sizes is "
+          "not checked; export with torch 2.9 or newer to keep them",
           path.string(), program.torchVersion);
     }
     return program;

@@ -78,13 +78,14 @@ Scalar power(const Scalar& base, const Scalar& exponent) {
   if (!bits) throw UserError("an exponent that depends on sizes is not supported");
   const auto n = std::bit_cast<double>(*bits);
   if (n == 0.5) return floatAtom(AtomKind::FloatSqrt, base);
-  if (n == -0.5) return divide(integer(1), floatAtom(AtomKind::FloatSqrt, base));
-  if (n != std::floor(n) || std::abs(n) > kLargestExponent) {
-    throw UserError("the exponent {} is not supported", n);
+  if (anyFloat(base, exponent) || n < 0) {
+    if (!std::isfinite(n)) throw UserError("the exponent {} is not supported", n);
+    return {Kind::Float, floatAtom(AtomKind::FloatPow, base, exponent)};
   }
-  Scalar result = anyFloat(base, exponent) ? Scalar::real(1) : integer(1);
-  for (int i = 0; i < std::abs(n); ++i) result = limited(multiply(result, base));
-  return n < 0 ? divide(integer(1), result) : result;
+  if (n > kLargestExponent) throw UserError("the exponent {} is not supported", n);
+  Scalar result = integer(1);
+  for (int i = 0; i < n; ++i) result = limited(multiply(result, base));
+  return result;
 }
 
 Scalar less(const Scalar& a, const Scalar& b) {

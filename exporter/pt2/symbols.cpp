@@ -158,6 +158,9 @@ void Symbols::declareInput(const Json& record, Kind kind, bool isSize) {
                                      Sym::symbol(name, range, example.value_or(0))});
       continue;
     }
+    const Json* recorded = ranges_.find(name);
+    const Json* least = recorded != nullptr ? recorded->find("min_val") : nullptr;
+    mayBeAutomatic_ = mayBeAutomatic_ || !isSize || least == nullptr || least->integer() >= 2;
     Interval range = recordedRange(name);
     if (isSize) range.min = std::max<int64_t>(range.min, 0);
     if (range.min > range.max) throw UserError("the size {} is negative", name);

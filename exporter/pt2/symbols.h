@@ -42,6 +42,10 @@ class Symbols {
   /// The recorded ranges of expressions over declared symbols, such as "2*s0 + 1".
   std::vector<std::pair<ir::Sym, ir::Interval>> derivedRanges() const;
 
+  /// Whether an input's symbol may come from `Dim.AUTO` or `Dim.DYNAMIC`, on which tracing may make
+  /// any assumption. These have a minimum of 2 or more. On a named `Dim` it may make none.
+  bool mayBeAutomatic() const { return mayBeAutomatic_; }
+
  private:
   const Syntax& syntaxOf(const Json& expression);
   ir::Interval recordedRange(const std::string& name) const;
@@ -50,6 +54,7 @@ class Symbols {
   std::optional<Scalar> lookUp(const Syntax& syntax) const;
 
   const Json& ranges_;
+  bool mayBeAutomatic_ = false;
   std::map<std::string, Scalar> declared_;
   std::unordered_map<std::string, Syntax> parsed_;
   std::unordered_map<std::string, Scalar> evaluated_;

@@ -2,20 +2,16 @@
 // minizip misreads offsets beyond 4 GiB.
 #include "exporter/pt2/zip.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #define ZLIB_CONST
 #include <zlib.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <climits>
-#include <system_error>
 
 #include "ir/error.h"
+#include "loader/error.h"
+#include "loader/file.h"
+#include "loader/thread_pool.h"
 
 namespace aotc::exporter {
 namespace {
@@ -97,8 +93,6 @@ Cursor findZip64(std::string_view extra) {
   return Cursor({});
 }
 
-std::string lastError() { return std::generic_category().message(errno); }
-
 /// False unless `deflated` expands to exactly fill `out`.
 bool inflateAll(std::string_view deflated, std::span<std::byte> out) {
   z_stream stream{.next_in = reinterpret_cast<const Bytef*>(deflated.data()),
@@ -115,7 +109,17 @@ bool inflateAll(std::string_view deflated, std::span<std::byte> out) {
 }
 
 uint64_t checksumOf(std::span<const std::byte> bytes) {
-  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  constexpr size_t kChunkBytes = size_t{1} << 20;
+  const auto chunk = [&](size_t i) {
+    return bytes.subspan(i * kChunkBytes, std::min(kChunkBytes, bytes.size() - i * kChunkBytes));
+  };
+  std::vector<uLong> sums((bytes.size() + kChunkBytes - 1) / kChunkBytes);
+  loader::ThreadPool::shared()->forEach(std::ssize(sums), [&](int64_t i) {
+    sums[i] = crc32_z(0, reinterpret_cast<const Bytef*>(chunk(i).data()), chunk(i).size());
+  });
+  uLong sum = 0;
+  for (size_t i = 0; i < sums.size(); ++i) sum = crc32_combine(sum, sums[i], std::ssize(chunk(i)));
+  return sum;
 }
 
 UserError damaged(std::string_view name) {
@@ -125,21 +129,14 @@ UserError damaged(std::string_view name) {
 }  // namespace
 
 Bytes mapFile(const std::filesystem::path& path) {
-  // O_NONBLOCK, so that a pipe with no writer is refused and not waited for.
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) throw UserError("cannot open it: {}", lastError());
-  const std::unique_ptr<const int, void (*)(const int*)> closer(
-      &descriptor, [](const int* opened) { close(*opened); });
-  struct stat status{};
-  if (fstat(descriptor, &status) != 0) throw UserError("cannot open it: {}", lastError());
-  if (S_ISDIR(status.st_mode)) throw UserError("it is a directory, not a file");
-  if (!S_ISREG(status.st_mode)) throw UserError("it is a pipe or a device, not a regular file");
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return {};
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (start == MAP_FAILED) throw UserError("cannot map it: {}", lastError());
-  return {{static_cast<const std::byte*>(start), size},
-          std::shared_ptr<void>(start, [size](void* mapped) { munmap(mapped, size); })};
+  try {
+    const loader::Descriptor file = loader::openToRead(path);
+    if (isDirectory(file)) throw UserError("it is a directory, not a file");
+    const auto contents = std::make_shared<const loader::Mapping>(contentsOf(file));
+    return {contents->bytes(), contents};
+  } catch (const loader::Error& error) {
+    throw UserError("{}", error.what());
+  }
 }
 
 Zip::Zip(Bytes archive) : archive_(std::move(archive)) {
@@ -192,7 +189,10 @@ Bytes Zip::read(std::string_view name, uint64_t limit) const {
   if (!local.good()) throw damaged(name);
   if (entry.method == 0) {
     if (entry.bytes != stored.size()) throw damaged(name);
-    return {std::as_bytes(std::span(stored)), archive_.owner};
+    const std::span bytes = std::as_bytes(std::span(stored));
+    // torch writes 0 if it has been told not to compute checksums.
+    if (entry.checksum != 0 && checksumOf(bytes) != entry.checksum) throw damaged(name);
+    return {bytes, archive_.owner};
   }
 
   if (entry.bytes / kBestCompression > stored.size()) throw damaged(name);
@@ -211,11 +211,8 @@ Bytes Zip::read(std::string_view name, uint64_t limit) const {
   return {expanded, owner};
 }
 
-Bytes Zip::readVerified(std::string_view name) const {
-  Bytes contents = read(name);
-  const Entry& entry = entries_.find(name)->second;
-  if (entry.method == 0 && checksumOf(contents.data) != entry.checksum) throw damaged(name);
-  return contents;
+uint64_t Zip::storedBytes(std::string_view name) const {
+  return entries_.find(name)->second.storedBytes;
 }
 
 }  // namespace aotc::exporter

@@ -24,7 +24,8 @@ struct Bytes {
   }
 };
 
-/// Maps a regular file. Throws UserError, which does not repeat the path, if that fails.
+/// A regular file as it is now, whoever writes to it later. Throws UserError, which does not repeat
+/// the path, if that fails.
 Bytes mapFile(const std::filesystem::path& path);
 
 /// A zip archive, zip64 included. Every function throws UserError if the archive is damaged. None
@@ -38,12 +39,11 @@ class Zip {
   const std::vector<std::string>& names() const { return names_; }
   bool contains(std::string_view name) const { return entries_.contains(name); }
 
-  /// A stored entry is a view of the archive, at any alignment, and its pages are not touched. A
-  /// deflated one is expanded into memory of its own, and its checksum is verified. An entry
-  /// of more than `limit` bytes is refused.
+  /// Verifies the entry's checksum. A stored one is a view of the archive, at any alignment, and a
+  /// deflated one is expanded into memory of its own. One of more than `limit` bytes is refused.
   Bytes read(std::string_view name, uint64_t limit = UINT64_MAX) const;
-  /// As `read`, but verifies the checksum of a stored entry too.
-  Bytes readVerified(std::string_view name) const;
+  /// What an entry that exists takes in the archive.
+  uint64_t storedBytes(std::string_view name) const;
 
  private:
   struct Entry {

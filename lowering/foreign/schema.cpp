@@ -20,6 +20,12 @@ constexpr size_t kNone = std::string_view::npos;
 constexpr std::array<std::string_view, 4> kLayoutTags = {
     "needs_exact_strides", "needs_contiguous_strides", "needs_fixed_stride_order",
     "flexible_layout"};
+/// The rest of `torch.Tag`. One that is not known might forbid what the compiler would do.
+constexpr auto kOtherTags = std::to_array<std::string_view>(
+    {"core", "cudagraph_unsafe", "data_dependent_output", "dynamic_output_shape", "generated",
+     "inplace", "inplace_view", "maybe_aliasing_or_mutating", "nondeterministic_bitwise",
+     "nondeterministic_seeded", "out", "out_variant", "pointwise", "pt2_compliant_tag", "reduction",
+     "view_copy"});
 
 bool isName(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, [](unsigned char c) {
@@ -94,10 +100,9 @@ void readTags(std::string_view text, Schema& schema) {
   for (const std::string_view tag : split(text, ' ')) {
     if (tag.empty()) continue;
     const auto* found = std::ranges::find(kLayoutTags, tag);
-    const bool meansLayout = tag.find("stride") != kNone || tag.find("layout") != kNone;
-    if (!isName(tag) || (meansLayout && found == kLayoutTags.end())) {
-      throw UserError("'{}' is not a tag; those for layouts are {}", tag,
-                      fmt::join(kLayoutTags, ", "));
+    if (found == kLayoutTags.end() && std::ranges::count(kOtherTags, tag) == 0) {
+      throw UserError("'{}' is not a tag; those for layouts are {}, and the others {}", tag,
+                      fmt::join(kLayoutTags, ", "), fmt::join(kOtherTags, ", "));
     }
     schema.tags.emplace_back(tag);
     if (found == kLayoutTags.end()) continue;

@@ -167,7 +167,7 @@ Axes allBut(const Tensor& x, int64_t dim) {
 }
 
 Standardized standardize(const Tensor& x, const Axes& axes, const Expr& eps) {
-  const Moments found = moments(x, axes);
+  const Moments found = moments(x, axes, mathType(x.dtype));
   const Tensor scale = inverseDeviation(found.variance, cast(eps, found.variance.dtype));
   return {map({x, found.mean, scale}, [](const Scalars& e) { return (widen(e[0]) - e[1]) * e[2]; }),
           found.mean, found.variance, scale};

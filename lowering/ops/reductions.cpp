@@ -1,6 +1,8 @@
 // Reductions.
 #include "lowering/ops/reductions.h"
 
+#include <cmath>
+
 #include "lowering/ops/elementary.h"
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/views.h"
@@ -76,7 +78,8 @@ void addSpread(OperatorTable& ops, std::string_view name) {
   const Lowering lower = [=](const Call& c) -> Results {
     const Tensor x = c.self();
     const Axes axes = Axes::of(c);
-    const Moments found = moments(x, axes);
+    // As in eager, the squares may exceed float32 where the result does not.
+    const Moments found = moments(x, axes, x.dtype == DType::F16 ? DType::F32 : DType::F64);
     const Tensor spread = map({found.variance}, [&](const Scalars& v) {
       const DType dtype = v[0].dtype();
       const std::string_view parameter = c.has("unbiased") ? "unbiased" : "correction";
@@ -224,6 +227,13 @@ Sym Axes::position(const Index& index) const {
   return position;
 }
 
+Index Axes::first(Index index) const {
+  for (size_t d = 0; d < shape_.size(); ++d) {
+    if (reduced_[d]) index[d] = 0;
+  }
+  return index;
+}
+
 Tensor Axes::finish(const Tensor& reduced, bool keep) const {
   Shape shape;
   for (size_t d = 0; d < shape_.size(); ++d) {
@@ -251,11 +261,19 @@ Sym measureGreatest(const Tensor& x, int64_t hint) {
   return x.builder->measure(map({most}, [](const Scalars& e) { return maximum(e[0], 0); }), hint);
 }
 
-Moments moments(const Tensor& x, const Axes& axes) {
+Moments moments(const Tensor& x, const Axes& axes, DType dtype) {
+  const auto element = [&](const Index& i) { return cast(widen(x(i)), dtype); };
+  // A sum of differences from the first element is exact if all are equal, however large they are.
+  const auto pivot = [&](const Index& i) {
+    const Expr first = guarded(less(0, axes.count()), element(axes.first(i)), 0);
+    return select(abs(first) < HUGE_VAL, first, 0);
+  };
+  const Tensor offset = axes.mean([&](const Index& i) { return element(i) - pivot(i); });
+  const Tensor mean =
+      x.builder->compute(offset.shape, [&](const Index& i) { return pivot(i) + offset(i); });
   // Two passes: the mean of the squares less the square of the mean would cancel.
-  const Tensor mean = axes.mean([&](const Index& i) { return widen(x(i)); });
   return {mean, axes.mean([&](const Index& i) {
-            const Expr deviation = widen(x(i)) - mean.broadcast(i);
+            const Expr deviation = element(i) - mean.broadcast(i);
             return deviation * deviation;
           })};
 }

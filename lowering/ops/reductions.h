@@ -28,6 +28,8 @@ class Axes {
   Tensor mean(const ElementFn& element) const;
   /// The position along the reduced dimensions, counted row-major.
   Sym position(const Index& index) const;
+  /// The first of the elements that are reduced along with this one.
+  Index first(Index index) const;
   /// Drops the reduced dimensions from a result, unless `keep`.
   Tensor finish(const Tensor& reduced, bool keep) const;
 
@@ -47,12 +49,12 @@ Tensor sumOver(const Tensor& x, const Axes& axes, DType dtype);
 /// The greatest element of an i64 tensor, and at least 0, as a size.
 Sym measureGreatest(const Tensor& x, int64_t hint = 1);
 
-/// The mean of the widened elements, and their mean squared deviation from it.
+/// The mean of the elements in `dtype`, and their mean squared deviation from it.
 struct Moments {
   Tensor mean;
   Tensor variance;
 };
-Moments moments(const Tensor& x, const Axes& axes);
+Moments moments(const Tensor& x, const Axes& axes, DType dtype);
 
 /// See `prim::kScan`. `step` gets the index and the previous step.
 Tensor scan(const Tensor& like, int64_t dim, DType dtype, const Expr& initial,

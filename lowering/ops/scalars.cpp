@@ -38,6 +38,11 @@ void addScalarOperators(OperatorTable& ops) {
             }
             return Results{};
           });
+  // Tracing has used their answers already.
+  ops.add({"promote_types (type1, type2)", "result_type.Tensor result_type.Scalar (tensor, other)",
+           "result_type.Scalar_Tensor (scalar, tensor)",
+           "result_type.Scalar_Scalar (scalar1, scalar2)", "can_cast (from_, to)"},
+          [](const Call&) { return Results{}; });
   // The loader checks the inputs' dtypes, and every other dtype follows from them.
   ops.add(
       "_assert_tensor_metadata (a, size=None, stride=None, dtype=None, device=None, "

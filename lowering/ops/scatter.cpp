@@ -61,9 +61,15 @@ Tensor scatter(const Tensor& base, const Tensor& source, const Target& target,
 /// With the call's `reduce` and `include_self`, if it has them.
 Tensor scatterAs(const Call& call, const Tensor& base, const Tensor& source, const Target& target,
                  std::string_view reduction) {
+  if (call.has("reduce")) reduction = call.text("reduce");
+  const bool includesBase = !call.has("include_self") || call.flag("include_self");
+  // A total in half precision would stop growing.
+  const Op op = reduction.empty() ? Op::Max : combinerOf(reduction);
+  const Tensor totals =
+      isHalf(base.dtype) && (op == Op::Add || op == Op::Mul) ? convert(base, DType::F32) : base;
+  const Tensor terms = reduction.empty() ? source : convert(source, base.dtype);
   const Tensor result =
-      scatter(base, source, target, call.has("reduce") ? call.text("reduce") : reduction,
-              !call.has("include_self") || call.flag("include_self"));
+      convert(scatter(totals, terms, target, reduction, includesBase), base.dtype);
   return result.shape == call.self().shape ? result : reshape(result, call.self().shape);
 }
 

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/leading_ones.h"
 
 namespace aotc::lowering {
 namespace {
@@ -44,14 +45,16 @@ Tensor reshapeOrCopy(const Tensor& x, const Shape& shape) {
 }
 
 /// Drops those of `dims` whose size is 1.
-Tensor squeeze(const Tensor& x, const std::vector<int64_t>& dims) {
+Tensor squeeze(const Call& call, const std::vector<int64_t>& dims) {
+  const Tensor x = call.self();
   Shape shape;
   for (int d = 0; d < x.rank(); ++d) {
     const bool listed = std::ranges::any_of(dims, [&](int64_t dim) { return x.axis(dim) == d; });
     if (listed && x.shape[d] == 1) continue;
-    if (listed) {
-      x.builder->require(negate(equal(x.shape[d], 1)),
-                         "squeeze would drop a dimension that it kept during export");
+    const Sym isKept = listed ? negate(equal(x.shape[d], 1)) : 1;
+    if (isKept != 1 &&
+        !(shape.empty() && forgetsLeadingOnes(x.builder->graph(), call.node().results[0]))) {
+      x.builder->require(isKept, "squeeze would drop a dimension that it kept during export");
     }
     shape.push_back(x.shape[d]);
   }
@@ -149,10 +152,10 @@ void addReshapes(OperatorTable& ops) {
   ops.add("unsqueeze (self, dim)",
           [](const Call& c) { return unsqueeze(c.self(), c.integer("dim")); });
   ops.add("squeeze.dim squeeze.dims (self, dim)",
-          [](const Call& c) { return squeeze(c.self(), c.integers("dim")); });
+          [](const Call& c) { return squeeze(c, c.integers("dim")); });
   ops.add("squeeze (self)", [](const Call& c) {
     const Order all = rowMajor(c.self().rank());
-    return squeeze(c.self(), {all.begin(), all.end()});
+    return squeeze(c, {all.begin(), all.end()});
   });
   ops.add({"expand (self, size, implicit=False)", "broadcast_to (self, size)"},
           [](const Call& c) { return expand(c.self(), c.sizes("size")); });

@@ -1,0 +1,36 @@
+#include "exporter/pt2/annotations.h"
+
+namespace aotc::exporter {
+namespace {
+
+std::vector<int64_t> integersOf(const Json& list) {
+  std::vector<int64_t> numbers;
+  for (const Json& item : list.array()) numbers.push_back(item.integer());
+  return numbers;
+}
+
+}  // namespace
+
+Annotations readAnnotations(const Archive& archive) {
+  Annotations found;
+  const std::optional<Json> file = archive.extraJson("aotc.json");
+  if (!file) return found;
+  const Json& json = *file;
+  for (const Json& condition : json["conditions"].array()) {
+    found.conditions.push_back({condition["holds"], condition["message"].string()});
+  }
+  for (const auto& [name, isDefault] : json["defaults"].object()) {
+    found.defaults[name] = isDefault.boolean();
+  }
+  found.owners.emplace();
+  for (const auto& [name, owner] : json["owners"].object()) (*found.owners)[name] = owner.string();
+  for (const auto& [name, parts] : json["saved_parts"].object()) {
+    for (const Json& part : parts.array()) {
+      found.savedParts[name].push_back({part["name"].string(), integersOf(part["shape"]),
+                                        integersOf(part["strides"]), part["offset"].integer()});
+    }
+  }
+  return found;
+}
+
+}  // namespace aotc::exporter

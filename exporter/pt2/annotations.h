@@ -1,0 +1,33 @@
+// What an archive leaves out, and aotc's Python package adds when it saves one itself.
+// python/aotc/_annotations.py writes them.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "exporter/program.h"
+#include "exporter/pt2/archive.h"
+
+namespace aotc::exporter {
+
+struct Annotations {
+  /// A size condition that the trace assumed, as a SymBool record, and the error if it fails.
+  struct Condition {
+    Json record;
+    std::string message;
+  };
+  std::vector<Condition> conditions;
+  /// By an argument's name, whether the value that was baked in is its default.
+  std::map<std::string, bool> defaults;
+  /// For each constant that shares its storage with a tensor of the state dict, that one's name.
+  /// None if nobody has looked.
+  std::optional<std::map<std::string, std::string>> owners;
+  std::map<std::string, std::vector<SavedPart>> savedParts;
+};
+
+/// Empty for an archive from anywhere else. Throws UserError.
+Annotations readAnnotations(const Archive& archive);
+
+}  // namespace aotc::exporter
