@@ -86,6 +86,7 @@ void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
   };
   addOff("--no-source-info", options.sourceInfo, "Leave out source paths and text");
   addOff("--no-cache", options.useCache, "Neither read nor write the compile cache");
+  addOff("--no-sync", options.sync, "Do not wait for the disk, for a temporary output");
   const auto addLabel = [&options](const std::string& label) {
     const size_t equals = label.find('=');
     if (equals == 0 || equals == std::string::npos) {

@@ -143,6 +143,10 @@ toml::table parse(const fs::path& path) {
   }
   std::string text(std::istreambuf_iterator<char>(file), {});
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) text = fromUtf16(text, path);
+  // TOML ends no line with a carriage return alone.
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+  }
   try {
     return toml::parse(text);
   } catch (const toml::parse_error& error) {

@@ -70,7 +70,7 @@ void readNpz(const exporter::Bytes& bytes, TensorFile& file) {
     }
   }
   const auto add = [&](const std::string& entry, std::string name) {
-    const exporter::Bytes contents = zip.readVerified(entry);
+    const exporter::Bytes contents = zip.read(entry);
     try {
       file.tensors.emplace_back(std::move(name), readNpy(contents));
     } catch (const UserError& error) {
@@ -180,6 +180,10 @@ void checkWritable(const fs::path& path, const std::vector<Port>& ports) {
                     ports.size());
   }
   for (const Port& port : ports) {
+    if (std::ranges::count(ports, port.name, &Port::name) > 1) {
+      throw UserError("{}: several outputs are named '{}'; export again, which names them apart",
+                      path.string(), port.name);
+    }
     if (kind != Kind::Safetensors && !numpyHas(port.dtype)) {
       throw UserError("{}: '{}' is {}, which NumPy does not have; use .safetensors", path.string(),
                       port.name, name(port.dtype));

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "loader/error.h"
+#include "loader/schema_spelling.h"
 #include "loader/signature.h"
 #include "loader/tensor.h"
 #include "loader/torch_plugin.h"
@@ -17,15 +18,10 @@ namespace {
   throw Error(Code::Corrupt, "the artifact's metadata has a malformed call of a foreign operator");
 }
 
-std::string withoutSpaces(std::string text) {
-  std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
-  return text;
-}
-
 /// Why the operator that was found will not do, or nothing.
 std::string mismatchOf(const Aotc__Format__ForeignOperator& wanted, const aotc_operator& found) {
   if (found.schema == nullptr) return "it was supplied without a schema";
-  if (withoutSpaces(found.schema) != withoutSpaces(wanted.schema)) {
+  if (!isSameSchema(found.schema, wanted.schema)) {
     return concat("it was exported as `", wanted.schema, "`, but is now `", found.schema,
                   "`; export again");
   }

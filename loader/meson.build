@@ -32,6 +32,7 @@ runtime_lib = static_library(
   'library.cpp',
   'memory.cpp',
   'metadata.cpp',
+  'schema_spelling.cpp',
   'signature.cpp',
   'stack.cpp',
   'staging.cpp',

@@ -176,6 +176,27 @@ void checkPatterns(const std::vector<Routine>& routines, const std::vector<Slot>
   }
 }
 
+/// An entry point that only reads a buffer would never see another's writes to it.
+void checkReaders(const Routine& routine, const std::vector<Slot>& slots) {
+  const Source& source = *routine.source;
+  const ir::Graph& graph = source.archive->program.graph;
+  const std::set<ir::Value> read = valuesRead(graph);
+  for (const Slot& slot : slots) {
+    const auto isOwn = [&](const Slot& other) {
+      return other.name == slot.name && std::ranges::count(other.users, &source) > 0;
+    };
+    if (slot.users[0] == &source || std::ranges::any_of(slots, isOwn)) continue;
+    const auto input = std::ranges::find(graph.inputs, slot.name, &ir::Input::name);
+    if (input == graph.inputs.end() || input->role == ir::Role::Argument) continue;
+    const ir::Value value = graph.body.parameters[input - graph.inputs.begin()];
+    if (!read.contains(source.archive->program.weights.at(value).read)) continue;
+    throw UserError(
+        "{}: it reads the buffer '{}', which '{}' writes\n"
+        "  help: list it under shared-state, or give the two buffers different names",
+        source.origin, slot.name, slot.users[0]->entry->name);
+  }
+}
+
 }  // namespace
 
 std::vector<std::vector<Routine>> lowerBuilds(const std::vector<Build>& builds,
@@ -203,6 +224,7 @@ void describeState(std::vector<Routine>& routines, format::Metadata& metadata) {
     }
   }
   checkPatterns(routines, slots);
+  for (const Routine& routine : routines) checkReaders(routine, slots);
   for (const Slot& slot : slots) {
     const bool isPlain = slot.isShared || std::ranges::count(slots, slot.name, &Slot::name) == 1;
     format::State& state = *metadata.add_state() = slot.description;

@@ -120,7 +120,8 @@ std::string write(Compiled& compiled, const std::vector<Build>& builds, const Ex
     }
     return true;
   });
-  loader::WriteHints hints{.spent = builds.size() == 1 ? prepared[0].bytes() : loader::Bytes()};
+  loader::WriteHints hints{.spent = builds.size() == 1 ? prepared[0].bytes() : loader::Bytes(),
+                           .isTemporary = !options.sync};
   for (size_t i = 0; i < builds.size(); ++i) {
     for (const format::Extent& table : described[i]->weights().tables()) {
       if (table.offset() < blocks[i].size())

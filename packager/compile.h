@@ -29,6 +29,8 @@ struct CompileOptions {
   /// Whether run-time errors quote the model's source.
   bool sourceInfo = true;
   bool useCache = true;
+  /// Whether the output is on the disk before it takes its name.
+  bool sync = true;
   /// Whether an operator that cannot be compiled is called through libtorch.
   bool allowFallback = false;
   /// Libraries of custom operators, and files of schemas. Their operators may be called in any

@@ -158,6 +158,7 @@ void addProgram(ir::Hash& key, const exporter::Program& program) {
   const auto addText = [&key](const std::string& text) { key.add(text); };
   const auto addLeaf = [&key](const exporter::Leaf& leaf) {
     key.add(leaf.name).add(leaf.constant.value_or("")).add(leaf.isScalar ? 1 : 0);
+    key.add(leaf.isDefault == true ? 1 : 0).add(leaf.isDefault == false ? 1 : 0);
   };
   const exporter::Signature& signature = program.signature;
   key.add(print(program.graph)).add(signature.inputTree).add(signature.outputTree);

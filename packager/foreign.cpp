@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "ir/complex.h"
+#include "loader/schema_spelling.h"
 #include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
 #include "packager/torch_tool.h"
@@ -45,7 +46,11 @@ void addSchemas(const fs::path& path, foreign::Schemas& schemas) {
   text << file.rdbuf();
   try {
     for (const foreign::Schema& schema : foreign::parseSchemas(text.str())) {
-      if (schemas.emplace(schema.name, schema).first->second.line() != schema.line()) {
+      const foreign::Schema& first = schemas.emplace(schema.name, schema).first->second;
+      const auto tagsOf = [](const foreign::Schema& x) {
+        return std::set(x.tags.begin(), x.tags.end());
+      };
+      if (!loader::isSameSchema(first.text, schema.text) || tagsOf(first) != tagsOf(schema)) {
         throw UserError("{} is declared in two ways", schema.name);
       }
     }

@@ -21,6 +21,9 @@ void describePorts(const ir::Graph& graph, const std::vector<exporter::Leaf>& gi
     leaf.set_name(from.name);
     if (from.constant) {
       leaf.set_constant(*from.constant);
+      if (from.isDefault) {
+        leaf.set_default_value(*from.isDefault ? format::Leaf::SAME : format::Leaf::OTHER);
+      }
       continue;
     }
     leaf.set_port(ports.size());

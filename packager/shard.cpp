@@ -1,7 +1,6 @@
 #include "packager/shard.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "exporter/pt2/reader.h"
@@ -17,15 +16,9 @@ namespace fs = std::filesystem;
 ir::Hash hashOfContents(const ArchivedWeight& weight) {
   format::Parameter layout = weight.description;
   layout.clear_names();
+  layout.clear_saved_parts();
   const loader::Digest digest = digestOf({weight.bytes}, *loader::ThreadPool::shared());
   return ir::Hash().add(layout.SerializeAsString()).add(loader::toHex(digest));
-}
-
-/// As a parameter often is before training.
-bool isUniform(const ArchivedWeight& weight, const ir::Graph& graph) {
-  const auto step = static_cast<size_t>(byteSize(graph[weight.input].dtype));
-  const loader::Bytes bytes = weight.bytes;
-  return bytes.size() <= step || std::memcmp(bytes.data(), &bytes[step], bytes.size() - step) == 0;
 }
 
 class Pooler {
@@ -68,19 +61,14 @@ class Pooler {
     std::vector<ArchivedWeight>& pool = shard_.weights.parameters;
     std::vector<ir::Hash> hashes(own.size());
     if (compares) std::ranges::transform(own, hashes.begin(), hashOfContents);
-    const std::multiset<ir::Hash> counts(hashes.begin(), hashes.end());
     // Its own parameters stay apart, so they match only those of earlier archives, each once.
     std::multimap<ir::Hash, size_t> candidates = parameters_;
     for (size_t i = 0; i < own.size(); ++i) {
       const auto [begin, end] = candidates.equal_range(hashes[i]);
-      auto match = std::find_if(begin, end, [&](const auto& candidate) {
+      const auto match = std::find_if(begin, end, [&](const auto& candidate) {
         const auto& names = pool[candidate.second].description.names();
         return std::ranges::find_first_of(names, own[i].description.names()) != names.end();
       });
-      if (match == end && std::distance(begin, end) == 1 && counts.count(hashes[i]) == 1 &&
-          !isUniform(own[i], source.archive->program.graph)) {
-        match = begin;
-      }
       if (match == end) {
         parameters_.emplace(hashes[i], pool.size());
         source.positions[own[i].input] = pool.size();
@@ -145,6 +133,12 @@ std::vector<Shard> readShards(const Bundle& bundle, const CompileOptions& option
         archive->program =
             lowering::blame(entry.origin, [&] { return exporter::readArchive(path); });
         lowering::blame(origin, [&] {
+          if (archive->program.lacksGuards) {
+            throw UserError(
+                "torch {} does not record what tracing assumed about its dynamic sizes\n"
+                "  help: export again with torch 2.9 or newer",
+                archive->program.torchVersion);
+          }
           archive->weights = listWeights(archive->program);
           declareOperators(archive->program.graph, options);
         });

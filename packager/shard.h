@@ -32,8 +32,8 @@ struct Source {
 struct Shard {
   std::vector<Source> sources;
   /// Each distinct weight of the sources once. Constants are one if their values are. Parameters of
-  /// different archives are one if their values are, and they also have a name in common or cannot
-  /// be equal by chance. A name that stands for several parameters becomes "ENTRY:NAME".
+  /// different archives are one if their values are, and they also have a name in common. A name
+  /// that stands for several parameters becomes "ENTRY:NAME".
   ArchivedWeights weights;
   /// Of each constant's layout and bytes.
   std::vector<ir::Hash> constantHashes;

@@ -27,6 +27,17 @@ ArchivedWeight describeWeight(const exporter::Program& program, ir::Value input)
   return weight;
 }
 
+void describeParts(const std::vector<exporter::SavedPart>& parts, format::Parameter& description) {
+  description.clear_saved_parts();
+  for (const exporter::SavedPart& from : parts) {
+    format::SavedPart& part = *description.add_saved_parts();
+    part.set_name(from.name);
+    part.mutable_shape()->Assign(from.shape.begin(), from.shape.end());
+    part.mutable_strides()->Assign(from.strides.begin(), from.strides.end());
+    part.set_offset(from.offset);
+  }
+}
+
 void findOverlaps(ArchivedWeights& weights) {
   std::vector<ArchivedWeight*> all;
   for (auto* list : {&weights.parameters, &weights.constants}) {
@@ -64,6 +75,8 @@ ArchivedWeights listWeights(const exporter::Program& program) {
     if (std::ranges::count(description.names(), graph.inputs[i].name) == 0) {
       description.add_names(graph.inputs[i].name);
     }
+    const auto saved = program.savedParts.find(graph.inputs[i].name);
+    if (saved != program.savedParts.end()) describeParts(saved->second, description);
   }
   findOverlaps(all);
   return all;

@@ -2,7 +2,6 @@
 // kind. The new one's symbols are solved in terms of the old one's, as its code solves them from
 // the inputs. Each of its conditions can then be tested over the old one's calls.
 #include <fmt/format.h>
-#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -95,10 +94,10 @@ class Comparison {
     compareGuards();
     compareOutputs();
     if (causes_.empty() && calls_.hasGuessed()) {
-      spdlog::warn(
+      causes_.push_back(fmt::format(
           "the two state the conditions on the sizes of '{}' differently; a search found no call "
           "that tells them apart, but it could not try all",
-          printable(old_.entry->name()));
+          printable(old_.entry->name())));
     }
     return std::move(causes_);
   }

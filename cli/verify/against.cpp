@@ -79,6 +79,10 @@ class Comparison {
       const End end = compare(inputs, call);
       if (end != End::Compared) return call == 0 ? end : End::Compared;
       if (call == 0) sizes_.push_back(subject_.sizesOf(inputs));
+      if (const Tensors noise = noiseForBlankState(subject_.state(), unwritten_); !noise.empty()) {
+        subject_.setState(noise);
+        eager_.setState(noise);
+      }
       ++calls_;
     }
     return End::Compared;
@@ -92,6 +96,7 @@ class Comparison {
     }
     Eager::Call expected = eager_.call(inputs);
     if (!expected.error.empty()) return giveUp(End::Raised, "eager raises " + expected.error);
+    unwritten_ = expected.same;
     // In a bundle, another entry point may have given such state its first value.
     for (const std::string& key : expected.same) {
       if (actual.error.empty() && isSame(state.at(key), actual.results.at(key))) {
@@ -171,6 +176,8 @@ class Comparison {
   std::vector<std::string> sizes_;
   int calls_ = 0;
   std::set<std::string> rough_;
+  /// The keys of the state that the last call left as it was.
+  std::set<std::string> unwritten_;
   /// The first reason why a call was not compared.
   std::string obstacle_;
 };

@@ -111,8 +111,11 @@ class Verifier {
           Subject subject = subjectFor(i, check);
           return replay(check, subject, *test);
         }
-        check.status = Check::Status::Skipped;
+        // Only a comparison with eager can take its place.
+        const bool isReplaced = !command_.against.empty();
+        check.status = isReplaced ? Check::Status::Skipped : Check::Status::NotRun;
         check.message = "it was recorded with other weights";
+        if (!isReplaced) check.message += "\n  help: check these by --against MODEL.pt2";
       });
     }
     if (checks_.size() > before) return;

@@ -116,6 +116,10 @@ void Eager::setWeights(const Tensors& weights) {
   ask({{"do", "set_weights"}, {"source", sent(weights)}});
 }
 
+void Eager::setState(const Tensors& tensors) {
+  ask({{"do", "set_state"}, {"source", sent(tensors)}});
+}
+
 Tensors Eager::vary(const Tensors& sample, const Shapes& shapes, int seed, bool zeros) {
   Json list = Json::array();
   for (const std::optional<Shape>& shape : shapes) list.push_back(shape ? Json(*shape) : Json());

@@ -31,6 +31,9 @@ class Eager {
   /// Replaces these of the archive's, and resets.
   void setWeights(const Tensors& weights);
 
+  /// Takes those of the tensors that are its state.
+  void setState(const Tensors& tensors);
+
   /// Inputs that are like `sample`, so that they are likely to be valid. Seed 0 changes only what
   /// has another shape. `zeros` makes integers so, which suits any index.
   Tensors vary(const Tensors& sample, const Shapes& shapes, int seed, bool zeros = false);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <random>
 
 #include "cli/halves.h"
 #include "cli/tensor_file.h"
@@ -73,6 +74,34 @@ Numbers::Numbers(const Tensor& tensor)
     : data_(loader::firstElement(tensor.raw())),
       size_(tensor.numel()),
       read_(readerOf(tensor.dtype())) {}
+
+Tensors noiseForBlankState(const Tensors& state, const std::set<std::string>& keys) {
+  Tensors noise;
+  for (const std::string& key : keys) {
+    const auto found = state.find(key);
+    if (found == state.end() || !isFloat(found->second.dtype())) continue;
+    const Tensor copy = copyOf(found->second.raw());
+    const std::span bytes(static_cast<uint8_t*>(copy.raw().data), loader::denseBytes(copy.raw()));
+    if (std::ranges::any_of(bytes, [](uint8_t byte) { return byte != 0; })) continue;
+    // Embedded tests depend on these numbers. Each is a sign, an exponent of -1 and any fraction.
+    const size_t size = copy.raw().dtype.bits / 8;
+    const DType dtype = copy.dtype();
+    const int fractionBits = dtype == DType::Float64   ? 52
+                             : dtype == DType::Float32 ? 23
+                             : dtype == DType::Float16 ? 10
+                                                       : 7;
+    const uint64_t sign = uint64_t{1} << (8 * size - 1);
+    const uint64_t unit = uint64_t{1} << fractionBits;
+    std::seed_seq seed(key.begin(), key.end());
+    std::mt19937_64 random(seed);
+    for (size_t at = 0; at < bytes.size(); at += size) {
+      const uint64_t bits = (random() & (sign | (unit - 1))) | (sign / 2 - 2 * unit);
+      std::memcpy(&bytes[at], &bits, size);
+    }
+    noise.emplace(key, copy);
+  }
+  return noise;
+}
 
 bool hasNan(const Tensor& tensor) {
   return hasFloat(tensor, [](double x) { return std::isnan(x); });

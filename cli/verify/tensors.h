@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 
 #include "loader/memory.h"
@@ -54,6 +55,10 @@ class Numbers {
   size_t size_;
   double (*read_)(const std::byte*, size_t);
 };
+
+/// Made-up values for those of the `keys` that are floats and all zeros in `state`. An entry point
+/// that only reads what another has written would otherwise be tried on nothing.
+Tensors noiseForBlankState(const Tensors& state, const std::set<std::string>& keys);
 
 bool hasNan(const Tensor& tensor);
 bool hasInfinity(const Tensor& tensor);

@@ -20,6 +20,8 @@ namespace fs = std::filesystem;
 /// The keys of the digests of weights.bin, and of each parameter.
 constexpr const char* kBlock = "weights";
 constexpr std::string_view kParameter = "weights/";
+/// Marks a state tensor that the call starts with noise in.
+constexpr std::string_view kNoise = "noise/";
 /// A decoder's cache would outweigh the rest of the test.
 constexpr size_t kMostStateBytes = size_t{1} << 20;
 
@@ -63,6 +65,12 @@ Tensors record(const fs::path& path, const format::Metadata& build, const format
   Eager eager(archive, build, entry, options.opLibraries, 0);
   Tensors test = eager.vary(*sample, exampleShapes(entry), 0);
   Eager::Call call = eager.call(test);
+  if (const Tensors noise = noiseForBlankState(call.results, call.same); !noise.empty()) {
+    eager.reset();
+    eager.setState(noise);
+    call = eager.call(test);
+    for (const auto& [key, tensor] : noise) test.emplace(keyOf(kNoise, key), asTensor({}));
+  }
   if (!call.error.empty()) {
     throw UserError("on the sample inputs of {}, eager raises {}", path.string(), call.error);
   }
@@ -148,6 +156,11 @@ void replay(Check& check, Subject& subject, const Tensors& test) {
   const bool isRandom =
       subject.entry().uses_seed() ||
       std::ranges::any_of(test, [](const auto& item) { return item.first.starts_with("spread/"); });
+  std::set<std::string> noisy;
+  for (const auto& [key, tensor] : test) {
+    if (key.starts_with(kNoise)) noisy.insert(key.substr(kNoise.size()));
+  }
+  subject.setState(noiseForBlankState(subject.state(), noisy));
   const Tensors state = subject.state();
   const Outcome first = subject.call(test, 0);
   std::optional<Difference> difference;

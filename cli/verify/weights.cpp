@@ -4,6 +4,8 @@
 
 #include "cli/verify/archive.h"
 #include "loader/checkpoint.h"
+#include "loader/container_writer.h"
+#include "loader/weight_match.h"
 
 namespace aotc::cli::verify {
 namespace {
@@ -22,14 +24,29 @@ Tensor constantLike(const format::Parameter& parameter) {
 
 Tensors readWeights(const std::filesystem::path& checkpoint, const format::Metadata& build,
                     const format::Entry& entry) {
-  const auto saved = std::make_shared<loader::Checkpoint>(loader::readCheckpoint(checkpoint));
+  format::Metadata described;
+  *described.mutable_weights() = build.weights();
+  struct Held {
+    loader::Metadata recipe;
+    loader::Checkpoint saved;
+    std::optional<loader::MatchedWeights> matched;
+  };
+  const auto held = std::make_shared<Held>(
+      Held{loader::Metadata(loader::bytesOf(container::serialize(described))),
+           loader::readCheckpoint(checkpoint)});
+  std::vector<aotc_argument> saved(held->saved.tensors.size());
+  std::ranges::transform(held->saved.tensors, saved.begin(), &loader::SavedTensor::argument);
+  const std::span given =
+      held->matched.emplace(*held->recipe->weights, saved, *loader::ThreadPool::shared()).tensors();
   Tensors tensors;
   for (const format::Parameter& parameter : build.weights().parameters()) {
-    const auto found = std::ranges::find_first_of(saved->tensors, parameter.names(), {},
-                                                  &loader::SavedTensor::name);
-    if (found == saved->tensors.end()) continue;
-    const Tensor tensor = Tensor::share(std::shared_ptr<const std::byte>(saved, found->data),
-                                        detail::fromC(found->dtype), found->shape);
+    const auto found =
+        std::ranges::find_first_of(given, parameter.names(), {}, &aotc_argument::name);
+    if (found == given.end()) continue;
+    const aotc_tensor& raw = found->tensor;
+    const Tensor tensor =
+        Tensor::share(std::shared_ptr<const std::byte>(held, loader::firstElement(raw)),
+                      detail::fromC(raw.dtype), Shape(raw.shape, raw.shape + raw.ndim));
     for (const std::string& name : parameter.names()) tensors.emplace(ownName(name, entry), tensor);
   }
   return tensors;

@@ -43,9 +43,7 @@ class LiveModel {
 
  private:
   Pointer load() const {
-    aotc::LoadOptions options;
-    options.copyWeights = true;  // Mapped weights would change if someone wrote over the file.
-    const auto model = aotc::CompiledArtifact::load(path_, options);
+    const auto model = aotc::CompiledArtifact::load(path_);
     trial_(model);
     return std::make_shared<const aotc::CompiledArtifact>(model);
   }

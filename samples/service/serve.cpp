@@ -24,6 +24,8 @@
 namespace {
 
 constexpr size_t kMostRequestBytes = size_t{16} << 20;
+constexpr size_t kMostValues = size_t{1} << 21;
+constexpr int kDeepestNesting = 40;
 /// Each has a thread for as long as it is open, even while it is idle. Further ones wait.
 constexpr size_t kMostConnections = 128;
 
@@ -48,8 +50,23 @@ void callOnOnes(const aotc::CompiledArtifact& model) {
   call(model, inputs);
 }
 
+/// A value takes many times more memory than its text.
+Json parse(const std::string& body) {
+  size_t values = 0;
+  const auto limit = [&values](int depth, Json::parse_event_t, const Json&) {
+    if (depth > kDeepestNesting || ++values > kMostValues) {
+      throw aotc::Error(AOTC_BAD_INPUT, "the body has too many values, or is nested too deeply");
+    }
+    return true;
+  };
+  return Json::parse(body, limit, /*allow_exceptions=*/false);
+}
+
+/// An error may quote the model's source and the server's paths, so only the log gets all of it.
+void log(const std::exception& error) { std::cerr << "error: " + std::string(error.what()) + '\n'; }
+
 Json predict(const aotc::CompiledArtifact& model, const std::string& body) {
-  const Json request = Json::parse(body, nullptr, /*allow_exceptions=*/false);
+  const Json request = parse(body);
   if (!request.is_object()) throw aotc::Error(AOTC_BAD_INPUT, "the body is not a JSON object");
   std::vector<aotc::Tensor> inputs;
   for (const aotc::Port& port : model.inputs()) {
@@ -102,7 +119,12 @@ void addRoutes(httplib::Server& server, LiveModel& live) {
     try {
       reply(response, 200, predict(*model, *body));
     } catch (const aotc::Error& error) {
-      reply(response, error.code() == AOTC_BAD_INPUT ? 400 : 500, {{"error", error.what()}});
+      if (error.code() == AOTC_BAD_INPUT) {
+        const std::string text = error.what();  // Source lines come after the first.
+        return reply(response, 400, {{"error", text.substr(0, text.find('\n'))}});
+      }
+      log(error);
+      reply(response, 500, {{"error", "the model failed"}});
     }
   });
   server.Post("/reload", [&live](const httplib::Request& request, httplib::Response& response,
@@ -111,7 +133,10 @@ void addRoutes(httplib::Server& server, LiveModel& live) {
     try {
       reply(response, 200, {{"model", live.reload()->info().contentId}});
     } catch (const std::exception& error) {
-      reply(response, 409, {{"error", error.what()}, {"model", live.current()->info().contentId}});
+      log(error);
+      reply(response, 409,
+            {{"error", "the new artifact was refused; the server's log says why"},
+             {"model", live.current()->info().contentId}});
     }
   });
   server.Post(".*", refuse).Put(".*", refuse).Patch(".*", refuse).Delete(".*", refuse);

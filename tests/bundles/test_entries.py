@@ -331,3 +331,29 @@ def test_a_bundle_for_another_family_has_the_same_weights(bundle, tmp_path):
         bundle(entries("a", "b"), f"--target={target}", "--format=unpacked")
         weights.append((tmp_path / "model.aotc" / "weights.bin").read_bytes())
     assert weights[0] == weights[1]
+
+
+def test_a_reader_of_a_buffer_that_another_entry_writes_must_share_it(bundle, tmp_path):
+    for name, writes in ("add", True), ("get", False):
+        save(Tally(writes), tmp_path / f"{name}.pt2", torch.ones(2))
+    entries = '[entries.add]\narchive = "add.pt2"\n[entries.get]\narchive = "get.pt2"\n'
+    bundle(entries, fails="it reads the buffer 'total', which 'add' writes")
+
+
+class Recalling(nn.Module):
+    def __init__(self, writes):
+        super().__init__()
+        self.writes, self.keys = writes, nn.Linear(4, 4, bias=False)
+        self.register_buffer("memory", torch.zeros(4), persistent=False)
+
+    def forward(self, x):
+        return self.memory.copy_(x[0]) if self.writes else x * self.keys(self.memory)
+
+
+def test_verify_tries_an_entry_on_state_that_is_not_blank(bundle, cli, tmp_path):
+    for name, writes in ("encode", True), ("decode", False), ("other", False):
+        save(Recalling(writes), tmp_path / f"{name}.pt2", torch.ones(2, 4))
+    entries = "".join(f'[entries.{x}]\narchive = "{x}.pt2"\n' for x in ("encode", "decode"))
+    path = bundle('shared-state = "memory"\nembed-test = true\n' + entries)
+    cli("verify", path, "--against", tmp_path / "decode.pt2")
+    cli("verify", path, "--against", tmp_path / "other.pt2", fails="output 'output_0'")

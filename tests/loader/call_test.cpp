@@ -37,6 +37,17 @@ TEST_F(Calls, TakeTensorsByPositionOrName) {
   expectError(AOTC_BAD_INPUT, "holds float32, not int64", [&] { named[0].data<int64_t>(); });
 }
 
+TEST_F(Calls, StopWhenCancelledOrLate) {
+  const std::vector inputs = {counting({2, 4}), counting({2})};
+  std::atomic<bool> cancelled = true;
+  expectError(AOTC_CANCELLED, "cancelled", [&] { model.run(inputs, {.cancelled = &cancelled}); });
+  const auto now = std::chrono::steady_clock::now();
+  expectError(AOTC_DEADLINE_EXCEEDED, "deadline", [&] { model.run(inputs, {.deadline = now}); });
+  cancelled = false;
+  const RunOptions patient{.cancelled = &cancelled, .deadline = now + std::chrono::hours(1)};
+  EXPECT_EQ(floatsOf(model.run(inputs, patient)[0]), floatsOf(model.run(inputs)[0]));
+}
+
 TEST_F(Calls, ReportTheSignature) {
   ASSERT_EQ(model.inputs().size(), 2U);
   EXPECT_EQ(model.inputs()[1].name, "extra.bias");

@@ -14,6 +14,7 @@ loader_tests = executable(
   'container_test.cpp',
   'fixture.cpp',
   'lifetime_test.cpp',
+  'schema_spelling_test.cpp',
   'tensor_test.cpp',
   'thread_pool_test.cpp',
   'weights_test.cpp',
