@@ -12,6 +12,7 @@ from aotc import _devices, _foreign, _native, _tensors
 from aotc._devices import Pending
 from aotc._entry import Entry
 from aotc._error import Code, Error
+from aotc._ranks import Shard
 
 if TYPE_CHECKING:
     import torch
@@ -82,8 +83,11 @@ class Session:
     #: Whether calls with torch tensors take all their memory from torch, and keep none.
     _torch_memory = False
 
-    def __init__(self, model: _native.Model, entries: list[Entry], state: list[str]) -> None:
+    def __init__(
+        self, model: _native.Model, entries: list[Entry], state: list[str], shard: Shard | None
+    ) -> None:
         self._model = model
+        self._shard = shard
         self._is_for_gpu = _devices.name_of(*model.device()) != "cpu"
         self._session = _native.Session(model)
         self._entries = entries
@@ -159,6 +163,8 @@ class Session:
         self, entry: Entry, values: list[Any], donate: bool, seed: int | None = None
     ) -> list[Any]:
         """`seed` holds unless `manual_seed` has been called."""
+        if self._shard is not None:
+            self._shard.check_group()
         for i in entry.complex_inputs:
             values[i] = _tensors.as_pairs(values[i], entry.input_names[i])
         seed = seed if self._seeds is None else next(self._seeds) % 2**64
@@ -226,7 +232,8 @@ class CompiledArtifact(Session):
     def __init__(self, model: _native.Model, metadata: Mapping[str, Any]) -> None:
         fields = {kind["type"]: kind["fields"] for kind in metadata["named_tuples"]}
         entries = [Entry(i, entry, fields) for i, entry in enumerate(metadata["entries"])]
-        super().__init__(model, entries, [state["name"] for state in metadata["state"]])
+        names = [state["name"] for state in metadata["state"]]
+        super().__init__(model, entries, names, Shard.of(metadata))
 
     @staticmethod
     def load(
@@ -307,7 +314,7 @@ class CompiledArtifact(Session):
 
     def session(self) -> Session:
         """Returns a session that shares the weights, and starts from the state's first values."""
-        return Session(self._model, self._entries, self._state)
+        return Session(self._model, self._entries, self._state, self._shard)
 
     def files(self) -> list[str]:
         """Returns the names of a bundle's extra files."""

@@ -1,5 +1,7 @@
 """Runs the compiler as a child process, so that its LLVM never meets another in this one."""
 
+import functools
+import hashlib
 import importlib
 import os
 import shutil
@@ -71,8 +73,8 @@ def compile(
         threads: As for `CompiledArtifact.load`.
     """
     _foreign.load_libraries(libraries := _several(op_library))
-    model = _traced(model, args, kwargs, dynamic_shapes, draft)
-    kind = str(device or _device_of(model)).partition(":")[0]
+    traced = _traced(model, args, kwargs, dynamic_shapes, draft)
+    kind = str(device or ("cpu" if isinstance(traced, Path) else traced.device())).partition(":")[0]
     options = compiler_options(
         target=target,
         format=format,
@@ -91,12 +93,17 @@ def compile(
         options += ["--embed-test", *(f"--op-library={path}" for path in libraries)]
 
     with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
-        archive = _archive_of(model, Path(directory, "model.pt2"))
+        archive = traced if isinstance(traced, Path) else Path(directory, "model.pt2")
+        if archive is not traced:
+            traced.save(archive)
         custom = allow_fallback or bool(libraries)
         options += _foreign.fallback_options(archive, Path(directory), allow_fallback, custom)
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
+        options += ["--no-sync"] if output is None else []
         run_compiler(["export", "--quiet", *options, "-o", artifact, "--", os.fspath(archive)])
-        return CompiledArtifact.load(artifact, threads=threads, defer_device=True)
+        return CompiledArtifact.load(
+            artifact, threads=threads, map_weights=output is None, defer_device=True
+        )
 
 
 def compiler_options(
@@ -142,7 +149,7 @@ def _traced(
     dynamic_shapes: Any,
     draft: bool,
 ) -> Any:
-    """Returns a path or an ExportedProgram."""
+    """Returns a Path, or a `_tracing.Traced`."""
     has_example = args is not None or kwargs is not None
     torch = sys.modules.get("torch")  # Whoever has a module has imported it.
     if torch is None or not isinstance(model, torch.nn.Module):
@@ -154,52 +161,16 @@ def _traced(
         if not isinstance(model, kinds):
             got = type(model).__name__
             raise Error(f"expected a path, an ExportedProgram or a module, got {got}")
-        return model
+        return Path(model) if isinstance(model, str | os.PathLike) else _tracing().Traced(model)
     if not has_example:
         raise Error("a module needs example inputs: aotc.compile(module, args, kwargs)")
     if not isinstance(args, tuple | list | None):
         raise Error(f"args must be a tuple, such as (x,), not {type(args).__name__}")
-    export = importlib.import_module("aotc._draft").export if draft else torch.export.export
-    try:
-        return export(model, tuple(args or ()), dict(kwargs or {}), dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        needs_values = type(error).__name__ == "GuardOnDataDependentSymNode" and not draft
-        advice = "\n  help: pass draft=True to assume the example's values" if needs_values else ""
-        raise Error(f"torch.export could not trace the module: {error}{advice}") from error
+    return _tracing().trace(model, tuple(args or ()), kwargs or {}, dynamic_shapes, draft)
 
 
-def _device_of(model: Any) -> str:
-    if isinstance(model, str | os.PathLike):
-        return "cpu"
-    values = (node.meta.get("val") for node in model.graph.nodes)
-    return "cuda" if any(getattr(value, "is_cuda", False) for value in values) else "cpu"
-
-
-def _archive_of(model: Any, scratch: Path) -> Path:
-    """Returns the model's archive, which is written to `scratch` if it has none."""
-    if isinstance(model, str | os.PathLike):
-        return Path(model)
-    torch = sys.modules["torch"]
-    try:
-        for spec in model.call_spec:
-            _register_named_tuples(torch.utils._pytree, spec)
-        torch.export.save(model, scratch)
-    except Exception as error:
-        raise Error(f"torch.export could not save the program: {error}") from error
-    return scratch
-
-
-def _register_named_tuples(pytree: Any, spec: Any) -> None:
-    """torch traces any named tuple, but saves only those that have been given a name."""
-    if spec.is_leaf():
-        return
-    kind = spec.context
-    is_named_tuple = isinstance(kind, type) and issubclass(kind, tuple)
-    if is_named_tuple and kind not in pytree.SUPPORTED_SERIALIZED_TYPES:
-        name = f"{kind.__module__}.{kind.__qualname__}"
-        pytree._register_namedtuple(kind, serialized_type_name=name)
-    for child in spec.children() if hasattr(spec, "children") else spec.children_specs:
-        _register_named_tuples(pytree, child)
+def _tracing() -> Any:
+    return importlib.import_module("aotc._tracing")  # It imports torch.
 
 
 def _find_compiler() -> str:
@@ -216,6 +187,20 @@ def _find_compiler() -> str:
     if found := shutil.which("aotc", path=os.pathsep.join(map(str, places))):
         return found
     raise Error("cannot find the aotc executable; put it on PATH or set AOTC_COMPILER", Code.IO)
+
+
+def compiler_build() -> str | None:
+    """Tells apart two builds of one version. None if there is no compiler."""
+    try:
+        path = _find_compiler()
+        return _digest_of(path, os.stat(path).st_mtime_ns)
+    except (Error, OSError):
+        return None
+
+
+@functools.cache
+def _digest_of(path: str, _modified: int) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32]
 
 
 def run_compiler(arguments: list[str]) -> str:

@@ -59,9 +59,12 @@ class Entry:
         given = self._bind(args, kwargs)
         for name, tree in self._parameters.items():
             if name not in given:
-                if not tree.is_baked:
-                    raise self._usage(f"argument '{name}' is missing")
-                continue
+                if tree.may_be_omitted:
+                    continue
+                problem = f"argument '{name}' is missing"
+                if isinstance(tree, _pytree.Leaf) and tree.port is None:
+                    problem += f", and must be {tree.constant!r} as it was at export"
+                raise self._usage(problem)
             try:
                 tree.flatten(given[name], ports)
             except Error as error:

@@ -18,6 +18,7 @@ from aotc._error import Error
 Build = Callable[[Sequence[Any]], Any]
 
 _NAMED_TUPLE = "collections.namedtuple"
+_MAPPINGS = ("builtins.dict", "collections.OrderedDict", "collections.defaultdict")
 _CONTAINERS: dict[str, Build] = {"builtins.tuple": tuple, "builtins.list": list}
 
 
@@ -28,10 +29,13 @@ class Leaf:
     name: str
     port: int | None
     constant: Any
+    #: "SAME" if the constant is `forward`'s default, "OTHER" if it is not, or "UNKNOWN".
+    default: str
 
     @property
-    def is_baked(self) -> bool:
-        return self.port is None
+    def may_be_omitted(self) -> bool:
+        is_none = self.port is None and self.constant is None
+        return self.default == "SAME" or (self.default == "UNKNOWN" and is_none)
 
     def flatten(self, value: Any, ports: list[Any]) -> None:
         if self.port is not None:
@@ -56,10 +60,12 @@ class Node:
     context: Any
     keys: list[Any] | None
     children: list["Tree"]
+    #: The fields of a dataclass that were None.
+    unset: list[str]
 
     @property
-    def is_baked(self) -> bool:
-        return all(child.is_baked for child in self.children)
+    def may_be_omitted(self) -> bool:
+        return all(child.may_be_omitted for child in self.children)
 
     def flatten(self, value: Any, ports: list[Any]) -> None:
         """Stores the leaves of `value` at their positions in `ports`."""
@@ -89,7 +95,7 @@ class Node:
             if key in value:
                 child.flatten(value[key], ports)
                 found += 1
-            elif not child.is_baked:
+            elif not child.may_be_omitted:
                 break
         else:
             if found == len(value):
@@ -97,8 +103,14 @@ class Node:
         raise Error(f"expected {self._describe()}, got keys {list(value)}")
 
     def _items(self, value: Any) -> Sequence[Any] | None:
+        if self.type == _NAMED_TUPLE and self.keys and hasattr(value, "_fields"):
+            has_same = sorted(value._fields) == sorted(self.keys)
+            return [getattr(value, key) for key in self.keys] if has_same else None
         if isinstance(value, tuple | list | collections.deque):
             return value if self.keys is None or self.type == _NAMED_TUPLE else None
+        for field in self.unset:
+            if getattr(value, field, None) is not None:
+                raise Error(f"the field '{field}' was None at export; export again with a value")
         if self.keys and all(isinstance(key, str) and hasattr(value, key) for key in self.keys):
             return [getattr(value, key) for key in self.keys]
         if type(value) is _registered_type(self.type):
@@ -135,18 +147,21 @@ def parse(
     def read(node: Mapping[str, Any], rest: Iterator[Mapping[str, Any]]) -> Tree:
         if node["type"] is None:
             leaf = next(rest)
-            return Leaf(leaf["name"], leaf.get("port"), json.loads(leaf.get("constant", "null")))
+            constant = json.loads(leaf.get("constant", "null"))
+            return Leaf(leaf["name"], leaf.get("port"), constant, leaf["default_value"])
         children = [read(child, rest) for child in node["children_spec"]]
         context = node["context"]
-        keys = named_tuples.get(context) if node["type"] == _NAMED_TUPLE else _keys(context)
+        keys, unset = _keys(node["type"], context)
+        if node["type"] == _NAMED_TUPLE:
+            keys = named_tuples.get(context)
         if keys is not None and len(keys) != len(children):
             keys = None
-        return Node(node["type"], context, keys, children)
+        return Node(node["type"], context, keys, children, unset)
 
     return read(json.loads(spec)[1], iter(leaves))
 
 
-def _keys(context: Any) -> list[Any] | None:
+def _keys(kind: str, context: Any) -> tuple[list[Any] | None, list[str]]:
     """A mapping's context is its keys, and a dataclass's is its fields, set and unset."""
     if isinstance(context, str):
         with contextlib.suppress(ValueError):
@@ -154,9 +169,14 @@ def _keys(context: Any) -> list[Any] | None:
     if isinstance(context, dict):
         context = context.get("dict_context")
     if not isinstance(context, list):
-        return None
-    is_dataclass = len(context) == 2 and all(isinstance(part, list) for part in context)
-    return list(context[0] if is_dataclass else context)
+        return None, []
+    if kind not in _MAPPINGS and len(context) == 2 and all(isinstance(x, list) for x in context):
+        return context[0], context[1]
+    return [_as_key(key) for key in context], []
+
+
+def _as_key(key: Any) -> Any:
+    return tuple(map(_as_key, key)) if isinstance(key, list) else key
 
 
 def _same_constant(value: Any, constant: Any) -> bool:

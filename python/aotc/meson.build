@@ -18,6 +18,7 @@ nanobind_lib = static_library(
 
 package_files = files(
   '__init__.py',
+  '_annotations.py',
   '_artifact.py',
   '_backend.py',
   '_compile.py',
@@ -28,9 +29,13 @@ package_files = files(
   '_foreign.py',
   '_native.pyi',
   '_pytree.py',
+  '_ranks.py',
+  '_saved_names.py',
   '_schemas.py',
+  '_small_sizes.py',
   '_standalone.py',
   '_tensors.py',
+  '_tracing.py',
   '_vllm_adaptor.py',
   '_vllm_plugin.py',
   'ops.py',

@@ -2,14 +2,15 @@
 
 import copy
 import logging
-import tempfile
+import warnings
 from collections import Counter
 
 import torch
 
 import aotc
 import oracle
-from programs.generate import generate
+from aotc._tracing import trace
+from programs.generate import generate, view_of
 
 
 class Together(torch.nn.Module):
@@ -18,10 +19,11 @@ class Together(torch.nn.Module):
         self.functions = [program.function() for program in programs]
         for i, program in enumerate(programs):
             self.register_buffer(f"state{i}", program.calls[0][-1].clone())
+            setattr(self, f"alias{i}", view_of(getattr(self, f"state{i}"), program.alias))
 
     def forward(self, arguments):
         return [
-            function(*arguments[i], getattr(self, f"state{i}"))
+            function(*arguments[i], getattr(self, f"state{i}"), getattr(self, f"alias{i}"))
             for i, function in enumerate(self.functions)
         ]
 
@@ -37,11 +39,11 @@ def exported_from(programs, module, example):
         for p in programs
     ]
     try:
-        exported = oracle.export(module, (example,), [shapes])
-        with tempfile.NamedTemporaryFile(suffix=".pt2") as archive:
-            torch.export.save(exported, archive.name)
-            return exported, aotc.compile(archive.name, target="native", threads=2)
-    except aotc.Error:
+        exported = trace(*copy.deepcopy((module, (example,))), {}, (shapes,), draft=False).program
+        return exported, aotc.compile(exported, target="native", threads=2)
+    except aotc.Error as error:
+        if "torch.export could not" in str(error):
+            raise Unexportable from error
         raise
     except Exception as error:
         raise Unexportable from error
@@ -84,7 +86,9 @@ def check(seeds, report=print):
     """Returns a count of each outcome. Whatever fails together is tried again in halves."""
     logging.disable(logging.CRITICAL)
     try:
-        return _check([(seed, generate(seed)) for seed in seeds], report)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No complete tensor found")
+            return _check([(seed, generate(seed)) for seed in seeds], report)
     finally:
         logging.disable(logging.NOTSET)
 
@@ -105,5 +109,5 @@ def _check(cases, report):
             return Counter(["not exportable"])
         seed, program = cases[0]
         shapes = [[(tuple(x.shape), x.stride()) for x in call] for call in program.calls]
-        report(f"seed {seed}: {error}\n{program.source}\n{shapes}\n")
+        report(f"seed {seed}: {error}\nalias = {program.alias}\n{program.source}\n{shapes}\n")
         return Counter(["FAILED"])

@@ -1,8 +1,10 @@
 """Seeded random programs that mix views, writes, broadcasts, reductions and dynamic sizes.
 
-Every value is a small whole number, so that any order of summing gives eager's exact result.
+Every value is a small whole number, a NaN or an infinity, so that any order of summing gives
+eager's exact result.
 """
 
+import math
 import random
 from dataclasses import dataclass
 
@@ -65,6 +67,10 @@ VALUES = [
     "{a}.index_select({d}, {b}.reshape(-1).long() % {a}.size({d}))",
     "{a}.gather({d}, {a}.long() % {a}.size({d}))",
     "torch.nn.functional.pad({a}, (1, {k}))",
+    # These pass through numbers that are too large for careless arithmetic.
+    "{a}.new_zeros(1).scatter_add(0, torch.zeros(2560).long(), {a}.new_ones(2560)) % 7",
+    "(({a}.float() * 1e25).std({d}, correction=0) < 1e30).float()",
+    "torch.layer_norm({a}[..., None] * torch.full([24], 54321.1), [24]).sum(-1).round()",
 ]
 # Eager leaves a write undefined if it reads the memory that it writes, so sources are computed.
 WRITES = [
@@ -82,11 +88,18 @@ WRITES = [
     "{a}[..., ::2].mul_(2)",
     "{a}.scatter_add_({d}, {a}.long() % {a}.size({d}), {a}.clone())",
 ]
+# Of the buffer, kept as an attribute of the module.
+ALIASES = ["state[:1]", "state[..., -1:]", "state[::2]", "state.transpose(0, -1)"]
+# Converting a NaN to an integer is undefined.
+NEED_FINITE_VALUES = (".long() %", "argmax", "layer_norm")
+# Whether these copy depends on the strides, which sizes of 0 and 1 leave open.
+NEED_LARGE_SIZES = ("as_strided", "contiguous", "reshape")
 
 
 @dataclass
 class Program:
     source: str
+    alias: str
     # For each argument, a letter or a dot for each dimension.
     dynamic: list[str]
     # The arguments of each call. The last argument is a buffer, and only the first call's counts.
@@ -96,6 +109,10 @@ class Program:
         namespace = {"torch": torch}
         exec(self.source, namespace)
         return namespace["program"]
+
+
+def view_of(state, alias):
+    return eval(alias, {"state": state})
 
 
 def overlaps_itself(x):
@@ -110,7 +127,9 @@ def run(statement, names):
     except (RuntimeError, IndexError, ZeroDivisionError):
         return False
     return all(
-        0 < x.numel() <= MOST_ELEMENTS and x.dim() <= 4 and x.abs().max() <= LARGEST
+        x.numel() <= MOST_ELEMENTS
+        and x.dim() <= 4
+        and not (x.isfinite() & (x.abs() > LARGEST)).any()
         for x in names.values()
     )
 
@@ -125,14 +144,25 @@ def generate(seed):
     ]
     if rng.random() < 0.3:
         sizes = [sizes[1]] * 2
+    barred = ()
+    if len(sizes) == 3 and rng.random() < 0.3:
+        sizes[2][rng.choice("nm")] = rng.choice([0, 1, 1])
+        barred += NEED_LARGE_SIZES
+    has_extremes = rng.random() < 0.2
+    barred += NEED_FINITE_VALUES if has_extremes else ()
     shapes = [rng.choice(["nm", "nm", "mn", "nn", "m", "4nm", "n1", "n4"]) for _ in range(2)]
     shapes.append(rng.choice(["44", "4", "1", "464"]))
-    dtypes = [rng.choice([torch.float32] * 3 + [torch.int64, torch.float64]) for _ in shapes]
+    kinds = [torch.float32] * 3 + [torch.float64] + ([] if has_extremes else [torch.int64])
+    if rng.random() < 0.2:
+        kinds = [rng.choice([torch.float16, torch.bfloat16])] * 4 + [torch.float32]
+    dtypes = [rng.choice(kinds) for _ in shapes]
     reversed_layouts = [rng.random() < 0.2 for _ in shapes]
 
     def make(size, shape, dtype, is_reversed):
-        extents = [size.get(letter) or int(letter) for letter in shape]
+        extents = [size[letter] if letter in size else int(letter) for letter in shape]
         x = torch.randint(-4, 5, extents, generator=generator).to(dtype)
+        for extreme in (math.nan, math.inf, -math.inf) if has_extremes else ():
+            x[torch.rand(extents, generator=generator) < 0.01] = extreme
         backward = list(reversed(range(x.dim())))
         return x.permute(backward).contiguous().permute(backward) if is_reversed else x
 
@@ -140,12 +170,14 @@ def generate(seed):
         [make(size, *p) for p in zip(shapes, dtypes, reversed_layouts, strict=True)]
         for size in sizes
     ]
-    names = ["x", "y", "state"]
+    alias = rng.choice(ALIASES)
+    names = ["x", "y", "state", "alias"]
 
     def replay(statements):
         """Returns the tensors of each call, or None if some statement is unfit."""
         state = calls[0][-1].clone()
-        worlds = [{"x": x.clone(), "y": y.clone(), "state": state} for x, y, _ in calls]
+        kept = {"state": state, "alias": view_of(state, alias)}
+        worlds = [{"x": x.clone(), "y": y.clone(), **kept} for x, y, _ in calls]
         fit = all(run(statement, world) for world in worlds for statement in statements)
         return worlds if fit else None
 
@@ -159,7 +191,10 @@ def generate(seed):
         d, e = (rng.randrange(max(worlds[0][a].dim(), 1)) for _ in range(2))
         text = rng.choice(kind).format(a=a, b=b, d=d, e=e, k=rng.randint(1, 3))
         statement = text if kind is WRITES else f"t{len(statements)} = {text}"
-        if (after := replay([*statements, statement])) is None:
+        if any(word in text for word in barred):
+            continue
+        after = replay([*statements, statement])
+        if after is None or any(x.numel() == 0 for x in after[0].values()):
             continue
         worlds, names = after, list(after[0])
         statements.append(statement)
@@ -167,7 +202,7 @@ def generate(seed):
             break
 
     results = [names[-1], *rng.choices(names, k=rng.randint(0, 3))]
-    lines = ["def program(x, y, state):", *statements, f"return [{', '.join(results)}]"]
+    lines = ["def program(x, y, state, alias):", *statements, f"return [{', '.join(results)}]"]
     is_fixed = sizes[0] is sizes[1]
     dynamic = ["".join("." if is_fixed or c.isdigit() else "?" for c in s) for s in shapes[:-1]]
-    return Program("\n    ".join(lines), dynamic, calls)
+    return Program("\n    ".join(lines), alias, dynamic, calls)

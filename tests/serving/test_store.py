@@ -134,3 +134,40 @@ def test_an_operator_that_takes_an_object_is_left_to_torch(tmp_path):
         kinds = {torch.SymInt: rows, torch._subclasses.FakeTensor: x}
         results = stored.function(*(kinds.get(type(fake), layer) for fake in fakes))
         torch.testing.assert_close(results, (function(x, layer),))
+
+
+def test_a_key_covers_the_body_of_a_composite_operator():
+    keys = []
+    for body in (torch.sin, torch.cos):
+        with torch.library._scoped_library("store_test", "FRAGMENT") as library:
+            library.define("wave(Tensor x) -> Tensor")
+            library.impl("wave", lambda x, body=body: body(x), "CompositeImplicitAutograd")
+            keys.append(key(lambda x: torch.ops.store_test.wave(x), torch.ones(4, 3)))
+    assert keys[0] != keys[1]
+
+
+def test_another_build_of_the_compiler_compiles_again(tmp_path, exports, monkeypatch):
+    graph = capture(lambda x: x + 1, torch.ones(4, 3))
+    Store(tmp_path, {}, may_compile=True).get(*graph, False, "piece")
+    monkeypatch.setattr("aotc._fx.store.compiler_build", lambda: "another")
+    Store(tmp_path, {}, may_compile=False).get(*graph, False, "piece")
+    assert len(exports) == 1
+    for _ in range(2):
+        Store(tmp_path, {}, may_compile=True).get(*graph, False, "piece")
+    assert len(exports) == 2
+
+
+class Pair(torch.nn.Module):
+    def __init__(self, order):
+        super().__init__()
+        self.order, self.a, self.b = order, torch.nn.Linear(3, 3), torch.nn.Linear(3, 3)
+
+    def forward(self, x):
+        return getattr(self, self.order[1])(getattr(self, self.order[0])(x))
+
+
+@pytest.mark.filterwarnings("ignore:precision has no effect")
+def test_a_file_is_named_by_the_calls_that_keep_float32_covers():
+    store = Store(None, {"precision": "bfloat16", "keep_float32": "a"}, may_compile=True)
+    graphs = [capture(Pair(order), torch.ones(4, 3)) for order in ("ab", "ba")]
+    assert len({store.get(*graph, False, "piece").files[0] for graph in graphs}) == 2

@@ -15,6 +15,8 @@ from aotc._error import Code, Error
 if TYPE_CHECKING:
     import transformers
 
+_OLDEST_TRANSFORMERS = 5
+
 
 def compile_decoder(
     model: "StrPath | transformers.PreTrainedModel",
@@ -62,12 +64,21 @@ def compile_decoder(
             block_size=block_size,
         )
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
+        flags += ["--no-sync"] if output is None else []
         run_compiler(["bundle", "--quiet", *flags, "-o", artifact, "--", os.fspath(manifest)])
-        return CompiledArtifact.load(artifact, threads=threads, defer_device=True)
+        return CompiledArtifact.load(
+            artifact, threads=threads, map_weights=output is None, defer_device=True
+        )
 
 
 def import_sources() -> ModuleType:
     try:
+        release = importlib.import_module("transformers").__version__
+        if int(release.partition(".")[0]) < _OLDEST_TRANSFORMERS:
+            raise Error(
+                f"a decoder needs transformers {_OLDEST_TRANSFORMERS}.0 or newer, not {release}",
+                Code.INCOMPATIBLE,
+            )
         return importlib.import_module("aotc._decoder.sources")
     except ModuleNotFoundError as error:
         message = f"a decoder needs torch and transformers, and {error.name} is not installed"

@@ -11,6 +11,7 @@ import transformers
 
 from aotc._decoder import checks, modules
 from aotc._error import Code, Error
+from aotc._tracing import Traced
 
 _DEFAULT_CAPACITY = 2048
 _DEFAULT_BLOCK_SIZE = 16
@@ -75,10 +76,10 @@ def write_sources(
 
     capacity = _capacity_for(model, capacity)
     block_size = block_size or (_DEFAULT_BLOCK_SIZE if blocks else capacity)
-    program = _export(model, capacity, all_logits, blocks, block_size)
+    traced = _export(model, capacity, all_logits, blocks, block_size)
     cache = {"capacity": capacity, "blocks": blocks or 1, "block_size": block_size}
     (files / "decoder.json").write_text(json.dumps(cache) + "\n")
-    torch.export.save(program, directory / "decoder.pt2")
+    traced.save(directory / "decoder.pt2")
     model.config.to_json_file(files / "config.json")
     model.generation_config.to_json_file(files / "generation_config.json")
 
@@ -97,6 +98,9 @@ def _load(source: str, revision: str | None, dtype: str, files: Path) -> Any:
         raise Error(f"{source} is a folder, which has no revisions")
     where = {"revision": revision, "trust_remote_code": False}
     try:
+        # For some, the class below would load the decoder alone.
+        if transformers.AutoConfig.from_pretrained(source, **where).is_encoder_decoder:
+            raise Error("it has an encoder")
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
             source, dtype=_DTYPES[dtype], output_loading_info=True, **where
         )
@@ -136,13 +140,16 @@ def _capacity_for(model: Any, wanted: int | None) -> int:
 
 def _export(
     model: Any, capacity: int, all_logits: bool, blocks: int | None, block_size: int
-) -> torch.export.ExportedProgram:
+) -> Traced:
     try:
         with torch.no_grad(), checks.fixed_frequencies(model, capacity):
             common = model, checks.survey(model, capacity), capacity, all_logits
-            if blocks is None:
-                return modules.Sequential(*common).export()
-            return modules.Paged(*common, blocks, block_size).export()
+            module = (
+                modules.Sequential(*common)
+                if blocks is None
+                else modules.Paged(*common, blocks, block_size)
+            )
+            return Traced(module.export(), model)
     except Exception as error:
         cause = error if isinstance(error, Error) else f"it raised {type(error).__name__}: {error}"
         raise Error(

@@ -119,6 +119,13 @@ class Oracle:
             as_real(weights[name]).copy_(tensor)
         self.reset()
 
+    def set_state(self, source: str) -> None:
+        self._state = dict(self._state)
+        for key, tensor in files.read(source).items():
+            if (name := self._names.get(key.removeprefix("state/"))) is not None:
+                self._state[name] = torch.empty_like(self._state[name])
+                as_real(self._state[name]).copy_(tensor)
+
     def vary(
         self, source: str, to: str, shapes: Sequence[Sequence[int] | None], seed: int, zeros: bool
     ) -> None:

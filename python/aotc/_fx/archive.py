@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves
 
 from aotc._fx import nodes
 from aotc._fx.artifact import SEED_PORT
+from aotc._fx.modules import path_of
 from aotc._fx.nodes import NUMBERS, SYMBOLIC, expression_of, value_of
 
 Json = dict[str, Any]
@@ -430,7 +431,6 @@ def _literal(x: Any) -> Json:
 
 def _location_of(node: Node) -> Json:
     location = {"stack_trace": node.meta.get("stack_trace") or ""}
-    if modules := node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack"):
-        path, _ = list(modules.values())[-1]
+    if path := path_of(node):
         location["nn_module_stack"] = f",{path},"
     return location

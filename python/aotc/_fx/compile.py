@@ -6,6 +6,7 @@ import functools
 import logging
 import re
 import tempfile
+import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -21,6 +22,7 @@ from aotc._error import Code, Error
 from aotc._fx.archive import Archive, Part
 from aotc._fx.artifact import GraphArtifact, Recipe, define_glue
 from aotc._fx.lease import Image
+from aotc._fx.modules import globs_in, kept_among
 from aotc._fx.split import Convention, Plan, normalize, split
 
 _log = logging.getLogger("aotc")
@@ -128,7 +130,8 @@ def _packet_of(op: Any) -> str:
 
 def _image_of(part: Part, convention: Convention, options: dict[str, Any]) -> Image:
     archive = Archive(part, GRAPH_RESULT_TYPE, Recipe().to_json(), convention.is_training)
-    key = repr((archive.digest, part.device, sorted(options.items())))
+    kept = kept_among(part.nodes, globs_in(options))
+    key = repr((archive.digest, part.device, sorted(options.items()), kept))
     image = _images.get(key)
     if image is None:
         if options.get("dump") is not None:
@@ -150,6 +153,15 @@ def _compile_part(part: Part, archive: Archive, options: dict[str, Any]) -> Grap
         archive.write(path)
         if options.get("target") == "native" and part.device.type == "cuda":
             options = options | {"target": ["native", *_cubin_for(part.device)]}
+        if options.get("precision") and part.device.type == "cpu":
+            warnings.warn(
+                "precision has no effect on a CPU here, since it rounds only weights that are "
+                "compiled in; convert the model's dtype, or use aotc.compile",
+                stacklevel=1,
+            )
+        # A model may be many graphs, and a glob need match in only one.
+        globs = [glob for glob in globs_in(options) if kept_among(part.nodes, [glob])]
+        options = options | {"keep_float32": globs}
         try:
             artifact = _compile.compile(path, device=part.device.type, **options)
         except Error as error:

@@ -6,7 +6,8 @@ from typing import Any
 
 import sympy
 import torch
-from torch._ops import OperatorBase, OpOverloadPacket
+from torch._library.utils import is_builtin
+from torch._ops import OperatorBase, OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
 
 from aotc._error import Error
@@ -34,7 +35,7 @@ def key_of(module: GraphModule, inputs: Sequence[Any], dynamic_shapes: str, sett
         # Tracing sees through it, but is far slower.
         traced = retrace(module, inputs, dynamic_shapes, None)
         fakes = [value_of(node) for node in traced.module.graph.find_nodes(op="placeholder")]
-        text = _Description().of_call(traced.module, fakes) + str(traced.structure)
+        text = _Description(is_retraced=True).of_call(traced.module, fakes) + str(traced.structure)
     autocast = [
         torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in ("cpu", "cuda")
     ]
@@ -43,8 +44,19 @@ def key_of(module: GraphModule, inputs: Sequence[Any], dynamic_shapes: str, sett
     return hashlib.sha256(whole.encode()).hexdigest()[:32]
 
 
+def _is_composite(op: OperatorBase | OpOverloadPacket) -> bool:
+    """Whether it is a custom operator that tracing replaces with other operators."""
+    overloads = (
+        [getattr(op, x) for x in op.overloads()] if isinstance(op, OpOverloadPacket) else [op]
+    )
+    return any(
+        isinstance(x, OpOverload) and not is_builtin(x) and x._can_decompose() for x in overloads
+    )
+
+
 class _Description:
-    def __init__(self) -> None:
+    def __init__(self, is_retraced: bool = False) -> None:
+        self._is_retraced = is_retraced
         self._positions: dict[Node, int] = {}
         self._symbols: dict[sympy.Symbol, sympy.Symbol] = {}
 
@@ -91,6 +103,8 @@ class _Description:
         if isinstance(x, GraphModule):
             return f"{{{self._of_graph(x)}}}"
         if isinstance(x, OperatorBase | OpOverloadPacket):
+            if not self._is_retraced and _is_composite(x):
+                raise _NoName(f"{x} is whatever its body calls")
             return f"torch.ops.{x}"
         name = f"{getattr(x, '__module__', '')}.{getattr(x, '__qualname__', '<')}"
         if name.partition(".")[0] not in _FIXED_PACKAGES or "<" in name:

@@ -7,6 +7,7 @@ fx_files = files(
   'glue.py',
   'key.py',
   'lease.py',
+  'modules.py',
   'nodes.py',
   'retrace.py',
   'split.py',

@@ -14,14 +14,18 @@ from torch.utils._pytree import tree_structure
 
 from aotc import _native
 from aotc._artifact import CompiledArtifact
+from aotc._compile import compiler_build
 from aotc._error import Code, Error
 from aotc._fx.artifact import GraphArtifact
 from aotc._fx.compile import settle_options
 from aotc._fx.key import key_of
+from aotc._fx.modules import globs_in, kept_among
 from aotc._fx.nodes import NUMBERS
 from aotc._standalone import standalone_compile
 
 _log = logging.getLogger("aotc")
+
+_BUILD_LABEL = "aotc.build"
 
 _Shapes = Literal["from_graph", "from_example_inputs"]
 
@@ -62,7 +66,9 @@ class Store:
         if any(map(_needs_torch, module.graph.nodes)):
             return self._get_around_torch(module, name)
         shapes: _Shapes = "from_example_inputs" if is_static else "from_graph"
-        file = f"aotc-{key_of(module, inputs, shapes, (shapes, self._factors))}.so"
+        kept = kept_among(module.graph.nodes, globs_in(self._options))
+        settings = (shapes, self._factors, *kept)
+        file = f"aotc-{key_of(module, inputs, shapes, settings)}.so"
         if file not in self._artifacts:
             artifact = self._load(file, name) or self._compile(module, inputs, shapes, file)
             results = map_arg(module.graph.output_node().args[0], _example_of)
@@ -116,12 +122,18 @@ class Store:
         )
         if not isinstance(found, GraphArtifact):
             raise Error(f"{path} is not from standalone_compile", Code.INCOMPATIBLE)
+        labels = {label["key"]: label["value"] for label in found.metadata()["labels"]}
+        # A replica that cannot compile has no build of its own to prefer.
+        if self._may_compile and compiler_build() not in (None, labels.get(_BUILD_LABEL)):
+            raise Error("another build of aotc compiled it", Code.INCOMPATIBLE)
         return found
 
     def _compile(
         self, module: GraphModule, inputs: Sequence[Any], shapes: _Shapes, file: str
     ) -> GraphArtifact:
-        artifact = standalone_compile(module, inputs, dynamic_shapes=shapes, options=self._options)
+        labels = {**(self._options.get("labels") or {}), _BUILD_LABEL: compiler_build() or ""}
+        options = {**self._options, "labels": labels}
+        artifact = standalone_compile(module, inputs, dynamic_shapes=shapes, options=options)
         assert isinstance(artifact, GraphArtifact)
         if self._folder is not None:
             try:
