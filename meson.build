@@ -34,6 +34,7 @@ endif
 root_include = include_directories('.')
 threads_dep = dependency('threads')
 
+subdir('support')
 subdir('loader')
 subdir('loader/torch')
 subdir('install')
@@ -46,7 +47,6 @@ if get_option('loader_only')
   subdir_done()
 endif
 
-fmt_dep = dependency('fmt', static: false)
 spdlog_dep = dependency('spdlog', static: false)
 llvm_dep = dependency(
   'llvm',
@@ -62,7 +62,6 @@ if wheel
 endif
 
 subdir('ir')
-subdir('support')
 subdir('exporter')
 subdir('lowering')
 subdir('kernels')

@@ -9,7 +9,7 @@
 #include "cli/terminal.h"
 #include "cli/text.h"
 #include "cli/trial.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli {
 namespace {

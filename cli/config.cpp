@@ -4,7 +4,7 @@
 
 #include "cli/command_line.h"
 #include "cli/commands.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli {
 namespace {

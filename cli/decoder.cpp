@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <fstream>
 
-#include "lowering/blame.h"
 #include "packager/python.h"
+#include "support/compiler_error.h"
 #include "support/process.h"
 
 namespace aotc::cli {
@@ -28,7 +28,7 @@ void runPython(const Manifest::Decoder& decoder, const support::ScratchDirectory
 
 void addDecoder(Manifest& manifest, const support::ScratchDirectory& scratch) {
   const std::string& origin = manifest.decoder->origin;
-  lowering::blame(origin, [&] { runPython(*manifest.decoder, scratch); });
+  withErrorContext(origin, [&] { runPython(*manifest.decoder, scratch); });
   Manifest made = readManifest(scratch.file("decoder.toml"));
   std::vector<packager::Bundle::Entry>& entries = manifest.bundle.entries;
   for (packager::Bundle::Entry& entry : made.bundle.entries) {

@@ -8,8 +8,8 @@
 #include "cli/text.h"
 #include "cli/torchscript.h"
 #include "cli/verify/vectors.h"
-#include "ir/error.h"
 #include "lowering/lower.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "cli/npy.h"
 #include "cli/tensor_file.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli {
 

@@ -4,9 +4,9 @@
 
 #include <charconv>
 
-#include "ir/error.h"
-#include "loader/error.h"
-#include "loader/model.h"
+#include "loader/runtime/model.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::cli {
 namespace {
@@ -56,8 +56,8 @@ std::shared_ptr<loader::Model> loadModel(const ModelOptions& options, bool defer
                               .rank = wanted.rank};
   try {
     return std::make_shared<loader::Model>(options.artifact, raw);
-  } catch (const loader::Error& error) {
-    throw loader::Error(error.code(), options.artifact.string(), ": ", error.what());
+  } catch (const support::Error& error) {
+    throw support::Error(error.code(), options.artifact.string(), ": ", error.what());
   }
 }
 

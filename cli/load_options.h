@@ -14,7 +14,7 @@ namespace aotc::cli {
 /// Warnings go to the log. Throws if there is no such device.
 LoadOptions loadOptionsFor(const ModelOptions& options);
 
-/// For the commands that reach below the public API. Throws loader::Error too.
+/// For the commands that reach below the public API. Throws support::Error too.
 std::shared_ptr<loader::Model> loadModel(const ModelOptions& options, bool defersDevice = false);
 
 }  // namespace aotc::cli

@@ -8,9 +8,9 @@
 #include "cli/command_line.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "ir/error.h"
-#include "loader/error.h"
-#include "loader/file.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
+#include "support/file.h"
 
 namespace {
 
@@ -40,7 +40,7 @@ int main(int argc, char** argv) {
   try {
     aotc::cli::runCommandLine(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
-      aotc::loader::throwErrno("write to standard output");
+      aotc::support::throwErrno("write to standard output");
     }
     aotc::cli::awaitEndIfInterrupted();
     return 0;
@@ -51,8 +51,8 @@ int main(int argc, char** argv) {
     return fail(error.what(), false);
   } catch (const aotc::Error& error) {
     return fail(error.what(), error.code() == AOTC_INTERNAL);
-  } catch (const aotc::loader::Error& error) {
-    return fail(error.what(), error.code() == aotc::loader::Code::Internal);
+  } catch (const aotc::support::Error& error) {
+    return fail(error.what(), error.code() == aotc::support::Code::Internal);
   } catch (const std::system_error& error) {
     return fail(error.what(), false);
   } catch (const std::bad_alloc&) {

@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "kernels/target.h"
-#include "lowering/blame.h"
+#include "support/compiler_error.h"
 #include "support/spelling.h"
 
 namespace aotc::cli {
@@ -285,7 +285,7 @@ Manifest::Decoder readDecoder(const Field& table) {
 std::string readTarget(const Field& field) {
   std::string name = field.text();
   if (name != "native" && !name.starts_with("sm_")) {
-    lowering::blame(field.origin(), [&] { kernels::findTarget(name); });
+    withErrorContext(field.origin(), [&] { kernels::findTarget(name); });
   }
   return name;
 }

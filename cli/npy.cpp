@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <charconv>
 
-#include "ir/error.h"
-#include "loader/error.h"
-#include "loader/tensor.h"
+#include "loader/runtime/tensor.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::cli {
 namespace {
@@ -160,9 +160,9 @@ std::string npyHeader(const Tensor& tensor) {
                   tensor.raw().dtype.bits == 8 ? '|' : '<',
                   std::ranges::find(kSpellings, tensor.dtype(), &Spelling::dtype)->code,
                   fmt::join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");
-  text.resize(loader::roundUp(kPreamble + text.size() + 1, 64) - kPreamble, ' ');
+  text.resize(support::roundUp(kPreamble + text.size() + 1, 64) - kPreamble, ' ');
   text.back() = '\n';
-  return loader::concat(
+  return support::concat(
       kNpyMagic,
       std::string{1, 0, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8)}, text);
 }

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli {
 

@@ -7,8 +7,8 @@
 #include "cli/terminal.h"
 #include "cli/text.h"
 #include "cli/trial.h"
-#include "ir/error.h"
-#include "loader/error.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::cli {
 namespace {
@@ -147,7 +147,7 @@ void checkLaunches(const Entry& entry) {
   }
   for (const auto* launch : std::span(entry.launches, entry.n_launches)) {
     if (launch->kernel < entry.n_kernels) continue;
-    throw loader::Error(loader::Code::Corrupt, "the artifact launches a kernel that it lacks");
+    throw support::Error(support::Code::Corrupt, "the artifact launches a kernel that it lacks");
   }
 }
 
@@ -232,8 +232,8 @@ void writeTrace(const std::filesystem::path& path, const Entry& entry, const Rec
   }
   const std::string text = textOf({{"traceEvents", std::move(events)}}, -1);
   try {
-    loader::replaceWithFile(path, {loader::bytesOf(text)}, false);
-  } catch (const loader::Error& error) {
+    support::replaceWithFile(path, {support::bytesOf(text)}, false);
+  } catch (const support::Error& error) {
     throw UserError("{}: {}", path.string(), error.what());
   }
   if (recorder.isCutShort) spdlog::warn("the trace ends within a call: it has too many launches");

@@ -11,7 +11,7 @@
 #include "cli/load_options.h"
 #include "cli/output.h"
 #include "cli/tensor_file.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli {
 namespace {

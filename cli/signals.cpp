@@ -8,7 +8,7 @@
 #include <system_error>
 #include <thread>
 
-#include "loader/cleanup.h"
+#include "support/cleanup.h"
 
 namespace aotc::cli {
 namespace {
@@ -25,7 +25,7 @@ void onSignal(int number) {
 void endOnSignal() {
   while (sem_wait(&arrival) != 0) {
   }
-  loader::Cleanup::undoAll();
+  support::Cleanup::undoAll();
   // A shell stops its loop or script only if we die of the signal.
   std::signal(received, SIG_DFL);
   std::raise(received);
@@ -37,7 +37,7 @@ void endOnSignal() {
 void handleSignals() {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then gives an error that can be reported.
   std::signal(SIGCHLD, SIG_DFL);  // If it came ignored, children's statuses would be lost.
-  loader::Cleanup::enable();
+  support::Cleanup::enable();
   sem_init(&arrival, 0, 0);
   try {
     std::thread(endOnSignal).detach();

@@ -2,7 +2,7 @@
 
 namespace aotc::cli {
 
-/// From now on Ctrl-C, SIGTERM, a hang-up and a closed pipe undo every `loader::Cleanup`, and then
+/// From now on Ctrl-C, SIGTERM, a hang-up and a closed pipe undo every `support::Cleanup`, and then
 /// end the process by that signal. One that is being ignored, as under nohup, stays so.
 void handleSignals();
 

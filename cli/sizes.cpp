@@ -5,9 +5,9 @@
 #include <map>
 #include <set>
 
-#include "ir/error.h"
 #include "ir/lexer.h"
 #include "ir/text.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli {
 namespace {

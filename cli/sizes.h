@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "loader/signature.h"
+#include "loader/runtime/signature.h"
 
 namespace aotc::cli {
 

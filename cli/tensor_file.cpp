@@ -9,17 +9,17 @@
 
 #include "cli/npy.h"
 #include "cli/output.h"
-#include "ir/error.h"
-#include "loader/checkpoint.h"
-#include "loader/error.h"
-#include "loader/file.h"
-#include "loader/tensor.h"
+#include "loader/runtime/checkpoint.h"
+#include "loader/runtime/tensor.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
+#include "support/file.h"
 
 namespace aotc::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using loader::bytesOf;
+using support::bytesOf;
 using namespace std::string_view_literals;
 
 enum class Kind { Npy, Npz, Safetensors };
@@ -90,7 +90,7 @@ void writeNpz(const fs::path& path, const std::vector<Argument>& tensors) {
   constexpr size_t kLargestWrite = size_t{1} << 30;
   constexpr unsigned kNameIsUtf8 = 1 << 11;
   const auto check = [](bool succeeded) {
-    if (!succeeded) loader::throwErrno("write it");
+    if (!succeeded) support::throwErrno("write it");
   };
   const auto close = [](void* zip) { return zipClose(zip, nullptr); };
   std::unique_ptr<void, decltype(close)> zip(zipOpen64(path.c_str(), APPEND_STATUS_CREATE));
@@ -102,7 +102,7 @@ void writeNpz(const fs::path& path, const std::vector<Argument>& tensors) {
                                   0, 0, kNameIsUtf8, /*zip64=*/1) == ZIP_OK);
     const std::string header = npyHeader(tensor);
     const std::vector<std::byte> data = rowMajorCopy(tensor);
-    for (const loader::Bytes piece : {bytesOf(header), loader::Bytes(data)}) {
+    for (const support::Bytes piece : {bytesOf(header), support::Bytes(data)}) {
       for (size_t at = 0; at < piece.size(); at += kLargestWrite) {
         const auto size = static_cast<unsigned>(std::min(kLargestWrite, piece.size() - at));
         check(zipWriteInFileInZip(zip.get(), &piece[at], size) == ZIP_OK);
@@ -137,11 +137,11 @@ void writeSafetensors(const fs::path& path, std::vector<Argument> tensors) {
     offset += size;
   }
   std::string text = header.dump();
-  text.resize(loader::roundUp(text.size(), 8), ' ');
+  text.resize(support::roundUp(text.size(), 8), ' ');
   const uint64_t textSize = text.size();
-  loader::Pieces pieces = {std::as_bytes(std::span(&textSize, 1)), bytesOf(text)};
+  support::Pieces pieces = {std::as_bytes(std::span(&textSize, 1)), bytesOf(text)};
   pieces.insert(pieces.end(), data.begin(), data.end());
-  loader::replaceWithFile(path, pieces, /*executable=*/false);
+  support::replaceWithFile(path, pieces, /*executable=*/false);
 }
 
 }  // namespace
@@ -165,7 +165,7 @@ TensorFile parseTensors(const fs::path& path, const exporter::Bytes& bytes) {
       case Kind::Safetensors: readSafetensors(bytes, file); break;
     }
     return file;
-  } catch (const loader::Error& error) {
+  } catch (const support::Error& error) {
     throw UserError("{}: {}", path.string(), error.what());
   } catch (const UserError& error) {
     throw UserError("{}: {}", path.string(), error.what());
@@ -196,23 +196,23 @@ void writeTensors(const fs::path& path, const std::vector<Argument>& tensors) {
     switch (kindToWrite(path)) {
       case Kind::Npy: {
         const Tensor& tensor = tensors.at(0).tensor;
-        loader::replaceWithFile(path, {bytesOf(npyHeader(tensor)), rowMajorCopy(tensor)},
-                                /*executable=*/false);
+        support::replaceWithFile(path, {bytesOf(npyHeader(tensor)), rowMajorCopy(tensor)},
+                                 /*executable=*/false);
         break;
       }
       case Kind::Npz:
-        loader::replaceThrough(path, [&](const fs::path& staged) { writeNpz(staged, tensors); });
+        support::replaceThrough(path, [&](const fs::path& staged) { writeNpz(staged, tensors); });
         break;
       case Kind::Safetensors: writeSafetensors(path, tensors); break;
     }
-  } catch (const loader::Error& error) {
+  } catch (const support::Error& error) {
     throw UserError("{}: {}", path.string(), error.what());
   }
 }
 
 std::vector<std::byte> rowMajorCopy(const Tensor& tensor) {
   std::vector<std::byte> bytes(loader::denseBytes(tensor.raw()));
-  loader::ThreadPool alone(1);
+  support::ThreadPool alone(1);
   loader::copyTensor(Tensor::view(bytes.data(), tensor.dtype(), tensor.shape()).raw(), tensor.raw(),
                      alone);
   return bytes;

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <string_view>
 
-#include "loader/cleanup.h"
+#include "support/cleanup.h"
 
 namespace aotc::cli {
 
@@ -27,7 +27,7 @@ class ProgressLine {
   void erase();
 
   std::atomic<bool> isShown_;
-  loader::Cleanup cleanup_;
+  support::Cleanup cleanup_;
 };
 
 }  // namespace aotc::cli

@@ -5,8 +5,8 @@
 
 #include "cli/tensor_file.h"
 #include "exporter/pt2/identify.h"
-#include "ir/error.h"
 #include "packager/torch_tool.h"
+#include "support/compiler_error.h"
 #include "support/scratch_directory.h"
 
 namespace aotc::cli {

@@ -6,9 +6,9 @@
 
 #include "cli/load_options.h"
 #include "cli/text.h"
-#include "ir/error.h"
 #include "loader/cuda/runtime.h"
-#include "loader/error.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::cli {
 
@@ -37,9 +37,9 @@ Trial::Trial(const TrialOptions& options) {
   entry_ = &entry_->specializedFor(arguments);
   try {
     makeFirstCall();
-  } catch (const loader::Error& error) {
+  } catch (const support::Error& error) {
     const bool isMadeUp = std::ranges::any_of(inputs_, &TrialInput::isMadeUp);
-    if (error.code() != loader::Code::BadInput || !isMadeUp) throw;
+    if (error.code() != support::Code::BadInput || !isMadeUp) throw;
     throw UserError("{}\n  help: the inputs were made up; try other --sizes, or give --inputs",
                     error.what());
   }
@@ -48,8 +48,8 @@ Trial::Trial(const TrialOptions& options) {
 void Trial::makeFirstCall() {
   try {
     firstCallTime_ = Caller(*this).call().length;
-  } catch (const loader::Error& error) {
-    if (error.code() != loader::Code::BadInput || !tryZeros(inputs_, *entry_)) throw;
+  } catch (const support::Error& error) {
+    if (error.code() != support::Code::BadInput || !tryZeros(inputs_, *entry_)) throw;
     firstCallTime_ = Caller(*this).call().length;
   }
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cli/trial_inputs.h"
-#include "loader/session.h"
+#include "loader/runtime/session.h"
 
 namespace aotc::cli {
 

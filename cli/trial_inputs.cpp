@@ -9,8 +9,8 @@
 #include "cli/inputs.h"
 #include "cli/sizes.h"
 #include "cli/text.h"
-#include "ir/error.h"
-#include "loader/error.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::cli {
 namespace {
@@ -96,7 +96,7 @@ std::vector<TrialInput> gatherInputs(const ReportOptions& options, const loader:
     const size_t i = findInput(entry, name, "--inputs");
     try {
       ports[i].check(tensor.raw(), "input");
-    } catch (const loader::Error& error) {
+    } catch (const support::Error& error) {
       throw UserError("{}{}", error.what(),
                       adviceOn(tensor, detail::fromC(ports[i].dtype), ports[i].ndim));
     }

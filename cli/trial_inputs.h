@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "loader/model.h"
+#include "loader/runtime/model.h"
 
 namespace aotc::cli {
 

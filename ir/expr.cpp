@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 namespace {

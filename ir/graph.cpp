@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "ir/error.h"
 #include "ir/parsing.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 namespace {

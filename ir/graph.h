@@ -76,7 +76,7 @@ struct NamedArg {
 };
 
 /// A location's share in what a node does.
-struct Share {
+struct Origin {
   int location;
   /// Otherwise it only moves or converts elements.
   bool computes;
@@ -95,7 +95,7 @@ struct Node {
   /// A position in `Graph::locations`, or -1.
   int location = -1;
   /// Whose work it does, once it has taken over that of another node. Only reports read this.
-  std::vector<Share> shares;
+  std::vector<Origin> shares;
 
   const Arg* find(std::string_view name) const;
   /// Throws InternalError if there is no such argument.

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <charconv>
 
-#include "ir/error.h"
 #include "ir/parsing.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 namespace {

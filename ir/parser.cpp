@@ -2,9 +2,9 @@
 #include <map>
 #include <utility>
 
-#include "ir/error.h"
 #include "ir/lexer.h"
 #include "ir/text.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 namespace {

@@ -1,6 +1,6 @@
 #include "ir/parsing.h"
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 

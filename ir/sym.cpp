@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "ir/error.h"
 #include "ir/sym.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 namespace {

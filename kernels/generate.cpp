@@ -8,9 +8,9 @@
 #include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/work.h"
 #include "kernels/cuda/device_code.h"
-#include "kernels/host.h"
+#include "kernels/host/host.h"
 #include "kernels/identity.h"
-#include "loader/thread_pool.h"
+#include "support/thread_pool.h"
 
 namespace aotc::kernels {
 namespace {
@@ -127,7 +127,7 @@ class Generator {
   void inParallel(size_t count, const std::function<void(size_t)>& body) {
     std::vector<std::exception_ptr> failures(count);
     std::mutex mutex;
-    loader::ThreadPool::shared()->forEach(static_cast<int64_t>(count), [&](int64_t i) {
+    support::ThreadPool::shared()->forEach(static_cast<int64_t>(count), [&](int64_t i) {
       try {
         body(i);
         const std::scoped_lock lock(mutex);

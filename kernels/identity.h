@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lowering/kernel.h"
+#include "lowering/schedule/kernel.h"
 
 namespace aotc::kernels {
 

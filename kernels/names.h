@@ -1,9 +1,9 @@
 // The vocabulary of the stages before, which the back end uses on nearly every line.
 #pragma once
 
-#include "ir/error.h"
 #include "ir/scalar.h"
-#include "lowering/schedule.h"
+#include "lowering/schedule/schedule.h"
+#include "support/compiler_error.h"
 
 namespace aotc::kernels {
 

@@ -6,7 +6,7 @@
 #include <array>
 #include <vector>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 #include "support/spelling.h"
 
 namespace aotc::kernels {

@@ -1,45 +1,32 @@
-# The compiler writes the schema through C++ classes, and the loader reads it through C.
-schema_c = custom_target(
-  input: 'artifact.proto',
-  output: ['artifact.pb-c.c', 'artifact.pb-c.h'],
-  command: [find_program('protoc-c'), '-I@SOURCE_ROOT@', '--c_out=@BUILD_ROOT@', '@INPUT@'],
-)
+subdir('format')
 
 # Linked statically and hidden, so that they cannot clash with a service's own copies.
 runtime_deps = [
   dependency('libprotobuf-c', static: true),
   dependency('libzstd', static: true),
   dependency('libxxhash').partial_dependency(compile_args: true, includes: true),
-  dependency('dl'),
-  threads_dep,
+  support_base_dep,
 ]
 
 runtime_lib = static_library(
   'aotc_runtime',
-  'block_cache.cpp',
-  'call.cpp',
-  'cleanup.cpp',
-  'container.cpp',
-  'container_binary.cpp',
-  'container_unpacked.cpp',
-  'cpu.cpp',
-  'digest.cpp',
-  'file.cpp',
-  'file_lease.cpp',
-  'foreign_calls.cpp',
-  'foreign_operators.cpp',
-  'fork.cpp',
-  'library.cpp',
-  'memory.cpp',
-  'metadata.cpp',
-  'schema_spelling.cpp',
-  'signature.cpp',
-  'stack.cpp',
-  'staging.cpp',
-  'tensor.cpp',
-  'thread_pool.cpp',
-  'torch_plugin.cpp',
-  'weight_recipe.cpp',
+  'cpu/call.cpp',
+  'cpu/host.cpp',
+  'cpu/stack.cpp',
+  'foreign/calls.cpp',
+  'foreign/operators.cpp',
+  'foreign/schema_spelling.cpp',
+  'foreign/torch_plugin.cpp',
+  'format/container.cpp',
+  'format/container_binary.cpp',
+  'format/container_unpacked.cpp',
+  'format/digest.cpp',
+  'format/metadata.cpp',
+  'runtime/block_cache.cpp',
+  'runtime/library.cpp',
+  'runtime/signature.cpp',
+  'runtime/tensor.cpp',
+  'runtime/weight_recipe.cpp',
   schema_c,
   include_directories: root_include,
   dependencies: runtime_deps,
@@ -54,9 +41,7 @@ runtime_dep = declare_dependency(
 
 api_lib = static_library(
   'aotc_api',
-  'builds.cpp',
-  'c_api.cpp',
-  'checkpoint.cpp',
+  'cpu/frame.cpp',
   'cuda/call.cpp',
   'cuda/call_memory.cpp',
   'cuda/capture.cpp',
@@ -78,11 +63,13 @@ api_lib = static_library(
   'cuda/vendors.cpp',
   'cuda/warm_graphs.cpp',
   'cuda/wheels.cpp',
-  'frame.cpp',
-  'model.cpp',
-  'session.cpp',
-  'weight_block.cpp',
-  'weight_match.cpp',
+  'runtime/builds.cpp',
+  'runtime/c_api.cpp',
+  'runtime/checkpoint.cpp',
+  'runtime/model.cpp',
+  'runtime/session.cpp',
+  'runtime/weight_block.cpp',
+  'runtime/weight_match.cpp',
   cpp_args: '-DAOTC_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [runtime_dep, dependency('nlohmann_json')],
   gnu_symbol_visibility: 'inlineshidden',
@@ -99,7 +86,7 @@ loader_static_dep = declare_dependency(
 soversion = '1'
 libaotc = shared_library(
   'aotc',
-  'assertions.cpp',
+  'runtime/assertions.cpp',
   link_whole: api_lib,
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
@@ -128,15 +115,10 @@ if get_option('loader_only')
 endif
 
 # What the compiler needs: the schema, the container's writer, and a way to run its own code.
-schema_cpp = custom_target(
-  input: 'artifact.proto',
-  output: ['artifact.pb.cc', 'artifact.pb.h'],
-  command: [find_program('protoc'), '-I@SOURCE_ROOT@', '--cpp_out=@BUILD_ROOT@', '@INPUT@'],
-)
 protobuf_dep = dependency('protobuf-lite')
 writer_lib = static_library(
   'aotc_writer',
-  'container_writer.cpp',
+  'format/container_writer.cpp',
   schema_cpp,
   dependencies: [runtime_dep, protobuf_dep],
 )

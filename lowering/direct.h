@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lowering/ops/builder.h"
-#include "lowering/shares.h"
+#include "lowering/origins.h"
 
 namespace aotc::lowering {
 

@@ -5,9 +5,9 @@
 #include <unordered_map>
 
 #include "lowering/foreign/call.h"
-#include "lowering/passes.h"
+#include "lowering/origins.h"
+#include "lowering/passes/passes.h"
 #include "lowering/prims.h"
-#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -85,7 +85,7 @@ void inlineViews(Graph& graph) {
     inlineInto(graph, node, [&](Value value) -> const Expr* {
       const auto found = free.find(value.id);
       if (found == free.end()) return nullptr;
-      if (inlined.insert(value).second) takeOver(node, sharesOf(*found->second));
+      if (inlined.insert(value).second) mergeOrigins(node, originsOf(*found->second));
       return &bodyOf(*found->second);
     });
     // What is read from a tensor before a call writes to it is stored, so that the call need not

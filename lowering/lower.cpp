@@ -5,66 +5,66 @@
 
 #include "ir/text.h"
 #include "ir/verify.h"
-#include "lowering/advance_results.h"
-#include "lowering/blame.h"
 #include "lowering/cuda/passes.h"
 #include "lowering/foreign/passes.h"
-#include "lowering/memory_plan.h"
 #include "lowering/ops/table.h"
-#include "lowering/partition.h"
-#include "lowering/passes.h"
+#include "lowering/passes/advance_results.h"
+#include "lowering/passes/passes.h"
 #include "lowering/precision.h"
-#include "lowering/tables.h"
+#include "lowering/schedule/memory_plan.h"
+#include "lowering/schedule/partition.h"
+#include "lowering/schedule/tables.h"
+#include "support/compiler_error.h"
 
 namespace aotc::lowering {
 namespace {
 
 using Pass = std::function<void(Graph&)>;
 
-void runPass(Member& member, std::string_view name, const Pass& pass) {
+void runPass(EntryGraph& entry, std::string_view name, const Pass& pass) {
   try {
-    blame(member.origin, [&] { pass(member.graph); });
-    if (name != "decompose") simplify(member.graph);
-    verify(member.graph);
+    withErrorContext(entry.origin, [&] { pass(entry.graph); });
+    if (name != "decompose") simplify(entry.graph);
+    verify(entry.graph);
   } catch (const InternalError& error) {
     throw InternalError("in {}: {}", name, error.what());
   }
-  member.observe(name, "ir", [&] { return print(member.graph); });
+  entry.observe(name, "ir", [&] { return print(entry.graph); });
 }
 
-/// Gives a member that only reads what another writes an update that changes nothing. The weight is
+/// Gives an entry that only reads what another writes an update that changes nothing. The weight is
 /// then state to it, and nothing is worked out from it ahead of time.
-void shareState(std::vector<Member>& members) {
-  const auto isUpdated = [](const Member& member, Value input) {
-    return std::ranges::count(member.graph.updates, input, &ir::Update::input) > 0;
+void unifyState(std::vector<EntryGraph>& entries) {
+  const auto isUpdated = [](const EntryGraph& entry, Value input) {
+    return std::ranges::count(entry.graph.updates, input, &ir::Update::input) > 0;
   };
   std::set<std::string_view> written;
-  for (const Member& member : members) {
-    for (const auto& [input, facts] : member.weights) {
-      if (!facts.sharedAs.empty() && isUpdated(member, input)) written.insert(facts.sharedAs);
+  for (const EntryGraph& entry : entries) {
+    for (const auto& [input, facts] : entry.weights) {
+      if (!facts.sharedAs.empty() && isUpdated(entry, input)) written.insert(facts.sharedAs);
     }
   }
-  for (Member& member : members) {
-    for (const auto& [input, facts] : member.weights) {
-      if (written.contains(facts.sharedAs) && !isUpdated(member, input))
-        member.graph.updates.push_back({input, input});
+  for (EntryGraph& entry : entries) {
+    for (const auto& [input, facts] : entry.weights) {
+      if (written.contains(facts.sharedAs) && !isUpdated(entry, input))
+        entry.graph.updates.push_back({input, input});
     }
   }
 }
 
 }  // namespace
 
-std::vector<Lowered> lower(std::vector<Member> members, const Options& options) {
+std::vector<Lowered> lower(std::vector<EntryGraph> entries, const Options& options) {
   const auto run = [&](std::string_view name, const Pass& pass) {
-    for (Member& member : members) runPass(member, name, pass);
+    for (EntryGraph& entry : entries) runPass(entry, name, pass);
   };
   std::vector<const Graph*> graphs;
-  for (const Member& member : members) graphs.push_back(&member.graph);
+  for (const EntryGraph& entry : entries) graphs.push_back(&entry.graph);
   refuseIdleGlobs(graphs, options);
   const bool forGpu = options.device == Device::Cuda;
   run("decompose", decompose);
   run("functionalize", functionalize);
-  shareState(members);
+  unifyState(entries);
   run("choose-precision", [&](Graph& g) { choosePrecision(g, options); });
   // Before kernel selection, which hides the convolutions.
   if (forGpu) run("absorb-epilogues", absorbEpilogues);
@@ -91,16 +91,16 @@ std::vector<Lowered> lower(std::vector<Member> members, const Options& options) 
   // Last, since no other pass expects a loop with two results.
   if (forGpu) run("fuse-casts", fuseCasts);
 
-  std::vector<Lowered> all = partition(members);
+  std::vector<Lowered> all = partition(entries);
   for (size_t i = 0; i < all.size(); ++i) {
     Lowered& lowered = all[i];
-    if (members[i].allocatesEachBuffer) allocateEachBuffer(lowered.run);
+    if (entries[i].allocatesEachBuffer) allocateEachBuffer(lowered.run);
     for (const auto& [name, steps] : {std::pair{"fold", &lowered.fold.schedule},
                                       {"prepare", &lowered.prepare.schedule},
                                       {"run", &lowered.run}}) {
       planMemory(*steps);
       verifyMemory(*steps);
-      members[i].observe(name, "schedule",
+      entries[i].observe(name, "schedule",
                          [&, steps = steps] { return print(*steps, lowered.graph); });
     }
   }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "lowering/options.h"
-#include "lowering/schedule.h"
+#include "lowering/schedule/schedule.h"
 
 namespace aotc::lowering {
 
@@ -27,14 +27,14 @@ struct Preparation {
   std::vector<Value> inputs;
   /// The offsets of its results, which it gets as its state tensors.
   std::vector<int64_t> outputs;
-  /// Where the part ends, for all members.
+  /// Where the part ends, for all entries.
   int64_t end = 0;
 };
 
 /// The bytes from a weight's first element in the archive to its last.
 int64_t spanOf(const ir::Tensor& weight);
 
-/// A weight that the model writes, or that it shares with a member that does.
+/// A weight that the model writes, or that it shares with an entry that does.
 struct StateTensor {
   /// A position among the graph's inputs.
   size_t input;
@@ -59,15 +59,15 @@ using StageObserver = std::function<void(std::string_view name, std::string_view
 
 /// What lowering may know of a weight.
 struct WeightFacts {
-  /// Weights that have the same one, in any members, always have the same layout and values.
+  /// Weights that have the same one, in any entries, always have the same layout and values.
   ir::Hash identity;
   bool isZeros = false;
-  /// Weights that have the same one, if any, are state in all members once one of them writes.
+  /// Weights that have the same one, if any, are state in all entries once one of them writes.
   std::string sharedAs;
 };
 
 /// One of the graphs that share a block of weights.
-struct Member {
+struct EntryGraph {
   Graph graph;
   /// By graph input. One that is left out is like no other.
   std::map<Value, WeightFacts> weights;
@@ -79,7 +79,7 @@ struct Member {
 };
 
 /// Throws UserError if a graph has something that cannot be compiled.
-std::vector<Lowered> lower(std::vector<Member> members, const Options& options);
+std::vector<Lowered> lower(std::vector<EntryGraph> entries, const Options& options);
 
 /// The ATen operators that compile natively, sorted, each with its parameters. Their in-place forms
 /// compile too.

@@ -1,9 +1,9 @@
 // The IR's vocabulary, which the lowering uses on nearly every line.
 #pragma once
 
-#include "ir/error.h"
 #include "ir/graph.h"
 #include "ir/scalar.h"
+#include "support/compiler_error.h"
 
 namespace aotc::lowering {
 

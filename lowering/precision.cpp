@@ -85,17 +85,17 @@ void choosePrecision(Graph& graph, const Options& options) {
   }
 }
 
-Narrower::Narrower(Builder& builder)
+OperandCaster::OperandCaster(Builder& builder)
     : builder_(builder),
       constant_(findConstants(builder.graph())),
       origins_(findOrigins(builder.graph(), constant_, [](ir::Role /*role*/) { return true; })) {}
 
-std::string Narrower::describe(Value constant) const {
+std::string OperandCaster::describe(Value constant) const {
   const std::string& origin = origins_.at(constant.id);
   return origin.empty() ? "a constant" : "the weight '" + origin + "'";
 }
 
-Expr Narrower::operator()(const Node& product, Value tensor, const Index& index) const {
+Expr OperandCaster::operator()(const Node& product, Value tensor, const Index& index) const {
   const Expr wide = loadOf(builder_.graph(), tensor, index);
   const Expr narrow = cast(wide, operandType(product));
   if (!isSet(product, "rounds") || !isConstant(tensor) || wide.dtype() != DType::F32) return narrow;

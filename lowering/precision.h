@@ -28,9 +28,9 @@ inline bool isSet(const Node& node, std::string_view flag) {
 }
 
 /// Converts the operands of products.
-class Narrower {
+class OperandCaster {
  public:
-  explicit Narrower(Builder& builder);
+  explicit OperandCaster(Builder& builder);
 
   bool isConstant(Value tensor) const { return constant_.at(tensor.id); }
   /// Such as "the weight 'head.weight'".

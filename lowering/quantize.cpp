@@ -9,13 +9,11 @@ Expr stepsIn(const Expr& distance, const Expr& step, int least, int most) {
   return cast(clamp(select(step > 0, round(distance / step), 0), least, most), DType::I32);
 }
 
-Expr bitsOfBrain(const Expr& x) {
-  return cast(bitcast(cast(x, DType::BF16), DType::U16), DType::U32);
-}
+Expr bf16Bits(const Expr& x) { return cast(bitcast(cast(x, DType::BF16), DType::U16), DType::U32); }
 
 }  // namespace
 
-QuantizedWeights::QuantizedWeights(Builder& builder, const Node& node, const Narrower& narrow)
+QuantizedWeights::QuantizedWeights(Builder& builder, const Node& node, const OperandCaster& narrow)
     : weights_(builder.tensor(node.arg("rhs").get<Value>())), isGrouped_(weightBits(node) == 4) {
   const auto finite = [&](const Expr& extent, const Expr& scale) {
     return builder.check(extent < HUGE_VAL, scale,
@@ -31,16 +29,17 @@ QuantizedWeights::QuantizedWeights(Builder& builder, const Node& node, const Nar
     });
     return;
   }
-  scales_ = builder.stored(
-      {columns(), ceilDiv(weights_.size(0), Nibbles::kGroup)}, {0, 1}, [&](const Index& i) {
-        const auto extreme = [&](Op op) {
-          return reduce(op, {Nibbles::kGroup},
-                        [&](const Index& k) { return at(i[1] * Nibbles::kGroup + k[0], i[0]); });
-        };
-        const Expr least = bitsOfBrain(extreme(Op::Min));
-        const Expr range = extreme(Op::Max) - Nibbles::least(least);
-        return finite(abs(range), (bitsOfBrain(range / 15) << 16) | least);
-      });
+  scales_ = builder.stored({columns(), ceilDiv(weights_.size(0), Int4Packing::kGroup)}, {0, 1},
+                           [&](const Index& i) {
+                             const auto extreme = [&](Op op) {
+                               return reduce(op, {Int4Packing::kGroup}, [&](const Index& k) {
+                                 return at(i[1] * Int4Packing::kGroup + k[0], i[0]);
+                               });
+                             };
+                             const Expr least = bf16Bits(extreme(Op::Min));
+                             const Expr range = extreme(Op::Max) - Int4Packing::least(least);
+                             return finite(abs(range), (bf16Bits(range / 15) << 16) | least);
+                           });
 }
 
 Expr QuantizedWeights::at(const Sym& depth, const Sym& column) const {
@@ -54,11 +53,12 @@ Expr QuantizedWeights::byte(const Sym& depth, const Sym& column) const {
 Expr QuantizedWeights::word(const Sym& group, const Sym& word, const Sym& column) const {
   const Expr own = header(group, column);
   Expr bits = integerConstant(DType::U32, 0);
-  for (int i = 0; i < Nibbles::kInWord; ++i) {
-    const Expr weight = at(group * Nibbles::kGroup + word * Nibbles::kInWord + i, column);
+  for (int i = 0; i < Int4Packing::kInWord; ++i) {
+    const Expr weight = at(group * Int4Packing::kGroup + word * Int4Packing::kInWord + i, column);
     bits =
-        bits | (cast(stepsIn(weight - Nibbles::least(own), Nibbles::step(own), 0, 15), DType::U32)
-                << (4 * i));
+        bits |
+        (cast(stepsIn(weight - Int4Packing::least(own), Int4Packing::step(own), 0, 15), DType::U32)
+         << (4 * i));
   }
   return bits;
 }

@@ -9,7 +9,7 @@ namespace aotc::lowering {
 /// How four-bit weights are packed into u32s. Along the depth, each group has a header: its step as
 /// a bf16 in the high half, and its least value in the low. A word holds the numbers of steps for
 /// eight neighbours, the first in its lowest bits.
-struct Nibbles {
+struct Int4Packing {
   static constexpr int kGroup = 32;
   static constexpr int kInWord = 8;
   static constexpr int kWordsInGroup = kGroup / kInWord;
@@ -31,11 +31,13 @@ inline int64_t weightBits(const Node& node) {
 /// The right operand of such a node. Constructing it emits the search for its scales.
 class QuantizedWeights {
  public:
-  QuantizedWeights(Builder& builder, const Node& node, const Narrower& narrow);
+  QuantizedWeights(Builder& builder, const Node& node, const OperandCaster& narrow);
 
   bool isGrouped() const { return isGrouped_; }
   /// With four bits, it is padded with whole weights to a whole group.
-  Sym depth() const { return isGrouped_ ? scales_.size(1) * Nibbles::kGroup : weights_.size(0); }
+  Sym depth() const {
+    return isGrouped_ ? scales_.size(1) * Int4Packing::kGroup : weights_.size(0);
+  }
   Sym columns() const { return weights_.size(1); }
 
   // With eight bits, a weight is an i8 times its column's scale.

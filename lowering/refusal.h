@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::lowering {
 

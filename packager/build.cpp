@@ -7,9 +7,9 @@
 #include <set>
 
 #include "ir/text.h"
-#include "lowering/blame.h"
 #include "packager/metadata.h"
 #include "packager/specialize.h"
+#include "support/compiler_error.h"
 
 namespace aotc::packager {
 namespace {
@@ -27,10 +27,10 @@ std::string sharedName(const Source& source, const ArchivedWeight& weight) {
   return {};
 }
 
-bool isZeros(loader::Bytes bytes) {
+bool isZeros(support::Bytes bytes) {
   return bytes.empty() ||
          (bytes[0] == std::byte{} &&
-          loader::textOf(bytes.subspan(1)) == loader::textOf(bytes.first(bytes.size() - 1)));
+          support::textOf(bytes.subspan(1)) == support::textOf(bytes.first(bytes.size() - 1)));
 }
 
 std::map<ir::Value, lowering::WeightFacts> factsOf(const Source& source) {
@@ -48,13 +48,13 @@ std::map<ir::Value, lowering::WeightFacts> factsOf(const Source& source) {
 }
 
 ir::Graph specializeFor(const Bundle::Sizes& sizes, const ir::Graph& graph) {
-  return lowering::blame(sizes.origin, [&] { return specialize(graph, sizes); });
+  return withErrorContext(sizes.origin, [&] { return specialize(graph, sizes); });
 }
 
 std::vector<Routine> lowerBuild(const Build& build, std::set<std::string>& names, bool isAlone,
                                 const lowering::StageObserver& observe) {
   std::vector<Routine> routines;
-  std::vector<lowering::Member> members;
+  std::vector<lowering::EntryGraph> entries;
   for (const Source& source : build.shard->sources) {
     const Bundle::Entry& entry = *source.entry;
     const auto facts = factsOf(source);
@@ -67,7 +67,7 @@ std::vector<Routine> lowerBuild(const Build& build, std::set<std::string>& names
         observe(prefix + std::string(stage), rest...);
       };
       observeOwn("import", "ir", [&] { return print(graph); });
-      members.push_back({std::move(graph), facts,
+      entries.push_back({std::move(graph), facts,
                          variant != nullptr ? variant->origin : source.origin, observeOwn,
                          source.archive->program.isTrainingPass});
       routines.push_back({&source, variant != nullptr, name});
@@ -77,7 +77,7 @@ std::vector<Routine> lowerBuild(const Build& build, std::set<std::string>& names
     add(general, nullptr);
     for (const Bundle::Sizes& sizes : entry.variants) add(specializeFor(sizes, general), &sizes);
   }
-  std::vector<lowering::Lowered> lowered = lower(std::move(members), build.settings->lowering);
+  std::vector<lowering::Lowered> lowered = lower(std::move(entries), build.settings->lowering);
   for (size_t i = 0; i < routines.size(); ++i) routines[i].lowered = std::move(lowered[i]);
   return routines;
 }
@@ -216,7 +216,7 @@ void describeState(std::vector<Routine>& routines, format::Metadata& metadata) {
     std::vector<int> positions;
     for (const lowering::StateTensor& state : routine.lowered.state) {
       positions.push_back(
-          lowering::blame(routine.source->origin, [&] { return place(routine, state, slots); }));
+          withErrorContext(routine.source->origin, [&] { return place(routine, state, slots); }));
     }
     for (lowering::Buffer& buffer : routine.lowered.run.buffers) {
       if (buffer.kind == lowering::Buffer::Kind::State)

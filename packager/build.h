@@ -19,7 +19,7 @@ struct Build {
 /// An entry point, or one of its variants.
 struct Routine {
   const Source* source;
-  bool isVariant;
+  bool isSpecialization;
   /// Of its function. No other routine of the artifact has it.
   std::string name;
   lowering::Lowered lowered;

@@ -10,15 +10,15 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "ir/error.h"
-#include "loader/digest.h"
-#include "loader/error.h"
+#include "loader/format/digest.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::packager {
 namespace {
 
 namespace fs = std::filesystem;
-using loader::Bytes;
+using support::Bytes;
 
 constexpr uint32_t kDefaultMib = 1024;
 /// Keeps the directory quick to list.
@@ -56,12 +56,12 @@ std::string buildIds() {
 }
 
 /// Empty if the file is damaged.
-loader::Pieces itemsOf(Bytes file) {
+support::Pieces itemsOf(Bytes file) {
   if (file.size() < sizeof(loader::Digest)) return {};
   Bytes rest = file.subspan(sizeof(loader::Digest));
-  const loader::Digest digest = digestOf({rest}, *loader::ThreadPool::shared());
+  const loader::Digest digest = digestOf({rest}, *support::ThreadPool::shared());
   if (std::memcmp(digest.data(), file.data(), digest.size()) != 0) return {};
-  loader::Pieces items;
+  support::Pieces items;
   for (uint64_t size = 0; rest.size() >= sizeof(size); rest = rest.subspan(sizeof(size) + size)) {
     std::memcpy(&size, rest.data(), sizeof(size));
     if (size > rest.size() - sizeof(size)) return {};
@@ -91,30 +91,30 @@ Cache Cache::fromEnvironment() {
 std::optional<Cache::Entry> Cache::find(const ir::Hash& key) const {
   if (!isOn()) return std::nullopt;
   try {
-    const loader::Descriptor file = loader::openToRead(pathOf(key));
+    const support::Descriptor file = support::openToRead(pathOf(key));
     Entry entry{contentsOf(file)};
     entry.items = itemsOf(entry.file.bytes());
     if (entry.items.empty()) return std::nullopt;
     futimens(file.get(), nullptr);  // Marks it as used, unless the cache is read-only.
     return entry;
-  } catch (const loader::Error&) {
+  } catch (const support::Error&) {
     return std::nullopt;
   }
 }
 
-void Cache::store(const ir::Hash& key, const loader::Pieces& items) const {
-  if (!isOn() || loader::sizeOf(items) > limit_) return;
+void Cache::store(const ir::Hash& key, const support::Pieces& items) const {
+  if (!isOn() || support::sizeOf(items) > limit_) return;
   std::vector<uint64_t> sizes(items.size());
-  loader::Pieces pieces;
+  support::Pieces pieces;
   for (size_t i = 0; i < items.size(); ++i) {
     sizes[i] = items[i].size();
     pieces.insert(pieces.end(), {std::as_bytes(std::span(&sizes[i], 1)), items[i]});
   }
-  const loader::Digest digest = digestOf(pieces, *loader::ThreadPool::shared());
+  const loader::Digest digest = digestOf(pieces, *support::ThreadPool::shared());
   pieces.insert(pieces.begin(), std::as_bytes(std::span(digest)));
   try {
     fs::create_directories(directory_);
-    loader::replaceWithFile(pathOf(key), pieces, /*executable=*/false, {.isTemporary = true});
+    support::replaceWithFile(pathOf(key), pieces, /*executable=*/false, {.isTemporary = true});
     evict();
   } catch (const std::runtime_error& error) {
     spdlog::debug("not cached in {}: {}", directory_.string(), error.what());

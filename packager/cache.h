@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "ir/hash.h"
-#include "loader/file.h"
+#include "support/file.h"
 
 namespace aotc::packager {
 
@@ -15,9 +15,9 @@ namespace aotc::packager {
 class Cache {
  public:
   struct Entry {
-    loader::Mapping file;
+    support::Mapping file;
     /// They point into `file`.
-    loader::Pieces items;
+    support::Pieces items;
   };
 
   /// One that holds nothing.
@@ -30,7 +30,7 @@ class Cache {
   /// Only what this very build of the compiler has stored is found.
   std::optional<Entry> find(const ir::Hash& key) const;
   /// Then removes the least recently used entries, until the rest are within the limits.
-  void store(const ir::Hash& key, const loader::Pieces& items) const;
+  void store(const ir::Hash& key, const support::Pieces& items) const;
 
  private:
   std::filesystem::path pathOf(ir::Hash key) const;

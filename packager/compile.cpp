@@ -6,13 +6,13 @@
 
 #include <algorithm>
 
-#include "loader/container_writer.h"
-#include "loader/error.h"
-#include "loader/metadata.h"
+#include "loader/format/container_writer.h"
+#include "loader/format/metadata.h"
 #include "packager/bundle.h"
 #include "packager/compiled.h"
 #include "packager/foreign.h"
 #include "packager/weights_part.h"
+#include "support/error.h"
 
 namespace aotc::packager {
 namespace {
@@ -33,8 +33,8 @@ class ExtraFiles {
     for (const auto& [name, path] : bundle.files) {
       checkUtf8(name, "the file name");
       try {
-        storage_.push_back(contentsOf(loader::openToRead(path)));
-      } catch (const loader::Error& error) {
+        storage_.push_back(contentsOf(support::openToRead(path)));
+      } catch (const support::Error& error) {
         throw UserError("{}: {}", path.string(), error.what());
       }
       format::File& file = *descriptions_.Add();
@@ -59,7 +59,7 @@ class ExtraFiles {
     return fmt::format("file{}.{}", parts_.size(), plain);
   }
 
-  std::vector<loader::Mapping> storage_;
+  std::vector<support::Mapping> storage_;
   google::protobuf::RepeatedPtrField<format::File> descriptions_;
   std::vector<container::Part> parts_;
 };
@@ -96,11 +96,11 @@ container::Format formatOf(const CompileOptions& options) {
 bool refreshIfSame(const fs::path& output, std::string_view contentId,
                    const CompileOptions& options) {
   try {
-    const container::Container found = container::read(output, {}, *loader::ThreadPool::shared());
+    const container::Container found = container::read(output, {}, *support::ThreadPool::shared());
     return found.contentId() == contentId && found.format == formatOf(options) &&
            found.wasCompressed == options.compress &&
            utimensat(AT_FDCWD, output.c_str(), nullptr, 0) == 0;
-  } catch (const loader::Error&) {
+  } catch (const support::Error&) {
     return false;
   }
 }
@@ -109,8 +109,8 @@ bool refreshIfSame(const fs::path& output, std::string_view contentId,
 std::string write(Compiled& compiled, const std::vector<Build>& builds, const ExtraFiles& files,
                   const fs::path& output, const CompileOptions& options, Stages& stages) {
   const std::vector<format::Metadata*> described = compiled.builds();
-  loader::Pieces blocks = compiled.fixedWeights;
-  std::vector<loader::Mapping> prepared(builds.size());
+  support::Pieces blocks = compiled.fixedWeights;
+  std::vector<support::Mapping> prepared(builds.size());
   stages.run("preparing weights", [&] {
     for (size_t i = 0; i < builds.size(); ++i) {
       const format::Weights& block = described[i]->weights();
@@ -120,8 +120,8 @@ std::string write(Compiled& compiled, const std::vector<Build>& builds, const Ex
     }
     return true;
   });
-  loader::WriteHints hints{.spent = builds.size() == 1 ? prepared[0].bytes() : loader::Bytes(),
-                           .isTemporary = !options.sync};
+  support::WriteHints hints{.spent = builds.size() == 1 ? prepared[0].bytes() : support::Bytes(),
+                            .isTemporary = !options.sync};
   for (size_t i = 0; i < builds.size(); ++i) {
     for (const format::Extent& table : described[i]->weights().tables()) {
       if (table.offset() < blocks[i].size())
@@ -130,7 +130,7 @@ std::string write(Compiled& compiled, const std::vector<Build>& builds, const Ex
   }
   return stages.run("writing", [&] {
     return container::write(output,
-                            {.code = loader::bytesOf(compiled.code),
+                            {.code = support::bytesOf(compiled.code),
                              .metadata = &compiled.metadata,
                              .weights = layOutWeights(described, blocks),
                              .compressWeights = options.compress,
@@ -176,13 +176,13 @@ void compile(const Bundle& bundle, const fs::path& output, const CompileOptions&
 
   // The metadata has the archives' hash, so this key stands for the whole artifact.
   ir::Hash idKey = ir::Hash(key).add(compiled->metadata.SerializeAsString());
-  for (const container::Part& file : files.parts()) idKey.add(loader::textOf(file.pieces[0]));
+  for (const container::Part& file : files.parts()) idKey.add(support::textOf(file.pieces[0]));
   if (const std::optional<Cache::Entry> id = cache.find(idKey);
-      id && refreshIfSame(output, loader::textOf(id->items[0]), options)) {
+      id && refreshIfSame(output, support::textOf(id->items[0]), options)) {
     spdlog::debug("{} is up to date", output.string());
     return;
   }
-  cache.store(idKey, {loader::bytesOf(write(*compiled, builds, files, output, options, stages))});
+  cache.store(idKey, {support::bytesOf(write(*compiled, builds, files, output, options, stages))});
 }
 
 void compile(const fs::path& archive, const fs::path& output, const CompileOptions& options) {

@@ -4,12 +4,12 @@
 
 #include "ir/text.h"
 #include "kernels/generate.h"
-#include "loader/cpu.h"
-#include "loader/library.h"
-#include "lowering/blame.h"
-#include "lowering/tables.h"
+#include "loader/cpu/host.h"
+#include "loader/runtime/library.h"
+#include "lowering/schedule/tables.h"
 #include "packager/link.h"
 #include "packager/metadata.h"
+#include "support/compiler_error.h"
 
 namespace aotc::packager {
 namespace {
@@ -68,11 +68,11 @@ void describeTables(const std::vector<Routine>& routines, format::Weights& block
 }
 
 /// The block's preparations are the functions of `code` from `first` on.
-loader::Mapping makeBlockWith(const std::string& code, size_t first,
-                              const format::Weights& description,
-                              const std::vector<ArchivedWeight>& weights, loader::Bytes fixed) {
+support::Mapping makeBlockWith(const std::string& code, size_t first,
+                               const format::Weights& description,
+                               const std::vector<ArchivedWeight>& weights, support::Bytes fixed) {
   if (description.preparations().empty()) return makeBlock(description, weights, fixed, {});
-  const loader::Library library(loader::bytesOf(code));
+  const loader::Library library(support::bytesOf(code));
   std::vector<aotc_abi_run> functions(description.preparations_size());
   for (size_t i = 0; i < functions.size(); ++i) functions[i] = library.function(first + i);
   return makeBlock(description, weights, fixed, functions);
@@ -91,12 +91,12 @@ std::string originOf(const Build& build) {
   return sources.size() == 1 ? sources[0].origin : "";
 }
 
-loader::Mapping foldConstants(const Build& build, const std::vector<Routine>& routines) {
+support::Mapping foldConstants(const Build& build, const std::vector<Routine>& routines) {
   constexpr Stage kFold = &lowering::Lowered::fold;
   const std::vector<ArchivedWeight>& constants = build.shard->weights.constants;
   const std::string code =
       compileForHost(preparationsOf(routines, kFold, kernels::findTarget(loader::hostTarget())));
-  return lowering::blame(originOf(build), [&] {
+  return withErrorContext(originOf(build), [&] {
     return makeBlockWith(code, 0, describeBlock(routines, kFold, constants, 0), constants, {});
   });
 }
@@ -120,7 +120,7 @@ class FunctionTable {
                   format::Metadata& metadata) {
     const Settings& settings = *build.settings;
     for (const Routine& routine : routines) {
-      format::Entry& entry = routine.isVariant
+      format::Entry& entry = routine.isSpecialization
                                  ? *metadata.mutable_entries()->rbegin()->add_specializations()
                                  : *metadata.add_entries();
       entry.set_name(routine.source->entry->name);
@@ -267,7 +267,9 @@ ir::Hash cacheKeyOf(const std::vector<Build>& builds) {
 std::optional<Compiled> findCompiled(const Cache& cache, const ir::Hash& key) {
   std::optional<Cache::Entry> entry = cache.find(key);
   if (!entry) return std::nullopt;
-  const auto text = [&](size_t item) { return std::string(loader::textOf(entry->items.at(item))); };
+  const auto text = [&](size_t item) {
+    return std::string(support::textOf(entry->items.at(item)));
+  };
   Compiled compiled{.code = text(1), .hostCode = text(2)};
   if (!compiled.metadata.ParseFromString(text(0))) return std::nullopt;
   compiled.fixedWeights.assign(entry->items.begin() + 3, entry->items.end());
@@ -276,17 +278,17 @@ std::optional<Compiled> findCompiled(const Cache& cache, const ir::Hash& key) {
 }
 
 void storeCompiled(const Cache& cache, const ir::Hash& key, const Compiled& compiled) {
-  using loader::bytesOf;
+  using support::bytesOf;
   const std::string metadata = compiled.metadata.SerializeAsString();
-  loader::Pieces items = {bytesOf(metadata), bytesOf(compiled.code), bytesOf(compiled.hostCode)};
+  support::Pieces items = {bytesOf(metadata), bytesOf(compiled.code), bytesOf(compiled.hostCode)};
   items.insert(items.end(), compiled.fixedWeights.begin(), compiled.fixedWeights.end());
   cache.store(key, items);
 }
 
-loader::Mapping prepareWeights(const Compiled& compiled, const Build& build,
-                               const format::Weights& description, loader::Bytes fixed) {
+support::Mapping prepareWeights(const Compiled& compiled, const Build& build,
+                                const format::Weights& description, support::Bytes fixed) {
   const auto& preparations = description.preparations();
-  return lowering::blame(originOf(build), [&] {
+  return withErrorContext(originOf(build), [&] {
     return makeBlockWith(compiled.hostCode.empty() ? compiled.code : compiled.hostCode,
                          preparations.empty() ? 0 : preparations[0].variants(0).function(),
                          description, build.shard->weights.parameters, fixed);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "loader/artifact.pb.h"
+#include "loader/format/artifact.pb.h"
 #include "packager/build.h"
 #include "packager/cache.h"
 #include "packager/dump.h"
@@ -20,8 +20,8 @@ struct Compiled {
   /// A library with only the preparations, for this machine, if `code` is for another family.
   std::string hostCode;
   /// The start of each build's block of weights. They point into `storage`.
-  loader::Pieces fixedWeights;
-  std::vector<loader::Mapping> storage;
+  support::Pieces fixedWeights;
+  std::vector<support::Mapping> storage;
 
   /// `metadata`, and then its other builds.
   std::vector<format::Metadata*> builds();
@@ -35,7 +35,7 @@ std::optional<Compiled> findCompiled(const Cache& cache, const ir::Hash& key);
 void storeCompiled(const Cache& cache, const ir::Hash& key, const Compiled& compiled);
 
 /// A build's whole block of weights, given its description and its start in `compiled`.
-loader::Mapping prepareWeights(const Compiled& compiled, const Build& build,
-                               const format::Weights& description, loader::Bytes fixed);
+support::Mapping prepareWeights(const Compiled& compiled, const Build& build,
+                                const format::Weights& description, support::Bytes fixed);
 
 }  // namespace aotc::packager

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "lowering/origins.h"
 #include "lowering/prims.h"
-#include "lowering/shares.h"
 
 namespace aotc::packager {
 namespace {
@@ -29,23 +29,23 @@ class Explainer {
         foreignLocations_.insert(step.location);
       const auto* launch = std::get_if<Launch>(&step.action);
       if (launch == nullptr || isLoop(schedule.kernels[launch->kernel])) continue;
-      for (const lowering::Held& read : launch->reads) operands_.insert(read.tensor);
+      for (const lowering::Binding& read : launch->reads) operands_.insert(read.tensor);
     }
   }
 
   Work::Copy reasonFor(const Launch& launch, int location, const LoopKernel& copy) const {
-    switch (launch.errand) {
-      case Launch::Errand::HandOver: return Work::CONTROL_FLOW;
-      case Launch::Errand::KeepOld: return Work::OLD_CONTENTS;
-      case Launch::Errand::WriteBack: return Work::WRITE_BACK;
-      case Launch::Errand::None: break;
+    switch (launch.copyReason) {
+      case Launch::CopyReason::HandOver: return Work::CONTROL_FLOW;
+      case Launch::CopyReason::KeepOld: return Work::OLD_CONTENTS;
+      case Launch::CopyReason::WriteBack: return Work::WRITE_BACK;
+      case Launch::CopyReason::None: break;
     }
     using Kind = lowering::Buffer::Kind;
     const int target = launch.operands[0];
     const Kind kind = schedule_.buffers[target].kind;
     if (foreignLocations_.contains(location)) return Work::FOREIGN;
     if (kind == Kind::Input || kind == Kind::State ||
-        std::ranges::count(launch.reads, target, &lowering::Held::buffer) > 0) {
+        std::ranges::count(launch.reads, target, &lowering::Binding::buffer) > 0) {
       return Work::WRITE;
     }
     if (operands_.contains(launch.result)) return Work::OPERAND;

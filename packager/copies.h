@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lowering/schedule.h"
+#include "lowering/schedule/schedule.h"
 #include "packager/provenance.pb.h"
 
 namespace aotc::packager {

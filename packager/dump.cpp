@@ -3,7 +3,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::packager {
 namespace {

@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "ir/complex.h"
-#include "loader/schema_spelling.h"
+#include "loader/foreign/schema_spelling.h"
 #include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
 #include "packager/torch_tool.h"

@@ -1,7 +1,7 @@
 // Which operators a model may call instead of compiling them, and what its artifact says of them.
 #pragma once
 
-#include "loader/artifact.pb.h"
+#include "loader/format/artifact.pb.h"
 #include "lowering/lower.h"
 #include "packager/compile.h"
 

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <mutex>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 #include "support/scratch_directory.h"
 
 LLD_HAS_DRIVER(elf)

@@ -132,7 +132,7 @@ int countSitesBeforeState(const lowering::Schedule& schedule) {
       hasWritten |=
           isState(launch->operands[0]) || (launch->rounded && isState(launch->rounded->buffer));
     } else if (const auto* call = std::get_if<lowering::ForeignCall>(&step.action)) {
-      hasWritten |= std::ranges::any_of(call->written, isState, &lowering::Held::buffer);
+      hasWritten |= std::ranges::any_of(call->written, isState, &lowering::Binding::buffer);
     }
     firstOfLoop = std::min(firstOfLoop, first);
     if (hasWritten && !checksFirst) count = std::min(count, loops > 0 ? firstOfLoop : first);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "exporter/program.h"
-#include "loader/artifact.pb.h"
+#include "loader/format/artifact.pb.h"
 #include "lowering/lower.h"
 #include "packager/build.h"
 

@@ -112,7 +112,7 @@ class StepDescriber {
     for (const lowering::Step& step : lowered.run.steps) {
       const auto* launch = std::get_if<lowering::Launch>(&step.action);
       if (launch == nullptr) continue;
-      for (const ir::Share& share : launch->shares) {
+      for (const ir::Origin& share : launch->shares) {
         if (share.location >= 0 && share.computes) computes_[share.location] = true;
       }
     }
@@ -153,7 +153,7 @@ class StepDescriber {
     for (const int d :
          tensor.order.empty() ? lowering::rowMajor(tensor.shape.size()) : tensor.order)
       work.add_order(d);
-    const int id = launch.errand == lowering::Launch::Errand::None ? tensor.imported : -1;
+    const int id = launch.copyReason == lowering::Launch::CopyReason::None ? tensor.imported : -1;
     if (id >= 0 && id < std::ssize(makers_) && makers_[id] >= 0) name({id}, *work.mutable_equals());
   }
 
@@ -270,7 +270,7 @@ std::string describeProvenance(const Routine& routine, int firstForeignCall) {
   const NodeList nodes(imported);
   // The lowered graph has lost its source lines if the artifact is not to hold them.
   format::Provenance provenance =
-      routine.isVariant ? format::Provenance() : nodes.describe(lowered.graph.locations);
+      routine.isSpecialization ? format::Provenance() : nodes.describe(lowered.graph.locations);
   StepDescriber(imported, nodes, lowered).describe(firstForeignCall, provenance);
   markCopies(lowered.run, provenance);
   addBuffers(lowered.run, provenance);

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "loader/artifact.pb.h"
-#include "loader/memory.h"
+#include "loader/format/artifact.pb.h"
 #include "packager/provenance.pb.h"
+#include "support/memory.h"
 
 namespace aotc::ir {
 struct Graph;
@@ -33,7 +33,7 @@ std::string describeProvenance(const Routine& routine, int firstForeignCall);
 format::Provenance provenanceOf(const format::Entry& entry, const format::Metadata& build,
                                 const format::Provenance* general = nullptr);
 
-/// Parses an artifact's metadata part. Throws loader::Error.
-format::Metadata parseMetadata(loader::Bytes compressed);
+/// Parses an artifact's metadata part. Throws support::Error.
+format::Metadata parseMetadata(support::Bytes compressed);
 
 }  // namespace aotc::packager

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/error.h"
-#include "loader/error.h"
-#include "loader/metadata.h"
+#include "loader/format/metadata.h"
 #include "lowering/indexing.h"
 #include "packager/provenance.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::packager {
 namespace {
@@ -72,14 +72,15 @@ format::Provenance provenanceOf(const format::Entry& entry, const format::Metada
   throw UserError("the artifact's description of the entry point '{}' is malformed", entry.name());
 }
 
-format::Metadata parseMetadata(loader::Bytes compressed) {
+format::Metadata parseMetadata(support::Bytes compressed) {
   // The loader's reader applies the limits.
   const loader::Metadata read(compressed);
   std::vector<uint8_t> bytes(protobuf_c_message_get_packed_size(&read->base));
   protobuf_c_message_pack(&read->base, bytes.data());
   format::Metadata metadata;
   if (metadata.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return metadata;
-  throw loader::Error(loader::Code::Corrupt, "the artifact's metadata has text that is not UTF-8");
+  throw support::Error(support::Code::Corrupt,
+                       "the artifact's metadata has text that is not UTF-8");
 }
 
 }  // namespace aotc::packager

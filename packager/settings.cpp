@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
-#include "ir/error.h"
 #include "kernels/target.h"
-#include "loader/cpu.h"
+#include "loader/cpu/host.h"
+#include "support/compiler_error.h"
 #include "support/spelling.h"
 
 namespace aotc::packager {

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "exporter/pt2/reader.h"
-#include "loader/digest.h"
-#include "lowering/blame.h"
+#include "loader/format/digest.h"
 #include "packager/foreign.h"
+#include "support/compiler_error.h"
 
 namespace aotc::packager {
 namespace {
@@ -17,7 +17,7 @@ ir::Hash hashOfContents(const ArchivedWeight& weight) {
   format::Parameter layout = weight.description;
   layout.clear_names();
   layout.clear_saved_parts();
-  const loader::Digest digest = digestOf({weight.bytes}, *loader::ThreadPool::shared());
+  const loader::Digest digest = digestOf({weight.bytes}, *support::ThreadPool::shared());
   return ir::Hash().add(layout.SerializeAsString()).add(loader::toHex(digest));
 }
 
@@ -131,8 +131,8 @@ std::vector<Shard> readShards(const Bundle& bundle, const CompileOptions& option
       if (!archive) {
         archive = std::make_shared<Archive>();
         archive->program =
-            lowering::blame(entry.origin, [&] { return exporter::readArchive(path); });
-        lowering::blame(origin, [&] {
+            withErrorContext(entry.origin, [&] { return exporter::readArchive(path); });
+        withErrorContext(origin, [&] {
           if (archive->program.lacksGuards) {
             throw UserError(
                 "torch {} does not record what tracing assumed about its dynamic sizes\n"
@@ -152,14 +152,14 @@ std::vector<Shard> readShards(const Bundle& bundle, const CompileOptions& option
 
 std::string hashOfArchives(const std::vector<Shard>& shards) {
   std::set<const Archive*> seen;
-  loader::Pieces files;
+  support::Pieces files;
   for (const Shard& shard : shards) {
     for (const Source& source : shard.sources) {
       if (seen.insert(source.archive.get()).second)
         files.push_back(source.archive->program.archive);
     }
   }
-  return loader::toHex(digestOf(files, *loader::ThreadPool::shared()));
+  return loader::toHex(digestOf(files, *support::ThreadPool::shared()));
 }
 
 }  // namespace aotc::packager

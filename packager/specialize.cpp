@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
 #include "lowering/prims.h"
+#include "support/compiler_error.h"
 
 namespace aotc::packager {
 namespace {

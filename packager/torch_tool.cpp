@@ -3,9 +3,9 @@
 #include <fstream>
 #include <sstream>
 
-#include "ir/error.h"
-#include "loader/torch_plugin.h"
+#include "loader/foreign/torch_plugin.h"
 #include "packager/python.h"
+#include "support/compiler_error.h"
 #include "support/process.h"
 
 namespace aotc::packager {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "loader/container_writer.h"
-#include "loader/error.h"
-#include "loader/signature.h"
-#include "loader/weight_recipe.h"
+#include "loader/format/container_writer.h"
+#include "loader/runtime/signature.h"
+#include "loader/runtime/weight_recipe.h"
 #include "packager/metadata.h"
+#include "support/error.h"
 
 namespace aotc::packager {
 namespace {
@@ -82,9 +82,9 @@ ArchivedWeights listWeights(const exporter::Program& program) {
   return all;
 }
 
-loader::Mapping makeBlock(const format::Weights& description,
-                          const std::vector<ArchivedWeight>& weights, loader::Bytes fixed,
-                          std::span<const aotc_abi_run> functions) {
+support::Mapping makeBlock(const format::Weights& description,
+                           const std::vector<ArchivedWeight>& weights, support::Bytes fixed,
+                           std::span<const aotc_abi_run> functions) {
   std::vector<aotc_argument> tensors;
   tensors.reserve(weights.size());
   for (const auto& [input, about, bytes, overlapped] : weights) {
@@ -98,12 +98,12 @@ loader::Mapping makeBlock(const format::Weights& description,
   }
   format::Metadata written;
   *written.mutable_weights() = description;
-  const loader::Metadata read(loader::bytesOf(container::serialize(written)));
-  const auto pool = loader::ThreadPool::shared();
+  const loader::Metadata read(support::bytesOf(container::serialize(written)));
+  const auto pool = support::ThreadPool::shared();
   try {
     return loader::WeightRecipe(*read->weights).make(tensors, fixed, functions, {pool.get()});
-  } catch (const loader::Error& error) {
-    if (error.code() != loader::Code::BadInput) throw;
+  } catch (const support::Error& error) {
+    if (error.code() != support::Code::BadInput) throw;
     throw UserError("the model fails whatever its inputs: {}", error.what());
   }
 }

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "exporter/program.h"
-#include "loader/abi.h"
-#include "loader/artifact.pb.h"
-#include "loader/memory.h"
+#include "loader/format/abi.h"
+#include "loader/format/artifact.pb.h"
+#include "support/memory.h"
 
 namespace aotc::packager {
 
@@ -18,7 +18,7 @@ struct ArchivedWeight {
   /// With no offsets.
   format::Parameter description;
   /// From its first element to its last.
-  loader::Bytes bytes;
+  support::Bytes bytes;
   /// The name of another that lies in some of those bytes, and would not see a write. Often empty.
   std::string overlapped;
 };
@@ -34,8 +34,8 @@ ArchivedWeights listWeights(const exporter::Program& program);
 
 /// Makes the block as a loader would, with one of `functions` for each preparation. Throws
 /// UserError if one of its checks fails.
-loader::Mapping makeBlock(const format::Weights& description,
-                          const std::vector<ArchivedWeight>& weights, loader::Bytes fixed,
-                          std::span<const aotc_abi_run> functions);
+support::Mapping makeBlock(const format::Weights& description,
+                           const std::vector<ArchivedWeight>& weights, support::Bytes fixed,
+                           std::span<const aotc_abi_run> functions);
 
 }  // namespace aotc::packager

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::support {
 namespace {

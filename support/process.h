@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "loader/cleanup.h"
+#include "support/cleanup.h"
 
 namespace aotc::support {
 
@@ -35,7 +35,7 @@ class Process {
  private:
   std::string name_;
   pid_t id_ = 0;
-  std::optional<loader::Cleanup> cleanup_;
+  std::optional<Cleanup> cleanup_;
 };
 
 }  // namespace aotc::support

@@ -2,18 +2,18 @@
 
 #include <cstdlib>
 
-#include "ir/error.h"
-#include "loader/error.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::support {
 namespace {
 
-loader::StagingDirectory makeDirectory() {
+StagingDirectory makeDirectory() {
   const char* named = secure_getenv("TMPDIR");
   const char* parent = named != nullptr && *named != '\0' ? named : "/tmp";
   try {
     return {std::filesystem::absolute(parent), fmt::format("create temporary files in {}", parent)};
-  } catch (const loader::Error& error) {
+  } catch (const Error& error) {
     throw UserError("{}\n  help: set TMPDIR to a writable directory", error.what());
   }
 }

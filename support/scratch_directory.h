@@ -3,11 +3,11 @@
 #include <string>
 #include <string_view>
 
-#include "loader/staging.h"
+#include "support/staging.h"
 
 namespace aotc::support {
 
-/// A `loader::StagingDirectory` in TMPDIR.
+/// A `StagingDirectory` in TMPDIR.
 class ScratchDirectory {
  public:
   /// Throws UserError.
@@ -17,7 +17,7 @@ class ScratchDirectory {
   std::string file(std::string_view name) const { return (path() + '/').append(name); }
 
  private:
-  loader::StagingDirectory directory_;
+  StagingDirectory directory_;
 };
 
 }  // namespace aotc::support

@@ -5,8 +5,8 @@
 #include "cli/inspect/views.h"
 #include "cli/inspect/wording.h"
 #include "cli/output.h"
-#include "loader/error.h"
-#include "loader/file.h"
+#include "support/error.h"
+#include "support/file.h"
 
 namespace aotc::cli {
 namespace {
@@ -23,8 +23,8 @@ void refuseArchive(const fs::path& path) {
 void writePage(const Subject& subject, const fs::path& path) {
   const std::string page = pageOf(subject);
   try {
-    loader::replaceWithFile(path, {loader::bytesOf(page)}, /*executable=*/false);
-  } catch (const loader::Error& error) {
+    support::replaceWithFile(path, {support::bytesOf(page)}, /*executable=*/false);
+  } catch (const support::Error& error) {
     throw UserError("{}: {}", path.string(), error.what());
   }
   spdlog::info("wrote {}", path.string());

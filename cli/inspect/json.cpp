@@ -2,8 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/inspect/views.h"
-#include "loader/container_writer.h"
-#include "loader/metadata.h"
+#include "loader/format/container_writer.h"
+#include "loader/format/metadata.h"
 
 namespace aotc::cli::inspect {
 namespace {
@@ -64,7 +64,7 @@ void addProvenance(const Routine& routine, Json& entry) {
 
 Json metadataOf(const Subject& subject) {
   const std::string stored = container::serialize(subject.metadata());
-  Json first = Json::parse(loader::Metadata(loader::bytesOf(stored)).toJson());
+  Json first = Json::parse(loader::Metadata(support::bytesOf(stored)).toJson());
   for (size_t i = 0; i < subject.builds.size(); ++i) {
     Json& build = i == 0 ? first : first.at("other_builds").at(i - 1);
     auto routine = subject.builds[i].routines.begin();
@@ -88,7 +88,7 @@ Json reportOn(const Artifact& artifact, const Json& metadata) {
   return report;
 }
 
-Json reportOn(const packager::Rehearsal& archive, const Json& metadata) {
+Json reportOn(const packager::DryRun& archive, const Json& metadata) {
   const auto describe = [](const lowering::Refusal& refusal) {
     return Json{{"op", refusal.op}, {"reason", refusal.reason}, {"sources", refusal.sources}};
   };

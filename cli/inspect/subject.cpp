@@ -2,9 +2,9 @@
 
 #include <fstream>
 
-#include "loader/container.h"
-#include "loader/error.h"
-#include "lowering/blame.h"
+#include "loader/format/container.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::cli::inspect {
 namespace {
@@ -13,14 +13,14 @@ namespace fs = std::filesystem;
 
 Artifact readArtifact(const fs::path& path) {
   try {
-    const container::Container found = container::read(path, {}, *loader::ThreadPool::shared());
+    const container::Container found = container::read(path, {}, *support::ThreadPool::shared());
     return {.form = found.format == container::Format::Binary ? "binary" : "unpacked",
             .contentId = found.contentId(),
             .isCompressed = found.wasCompressed,
-            .codeBytes = loader::sizeOf(found.part(container::kCodePart).pieces),
+            .codeBytes = support::sizeOf(found.part(container::kCodePart).pieces),
             .weightBytes = found.bytes(container::kWeightsPart).size(),
             .metadata = packager::parseMetadata(found.bytes(container::kMetadataPart))};
-  } catch (const loader::Error& error) {
+  } catch (const support::Error& error) {
     throw UserError("{}: {}", path.string(), error.what());
   }
 }
@@ -51,9 +51,9 @@ bool isArchive(const fs::path& path) {
 
 Subject::Subject(const fs::path& path) : name((path / "").parent_path().filename()) {
   const format::Metadata& first = isArchive(path)
-                                      ? archive.emplace(packager::rehearse(path)).metadata
+                                      ? archive.emplace(packager::dryRunOf(path)).metadata
                                       : artifact.emplace(readArtifact(path)).metadata;
-  lowering::blame(path.string(), [&] {
+  withErrorContext(path.string(), [&] {
     builds.push_back(buildOf(first));
     for (const format::Metadata& other : first.other_builds()) builds.push_back(buildOf(other));
   });

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "packager/dry_run.h"
 #include "packager/provenance.h"
-#include "packager/rehearsal.h"
 
 namespace aotc::cli::inspect {
 
@@ -65,7 +65,7 @@ struct Subject {
   std::string name;
   /// Just one of the two is set, and the builds point into it.
   std::optional<Artifact> artifact;
-  std::optional<packager::Rehearsal> archive;
+  std::optional<packager::DryRun> archive;
   std::vector<Build> builds;
 };
 

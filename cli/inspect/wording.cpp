@@ -9,7 +9,7 @@
 
 #include "cli/inspect/accepted_sizes.h"
 #include "cli/text.h"
-#include "loader/container.h"
+#include "loader/format/container.h"
 
 namespace aotc::cli::inspect {
 namespace {
@@ -93,7 +93,7 @@ std::string describeParameters(const format::Weights& weights) {
                                     : fmt::format("{:.1f} million", elements / 1e6));
 }
 
-void addVerdict(const packager::Rehearsal& archive, Rows& rows) {
+void addVerdict(const packager::DryRun& archive, Rows& rows) {
   if (archive.isNative()) return rows.push_back({"native", "yes, it compiles with no fallback"});
   if (archive.problem.empty())
     return rows.push_back({"native", "no: it compiles, but calls foreign operators"});

@@ -6,8 +6,8 @@
 
 #include "exporter/pt2/reader.h"
 #include "ir/complex.h"
-#include "loader/digest.h"
-#include "loader/signature.h"
+#include "loader/format/digest.h"
+#include "loader/runtime/signature.h"
 #include "packager/provenance.h"
 #include "packager/weights.h"
 
@@ -80,7 +80,7 @@ std::string Archive::keyFor(ir::Value value) const {
 }
 
 bool Archive::isSourceOf(const format::Metadata& build) const {
-  const loader::Digest digest = digestOf({program_.archive}, *loader::ThreadPool::shared());
+  const loader::Digest digest = digestOf({program_.archive}, *support::ThreadPool::shared());
   return build.source_hash() == loader::toHex(digest);
 }
 

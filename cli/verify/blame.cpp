@@ -7,7 +7,7 @@
 
 #include "cli/load_options.h"
 #include "cli/verify/weights.h"
-#include "loader/error.h"
+#include "support/error.h"
 
 namespace aotc::cli::verify {
 namespace {
@@ -118,7 +118,7 @@ class Inquiry {
                          subject_.entry(), archive_.parameters());
       }
       if (!names.empty()) names = weights_->differing(names);
-    } catch (const loader::Error& error) {
+    } catch (const support::Error& error) {
       spdlog::debug("cannot compare the weights: {}", error.what());
       return false;
     }

@@ -12,10 +12,10 @@
 #include "cli/verify/finite.h"
 #include "cli/verify/vectors.h"
 #include "cli/verify/weights.h"
-#include "ir/error.h"
-#include "loader/builds.h"
-#include "loader/error.h"
+#include "loader/runtime/builds.h"
 #include "packager/provenance.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::cli {
 namespace verify {
@@ -56,16 +56,16 @@ class Verifier {
       body(check);
     } catch (const UserError& error) {
       stop(error.what());
-    } catch (const loader::Error& error) {
-      if (error.code() == loader::Code::Internal) throw;
+    } catch (const support::Error& error) {
+      if (error.code() == support::Code::Internal) throw;
       stop(error.what());
     }
   }
 
   void checkIntegrity(Check& check) {
     container_ =
-        container::read(command_.artifact, {}, *loader::ThreadPool::shared(command_.threads));
-    const loader::Bytes metadata = container_.bytes(container::kMetadataPart);
+        container::read(command_.artifact, {}, *support::ThreadPool::shared(command_.threads));
+    const support::Bytes metadata = container_.bytes(container::kMetadataPart);
     for (const loader::Metadata& build : loader::Metadata(metadata).builds()) {
       storedWeights(build, container_);
       listFiles(build, container_);

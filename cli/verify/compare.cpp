@@ -6,8 +6,8 @@
 #include <cstring>
 #include <limits>
 
-#include "ir/error.h"
-#include "loader/tensor.h"
+#include "loader/runtime/tensor.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli::verify {
 namespace {

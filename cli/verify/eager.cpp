@@ -8,8 +8,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "ir/error.h"
 #include "packager/python.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli::verify {
 namespace {
@@ -50,7 +50,7 @@ std::set<std::string> namespacesOf(const Archive& archive) {
   return spaces;
 }
 
-bool sendLine(const loader::Descriptor& socket, std::string_view rest) {
+bool sendLine(const support::Descriptor& socket, std::string_view rest) {
   while (!rest.empty()) {
     const ssize_t count = send(socket.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
     if (count < 0 && errno != EINTR) return false;
@@ -59,7 +59,7 @@ bool sendLine(const loader::Descriptor& socket, std::string_view rest) {
   return true;
 }
 
-std::optional<std::string> receiveLine(const loader::Descriptor& socket) {
+std::optional<std::string> receiveLine(const support::Descriptor& socket) {
   std::string line;
   for (std::array<char, 4096> chunk{}; !line.ends_with('\n');) {
     const ssize_t count = recv(socket.get(), chunk.data(), chunk.size(), 0);
@@ -86,14 +86,14 @@ Eager::Eager(const Archive& archive, const format::Metadata& build, const format
              const std::vector<fs::path>& opLibraries, int threads) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    loader::throwErrno("make a socket");
+    support::throwErrno("make a socket");
   }
-  channel_ = loader::Descriptor(ends[0]);
+  channel_ = support::Descriptor(ends[0]);
   {
-    const loader::Descriptor theirs(ends[1]);
-    const loader::Descriptor log(
+    const support::Descriptor theirs(ends[1]);
+    const support::Descriptor log(
         open(scratch_.file(kLog).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
-    if (!log.valid()) loader::throwErrno("make a temporary file");
+    if (!log.valid()) support::throwErrno("make a temporary file");
     // With -P, nothing is imported from the working directory. Paths go as arguments, since JSON
     // holds only those that are UTF-8.
     std::vector<std::string> words = {packager::findPython(), "-P", "-m", "aotc._eager",

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cli/verify/archive.h"
-#include "loader/file.h"
+#include "support/file.h"
 #include "support/process.h"
 #include "support/scratch_directory.h"
 
@@ -68,7 +68,7 @@ class Eager {
   [[noreturn]] void explainEnd();
 
   support::ScratchDirectory scratch_;
-  loader::Descriptor channel_;
+  support::Descriptor channel_;
   std::optional<support::Process> child_;
 };
 

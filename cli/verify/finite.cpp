@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "cli/verify/blame.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli::verify {
 namespace {

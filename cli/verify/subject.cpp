@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "ir/error.h"
-#include "loader/error.h"
 #include "packager/provenance.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::cli::verify {
 
@@ -42,8 +42,8 @@ Outcome Subject::call(const Tensors& inputs, uint64_t seed, const See& see) {
   try {
     session_.run(
         {arguments, {.entry = loaded().name, .seed = &seed}, outputs, see ? &watcher : nullptr});
-  } catch (const loader::Error& error) {
-    if (error.code() != loader::Code::BadInput) throw;
+  } catch (const support::Error& error) {
+    if (error.code() != support::Code::BadInput) throw;
     watcher.finish();
     return {.error = error.what()};
   }

@@ -7,11 +7,11 @@
 
 #include "cli/verify/compare.h"
 #include "cli/verify/watcher.h"
-#include "loader/session.h"
+#include "loader/runtime/session.h"
 
 namespace aotc::cli::verify {
 
-/// Functions throw loader::Error, but not for a call that refuses its inputs or fails a check.
+/// Functions throw support::Error, but not for a call that refuses its inputs or fails a check.
 class Subject {
  public:
   /// `build` describes the model, and must outlive this.

@@ -6,9 +6,9 @@
 
 #include "cli/halves.h"
 #include "cli/tensor_file.h"
-#include "loader/checkpoint.h"
-#include "loader/file.h"
-#include "loader/tensor.h"
+#include "loader/runtime/checkpoint.h"
+#include "loader/runtime/tensor.h"
+#include "support/file.h"
 
 namespace aotc::cli::verify {
 namespace {
@@ -54,7 +54,7 @@ Tensor copyOf(const aotc_tensor& tensor) {
   const auto shape = loader::shapeOf(tensor);
   Tensor copy = Tensor::share(std::shared_ptr<std::byte>(bytes, bytes->data()),
                               detail::fromC(tensor.dtype), {shape.begin(), shape.end()});
-  loader::ThreadPool alone(1);
+  support::ThreadPool alone(1);
   loader::copyTensor(copy.raw(), tensor, alone);
   return copy;
 }
@@ -111,7 +111,7 @@ bool hasInfinity(const Tensor& tensor) {
   return hasFloat(tensor, [](double x) { return std::isinf(x); });
 }
 
-Tensors unpack(loader::Bytes file, const std::shared_ptr<const void>& owner) {
+Tensors unpack(support::Bytes file, const std::shared_ptr<const void>& owner) {
   Tensors tensors;
   for (const loader::SavedTensor& saved : loader::parseSafetensors(file)) {
     tensors.emplace(saved.name, Tensor::share(std::shared_ptr<const std::byte>(owner, saved.data),
@@ -121,7 +121,7 @@ Tensors unpack(loader::Bytes file, const std::shared_ptr<const void>& owner) {
 }
 
 Tensors readFile(const std::filesystem::path& path) {
-  const auto file = std::make_shared<loader::Mapping>(contentsOf(loader::openToRead(path)));
+  const auto file = std::make_shared<support::Mapping>(contentsOf(support::openToRead(path)));
   return unpack(file->bytes(), file);
 }
 

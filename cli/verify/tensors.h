@@ -8,7 +8,7 @@
 #include <set>
 #include <string>
 
-#include "loader/memory.h"
+#include "support/memory.h"
 
 namespace aotc::cli::verify {
 
@@ -64,7 +64,7 @@ bool hasNan(const Tensor& tensor);
 bool hasInfinity(const Tensor& tensor);
 
 /// From the bytes of a safetensors file, which `owner` keeps alive if it is not null.
-Tensors unpack(loader::Bytes file, const std::shared_ptr<const void>& owner = nullptr);
+Tensors unpack(support::Bytes file, const std::shared_ptr<const void>& owner = nullptr);
 Tensors readFile(const std::filesystem::path& path);
 void writeFile(const std::filesystem::path& path, const Tensors& tensors);
 

@@ -6,11 +6,11 @@
 
 #include "cli/verify/eager.h"
 #include "cli/verify/weights.h"
-#include "ir/error.h"
-#include "loader/builds.h"
-#include "loader/container_writer.h"
+#include "loader/format/container_writer.h"
+#include "loader/runtime/builds.h"
 #include "packager/bundle.h"
 #include "packager/provenance.h"
+#include "support/compiler_error.h"
 
 namespace aotc::cli::verify {
 namespace {
@@ -35,8 +35,8 @@ Tensor asTensor(const loader::Digest& digest) {
 
 Tensor digestOf(const Tensor& tensor) {
   const Tensor dense = tensor.contiguous() ? tensor : copyOf(tensor.raw());
-  const loader::Bytes bytes(loader::firstElement(dense.raw()), loader::denseBytes(dense.raw()));
-  return asTensor(loader::digestOf({bytes}, *loader::ThreadPool::shared()));
+  const support::Bytes bytes(loader::firstElement(dense.raw()), loader::denseBytes(dense.raw()));
+  return asTensor(loader::digestOf({bytes}, *support::ThreadPool::shared()));
 }
 
 /// Leaves out state that has not changed or has no room, and the doubts about it.
@@ -92,22 +92,22 @@ void compileWithTest(const packager::Bundle& bundle, const fs::path& output,
   plain.compress = plain.unpacked = false;
   packager::compile(bundle, scratch.file("model.so"), plain);
   const container::Container artifact =
-      container::read(scratch.file("model.so"), {}, *loader::ThreadPool::shared());
+      container::read(scratch.file("model.so"), {}, *support::ThreadPool::shared());
   const format::Metadata metadata =
       packager::parseMetadata(artifact.bytes(container::kMetadataPart));
-  const std::vector<std::byte> code = loader::join(artifact.part(container::kCodePart).pieces);
+  const std::vector<std::byte> code = support::join(artifact.part(container::kCodePart).pieces);
   const container::Part& weights = artifact.part(container::kWeightsPart);
   container::Contents contents{code, &metadata, weights.pieces, options.compress};
   for (const loader::Metadata& build :
        loader::Metadata(artifact.bytes(container::kMetadataPart)).builds()) {
-    const loader::Pieces tables =
+    const support::Pieces tables =
         loader::tablesIn(storedWeights(build, artifact)[0], *build->weights);
     std::ranges::copy(tables, std::back_inserter(contents.hints.tables));
   }
   for (const format::File& file : metadata.files())
     contents.extras.push_back(artifact.part(file.part()));
 
-  std::vector<loader::Mapping> files;
+  std::vector<support::Mapping> files;
   // The first device's builds come first, and any other's share their tests.
   for (int rank = 0; std::cmp_less(rank, metadata.rank_count()); ++rank) {
     const format::Metadata& build = rank == 0 ? metadata : metadata.other_builds(rank - 1);
@@ -123,7 +123,7 @@ void compileWithTest(const packager::Bundle& bundle, const fs::path& output,
       } catch (const UserError& error) {
         throw UserError("cannot embed a test: {}", error.what());
       }
-      files.push_back(contentsOf(loader::openToRead(scratch.file(name))));
+      files.push_back(contentsOf(support::openToRead(scratch.file(name))));
       contents.extras.push_back({name, {files.back().bytes()}});
     }
   }

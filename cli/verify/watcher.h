@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "cli/verify/tensors.h"
-#include "loader/model.h"
+#include "loader/runtime/model.h"
 #include "packager/provenance.pb.h"
 
 namespace aotc::cli::verify {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "cli/verify/archive.h"
-#include "loader/checkpoint.h"
-#include "loader/container_writer.h"
-#include "loader/weight_match.h"
+#include "loader/format/container_writer.h"
+#include "loader/runtime/checkpoint.h"
+#include "loader/runtime/weight_match.h"
 
 namespace aotc::cli::verify {
 namespace {
@@ -32,12 +32,13 @@ Tensors readWeights(const std::filesystem::path& checkpoint, const format::Metad
     std::optional<loader::MatchedWeights> matched;
   };
   const auto held = std::make_shared<Held>(
-      Held{loader::Metadata(loader::bytesOf(container::serialize(described))),
+      Held{loader::Metadata(support::bytesOf(container::serialize(described))),
            loader::readCheckpoint(checkpoint)});
   std::vector<aotc_argument> saved(held->saved.tensors.size());
   std::ranges::transform(held->saved.tensors, saved.begin(), &loader::SavedTensor::argument);
   const std::span given =
-      held->matched.emplace(*held->recipe->weights, saved, *loader::ThreadPool::shared()).tensors();
+      held->matched.emplace(*held->recipe->weights, saved, *support::ThreadPool::shared())
+          .tensors();
   Tensors tensors;
   for (const format::Parameter& parameter : build.weights().parameters()) {
     const auto found =
@@ -69,8 +70,8 @@ WeightComparison::WeightComparison(std::shared_ptr<loader::Model> model,
   }
   const loader::SharedWeights own = model_->weights();
   prepared_ = prepare({});
-  const loader::Bytes made = prepared_->bytes();
-  for (size_t at = 0; const loader::Bytes piece : own->pieces()) {
+  const support::Bytes made = prepared_->bytes();
+  for (size_t at = 0; const support::Bytes piece : own->pieces()) {
     for (const std::byte byte : piece) {
       if (byte != made[at]) differs_.resize(made.size()), differs_[at] = true;
       ++at;
@@ -107,8 +108,8 @@ loader::SharedWeights WeightComparison::prepare(std::span<const std::string> cha
 
 bool WeightComparison::reachDifference(std::span<const std::string> names) {
   const loader::SharedWeights changed = prepare(names);
-  const loader::Bytes before = prepared_->bytes();
-  const loader::Bytes after = changed->bytes();
+  const support::Bytes before = prepared_->bytes();
+  const support::Bytes after = changed->bytes();
   for (size_t at = 0; at < before.size(); ++at) {
     if (before[at] != after[at] && differs_[at]) return true;
   }

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "cli/verify/tensors.h"
-#include "loader/artifact.pb.h"
-#include "loader/model.h"
+#include "loader/format/artifact.pb.h"
+#include "loader/runtime/model.h"
 
 namespace aotc::cli::verify {
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "exporter/pt2/identify.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

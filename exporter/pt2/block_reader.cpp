@@ -7,7 +7,7 @@
 
 #include "exporter/pt2/stored_tensor.h"
 #include "ir/complex.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

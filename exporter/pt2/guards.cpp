@@ -7,7 +7,7 @@
 #include <map>
 
 #include "exporter/pt2/python_syntax.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

@@ -5,7 +5,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 

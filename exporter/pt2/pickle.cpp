@@ -6,7 +6,7 @@
 #include <deque>
 #include <map>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cctype>
 
-#include "ir/error.h"
 #include "ir/parsing.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

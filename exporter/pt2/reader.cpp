@@ -16,7 +16,7 @@
 #include "exporter/pt2/pytree.h"
 #include "exporter/pt2/symbols.h"
 #include "ir/complex.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

@@ -7,7 +7,7 @@
 #include <map>
 #include <vector>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

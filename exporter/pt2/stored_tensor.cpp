@@ -4,7 +4,7 @@
 #include <array>
 
 #include "ir/complex.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 

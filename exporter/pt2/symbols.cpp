@@ -4,7 +4,7 @@
 #include <bit>
 #include <cctype>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <climits>
 
-#include "ir/error.h"
-#include "loader/error.h"
-#include "loader/file.h"
-#include "loader/thread_pool.h"
+#include "support/compiler_error.h"
+#include "support/error.h"
+#include "support/file.h"
+#include "support/thread_pool.h"
 
 namespace aotc::exporter {
 namespace {
@@ -114,7 +114,7 @@ uint64_t checksumOf(std::span<const std::byte> bytes) {
     return bytes.subspan(i * kChunkBytes, std::min(kChunkBytes, bytes.size() - i * kChunkBytes));
   };
   std::vector<uLong> sums((bytes.size() + kChunkBytes - 1) / kChunkBytes);
-  loader::ThreadPool::shared()->forEach(std::ssize(sums), [&](int64_t i) {
+  support::ThreadPool::shared()->forEach(std::ssize(sums), [&](int64_t i) {
     sums[i] = crc32_z(0, reinterpret_cast<const Bytef*>(chunk(i).data()), chunk(i).size());
   });
   uLong sum = 0;
@@ -130,11 +130,11 @@ UserError damaged(std::string_view name) {
 
 Bytes mapFile(const std::filesystem::path& path) {
   try {
-    const loader::Descriptor file = loader::openToRead(path);
+    const support::Descriptor file = support::openToRead(path);
     if (isDirectory(file)) throw UserError("it is a directory, not a file");
-    const auto contents = std::make_shared<const loader::Mapping>(contentsOf(file));
+    const auto contents = std::make_shared<const support::Mapping>(contentsOf(file));
     return {contents->bytes(), contents};
-  } catch (const loader::Error& error) {
+  } catch (const support::Error& error) {
     throw UserError("{}", error.what());
   }
 }

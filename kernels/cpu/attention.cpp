@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/codegen/element.h"
+#include "kernels/codegen/math.h"
 #include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/work.h"
-#include "kernels/element.h"
-#include "kernels/math.h"
 
 namespace aotc::kernels {
 namespace {
@@ -221,7 +221,7 @@ class Head {
       forQueries(begin, end,
                  [&](const Val& query) { finishScores(block, query, query - begin, count); });
       forQueries(begin, end, [&](const Val& query) {
-        prefetchShare(block, query - block.firstQuery);
+        prefetchAhead(block, query - block.firstQuery);
         weigh(block, query, query - begin, count);
       });
       for (int64_t column = 0; column < valueDepth_; column += kPanel) {
@@ -239,7 +239,7 @@ class Head {
   }
 
   /// Each query asks for a few keys and values of the next block, so that they arrive in time.
-  void prefetchShare(const Block& block, const Val& row) {
+  void prefetchAhead(const Block& block, const Val& row) {
     const Sym& key = variable(AttentionKernel::kKey);
     const Val first = row * kKeysAheadPerQuery;
     const Val end = minimum(first + kKeysAheadPerQuery, block.count);

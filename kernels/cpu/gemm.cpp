@@ -13,7 +13,7 @@ namespace aotc::kernels {
 namespace {
 
 using lowering::GemmKernel;
-using lowering::Nibbles;
+using lowering::Int4Packing;
 
 /// Two slabs of a panel, and the rows that meet them, should fit in the second-level cache.
 constexpr int64_t kDeepestSlab = 768;
@@ -59,7 +59,7 @@ class Gemm {
     }
     slabs_.push_back(count);
     run_ = ceilDiv(run_, slabs_.back());
-    if (isGrouped()) run_ = ceilDiv(run_, Nibbles::kGroup) * Nibbles::kGroup;
+    if (isGrouped()) run_ = ceilDiv(run_, Int4Packing::kGroup) * Int4Packing::kGroup;
   }
 
   Shape units() const {
@@ -134,7 +134,7 @@ class Gemm {
 
   /// How many elements of a panel hold this much of the depth.
   Val elementsOf(const Val& depth) const {
-    return (isGrouped() ? depth / Nibbles::kGroup * (1 + Nibbles::kWordsInGroup) : depth) *
+    return (isGrouped() ? depth / Int4Packing::kGroup * (1 + Int4Packing::kWordsInGroup) : depth) *
            gemm_.panel;
   }
 

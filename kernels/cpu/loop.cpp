@@ -2,10 +2,10 @@
 // others number the rows that threads share out.
 #include <algorithm>
 
+#include "kernels/codegen/element.h"
 #include "kernels/cpu/groups.h"
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/work.h"
-#include "kernels/element.h"
 #include "lowering/indexing.h"
 
 namespace aotc::kernels {

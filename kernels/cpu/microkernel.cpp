@@ -110,10 +110,10 @@ class Tile {
   }
 
   void emitGroups(const std::vector<Val>& rows, Var& strip) {
-    using lowering::Nibbles;
+    using lowering::Int4Packing;
     const Expr header = load({0}, DType::U32, {0});
     const Expr word = load({1}, DType::U32, {0});
-    code_.loop(0, product_.run, Nibbles::kGroup, [&](const Val& group) {
+    code_.loop(0, product_.run, Int4Packing::kGroup, [&](const Val& group) {
       std::vector<Emitter> strips(vectors_, Emitter(code_, {}, {}));
       const auto take = [&](const Expr& leaf) {
         prefetch(std::max(vectors_ * lanes_ / kLineFloats, 1));
@@ -122,10 +122,10 @@ class Tile {
         strip.set(strip.get() + width_);
       };
       take(header);
-      code_.loop(0, Nibbles::kGroup, Nibbles::kInWord, [&](const Val& first) {
+      code_.loop(0, Int4Packing::kGroup, Int4Packing::kInWord, [&](const Val& first) {
         take(word);
-        for (int i = 0; i < Nibbles::kInWord; ++i) {
-          const Expr weight = Nibbles::weight(header, word, integerConstant(DType::U32, i));
+        for (int i = 0; i < Int4Packing::kInWord; ++i) {
+          const Expr weight = Int4Packing::weight(header, word, integerConstant(DType::U32, i));
           emitStep(rows, group + first + i, [&](int v) { return strips[v].value(weight); });
         }
       });

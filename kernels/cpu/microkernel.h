@@ -2,8 +2,8 @@
 // and attention of a library shares.
 #pragma once
 
-#include "kernels/emitter.h"
-#include "kernels/module.h"
+#include "kernels/codegen/emitter.h"
+#include "kernels/codegen/module.h"
 
 namespace aotc::kernels {
 
@@ -34,7 +34,7 @@ struct TileProduct {
 };
 
 void callMicrokernel(Code& code, int width, const TileProduct& product);
-/// `dtype` is that of the panel: f32, half precision, i8, or u32 for `Nibbles`, of which `run`
+/// `dtype` is that of the panel: f32, half precision, i8, or u32 for `Int4Packing`, of which `run`
 /// is then whole groups.
 void defineMicrokernel(Module& module, int width, DType dtype, const Target& target);
 

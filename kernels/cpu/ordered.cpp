@@ -1,6 +1,6 @@
 // Scans and sorts: kernels that go through each row in order, while threads share out the rows.
+#include "kernels/codegen/rows.h"
 #include "kernels/cpu/work.h"
-#include "kernels/rows.h"
 
 namespace aotc::kernels {
 namespace {

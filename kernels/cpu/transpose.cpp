@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/element.h"
+#include "kernels/codegen/element.h"
 #include "lowering/inlining.h"
 
 namespace aotc::kernels {

@@ -1,7 +1,7 @@
 #include "kernels/cpu/work.h"
 
-#include "kernels/parameters.h"
-#include "loader/abi.h"
+#include "kernels/codegen/parameters.h"
+#include "loader/format/abi.h"
 #include "lowering/indexing.h"
 
 namespace aotc::kernels {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "kernels/emitter.h"
-#include "kernels/module.h"
+#include "kernels/codegen/emitter.h"
+#include "kernels/codegen/module.h"
 
 namespace aotc::kernels {
 

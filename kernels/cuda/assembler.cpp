@@ -8,9 +8,9 @@
 #include <fstream>
 #include <sstream>
 
-#include "ir/error.h"
-#include "loader/cuda/architectures.h"
-#include "loader/file.h"
+#include "loader/format/targets.h"
+#include "support/compiler_error.h"
+#include "support/file.h"
 #include "support/process.h"
 #include "support/scratch_directory.h"
 
@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using loader::cuda::kArchitectures;
+using loader::kCudaArchitectures;
 
 constexpr const char* kHowToInstall =
     "help: run `pip install nvidia-cuda-nvcc` where aotc is installed, or install the CUDA Toolkit "
@@ -75,11 +75,11 @@ std::string contentsOf(const std::string& path) {
 }  // namespace
 
 int architectureOf(std::string_view target) {
-  for (const int architecture : kArchitectures) {
+  for (const int architecture : kCudaArchitectures) {
     if (target == fmt::format("sm_{}", architecture)) return architecture;
   }
   throw UserError("there is no target '{}'; expected one of sm_{}", target,
-                  fmt::join(kArchitectures, ", sm_"));
+                  fmt::join(kCudaArchitectures, ", sm_"));
 }
 
 Assembler::Assembler(std::vector<int> architectures)
@@ -98,8 +98,8 @@ Assembler::Output Assembler::assemble(const std::string& ptx, int architecture) 
   if (!(std::ofstream(source) << ptx << std::flush)) throw UserError("cannot write {}", source);
   const std::string program = program_;
   const std::string target = fmt::format("-arch=sm_{}", architecture);
-  const loader::Descriptor report(open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-  if (!report.valid()) loader::throwErrno("create " + log);
+  const support::Descriptor report(open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (!report.valid()) support::throwErrno("create " + log);
   support::Process ptxas({program, target, "-v", source, "-o", cubin},
                          {.output = report.get(),
                           .errors = report.get(),

@@ -1,5 +1,5 @@
 #include "kernels/cuda/record.h"
-#include "loader/abi_cuda.h"
+#include "loader/format/abi_cuda.h"
 
 namespace aotc::kernels::cuda {
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "kernels/codegen/parameters.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/products.h"
 #include "kernels/identity.h"
-#include "kernels/parameters.h"
-#include "loader/abi_cuda.h"
+#include "loader/format/abi_cuda.h"
 
 namespace aotc::kernels::cuda {
 namespace {

@@ -4,8 +4,8 @@
 #include <functional>
 #include <optional>
 
+#include "kernels/codegen/element.h"
 #include "kernels/cuda/ptx.h"
-#include "kernels/element.h"
 
 namespace aotc::kernels::cuda {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/codegen/rows.h"
 #include "kernels/cuda/grid.h"
-#include "kernels/rows.h"
 #include "lowering/indexing.h"
 
 namespace aotc::kernels::cuda {

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/tiled_product.h"
-#include "loader/abi_cuda.h"
+#include "loader/format/abi_cuda.h"
 #include "lowering/indexing.h"
 
 namespace aotc::kernels::cuda {

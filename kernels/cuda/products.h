@@ -2,8 +2,8 @@
 // same record if none will do the work.
 #pragma once
 
+#include "kernels/codegen/emitter.h"
 #include "kernels/cuda/record.h"
-#include "kernels/emitter.h"
 
 namespace aotc::kernels::cuda {
 

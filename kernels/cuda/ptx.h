@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "kernels/code.h"
+#include "kernels/codegen/code.h"
 
 namespace aotc::kernels::cuda {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "kernels/codegen/module.h"
 #include "kernels/cuda/ptx.h"
-#include "kernels/module.h"
 
 namespace aotc::kernels::cuda {
 

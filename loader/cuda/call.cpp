@@ -3,8 +3,8 @@
 #include <chrono>
 #include <cstring>
 
-#include "loader/error.h"
-#include "loader/stop.h"
+#include "loader/names.h"
+#include "loader/runtime/stop.h"
 
 namespace aotc::loader::cuda {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "loader/cuda/lanes.h"
 #include "loader/cuda/products.h"
-#include "loader/foreign_calls.h"
+#include "loader/foreign/calls.h"
 
 namespace aotc::loader::cuda {
 

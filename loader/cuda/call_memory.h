@@ -7,7 +7,7 @@
 
 #include "loader/cuda/memory.h"
 #include "loader/cuda/queue.h"
-#include "loader/tensor.h"
+#include "loader/runtime/tensor.h"
 
 namespace aotc::loader::cuda {
 

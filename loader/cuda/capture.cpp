@@ -4,7 +4,7 @@
 #include <tuple>
 #include <utility>
 
-#include "loader/error.h"
+#include "loader/names.h"
 
 namespace aotc::loader::cuda {
 namespace {

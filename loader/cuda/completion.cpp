@@ -1,7 +1,7 @@
 #include "loader/cuda/completion.h"
 
-#include "loader/error.h"
-#include "loader/signature.h"
+#include "loader/names.h"
+#include "loader/runtime/signature.h"
 
 namespace aotc::loader::cuda {
 

@@ -9,7 +9,7 @@
 
 #include "loader/cuda/log.h"
 #include "loader/cuda/memory.h"
-#include "loader/metadata.h"
+#include "loader/format/metadata.h"
 
 namespace aotc::loader::cuda {
 

@@ -3,9 +3,9 @@
 #include <array>
 #include <optional>
 
-#include "loader/artifact.pb-c.h"
 #include "loader/cuda/plan.h"
 #include "loader/cuda/shared_object.h"
+#include "loader/format/artifact.pb-c.h"
 
 namespace aotc::loader::cuda::lt {
 namespace {

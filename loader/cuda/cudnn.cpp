@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
 
-#include "loader/artifact.pb-c.h"
 #include "loader/cuda/plan.h"
 #include "loader/cuda/shared_object.h"
+#include "loader/format/artifact.pb-c.h"
 
 namespace aotc::loader::cuda::dnn {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "loader/cuda/shared_object.h"
-#include "loader/error.h"
+#include "loader/names.h"
 
 namespace aotc::loader::cuda {
 namespace {

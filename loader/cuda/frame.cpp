@@ -1,6 +1,6 @@
 #include "loader/cuda/frame.h"
 
-#include "loader/error.h"
+#include "loader/names.h"
 
 namespace aotc::loader::cuda {
 namespace {

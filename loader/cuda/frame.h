@@ -1,4 +1,4 @@
-// As loader/frame.h, for code that takes dense, aligned tensors on a device.
+// As loader/cpu/frame.h, for code that takes dense, aligned tensors on a device.
 #pragma once
 
 #include <array>
@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "loader/cuda/call_memory.h"
-#include "loader/request.h"
-#include "loader/tensor.h"
+#include "loader/runtime/request.h"
+#include "loader/runtime/tensor.h"
 
 namespace aotc::loader::cuda {
 

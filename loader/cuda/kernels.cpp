@@ -3,8 +3,8 @@
 #include <span>
 #include <utility>
 
-#include "loader/cuda/architectures.h"
-#include "loader/error.h"
+#include "loader/format/targets.h"
+#include "loader/names.h"
 
 namespace aotc::loader::cuda {
 namespace {
@@ -25,7 +25,7 @@ const aotc_abi_cubin* bestCubin(const aotc_abi_cuda_module& module, int architec
 
 std::string howToTarget(int architecture) {
   std::string help = "this release of aotc has no --target for it";
-  for (const int known : kArchitectures) {
+  for (const int known : kCudaArchitectures) {
     if (serves(known, architecture)) help = concat("export it again with --target sm_", known);
   }
   return help;

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "loader/abi_cuda.h"
 #include "loader/cuda/device.h"
 #include "loader/cuda/log.h"
+#include "loader/format/abi_cuda.h"
 
 namespace aotc::loader::cuda {
 

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "loader/error.h"
-#include "loader/memory.h"
+#include "loader/names.h"
 
 namespace aotc::loader::cuda {
 namespace {

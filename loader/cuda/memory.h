@@ -8,8 +8,8 @@
 #include <mutex>
 #include <vector>
 
-#include "loader/abi_cuda.h"
 #include "loader/cuda/device.h"
+#include "loader/format/abi_cuda.h"
 
 namespace aotc::loader::cuda {
 

@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
-#include "loader/abi_cuda.h"
 #include "loader/cuda/device.h"
 #include "loader/cuda/vendor_api.h"
-#include "loader/error.h"
+#include "loader/format/abi_cuda.h"
+#include "loader/names.h"
 
 namespace aotc::loader::cuda {
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "loader/cuda/vendors.h"
-#include "loader/metadata.h"
+#include "loader/format/metadata.h"
 
 namespace aotc::loader::cuda {
 

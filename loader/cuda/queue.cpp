@@ -1,6 +1,6 @@
 #include "loader/cuda/queue.h"
 
-#include "loader/tensor.h"
+#include "loader/runtime/tensor.h"
 
 namespace aotc::loader::cuda {
 

@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include "loader/block_cache.h"
 #include "loader/cuda/graph_cache.h"
 #include "loader/cuda/recording.h"
-#include "loader/thread_pool.h"
+#include "loader/names.h"
+#include "loader/runtime/block_cache.h"
 
 namespace aotc::loader::cuda {
 

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "loader/tensor.h"
+#include "loader/runtime/tensor.h"
 
 namespace aotc::loader::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "loader/cuda/runtime.h"
 
 #include "loader/cuda/call.h"
-#include "loader/error.h"
+#include "loader/names.h"
 
 namespace aotc::loader::cuda {
 namespace {

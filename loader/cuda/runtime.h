@@ -9,9 +9,9 @@
 
 #include "loader/cuda/lanes.h"
 #include "loader/cuda/products.h"
-#include "loader/file.h"
-#include "loader/foreign_operators.h"
-#include "loader/request.h"
+#include "loader/foreign/operators.h"
+#include "loader/names.h"
+#include "loader/runtime/request.h"
 
 namespace aotc::loader::cuda {
 

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "loader/error.h"
+#include "loader/names.h"
 
 namespace aotc::loader::cuda {
 namespace {

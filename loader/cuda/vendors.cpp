@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "loader/artifact.pb-c.h"
 #include "loader/cuda/wheels.h"
+#include "loader/format/artifact.pb-c.h"
 
 namespace aotc::loader::cuda {
 namespace {

@@ -4,9 +4,9 @@
 #include <unordered_set>
 
 #include "lowering/cuda/passes.h"
-#include "lowering/fold_scales.h"
+#include "lowering/origins.h"
+#include "lowering/passes/fold_scales.h"
 #include "lowering/quantize.h"
-#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -36,7 +36,7 @@ class Absorber {
       builder_.setLocation(node.location);
       std::optional<Node> product;
       if (node.op == prim::kCompute) product = absorbed(node);
-      if (product) takeOver(*product, sharesOf(node));
+      if (product) mergeOrigins(*product, originsOf(node));
       if (isHeavyProduct(graph_, node) && !constant_[node.results[0].id]) product = node;
       if (product) {
         product->results = node.results;

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "lowering/direct.h"
-#include "lowering/kernel.h"
 #include "lowering/precision.h"
+#include "lowering/schedule/kernel.h"
 
 namespace aotc::lowering {
 namespace {

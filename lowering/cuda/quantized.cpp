@@ -16,19 +16,20 @@ class Packed {
     const Sym length = floorDiv(weights.depth(), perElement());
     packed_ = builder.stored({weights.columns(), length}, {0, 1}, [&](const Index& i) {
       if (!weights.isGrouped()) return weights.byte(i[1], i[0]);
-      return weights.word(floorDiv(i[1], Nibbles::kWordsInGroup), mod(i[1], Nibbles::kWordsInGroup),
-                          i[0]);
+      return weights.word(floorDiv(i[1], Int4Packing::kWordsInGroup),
+                          mod(i[1], Int4Packing::kWordsInGroup), i[0]);
     });
   }
 
-  int perElement() const { return weights_.isGrouped() ? Nibbles::kInWord : 1; }
+  int perElement() const { return weights_.isGrouped() ? Int4Packing::kInWord : 1; }
 
   /// An f32, which still lacks its column's scale if it has one.
   Expr operator()(const Sym& depth, const Sym& column) const {
     const Expr element = packed_({column, floorDiv(depth, perElement())});
     if (!weights_.isGrouped()) return cast(element, DType::F32);
-    return Nibbles::weight(weights_.header(floorDiv(depth, Nibbles::kGroup), column), element,
-                           cast(indexValue(mod(depth, Nibbles::kInWord)), DType::U32));
+    return Int4Packing::weight(weights_.header(floorDiv(depth, Int4Packing::kGroup), column),
+                               element,
+                               cast(indexValue(mod(depth, Int4Packing::kInWord)), DType::U32));
   }
 
  private:
@@ -38,7 +39,7 @@ class Packed {
 
 }  // namespace
 
-void selectCudaQuantized(Builder& builder, const Node& node, const Narrower& narrow) {
+void selectCudaQuantized(Builder& builder, const Node& node, const OperandCaster& narrow) {
   const QuantizedWeights weights(builder, node, narrow);
   const Packed right(builder, weights);
   const Tensor left = builder.tensor(node.arg("lhs").get<Value>());

@@ -6,6 +6,6 @@ namespace aotc::lowering {
 
 /// Defines the result of a `prim::kMatmul` whose weights are to be quantized. No library reads
 /// those, so it is a reduction if there are few rows, and otherwise a `prim::kTiledMatmul`.
-void selectCudaQuantized(Builder& builder, const Node& node, const Narrower& narrow);
+void selectCudaQuantized(Builder& builder, const Node& node, const OperandCaster& narrow);
 
 }  // namespace aotc::lowering

@@ -8,8 +8,8 @@
 #include "lowering/cuda/quantized.h"
 #include "lowering/direct.h"
 #include "lowering/ops/copies.h"
+#include "lowering/origins.h"
 #include "lowering/precision.h"
-#include "lowering/shares.h"
 
 namespace aotc::lowering {
 namespace {
@@ -165,9 +165,9 @@ class Selector {
     const Node& first = *group[0];
     Sym columns = 0;
     bool hasBias = false;
-    std::vector<ir::Share> shares;
+    std::vector<ir::Origin> shares;
     for (const Node* node : group) {
-      std::ranges::copy(sharesOf(*node), std::back_inserter(shares));
+      std::ranges::copy(originsOf(*node), std::back_inserter(shares));
       done_[node - nodes_.data()] = 1;
       for (const Value operand : operandsOf(*node)) prepare(operand);
       columns = columns + shapeOf(*node, "rhs").back();
@@ -257,7 +257,7 @@ class Selector {
   Graph& graph_;
   const std::vector<Node>& nodes_;
   Builder builder_;
-  Narrower narrow_;
+  OperandCaster narrow_;
   /// By value id.
   std::vector<const Node*> producers_;
   /// By position.

@@ -8,7 +8,7 @@
 #include "lowering/foreign/call.h"
 #include "lowering/foreign/passes.h"
 #include "lowering/indexing.h"
-#include "lowering/passes.h"
+#include "lowering/passes/passes.h"
 #include "lowering/prims.h"
 
 namespace aotc::lowering::foreign {

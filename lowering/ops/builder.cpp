@@ -37,7 +37,7 @@ Expr Tensor::broadcast(const Index& index) const {
   return (*this)(own);
 }
 
-void Builder::setOrigin(int location, std::vector<ir::Share> shares) {
+void Builder::setOrigin(int location, std::vector<ir::Origin> shares) {
   location_ = location;
   shares_ = std::move(shares);
 }

@@ -57,7 +57,7 @@ class Builder {
   /// The location of the nodes and checks that follow.
   void setLocation(int location) { location_ = location, shares_.clear(); }
   /// As `setLocation`, for the nodes that replace a product. Any that is not a loop gets `shares`.
-  void setOrigin(int location, std::vector<ir::Share> shares);
+  void setOrigin(int location, std::vector<ir::Origin> shares);
   Graph& graph() { return graph_; }
   std::vector<Node> takeNodes() { return std::move(nodes_); }
   void append(Node node);
@@ -108,7 +108,7 @@ class Builder {
   Graph& graph_;
   std::vector<Node> nodes_;
   int location_ = -1;
-  std::vector<ir::Share> shares_;
+  std::vector<ir::Origin> shares_;
   std::vector<Sym> iterations_;
   std::optional<Expr> seed_;
   std::map<Value, Value> roots_;

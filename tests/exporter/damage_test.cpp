@@ -5,8 +5,8 @@
 
 #include "exporter/pt2/pickle.h"
 #include "exporter/pt2/reader.h"
-#include "ir/error.h"
 #include "ir/verify.h"
+#include "support/compiler_error.h"
 #include "tests/exporter/archives.h"
 
 namespace aotc::exporter {

@@ -2,7 +2,7 @@
 
 #include "exporter/pt2/guards.h"
 #include "exporter/pt2/symbols.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

@@ -1,13 +1,13 @@
 // An input is loaded as an artifact, and then as the metadata of one whose checksums are right.
 // No entry point runs: an artifact's code is trusted to agree with its metadata.
-#include "loader/metadata.h"
+#include "loader/format/metadata.h"
 
 #include <aotc/artifact.h>
 #include <zstd.h>
 
-#include "loader/container_forms.h"
-#include "loader/error.h"
-#include "loader/weight_recipe.h"
+#include "loader/format/container_forms.h"
+#include "loader/runtime/weight_recipe.h"
+#include "support/error.h"
 #include "tests/exporter/archives.h"
 
 namespace aotc {
@@ -19,13 +19,13 @@ void allowingRefusal(const Action& action) {
     action();
   } catch (const Error& error) {
     if (error.code() == AOTC_INTERNAL) throw;
-  } catch (const loader::Error& error) {
-    if (error.code() == loader::Code::Internal) throw;
+  } catch (const support::Error& error) {
+    if (error.code() == support::Code::Internal) throw;
   }
 }
 
-void loadWithMetadata(loader::Bytes message) {
-  static const loader::Mapping code = contentsOf(loader::openToRead(AOTC_TEST_MODEL));
+void loadWithMetadata(support::Bytes message) {
+  static const support::Mapping code = contentsOf(support::openToRead(AOTC_TEST_MODEL));
   static const std::array<std::byte, 32> weights{};
   std::vector<std::byte> frame(ZSTD_compressBound(message.size()));
   frame.resize(ZSTD_compress(frame.data(), frame.size(), message.data(), message.size(), 1));

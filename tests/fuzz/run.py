@@ -55,7 +55,7 @@ def tensor_file_seeds():
 
 
 def metadata_seeds():
-    encode = ["protoc", "--encode=aotc.format.Metadata", "loader/artifact.proto"]
+    encode = ["protoc", "--encode=aotc.format.Metadata", "loader/format/artifact.proto"]
     text = (HERE / "metadata.textproto").read_bytes()
     header = b"\177ELF".ljust(64, b"\0")
     entry = struct.pack("<64sQQ16x", b"code.so", 0, 64)

@@ -1,7 +1,7 @@
 // An input is read as sympy's text for each kind of scalar, and as a guard.
 #include "exporter/pt2/guards.h"
 #include "exporter/pt2/symbols.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::exporter {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "exporter/pt2/zip.h"
-#include "ir/error.h"
+#include "support/compiler_error.h"
 #include "tests/exporter/archives.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t maxSize);

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "ir/error.h"
 #include "ir/text.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 namespace {

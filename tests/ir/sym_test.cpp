@@ -6,7 +6,7 @@
 #include <map>
 #include <random>
 
-#include "ir/error.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 namespace {

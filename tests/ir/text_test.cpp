@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
 #include "ir/verify.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "ir/error.h"
 #include "ir/text.h"
+#include "support/compiler_error.h"
 
 namespace aotc::ir {
 namespace {

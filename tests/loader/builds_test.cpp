@@ -29,10 +29,10 @@ TEST_F(Builds, HandBackExtraFiles) {
   const std::string code = modelCode();
   const std::string words("a\0b", 3);
   container::write(path,
-                   {.code = loader::bytesOf(code),
+                   {.code = support::bytesOf(code),
                     .metadata = &recipe.metadata,
                     .weights = {std::as_bytes(std::span(recipe.weights))},
-                    .extras = {{file.part(), {loader::bytesOf(words)}}}},
+                    .extras = {{file.part(), {support::bytesOf(words)}}}},
                    container::Format::Binary);
   const auto model = CompiledArtifact::load(path);
   EXPECT_EQ(model.files(), Names{"Vocab/words.txt"});

@@ -8,7 +8,7 @@
 #include <map>
 #include <numeric>
 
-#include "loader/error.h"
+#include "support/error.h"
 #include "tests/loader/fixture.h"
 
 namespace aotc::test {
@@ -77,7 +77,7 @@ TEST_F(Containers, DoNotDependOnHowTheWeightsAreCut) {
   recipe.metadata.mutable_weights()->set_bytes(recipe.weights.size() * sizeof(float));
   recipe.write(path);
   const std::string code = modelCode();
-  container::Contents contents{loader::bytesOf(code), &recipe.metadata};
+  container::Contents contents{support::bytesOf(code), &recipe.metadata};
   for (auto rest = std::as_bytes(std::span(recipe.weights)); !rest.empty();) {
     const size_t size = std::min(rest.size(), contents.weights.size() % 2001);
     contents.weights.push_back(rest.first(size));
@@ -269,8 +269,8 @@ TEST_F(Containers, StayWholeWhenAWriteIsKilledOrRunsOutOfRoom) {
         try {
           larger.write(path, format);
           return 1;
-        } catch (const loader::Error& error) {
-          return error.code() == loader::Code::Io ? 0 : 1;
+        } catch (const support::Error& error) {
+          return error.code() == support::Code::Io ? 0 : 1;
         }
       });
     };

@@ -6,8 +6,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "loader/abi.h"
-#include "loader/cpu.h"
+#include "loader/cpu/host.h"
+#include "loader/format/abi.h"
 
 namespace aotc::test {
 namespace {
@@ -128,18 +128,18 @@ Recipe Recipe::withParameters(bool external) const {
 
 void Recipe::write(const fs::path& path, container::Format format) const {
   const std::string code = modelCode();
-  const loader::Bytes block = std::as_bytes(std::span(weights));
+  const support::Bytes block = std::as_bytes(std::span(weights));
   format::Metadata described = metadata;
   if (!described.has_weights()) {
     described.mutable_weights()->set_bytes(block.size());
     described.mutable_weights()->set_fixed_bytes(block.size());
   }
-  container::write(path, {loader::bytesOf(code), &described, {block}, compress}, format);
+  container::write(path, {support::bytesOf(code), &described, {block}, compress}, format);
 }
 
 ArtifactTest::ArtifactTest() {
   std::string pattern = fs::temp_directory_path() / "aotc-test-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) loader::throwErrno("make a directory");
+  if (mkdtemp(pattern.data()) == nullptr) support::throwErrno("make a directory");
   directory = pattern;
   path = directory / "model.so";
 }

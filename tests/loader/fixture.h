@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "loader/container_writer.h"
+#include "loader/format/container_writer.h"
 
 namespace aotc::test {
 

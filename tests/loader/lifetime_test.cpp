@@ -8,7 +8,7 @@
 #include <fstream>
 #include <thread>
 
-#include "loader/library.h"
+#include "loader/runtime/library.h"
 #include "tests/loader/fixture.h"
 
 // The linker sends the loader's requests for memory through these. See meson.build.
@@ -64,15 +64,15 @@ TEST_F(Lifetimes, CodeIsNotMistakenForALibraryThatHadItsDescriptor) {
   const std::string code = modelCode();
   void* other = nullptr;
   {
-    const loader::Descriptor file(memfd_create("other", 0));
-    loader::writeAll(file, {loader::bytesOf(code)});
+    const support::Descriptor file(memfd_create("other", 0));
+    support::writeAll(file, {support::bytesOf(code)});
     const fs::path name =
         "/proc" / fs::read_symlink("/proc/self") / "fd" / std::to_string(file.get());
     other = dlopen(name.c_str(), RTLD_NOW);
   }
   ASSERT_NE(other, nullptr);
   const auto query = reinterpret_cast<aotc_abi_query>(dlsym(other, AOTC_ABI_QUERY_SYMBOL));
-  EXPECT_NE(loader::Library(loader::bytesOf(code)).function(0),
+  EXPECT_NE(loader::Library(support::bytesOf(code)).function(0),
             query(AOTC_ABI_VERSION)->functions[0]);
   dlclose(other);
 }

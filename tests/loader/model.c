@@ -2,7 +2,7 @@
 // fixture.cpp has its metadata.
 #include <stddef.h>
 
-#include "loader/abi.h"
+#include "loader/format/abi.h"
 
 enum { kWidth = 4, kTableSize = 8, kForbiddenRows = 7 };
 enum { kGuardSite, kCheckSite };

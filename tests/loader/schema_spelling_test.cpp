@@ -1,4 +1,4 @@
-#include "loader/schema_spelling.h"
+#include "loader/foreign/schema_spelling.h"
 
 #include <gtest/gtest.h>
 

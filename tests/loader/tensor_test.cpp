@@ -1,5 +1,5 @@
 // Random layouts, checked against a plain list of their elements.
-#include "loader/tensor.h"
+#include "loader/runtime/tensor.h"
 
 #include <numeric>
 #include <random>
@@ -40,7 +40,7 @@ class Layouts : public testing::Test {
     return elements;
   }
 
-  static std::vector<int16_t> copyOf(const Tensor& tensor, loader::ThreadPool& pool) {
+  static std::vector<int16_t> copyOf(const Tensor& tensor, support::ThreadPool& pool) {
     std::vector<int16_t> copy(tensor.numel());
     loader::copyTensor(Tensor::view(copy.data(), tensor.shape()).raw(), tensor.raw(), pool);
     return copy;
@@ -51,7 +51,7 @@ class Layouts : public testing::Test {
 };
 
 TEST_F(Layouts, AreCopiedAndComparedExactly) {
-  loader::ThreadPool pool(1);
+  support::ThreadPool pool(1);
   for (int round = 0; round < 20'000; ++round) {
     const Tensor a = randomView();
     const Tensor b = randomView();
@@ -70,7 +70,7 @@ TEST_F(Layouts, AreCopiedAndComparedExactly) {
 }
 
 TEST_F(Layouts, AreCopiedInParallelWhenLarge) {
-  loader::ThreadPool pool(3);
+  support::ThreadPool pool(3);
   const Tensor large = Tensor::view(memory.data(), {61, 53, 47}, {1, 3, 70});
   EXPECT_TRUE(copyOf(large, pool) == elementsOf(large));
 }

@@ -1,4 +1,4 @@
-#include "loader/thread_pool.h"
+#include "support/thread_pool.h"
 
 #include <sched.h>
 
@@ -6,14 +6,15 @@
 #include <mutex>
 #include <thread>
 
-#include "loader/cpu.h"
-#include "loader/error.h"
+#include "loader/cpu/host.h"
+#include "support/error.h"
+#include "support/processors.h"
 #include "tests/loader/fixture.h"
 
 namespace aotc::test {
 namespace {
 
-using loader::ThreadPool;
+using support::ThreadPool;
 
 bool coversEachItemOnce(ThreadPool& pool, int64_t count) {
   std::vector<int> visits(count);
@@ -129,14 +130,14 @@ TEST(ThreadPool, HasWorkersAgainAfterAFork) {
 TEST(ThreadPool, IsSharedBySize) {
   EXPECT_EQ(ThreadPool::shared(3), ThreadPool::shared(3));
   EXPECT_NE(ThreadPool::shared(3), ThreadPool::shared(2));
-  EXPECT_THROW(ThreadPool::shared(-1), loader::Error);
+  EXPECT_THROW(ThreadPool::shared(-1), support::Error);
 }
 
 TEST(UsableCores, FollowTheAffinityMask) {
   const auto coresWhenPinned = [] {
     cpu_set_t one{};
     CPU_SET(sched_getcpu(), &one);
-    return sched_setaffinity(0, sizeof(one), &one) == 0 ? loader::usableCores() - 1 : 1;
+    return sched_setaffinity(0, sizeof(one), &one) == 0 ? support::usableCores() - 1 : 1;
   };
   EXPECT_EQ(inChild(coresWhenPinned), 0);
 }
@@ -152,19 +153,19 @@ class Cgroups : public ArtifactTest {
 TEST_F(Cgroups, Version2GivesTheTightestQuotaOfAnyAncestor) {
   put("proc/self/cgroup", "0::/pod/service\n");
   put("sys/fs/cgroup/pod/service/cpu.max", "max 100000\n");
-  EXPECT_EQ(loader::cgroupCoreLimit(directory), std::nullopt);
+  EXPECT_EQ(support::cgroupCoreLimit(directory), std::nullopt);
   put("sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
   put("sys/fs/cgroup/cpu.max", "800000 100000\n");
-  EXPECT_EQ(loader::cgroupCoreLimit(directory), 3);
+  EXPECT_EQ(support::cgroupCoreLimit(directory), 3);
 }
 
 TEST_F(Cgroups, Version1WorksWhereOnlyTheGroupItselfIsMounted) {
   put("proc/self/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/abc\n");
   put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
   put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
-  EXPECT_EQ(loader::cgroupCoreLimit(directory), std::nullopt);
+  EXPECT_EQ(support::cgroupCoreLimit(directory), std::nullopt);
   put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "200000\n");
-  EXPECT_EQ(loader::cgroupCoreLimit(directory), 2);
+  EXPECT_EQ(support::cgroupCoreLimit(directory), 2);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ class Weights : public ArtifactTest {
     const uint64_t size = header.size();
     writeFile(directory / name, std::string(reinterpret_cast<const char*>(&size), sizeof(size)) +
                                     header +
-                                    std::string(loader::textOf(std::as_bytes(std::span(fresh)))));
+                                    std::string(support::textOf(std::as_bytes(std::span(fresh)))));
   }
 
   const std::string tableEntry = R"("tied":{"dtype":"F32","shape":[3,1],"data_offsets":[4,16]})";

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "lowering/foreign/schema.h"
-#include "lowering/memory_plan.h"
+#include "lowering/schedule/memory_plan.h"
 #include "tests/lowering/lowered.h"
 
 namespace aotc::lowering {

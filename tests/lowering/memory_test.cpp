@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "lowering/memory_plan.h"
+#include "lowering/schedule/memory_plan.h"
 #include "tests/lowering/lowered.h"
 
 namespace aotc::lowering {
@@ -36,7 +36,7 @@ TEST(VerifyMemory, CatchesAWriteToAnInput) {
 }
 
 TEST(VerifyMemory, CatchesALoopThatOverwritesWhatItsNextIterationReads) {
-  const auto launch = [](std::vector<int> operands, int result, std::vector<Held> reads) {
+  const auto launch = [](std::vector<int> operands, int result, std::vector<Binding> reads) {
     return Step{Launch{0, std::move(operands), Value{result}, std::move(reads)}};
   };
   Schedule schedule{.buffers = {{.offset = 0}, {.offset = 64}, {.offset = 128}},

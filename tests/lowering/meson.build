@@ -5,7 +5,7 @@ test(
     'foreign_test.cpp',
     'memory_test.cpp',
     'passes_test.cpp',
-    'shares_test.cpp',
+    'origins_test.cpp',
     dependencies: [lowering_dep, gtest_dep],
     override_options: ['optimization=0'],
     build_by_default: false,

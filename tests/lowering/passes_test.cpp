@@ -1,4 +1,4 @@
-#include "lowering/passes.h"
+#include "lowering/passes/passes.h"
 
 #include <gmock/gmock.h>
 

@@ -9,7 +9,7 @@ PROGRAM = """
 #include "ir/text.h"
 #include "lowering/ops/activations.h"
 #include "lowering/ops/elementwise.h"
-#include "lowering/passes.h"
+#include "lowering/passes/passes.h"
 {definition}
 namespace aotc::lowering {{
 

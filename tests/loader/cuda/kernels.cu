@@ -1,5 +1,5 @@
 // The kernels of model.c. Every parameter takes 8 bytes.
-#include "loader/abi_cuda.h"
+#include "loader/format/abi_cuda.h"
 
 #define KERNEL extern "C" __global__ void
 

@@ -2,7 +2,7 @@ kernels_ptx = custom_target(
   input: 'kernels.cu',
   output: 'kernels.ptx',
   command: [nvcc, '-ptx', '-arch=compute_80', '-I@SOURCE_ROOT@', '@INPUT@', '-o', '@OUTPUT@'],
-  depend_files: '../../../loader/abi_cuda.h',
+  depend_files: '../../../loader/format/abi_cuda.h',
 )
 kernel_images = [kernels_ptx]
 foreach architecture : ['80', '86', '90']

@@ -2,7 +2,7 @@
 // metadata.
 #include <stddef.h>
 
-#include "loader/abi_cuda.h"
+#include "loader/format/abi_cuda.h"
 #include "tests/loader/cuda/kernel_images.h"
 
 enum { kWidth = 4, kForbiddenRows = 7, kThreads = 32 };

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "loader/abi_cuda.h"
+#include "loader/format/abi_cuda.h"
 #include "tests/loader/cuda/cuda_fixture.h"
 
 namespace aotc::test {

@@ -1,0 +1,81 @@
+#include "loader/cpu/host.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include "loader/format/targets.h"
+
+namespace aotc::loader {
+namespace {
+
+#ifdef __x86_64__
+
+/// What a processor that runs no target is called.
+constexpr std::string_view kBaseline = "x86-64";
+
+struct Registers {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+};
+
+Registers cpuid(unsigned leaf) {
+  Registers result;
+  __get_cpuid_count(leaf, 0, &result.eax, &result.ebx, &result.ecx, &result.edx);
+  return result;
+}
+
+/// What both the processor and the operating system support.
+Features detectFeatures() {
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  const unsigned basic = cpuid(1).ecx;
+  const unsigned structured = cpuid(7).ebx;
+  const unsigned extended = cpuid(0x80000001).ecx;
+  if (!has(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B) ||
+      !has(extended, bit_LAHF_LM)) {
+    return 0;
+  }
+  if (!has(basic, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_MOVBE) ||
+      !has(structured, bit_AVX2 | bit_BMI | bit_BMI2) || !has(extended, bit_LZCNT)) {
+    return feature::kSse42;
+  }
+  constexpr unsigned kYmmState = 0x06;
+  constexpr unsigned kZmmState = 0xe0;
+  unsigned savedState = 0;
+  asm volatile("xgetbv" : "=a"(savedState) : "c"(0) : "edx");
+  if (!has(savedState, kYmmState)) return feature::kSse42;
+  constexpr unsigned kAvx512 =
+      bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL;
+  const bool hasAvx512 = has(savedState, kZmmState) && has(structured, kAvx512);
+  return feature::kSse42 | feature::kAvx2 | (hasAvx512 ? feature::kAvx512 : 0);
+}
+
+#elif defined(__aarch64__)
+
+constexpr std::string_view kBaseline = "aarch64";
+Features detectFeatures() { return feature::kNeon; }
+
+#else
+#error "aotc runs on x86-64 and aarch64"
+#endif
+
+bool runs(const CpuTarget& target) {
+  static const Features offered = detectFeatures();
+  return includes(offered, target.features);
+}
+
+}  // namespace
+
+bool canRun(std::string_view target) {
+  const CpuTarget* known = findCpuTarget(target);
+  return known != nullptr ? runs(*known) : target == kBaseline;
+}
+
+std::string_view hostTarget() {
+  const CpuTarget* best = nullptr;
+  for (const CpuTarget& target : kCpuTargets) {
+    if (runs(target) && (best == nullptr || target.rank > best->rank)) best = &target;
+  }
+  return best != nullptr ? best->name : kBaseline;
+}
+
+}  // namespace aotc::loader

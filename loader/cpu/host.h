@@ -1,0 +1,14 @@
+// Which targets this machine runs.
+#pragma once
+
+#include <string_view>
+
+namespace aotc::loader {
+
+/// Whether code for a target such as "x86-64-v3" runs here. False for an unknown name.
+bool canRun(std::string_view target);
+
+/// The best target that runs here.
+std::string_view hostTarget();
+
+}  // namespace aotc::loader

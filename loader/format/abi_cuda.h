@@ -1,0 +1,122 @@
+// What abi.h gains when a model runs on a GPU. The same rules hold: fields are only ever appended.
+//
+// The model's function still runs on the host. The data of its tensors, its weights, its state and
+// all memory from the host's services are then addresses on the device, aligned to at least
+// AOTC_ABI_CUDA_ALIGNMENT, which the function never reads itself. Shapes, and inputs that are
+// Python scalars, stay on the host.
+#pragma once
+
+#include "loader/format/abi.h"
+
+#define AOTC_ABI_CUDA_ALIGNMENT 16
+#define AOTC_ABI_COPY_RANK 6
+
+// NOLINTBEGIN(modernize-use-using)
+
+/// On the device, and zero when a call starts. The first thread whose check fails sets `failed` and
+/// fills in the rest, as for `aotc_abi_host::fail`. Later kernels still run, and stay in bounds.
+struct aotc_abi_cuda_failure {
+  int64_t failed;
+  int64_t site;
+  int64_t first;
+  int64_t second;
+};
+
+typedef struct aotc_abi_cubin {
+  /// Such as 80, for sm_80.
+  int64_t architecture;
+  const void* data;
+  int64_t bytes;
+} aotc_abi_cubin;
+
+typedef struct aotc_abi_cuda_module {
+  /// Ends in a NUL. It is for sm_80 and later, in version 7.0 of PTX.
+  const char* ptx;
+  int64_t cubin_count;
+  const aotc_abi_cubin* cubins;
+} aotc_abi_cuda_module;
+
+/// Every parameter takes 8 bytes. Shared memory is static.
+typedef struct aotc_abi_cuda_kernel {
+  const char* name;
+  int64_t module;
+  int64_t parameter_count;
+  /// In a block, along x.
+  int64_t threads;
+} aotc_abi_cuda_kernel;
+
+/// The parameters of kernel 0, with which the loader changes a tensor's layout or alignment. Any
+/// number of blocks will do. Strides count elements, and unused dimensions have size 1.
+typedef struct aotc_abi_cuda_copy {
+  void* to;
+  const void* from;
+  /// 1, 2, 4 or 8.
+  int64_t element_bytes;
+  int64_t shape[AOTC_ABI_COPY_RANK];
+  int64_t to_strides[AOTC_ABI_COPY_RANK];
+  int64_t from_strides[AOTC_ABI_COPY_RANK];
+} aotc_abi_cuda_copy;
+
+struct aotc_abi_cuda_code {
+  int64_t module_count;
+  const aotc_abi_cuda_module* modules;
+  int64_t kernel_count;
+  const aotc_abi_cuda_kernel* kernels;
+};
+
+/// What matmul and convolution have in common: result = product + bias + addend. The last three
+/// have `result_dtype`, and sums are made in float32, or float64 for that dtype. No size is 0, and
+/// pointers may be aligned to no more than their elements.
+typedef struct aotc_abi_product {
+  /// Of both operands, as the metadata numbers them: float16, bfloat16, float32 or float64.
+  int64_t dtype;
+  /// The same; or float32, for a matmul of half precision with no bias and no addend.
+  int64_t result_dtype;
+  /// Whether float32 operands may be rounded to TF32.
+  int64_t tf32;
+  void* result;
+  const void* lhs;
+  const void* rhs;
+  /// One for each column or channel of the result, or NULL.
+  const void* bias;
+  /// Laid out as the result, which it does not overlap, or NULL.
+  const void* addend;
+} aotc_abi_product;
+
+/// [batch, rows, depth] times [batch, depth, columns], into a row-major result. Of an operand's
+/// last two strides one is 1, and its first may be 0. Any stride of a dimension of size 1 is
+/// arbitrary, and rows may overlap.
+typedef struct aotc_abi_matmul {
+  aotc_abi_product product;
+  int64_t batch, rows, columns, depth;
+  int64_t lhs_strides[3];
+  int64_t rhs_strides[3];
+} aotc_abi_matmul;
+
+/// A cross-correlation. `lhs` is [batch, image..., inputs], `rhs` [outputs, window..., inputs /
+/// groups] and the result [batch, places..., outputs], all row-major. With fewer than three
+/// dimensions, the first ones have size, stride and dilation 1, and no padding. `padding` comes
+/// before the image; what comes after follows from `places`, and may differ.
+typedef struct aotc_abi_convolution {
+  aotc_abi_product product;
+  /// Whether negative results become 0, last of all. NaN stays.
+  int64_t relu;
+  int64_t batch, inputs, outputs, groups;
+  int64_t image[3], window[3], places[3], stride[3], padding[3], dilation[3];
+} aotc_abi_convolution;
+
+/// Work is done in the order in which it is asked for, perhaps after the function has returned. A
+/// service that fails records why, and sets `failed`; later ones then do nothing. Records that are
+/// passed by address last only until the service returns.
+struct aotc_abi_cuda_host {
+  uint64_t struct_bytes;
+  /// `blocks`, along x, is positive, and may be more than a device can launch.
+  void (*launch)(aotc_abi_call* call, int64_t kernel, int64_t blocks, const int64_t* parameters);
+  /// Waits for the work so far, and copies up to 8 bytes to the host. Fails if a check has.
+  void (*read)(aotc_abi_call* call, void* to, const void* from, int64_t bytes);
+  /// These return NULL if no library will do the work, and the code then launches its own kernel.
+  const void* (*matmul)(aotc_abi_call* call, const aotc_abi_matmul* matmul);
+  const void* (*convolve)(aotc_abi_call* call, const aotc_abi_convolution* convolution);
+};
+
+// NOLINTEND(modernize-use-using)

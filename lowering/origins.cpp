@@ -1,0 +1,68 @@
+#include "lowering/origins.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "lowering/indexing.h"
+#include "lowering/prims.h"
+
+namespace aotc::lowering {
+namespace {
+
+/// Copies of copies fuse without limit, and each would list all those before it.
+constexpr size_t kMostOrigins = 256;
+
+bool onlyMoves(const Expr& expr, bool mayConvert) {
+  bool loads = false;
+  bool works = false;
+  visit(expr, [&](const Expr& x) {
+    loads = loads || x->op == Op::Load;
+    works = works || !(x->op == Op::Load || x->op == Op::If || x->op == Op::Index ||
+                       x->op == Op::Constant || (mayConvert && x->op == Op::Cast));
+  });
+  return loads && !works;
+}
+
+}  // namespace
+
+bool onlyMoves(const Expr& expr) { return onlyMoves(expr, /*mayConvert=*/false); }
+
+bool computes(const Node& node) {
+  if (node.op != prim::kCompute && node.op != prim::kScatter) return true;
+  const Expr& element = node.op == prim::kCompute ? bodyOf(node) : node.arg("value").get<Expr>();
+  return !onlyMoves(element, /*mayConvert=*/true);
+}
+
+std::vector<ir::Origin> originsOf(const Node& node) {
+  if (node.shares.empty()) return {{node.location, computes(node)}};
+  return node.shares;
+}
+
+void mergeOrigins(Node& host, const std::vector<ir::Origin>& shares) {
+  if (host.shares.empty()) host.shares = originsOf(host);
+  std::vector<ir::Origin>& all = host.shares;
+  all.insert(all.end(), shares.begin(), shares.end());
+  const auto key = [](const ir::Origin& share) {
+    return std::tuple(!share.computes, share.location);
+  };
+  std::ranges::sort(all, {}, key);
+  all.erase(std::ranges::unique(all, {}, key).begin(), all.end());
+  if (all.size() > kMostOrigins) all.resize(kMostOrigins);
+}
+
+void noteEqual(Graph& graph, Value a, Value b) {
+  if (graph[a].imported < 0) graph[a].imported = graph[b].imported;
+  if (graph[b].imported < 0) graph[b].imported = graph[a].imported;
+}
+
+void noteIfReshape(Graph& graph, Value result, Value source, const Index& index) {
+  const ir::Tensor& to = graph[result];
+  const ir::Tensor& from = graph[source];
+  if ((to.imported < 0) == (from.imported < 0)) return;
+  if (product(to.shape) == product(from.shape) &&
+      flatten(index, from.shape) == flatten(indexOver(to.shape), to.shape)) {
+    noteEqual(graph, result, source);
+  }
+}
+
+}  // namespace aotc::lowering

@@ -1,0 +1,66 @@
+#include "lowering/passes/autocast.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace aotc::lowering {
+namespace {
+
+/// These narrow every operand, even if some are narrow already.
+bool isProduct(const Node& node) {
+  constexpr std::array kProducts = {
+      "aten.addbmm.",   "aten.addmm.", "aten.addmv.",        "aten.baddbmm.",
+      "aten.bmm.",      "aten.conv",   "aten._convolution.", "aten.einsum.",
+      "aten.linear.",   "aten.lstm",   "aten.gru",           "aten.matmul.",
+      "aten.mm.",       "aten.mv.",    "aten.prelu.",        "aten.scaled_dot_product_attention.",
+      "aten.tensordot."};
+  return std::ranges::any_of(kProducts,
+                             [&](const char* start) { return node.op.starts_with(start); });
+}
+
+bool namesDType(const Node& node) {
+  bool names = false;
+  forEachLeaf(node, [&](const Arg& arg) { names = names || arg.getIf<DType>() != nullptr; });
+  return names;
+}
+
+bool hasOperandOf(const Graph& graph, const Node& node, DType dtype) {
+  bool has = false;
+  forEachOperand(node, [&](Value value) { has = has || graph[value].dtype == dtype; });
+  return has;
+}
+
+bool showsAutocast(const Graph& graph, const Block& block) {
+  return std::ranges::any_of(block.nodes, [&](Node node) {
+    bool shows = false;
+    forEachLeaf(std::as_const(node), [&](const Arg& arg) {
+      const auto* inner = arg.getIf<std::shared_ptr<const Block>>();
+      if (inner == nullptr || node.op == "higher_order.wrap_with_autocast") return;
+      shows = shows || showsAutocast(graph, **inner);
+    });
+    if (!isProduct(node) || node.results.empty() || namesDType(node)) return shows;
+    // A mask may be float32 in any case.
+    std::erase_if(node.args, [](const ir::NamedArg& arg) { return arg.name == "attn_mask"; });
+    return isHalf(graph[node.results[0]].dtype) && hasOperandOf(graph, node, DType::F32);
+  });
+}
+
+}  // namespace
+
+bool wasTracedUnderAutocast(const Graph& graph) { return showsAutocast(graph, graph.body); }
+
+std::optional<DType> autocastType(const Graph& graph, const Node& node) {
+  if (node.results.empty() || !isFloat(graph[node.results[0]].dtype)) return std::nullopt;
+  const DType result = graph[node.results[0]].dtype;
+  if (isProduct(node)) return result;
+  if (namesDType(node)) return std::nullopt;
+  // An operator of ATen that gives float32 has widened the rest, by autocast or by promotion. Only
+  // those that write to several operands have not.
+  const bool widens = result == DType::F32 && node.op.starts_with("aten.") &&
+                      !node.op.starts_with("aten._foreach") && node.find("running_mean") == nullptr;
+  // For any other, a result of a dtype that came from nowhere shows a conversion.
+  return widens || !hasOperandOf(graph, node, result) ? std::optional(result) : std::nullopt;
+}
+
+}  // namespace aotc::lowering

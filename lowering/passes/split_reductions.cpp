@@ -1,0 +1,62 @@
+#include <algorithm>
+
+#include "lowering/ops/builder.h"
+#include "lowering/passes/passes.h"
+
+namespace aotc::lowering {
+namespace {
+
+struct Sharing {
+  /// With this many results there are tasks enough.
+  int64_t enoughResults;
+  /// The elements in one piece.
+  int64_t piece;
+};
+constexpr Sharing kAmongCores = {64, 32 * 1024};
+constexpr Sharing kAmongBlocks = {256, 8 * 1024};
+
+/// Reduces pieces of the outermost variable apart, and then combines them.
+Tensor partialResults(Builder& builder, const Shape& shape, const Expr& whole, int64_t piece) {
+  Shape extents;
+  for (const Sym& variable : whole->indices) extents.push_back(extentOf(variable));
+  const int64_t inner = std::max<int64_t>(product(without(extents, 0)).hint(), 1);
+  const int64_t steps = std::max<int64_t>(piece / inner, 1);
+  const Sym length = extents[0];
+  // The variables of `shape` keep their ids, with the pieces after them.
+  return builder.compute(concat(shape, {ceilDiv(length, steps)}), [&](const Index& i) {
+    return reduce(whole->combine, with(extents, 0, steps), [&](const Index& k) {
+      const Index original = with(k, 0, i.back() * steps + k[0]);
+      ir::Rewrite renaming;
+      for (size_t d = 0; d < k.size(); ++d)
+        renaming.variables.emplace_back(whole->indices[d], original[d]);
+      return guarded(less(original[0], length), rewrite(whole->operands[0], renaming),
+                     identityOf(whole->combine, whole.dtype()));
+    });
+  });
+}
+
+}  // namespace
+
+void splitReductions(Graph& graph, Device device) {
+  const auto [enoughResults, piece] = device == Device::Cuda ? kAmongBlocks : kAmongCores;
+  Builder builder(graph);
+  for (Node& node : graph.body.nodes) {
+    if (node.op == prim::kCompute && bodyOf(node)->op == Op::Reduce) {
+      const Expr whole = bodyOf(node);
+      const Shape shape = graph[node.results[0]].shape;
+      Sym count = 1;
+      for (const Sym& variable : whole->indices) count = count * extentOf(variable);
+      if (product(shape).hint() < enoughResults && count.hint() >= 4 * piece) {
+        builder.setLocation(node.location);
+        const Tensor parts = partialResults(builder, shape, whole, piece);
+        node.set("body", {reduce(whole->combine, {parts.size(-1)}, [&](const Index& k) {
+                   return parts(concat(indexOver(shape), k));
+                 })});
+      }
+    }
+    builder.append(std::move(node));
+  }
+  graph.body.nodes = builder.takeNodes();
+}
+
+}  // namespace aotc::lowering

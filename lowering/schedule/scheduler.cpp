@@ -1,0 +1,291 @@
+#include "lowering/schedule/scheduler.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "lowering/foreign/call.h"
+#include "lowering/indexing.h"
+#include "lowering/origins.h"
+#include "lowering/prims.h"
+#include "lowering/schedule/reinplace.h"
+
+namespace aotc::lowering {
+namespace {
+
+using CopyReason = Launch::CopyReason;
+
+class Scheduler {
+ public:
+  Scheduler(const Graph& graph, const Region& region)
+      : graph_(graph), region_(region), sharing_(reinplace(graph, region)) {}
+
+  Schedule run() {
+    schedule_.steps = region_.prologue;
+    schedule_.sites = region_.sites;
+    for (const Placement& given : region_.given) {
+      schedule_.buffers[place(given)].initial = given.tensor;
+    }
+    for (const Placement& wanted : region_.wanted) {
+      schedule_.results.push_back({wanted.tensor, place(wanted)});
+    }
+    for (const Node* node : region_.nodes) {
+      dataSymbols_.insert(dataSymbols_.end(), node->binds.begin(), node->binds.end());
+    }
+    // Guards come first, so that a call with the wrong sizes allocates and writes nothing.
+    std::vector<const Node*> others;
+    std::vector<const Node*> branches;
+    int depth = 0;
+    for (const Node* node : region_.nodes) {
+      depth += (opensRegion(*node) ? 1 : 0) - (closesRegion(*node) ? 1 : 0);
+      if (node->op == prim::kElse) branches.push_back(node);
+      if (node->op == prim::kEndIf) ends_[branches.back()] = node, branches.pop_back();
+      if (depth == 0 && isGuard(*node)) {
+        addAssert(*node, true);
+      } else {
+        others.push_back(node);
+      }
+    }
+    for (const Node* node : others) addNode(*node);
+    for (const ir::Update& update : region_.updates) {
+      const int home = bufferOf(update.input);
+      if (bufferOf(update.contents) != home)
+        addCopy(update.contents, update.input, -1, CopyReason::WriteBack);
+      schedule_.results.push_back({update.contents, home});
+    }
+    for (Binding& result : schedule_.results) result.tensor = held(result.tensor).tensor;
+    return std::move(schedule_);
+  }
+
+ private:
+  int place(const Placement& placement) {
+    schedule_.buffers.push_back(placement.buffer);
+    return buffers_[sharing_.owner(placement.tensor).id] =
+               static_cast<int>(schedule_.buffers.size()) - 1;
+  }
+
+  int bufferOf(Value tensor) {
+    const auto found = buffers_.find(sharing_.owner(tensor).id);
+    if (found != buffers_.end()) return found->second;
+    const Sym bytes = bytesOf(graph_[tensor]);
+    std::vector<Sym> symbols;
+    collectSymbols(bytes, symbols);
+    // A branch may be there just because its sizes would be absurd when it is not taken.
+    const bool waits = dependsOnData(symbols) || (openBranches_ > 0 && !symbols.empty());
+    const Buffer::Kind kind = waits ? Buffer::Kind::Dynamic : Buffer::Kind::Arena;
+    return place({tensor, {.kind = kind, .bytes = bytes}});
+  }
+
+  bool dependsOnData(const std::vector<Sym>& symbols) const {
+    return std::ranges::find_first_of(symbols, dataSymbols_) != symbols.end();
+  }
+
+  bool isGuard(const Node& node) const {
+    return node.op == prim::kAssert && !dependsOnData(symbolsOf(node));
+  }
+
+  void addAssert(const Node& node, bool guard) {
+    const auto quoted = [&](std::string_view name) {
+      return node.find(name) != nullptr ? node.arg(name).get<Sym>() : Sym(0);
+    };
+    schedule_.steps.push_back(
+        {Assert{node.arg("condition").get<ir::SymBool>().condition,
+                static_cast<int>(schedule_.sites.size()), quoted("first"), quoted("second")},
+         node.location});
+    schedule_.sites.push_back({node.arg("message").get<std::string>(), node.location, guard});
+  }
+
+  /// Copies each of the marker's values to where `places` live, which then hold them.
+  void handOver(const Node& node, const std::vector<Value>& places) {
+    const std::vector<Value> values = valuesOf(node);
+    for (size_t i = 0; i < values.size(); ++i) {
+      addCopy(values[i], places[i], node.location, CopyReason::HandOver);
+      std::get<Launch>(schedule_.steps.back().action).result = places[i];
+    }
+  }
+
+  void endBranch(const Node& node) {
+    const Node& end = node.op == prim::kElse ? *ends_.at(&node) : node;
+    const Shape sizes = symsOf(node.arg("sizes"));
+    for (size_t i = 0; i < sizes.size(); ++i)
+      schedule_.steps.push_back({Define{end.binds[i], sizes[i]}});
+    handOver(node, end.results);
+    if (node.op == prim::kElse) return schedule_.steps.push_back({Else{}});
+    --openBranches_;
+    EndIf step{end.binds};
+    for (const Value result : end.results) step.buffers.push_back(bufferOf(result));
+    schedule_.steps.push_back({std::move(step)});
+  }
+
+  void endLoop(const Node& node) {
+    EndLoop step;
+    const std::vector<Value> next = valuesOf(node);
+    for (size_t i = 0; i < next.size(); ++i) {
+      const Value current = sharing_.owner(node.results[i]);
+      if (bufferOf(next[i]) != bufferOf(current))
+        addCopy(next[i], current, node.location, CopyReason::HandOver);
+      step.carried.push_back({bufferOf(current), current, held(next[i]).tensor, node.results[i]});
+    }
+    schedule_.steps.push_back({std::move(step)});
+  }
+
+  void addNode(const Node& node) {
+    const auto condition = [&] { return node.arg("condition").get<ir::SymBool>().condition; };
+    if (node.op == prim::kIf) ++openBranches_;
+    if (node.op == prim::kIf) return schedule_.steps.push_back({If{condition()}});
+    if (node.op == prim::kElse || node.op == prim::kEndIf) return endBranch(node);
+    if (node.op == prim::kLoop) {
+      handOver(node, node.results);
+      return schedule_.steps.push_back({Loop{node.binds.at(0)}});
+    }
+    if (node.op == prim::kWhile) return schedule_.steps.push_back({While{condition()}});
+    if (node.op == prim::kEndLoop) return endLoop(node);
+    if (node.op == prim::kAssert) return addAssert(node, false);
+    if (node.op == prim::kForeign) return addForeignCall(node);
+    if (node.op == prim::kItem && node.find("value") != nullptr) {
+      return schedule_.steps.push_back({Define{node.binds.at(0), node.arg("value").get<Sym>()}});
+    }
+    if (node.op == prim::kItem) {
+      const Value source = node.arg("source").get<Value>();
+      schedule_.steps.push_back(
+          {ReadScalar{node.binds.at(0), held(source), graph_[source].dtype}, node.location});
+      return;
+    }
+    const Value result = node.results.at(0);
+    if (const std::optional<Value> source = sharing_.renamed(result)) {
+      renamed_[result.id] = held(*source).tensor;
+      return;
+    }
+    if (node.op == prim::kScatter) {
+      const Value base = node.arg("base").get<Value>();
+      if (bufferOf(base) != bufferOf(result)) {
+        addCopy(base, result, node.location, CopyReason::KeepOld);
+        addLaunch(node);
+        // The scatter finds its base where the copy put it.
+        std::get<Launch>(schedule_.steps.back().action)
+            .reads.push_back({held(base).tensor, bufferOf(result)});
+        return;
+      }
+    }
+    addLaunch(node);
+  }
+
+  void addForeignCall(const Node& node) {
+    ForeignCall step{node};
+    std::vector<Binding> bases;
+    for (const Node& fill : foreign::fillsOf(node)) {
+      const Value written = fill.results[0];
+      const bool isInPlace = sharing_.owner(written) != written;
+      if (!isInPlace) addLaunch(fill);
+      bases.push_back(held(isInPlace ? bodyOf(fill)->source : written));
+      step.written.push_back(held(written));
+    }
+    for (const foreign::Operand& operand : foreign::callOf(node).operands) {
+      step.operands.push_back(operand.base < 0 ? held(operand.storage) : bases[operand.base]);
+    }
+    for (const Value result : sliceOf(node.results, 0, node.results.size() - bases.size())) {
+      if (!buffers_.contains(result.id)) {
+        place({result, {.kind = Buffer::Kind::Foreign, .bytes = bytesOf(graph_[result])}});
+      }
+      step.results.push_back(held(result));
+    }
+    schedule_.steps.push_back({std::move(step), node.location});
+  }
+
+  Binding held(Value tensor) {
+    const auto found = renamed_.find(tensor.id);
+    return {found == renamed_.end() ? tensor : found->second, bufferOf(tensor)};
+  }
+
+  /// Puts `source` where `place` lives, in the layout of `place`.
+  void addCopy(Value source, Value place, int location, CopyReason copyReason) {
+    const Expr element = loadOf(graph_, source, indexOver(graph_[place].shape));
+    addLaunch(computeNode(place, element, location));
+    auto& launch = std::get<Launch>(schedule_.steps.back().action);
+    launch.result = held(source).tensor;
+    launch.copyReason = copyReason;
+  }
+
+  void addLaunch(const Node& node) {
+    Launch launch{.result = node.results[0], .firstSite = static_cast<int>(schedule_.sites.size())};
+    launch.shares = originsOf(node);
+    launch.place = launch.result;
+    launch.shape = graph_[launch.place].shape;
+    if (node.results.size() == 2) launch.rounded = held(node.results[1]);
+    const std::function<Value(Value)> operandOf = [&](Value tensor) {
+      const int buffer = bufferOf(tensor);
+      if (std::ranges::count(launch.operands, buffer) == 0) launch.operands.push_back(buffer);
+      return Value{
+          static_cast<int>(std::ranges::find(launch.operands, buffer) - launch.operands.begin())};
+    };
+    Kernel kernel = makeKernel(graph_, withSites(node), operandOf);
+    for (const Value operand : operandsOf(node)) {
+      if (std::ranges::count(launch.operands, bufferOf(operand)) > 0)
+        launch.reads.push_back(held(operand));
+    }
+    kernel.operandCount = static_cast<int>(launch.operands.size());
+    launch.kernel = intern(std::move(kernel));
+    schedule_.steps.push_back({std::move(launch), node.location});
+  }
+
+  /// Gives each of the node's checks a site, and numbers them from the first.
+  Node withSites(Node node) {
+    std::vector<Site>& sites = schedule_.sites;
+    const auto first = std::ssize(sites);
+    const auto number = [&](const Expr& x) -> std::optional<Expr> {
+      if (x->op != Op::Check) return std::nullopt;
+      auto site = std::find_if(sites.begin() + first, sites.end(), [&](const Site& known) {
+        return known.location == x->location && known.message == x->message;
+      });
+      if (site == sites.end()) site = sites.insert(site, {x->message, x->location, false});
+      const std::vector<Expr>& parts = x->operands;
+      return check(parts[0], parts[1], parts[2], parts[3], "",
+                   static_cast<int>(site - sites.begin() - first));
+    };
+    forEachLeaf(node, [&](Arg& arg) {
+      const auto* expr = arg.getIf<Expr>();
+      if (expr != nullptr && contains(*expr, Op::Check))
+        arg = {rewrite(*expr, {.replace = number})};
+    });
+    return node;
+  }
+
+  int intern(Kernel kernel) {
+    const Node contents = describe(kernel);
+    const auto [found, isNew] = kernels_.try_emplace(hashOf(contents).add(kernel.operandCount),
+                                                     static_cast<int>(schedule_.kernels.size()));
+    if (!isNew) return found->second;
+    kernel.name = fmt::format("{}_{}", contents.op, found->second);
+    kernel.symbols = symbolsOf(contents);
+    bool checks = false;
+    forEachLeaf(contents, [&](const Arg& arg) {
+      if (const auto* expr = arg.getIf<Expr>()) checks = checks || contains(*expr, Op::Check);
+    });
+    if (checks) kernel.symbols.push_back(firstSiteSymbol());
+    schedule_.kernels.push_back(std::move(kernel));
+    return found->second;
+  }
+
+  const Graph& graph_;
+  const Region& region_;
+  Sharing sharing_;
+  Schedule schedule_;
+  /// By the id of the tensor that owns each.
+  std::unordered_map<int, int> buffers_;
+  /// Tensors that are only another name for what is already there.
+  std::unordered_map<int, Value> renamed_;
+  std::unordered_map<ir::Hash, int, ir::ByHash> kernels_;
+  std::vector<Sym> dataSymbols_;
+  int openBranches_ = 0;
+  /// The `prim::kEndIf` of each `prim::kElse`.
+  std::unordered_map<const Node*, const Node*> ends_;
+};
+
+}  // namespace
+
+Sym bytesOf(const ir::Tensor& tensor) { return product(tensor.shape) * byteSize(tensor.dtype); }
+
+Schedule schedule(const Graph& graph, const Region& region) {
+  return Scheduler(graph, region).run();
+}
+
+}  // namespace aotc::lowering
