@@ -8,20 +8,25 @@
 #include <utility>
 
 #include "ir/graph.h"
+#include "loader/format/dtypes.h"
 
 namespace aotc::ir {
 
-inline constexpr DType kComplex32{14};
-inline constexpr DType kComplex64{15};
-inline constexpr DType kComplex128{16};
+constexpr DType pairOf(DType part) {
+  return DType{static_cast<uint8_t>(static_cast<uint8_t>(part) | loader::kComplexBit)};
+}
 
-inline bool isComplex(DType dtype) { return dtype >= kComplex32; }
+inline constexpr DType kComplex32 = pairOf(DType::F16);
+inline constexpr DType kComplex64 = pairOf(DType::F32);
+inline constexpr DType kComplex128 = pairOf(DType::F64);
+
+inline bool isComplex(DType dtype) {
+  return (static_cast<uint8_t>(dtype) & loader::kComplexBit) != 0;
+}
 
 /// The dtype of the real and the imaginary part; for a real dtype, itself.
 inline DType partOf(DType dtype) {
-  if (dtype == kComplex32) return DType::F16;
-  if (dtype == kComplex64) return DType::F32;
-  return dtype == kComplex128 ? DType::F64 : dtype;
+  return DType{static_cast<uint8_t>(static_cast<uint8_t>(dtype) & ~loader::kComplexBit)};
 }
 
 /// What `torch.view_as_real` makes of a complex tensor; a real one stays as it is.

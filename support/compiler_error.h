@@ -16,6 +16,24 @@ class UserError : public std::runtime_error {
   template <typename... Args>
   explicit UserError(fmt::format_string<Args...> format, Args&&... args)
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+
+  /// Starts the message with `context`.
+  void addContext(std::string_view context) {
+    std::runtime_error::operator=(std::runtime_error(fmt::format("{}: {}", context, what())));
+  }
+};
+
+/// One node of the exported graph is at fault.
+class NodeError : public UserError {
+ public:
+  template <typename... Args>
+  NodeError(std::string node, fmt::format_string<Args...> format, Args&&... args)
+      : UserError(format, std::forward<Args>(args)...), node_(std::move(node)) {}
+
+  const std::string& node() const { return node_; }
+
+ private:
+  std::string node_;
 };
 
 /// A fault of the compiler itself.
@@ -27,13 +45,14 @@ class InternalError : public std::logic_error {
 };
 
 /// Runs `body`, and starts the message of any UserError with `context`, unless that is empty.
+/// The error keeps its type.
 template <typename Body>
 decltype(auto) withErrorContext(std::string_view context, const Body& body) {
   try {
     return body();
-  } catch (const UserError& error) {
-    if (context.empty()) throw;
-    throw UserError("{}: {}", context, error.what());
+  } catch (UserError& error) {
+    if (!context.empty()) error.addContext(context);
+    throw;
   }
 }
 

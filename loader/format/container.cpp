@@ -51,7 +51,7 @@ support::Mapping expand(support::Bytes rest, support::ThreadPool& pool) {
 }
 
 void verify(const Part& part, support::ThreadPool& pool, const support::Pieces& passing = {}) {
-  if (digestOf(part.pieces, pool, passing) != part.digest) {
+  if (loader::digestOf(part.pieces, pool, passing) != part.digest) {
     throwDamaged("the checksum of " + part.name + " does not match");
   }
 }
@@ -69,7 +69,7 @@ Container verified(Container container, const ReadOptions& options, support::Thr
   const support::Bytes frames = compressed->pieces.at(0);
   const support::Pieces weights = {container.storage.emplace_back(expand(frames, pool)).bytes()};
   support::discardPages(frames);
-  *compressed = {std::string(kWeightsPart), weights, digestOf(weights, pool)};
+  *compressed = {std::string(kWeightsPart), weights, loader::digestOf(weights, pool)};
   container.wasCompressed = true;
   return container;
 }
@@ -150,7 +150,7 @@ std::string manifestLine(const Part& part) {
 
 loader::Digest serialDigest(const support::Pieces& pieces) {
   support::ThreadPool alone(1);
-  return digestOf(pieces, alone);
+  return loader::digestOf(pieces, alone);
 }
 
 void checkFormatVersion(uint32_t version) {

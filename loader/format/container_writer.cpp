@@ -62,13 +62,13 @@ std::string write(const std::filesystem::path& path, const Contents& contents, F
                                 {std::string(kMetadataPart), {support::bytesOf(metadata)}},
                                 {std::string(kWeightsPart), contents.weights}}};
   container.parts.insert(container.parts.end(), contents.extras.begin(), contents.extras.end());
-  for (Part& part : container.parts) part.digest = digestOf(part.pieces, *pool);
+  for (Part& part : container.parts) part.digest = loader::digestOf(part.pieces, *pool);
   std::string contentId = container.contentId();
   if (contents.compressWeights) {
     const Pieces frames =
         compressInFrames(contents.weights, container.storage.emplace_back(), *pool);
     *std::ranges::find(container.parts, kWeightsPart, &Part::name) = {
-        std::string(kCompressedWeightsPart), frames, digestOf(frames, *pool)};
+        std::string(kCompressedWeightsPart), frames, loader::digestOf(frames, *pool)};
   }
   container.hints = contents.hints;
   save(container, path, format);

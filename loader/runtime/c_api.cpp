@@ -9,8 +9,8 @@
 #include "loader/runtime/session.h"
 
 namespace loader = aotc::loader;
-using support::Code;
-using support::Error;
+using loader::Code;
+using loader::Error;
 
 struct aotc_error {
   aotc_code code;
@@ -81,7 +81,7 @@ Options readOptions(const Options* given) {
   if (given->struct_bytes < sizeof(given->struct_bytes)) {
     throw Error(Code::BadInput, "the options' `struct_bytes` is not set");
   }
-  const support::Bytes bytes(reinterpret_cast<const std::byte*>(given), given->struct_bytes);
+  const loader::Bytes bytes(reinterpret_cast<const std::byte*>(given), given->struct_bytes);
   const size_t known = std::min(bytes.size(), sizeof(options));
   std::memcpy(&options, given, known);
   if (std::ranges::any_of(bytes.subspan(known), [](std::byte b) { return b != std::byte{}; })) {

@@ -313,7 +313,7 @@ void copyTensor(const aotc_tensor& to, const aotc_tensor& from, ThreadPool& pool
   if (bytes == 0) return;
   const Copy copy{Walk(to, from), firstElement(to), firstElement(from)};
   const size_t element = elementBytes(to);
-  const aotc_abi_task task = element == 1   ? Copy::rows<1>
+  const aotc_task task = element == 1   ? Copy::rows<1>
                              : element == 2 ? Copy::rows<2>
                              : element == 4 ? Copy::rows<4>
                                             : Copy::rows<8>;

@@ -1,0 +1,76 @@
+// Every dtype, and its spelling in each format. python/aotc/_dtypes.py is Python's table.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+namespace aotc::loader {
+
+enum class DTypeKind : uint8_t { Bool, Unsigned, Signed, Float, Complex };
+
+/// A complex dtype has the number of its parts, and this bit. No artifact holds such a number.
+inline constexpr uint8_t kComplexBit = 0x80;
+
+/// A spelling is empty where we neither read nor write the dtype in that format.
+struct DTypeInfo {
+  /// As in the metadata, and in `ir::DType`.
+  int number;
+  std::string_view irName;
+  /// Torch's, which messages use. It ends in a NUL.
+  std::string_view name;
+  int bytes;
+  DTypeKind kind;
+  /// DLPack's `DLDataTypeCode`, which is also the code of an `aotc_dtype`.
+  uint8_t dlpack;
+  std::string_view safetensors;
+  /// Without the mark of its byte order.
+  std::string_view numpy;
+  /// The `ScalarType` of a .pt2 archive's schema.
+  int64_t pt2;
+  /// The global by which `torch.save` names it.
+  std::string_view pickle;
+};
+
+inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
+    {1, "bool", "bool", 1, DTypeKind::Bool, 6, "BOOL", "b1", 12, "torch.BoolStorage"},
+    {2, "u8", "uint8", 1, DTypeKind::Unsigned, 1, "U8", "u1", 1, "torch.ByteStorage"},
+    {3, "i8", "int8", 1, DTypeKind::Signed, 0, "I8", "i1", 2, "torch.CharStorage"},
+    {4, "i16", "int16", 2, DTypeKind::Signed, 0, "I16", "i2", 3, "torch.ShortStorage"},
+    {5, "i32", "int32", 4, DTypeKind::Signed, 0, "I32", "i4", 4, "torch.IntStorage"},
+    {6, "i64", "int64", 8, DTypeKind::Signed, 0, "I64", "i8", 5, "torch.LongStorage"},
+    {7, "f16", "float16", 2, DTypeKind::Float, 2, "F16", "f2", 6, "torch.HalfStorage"},
+    {8, "bf16", "bfloat16", 2, DTypeKind::Float, 4, "BF16", "", 13, "torch.BFloat16Storage"},
+    {9, "f32", "float32", 4, DTypeKind::Float, 2, "F32", "f4", 7, "torch.FloatStorage"},
+    {10, "f64", "float64", 8, DTypeKind::Float, 2, "F64", "f8", 8, "torch.DoubleStorage"},
+    {11, "u16", "uint16", 2, DTypeKind::Unsigned, 1, "U16", "u2", 28, "torch.uint16"},
+    {12, "u32", "uint32", 4, DTypeKind::Unsigned, 1, "U32", "u4", 34, "torch.uint32"},
+    {13, "u64", "uint64", 8, DTypeKind::Unsigned, 1, "U64", "u8", 35, "torch.uint64"},
+    {kComplexBit | 7, "c32", "complex32", 4, DTypeKind::Complex, 5, "", "", 9, ""},
+    {kComplexBit | 9, "c64", "complex64", 8, DTypeKind::Complex, 5, "", "", 10, ""},
+    {kComplexBit | 10, "c128", "complex128", 16, DTypeKind::Complex, 5, "", "", 11, ""},
+});
+
+/// The row with this value in that column, or null. No row has an empty spelling.
+template <typename Column>
+constexpr const DTypeInfo* findDType(Column DTypeInfo::* column,
+                                     std::type_identity_t<Column> value) {
+  if (value == Column{}) return nullptr;
+  for (const DTypeInfo& row : kDTypes) {
+    if (row.*column == value) return &row;
+  }
+  return nullptr;
+}
+
+/// The row for an `aotc_dtype`, or null if no model's tensor can have it.
+template <typename DLDataType>
+constexpr const DTypeInfo* findDType(DLDataType dtype) {
+  for (const DTypeInfo& row : kDTypes) {
+    if (row.dlpack != dtype.code || row.bytes * 8 != dtype.bits) continue;
+    return dtype.lanes == 1 && row.kind != DTypeKind::Complex ? &row : nullptr;
+  }
+  return nullptr;
+}
+
+}  // namespace aotc::loader
