@@ -59,7 +59,7 @@ std::string buildIds() {
 support::Pieces itemsOf(Bytes file) {
   if (file.size() < sizeof(loader::Digest)) return {};
   Bytes rest = file.subspan(sizeof(loader::Digest));
-  const loader::Digest digest = digestOf({rest}, *support::ThreadPool::shared());
+  const loader::Digest digest = loader::digestOf({rest}, *support::ThreadPool::shared());
   if (std::memcmp(digest.data(), file.data(), digest.size()) != 0) return {};
   support::Pieces items;
   for (uint64_t size = 0; rest.size() >= sizeof(size); rest = rest.subspan(sizeof(size) + size)) {
@@ -110,7 +110,7 @@ void Cache::store(const ir::Hash& key, const support::Pieces& items) const {
     sizes[i] = items[i].size();
     pieces.insert(pieces.end(), {std::as_bytes(std::span(&sizes[i], 1)), items[i]});
   }
-  const loader::Digest digest = digestOf(pieces, *support::ThreadPool::shared());
+  const loader::Digest digest = loader::digestOf(pieces, *support::ThreadPool::shared());
   pieces.insert(pieces.begin(), std::as_bytes(std::span(digest)));
   try {
     fs::create_directories(directory_);

@@ -17,7 +17,7 @@ ir::Hash hashOfContents(const ArchivedWeight& weight) {
   format::Parameter layout = weight.description;
   layout.clear_names();
   layout.clear_saved_parts();
-  const loader::Digest digest = digestOf({weight.bytes}, *support::ThreadPool::shared());
+  const loader::Digest digest = loader::digestOf({weight.bytes}, *support::ThreadPool::shared());
   return ir::Hash().add(layout.SerializeAsString()).add(loader::toHex(digest));
 }
 
@@ -159,7 +159,7 @@ std::string hashOfArchives(const std::vector<Shard>& shards) {
         files.push_back(source.archive->program.archive);
     }
   }
-  return loader::toHex(digestOf(files, *support::ThreadPool::shared()));
+  return loader::toHex(loader::digestOf(files, *support::ThreadPool::shared()));
 }
 
 }  // namespace aotc::packager

@@ -54,8 +54,8 @@ class Part {
     constexpr size_t kLeastReused = 4096;
     const support::Pieces padded = {tensor, paddingAfter(tensor)};
     if (remembers_ && tensor.size() >= kLeastReused) {
-      const auto [found, isNew] =
-          offsets_.try_emplace({isFixed, digestOf(padded, *support::ThreadPool::shared())}, size_);
+      const auto [found, isNew] = offsets_.try_emplace(
+          {isFixed, loader::digestOf(padded, *support::ThreadPool::shared())}, size_);
       if (!isNew && mayReuse) return found->second;
     }
     pieces_.insert(pieces_.end(), padded.begin(), padded.end());

@@ -80,7 +80,8 @@ std::string Archive::keyFor(ir::Value value) const {
 }
 
 bool Archive::isSourceOf(const format::Metadata& build) const {
-  const loader::Digest digest = digestOf({program_.archive}, *support::ThreadPool::shared());
+  const loader::Digest digest =
+      loader::digestOf({program_.archive}, *support::ThreadPool::shared());
   return build.source_hash() == loader::toHex(digest);
 }
 

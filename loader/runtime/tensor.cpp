@@ -314,9 +314,9 @@ void copyTensor(const aotc_tensor& to, const aotc_tensor& from, ThreadPool& pool
   const Copy copy{Walk(to, from), firstElement(to), firstElement(from)};
   const size_t element = elementBytes(to);
   const aotc_task task = element == 1   ? Copy::rows<1>
-                             : element == 2 ? Copy::rows<2>
-                             : element == 4 ? Copy::rows<4>
-                                            : Copy::rows<8>;
+                         : element == 2 ? Copy::rows<2>
+                         : element == 4 ? Copy::rows<4>
+                                        : Copy::rows<8>;
   if (bytes < kWorthThreads) {
     task(&copy, 0, copy.walk.rowCount());
   } else {
