@@ -139,11 +139,12 @@ void addBundle(CLI::App& app) {
       app, "bundle", "Compile what a manifest lists to one artifact",
       {{"bundle service.toml", "Write service.so"},
        {"bundle service.toml --device cuda -o gpu.so", "Override the manifest's options"}});
-  Manifest& manifest = arguments.manifest;
+  packager::Manifest& manifest = arguments.manifest;
   // Options take effect in the order in which they are added, so the others override this one.
   const auto read = [&manifest, &parsed = command](const std::string& path) {
     // After a mistyped option, this may be its value.
-    if (parsed.remaining_size() == 0 && parsed.count("--help") == 0) manifest = readManifest(path);
+    if (parsed.remaining_size() == 0 && parsed.count("--help") == 0)
+      manifest = packager::readManifest(path);
   };
   command.add_option_function<std::string>("manifest", read, "Options given here override its own")
       ->type_name("MANIFEST.toml")
@@ -156,7 +157,7 @@ void addBundle(CLI::App& app) {
   addEmbedTest(command, manifest.embedsTest);
 }
 
-void addModelOptions(CLI::App& command, ModelOptions& arguments) {
+void addModelOptions(CLI::App& command, diagnostics::ModelOptions& arguments) {
   command.add_option("artifact", arguments.artifact, "Written by export or bundle")
       ->type_name("ARTIFACT")
       ->required();
@@ -216,14 +217,14 @@ std::pair<std::string, std::vector<int64_t>> parseSizes(const std::string& text)
   throw CLI::ValidationError("expected such as input_ids=8x128, got '" + text + "'");
 }
 
-void addReportOptions(CLI::App& command, ReportOptions& arguments) {
+void addReportOptions(CLI::App& command, diagnostics::CallOptions& arguments, bool& json) {
   addModelOptions(command, arguments);
   command.add_option("--sizes", "The shape of an input to make up, such as ids=8x128")
       ->type_name("NAME=SIZES")
       ->take_all()
       ->each(
           [&arguments](const std::string& text) { arguments.sizes.push_back(parseSizes(text)); });
-  command.add_flag("--json", arguments.json, "Print the report as JSON");
+  command.add_flag("--json", json, "Print the report as JSON");
 }
 
 void addVerify(CLI::App& app) {
@@ -235,11 +236,11 @@ void addVerify(CLI::App& app) {
   command.add_option("--against", arguments.against, "Run this archive in eager, and compare")
       ->type_name("MODEL.pt2");
   command.add_flag("--check-finite", arguments.checksFinite, "Find the first NaN; needs no torch");
-  addReportOptions(command, arguments);
+  addReportOptions(command, arguments, arguments.json);
 }
 
-void addTrialOptions(CLI::App& command, TrialOptions& arguments) {
-  addReportOptions(command, arguments);
+void addTrialOptions(CLI::App& command, diagnostics::TrialOptions& arguments, bool& json) {
+  addReportOptions(command, arguments, json);
   CLI::Option* seconds = command.add_option("--seconds", arguments.seconds, "How long to measure")
                              ->type_name("S")
                              ->check(numberWithin(0, 1'000'000))
@@ -255,7 +256,7 @@ void addBench(CLI::App& app) {
       app, "bench", "Measure latency, throughput and memory",
       {{"bench model.so", "Make up inputs of the example's sizes"},
        {"bench model.so --sizes input_ids=8x128 --concurrency 4", "Four callers at once"}});
-  addTrialOptions(command, arguments);
+  addTrialOptions(command, arguments, arguments.json);
   command.add_option("--concurrency", arguments.concurrency, "Callers at once")
       ->type_name("N")
       ->check(integerWithin(1, 128))
@@ -267,7 +268,7 @@ void addProfile(CLI::App& app) {
       app, "profile", "Measure each kernel, and show its source",
       {{"profile model.so", "Find the slowest kernels"},
        {"profile model.so --inputs in.npz --trace trace.json", "Also write a timeline"}});
-  addTrialOptions(command, arguments);
+  addTrialOptions(command, arguments, arguments.json);
   command.add_option("--trace", arguments.trace, "Write the first calls for Perfetto, as JSON")
       ->type_name("FILE");
 }

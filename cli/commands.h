@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "cli/manifest.h"
+#include "diagnostics/options.h"
 #include "packager/compile.h"
+#include "packager/manifest.h"
 
 namespace aotc::cli {
 
@@ -24,55 +25,26 @@ struct ExportCommand {
 
 struct BundleCommand {
   /// With what the command line overrides. An empty output is as for `ExportCommand`.
-  Manifest manifest;
+  packager::Manifest manifest;
 };
 
-/// Of every command that calls a model.
-struct ModelOptions {
-  std::filesystem::path artifact;
-  std::vector<std::filesystem::path> inputs;
-  std::filesystem::path weights;
-  std::vector<std::filesystem::path> opLibraries;
-  std::string entry;
-  /// Empty means the artifact's first.
-  std::string device;
-  int rank = 0;
-  std::string vendorLibraries = "preferred";
-  int graphs = 64;
-  int threads = 0;
-};
-
-struct RunCommand : ModelOptions {
+struct RunCommand : diagnostics::ModelOptions {
   /// Empty means that a summary is printed.
   std::filesystem::path outputs;
   std::optional<uint64_t> seed;
 };
 
-/// Of the commands that can make up inputs, and that print a report.
-struct ReportOptions : ModelOptions {
-  /// Names of inputs to make up, with their shapes.
-  std::vector<std::pair<std::string, std::vector<int64_t>>> sizes;
+struct VerifyCommand : diagnostics::VerifyOptions {
   bool json = false;
 };
 
-struct VerifyCommand : ReportOptions {
-  /// An archive. May be empty.
-  std::filesystem::path against;
-  bool checksFinite = false;
-};
-
-/// Of the commands that time a model.
-struct TrialOptions : ReportOptions {
-  double seconds = 2;
-  /// For each caller. Unless it is 0, it takes the place of `seconds`.
-  int64_t calls = 0;
-};
-
-struct BenchCommand : TrialOptions {
+struct BenchCommand : diagnostics::TrialOptions {
+  bool json = false;
   int concurrency = 1;
 };
 
-struct ProfileCommand : TrialOptions {
+struct ProfileCommand : diagnostics::TrialOptions {
+  bool json = false;
   /// Empty means that none is written.
   std::filesystem::path trace;
 };

@@ -2,13 +2,14 @@
 #include <spdlog/stopwatch.h>
 
 #include "cli/commands.h"
-#include "cli/decoder.h"
 #include "cli/output.h"
 #include "cli/terminal.h"
-#include "cli/text.h"
-#include "cli/torchscript.h"
-#include "cli/verify/vectors.h"
+#include "diagnostics/tensor_files/tensor_file.h"
+#include "diagnostics/units.h"
+#include "diagnostics/verify/vectors.h"
 #include "lowering/lower.h"
+#include "packager/decoder.h"
+#include "packager/torchscript.h"
 #include "support/compiler_error.h"
 
 namespace aotc::cli {
@@ -35,6 +36,18 @@ uintmax_t sizeOnDisk(const fs::path& path) {
   return size;
 }
 
+std::vector<packager::ExampleInput> readExamples(const std::vector<fs::path>& paths) {
+  std::vector<packager::ExampleInput> examples;
+  for (const fs::path& path : paths) {
+    const diagnostics::TensorFile file = diagnostics::readTensors(path);
+    for (const auto& [name, tensor] : file.tensors) {
+      examples.push_back(
+          {name, tensor.raw().dtype, tensor.shape(), diagnostics::rowMajorCopy(tensor)});
+    }
+  }
+  return examples;
+}
+
 /// Calls `compile`, which writes `output`, with a way to show its progress.
 void writeArtifact(
     const fs::path& output,
@@ -45,8 +58,8 @@ void writeArtifact(
     ProgressLine line;
     compile([&line](auto stage, size_t done, size_t total) { line.show(stage, done, total); });
   }
-  spdlog::info("wrote {} ({}) in {:.2f} s", output.string(), formatBytes(sizeOnDisk(output)),
-               watch.elapsed().count());
+  spdlog::info("wrote {} ({}) in {:.2f} s", output.string(),
+               diagnostics::formatBytes(sizeOnDisk(output)), watch.elapsed().count());
 }
 
 }  // namespace
@@ -65,15 +78,17 @@ void execute(const ExportCommand& command) {
   writeArtifact(output, [&](auto progress) {
     options.progress = std::move(progress);
     if (command.embedsTest) {
-      return verify::compileWithTest({{{"forward", {command.archive}}}}, output, options);
+      return diagnostics::verify::compileWithTest({{{"forward", {command.archive}}}}, output,
+                                                  options);
     }
     if (!isTraced) return packager::compile(command.archive, output, options);
-    compileTorchScript(command.archive, command.inputs, output, options);
+    packager::checkIsTorchScript(command.archive);
+    compileTorchScript(command.archive, readExamples(command.inputs), output, options);
   });
 }
 
 void execute(const BundleCommand& command) {
-  Manifest manifest = command.manifest;
+  packager::Manifest manifest = command.manifest;
   const fs::path output =
       manifest.output.empty()
           ? defaultOutput(manifest.path, manifest.path.extension() == ".toml", manifest.options)
@@ -94,7 +109,7 @@ void execute(const BundleCommand& command) {
     }
     manifest.options.progress = std::move(progress);
     if (manifest.embedsTest)
-      return verify::compileWithTest(manifest.bundle, output, manifest.options);
+      return diagnostics::verify::compileWithTest(manifest.bundle, output, manifest.options);
     packager::compile(manifest.bundle, output, manifest.options);
   });
 }

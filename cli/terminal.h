@@ -30,4 +30,11 @@ class ProgressLine {
   support::Cleanup cleanup_;
 };
 
+/// Calls `work` with a function that shows the name of a stage, until `work` returns.
+template <typename Work>
+auto withProgress(const Work& work) {
+  ProgressLine line;
+  return work([&line](std::string_view stage) { line.show(stage); });
+}
+
 }  // namespace aotc::cli

@@ -20,10 +20,12 @@ packager_lib = static_library(
   'compile.cpp',
   'compiled.cpp',
   'copies.cpp',
+  'decoder.cpp',
   'dry_run.cpp',
   'dump.cpp',
   'foreign.cpp',
   'link.cpp',
+  'manifest.cpp',
   'metadata.cpp',
   'provenance.cpp',
   'provenance_reader.cpp',
@@ -32,12 +34,22 @@ packager_lib = static_library(
   'shard.cpp',
   'specialize.cpp',
   'torch_tool.cpp',
+  'torchscript.cpp',
   'weights.cpp',
   'weights_part.cpp',
   provenance_schema,
   implicit_include_directories: false,  # Our link.h would hide the system's.
   cpp_args: '-DAOTC_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [exporter_dep, kernels_dep, loader_core_dep, spdlog_dep, lld_deps],
+  include_directories: api_include,
+  dependencies: [
+    exporter_dep,
+    kernels_dep,
+    lld_deps,
+    loader_core_dep,
+    spdlog_dep,
+    # Header-only, so that the program needs no further library.
+    dependency('tomlplusplus').partial_dependency(includes: true),
+  ],
 )
 # For what reads an artifact's metadata and provenance through the C++ classes.
 provenance_dep = declare_dependency(sources: provenance_schema[1], dependencies: loader_core_dep)

@@ -17,7 +17,7 @@ _SEEDS = 16
 
 
 def _tolerance(tensor: torch.Tensor) -> float:
-    """As in cli/verify/compare.cpp."""
+    """As in diagnostics/verify/compare.cpp."""
     if not tensor.is_floating_point():
         return 0.0
     return max(1e-4, 2 * float(torch.finfo(tensor.dtype).eps)) * largest(tensor)

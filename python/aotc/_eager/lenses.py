@@ -27,7 +27,7 @@ def name_of(op: Any) -> str:
 
 
 def largest(tensor: torch.Tensor) -> float:
-    """Ignores what is not finite, and what stands for a mask, as in cli/verify/compare.cpp."""
+    """Ignores what is not finite, and what stands for a mask, as in diagnostics/verify/compare.cpp."""
     if not tensor.numel():
         return 0.0
     values = tensor.double()

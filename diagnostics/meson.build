@@ -1,0 +1,56 @@
+# Apart from the rest, since a fuzzer links it without the compiler.
+tensor_file_lib = static_library(
+  'aotc_tensor_file',
+  'tensor_files/elements.cpp',
+  'tensor_files/inputs.cpp',
+  'tensor_files/npy.cpp',
+  'tensor_files/tensor_file.cpp',
+  dependencies: [exporter_dep, loader_static_dep, dependency('minizip'), dependency('nlohmann_json')],
+)
+tensor_file_dep = declare_dependency(link_with: tensor_file_lib)
+
+diagnostics_deps = [
+  exporter_dep,
+  loader_static_dep,
+  provenance_dep,
+  spdlog_dep,
+  support_dep,
+  tensor_file_dep,
+  dependency('nlohmann_json'),
+]
+diagnostics_lib = static_library(
+  'aotc_diagnostics',
+  'call_inputs.cpp',
+  'input_shapes.cpp',
+  'load.cpp',
+  'inspect/accepted_sizes.cpp',
+  'inspect/compare_signatures.cpp',
+  'inspect/compatibility.cpp',
+  'inspect/json.cpp',
+  'inspect/memory_chart.cpp',
+  'inspect/page.cpp',
+  'inspect/subject.cpp',
+  'inspect/summary.cpp',
+  'inspect/wording.cpp',
+  'measure/latency.cpp',
+  'measure/profile.cpp',
+  'measure/trial.cpp',
+  'verify/against.cpp',
+  'verify/archive.cpp',
+  'verify/blame.cpp',
+  'verify/check.cpp',
+  'verify/compare.cpp',
+  'verify/divergence.cpp',
+  'verify/eager.cpp',
+  'verify/finite.cpp',
+  'verify/inputs.cpp',
+  'verify/subject.cpp',
+  'verify/tensors.cpp',
+  'verify/vectors.cpp',
+  'verify/verifier.cpp',
+  'verify/watcher.cpp',
+  'verify/weights.cpp',
+  implicit_include_directories: false,
+  dependencies: diagnostics_deps,
+)
+diagnostics_dep = declare_dependency(link_with: diagnostics_lib, dependencies: diagnostics_deps)

@@ -1,0 +1,58 @@
+// Sees what each launch and each foreign call of an artifact writes, while it runs.
+#pragma once
+
+#include <exception>
+#include <functional>
+
+#include "diagnostics/verify/tensors.h"
+#include "loader/runtime/model.h"
+#include "packager/provenance.pb.h"
+
+namespace aotc::diagnostics::verify {
+
+/// A copy on the host of a tensor that may lie on the model's GPU.
+Tensor fetch(loader::Model& model, const aotc_tensor& tensor);
+
+/// A tensor that has just been written.
+struct Sight {
+  /// Those whose work it was, as positions among the entry's.
+  const google::protobuf::RepeatedField<uint32_t>& nodes;
+  /// The graph's value that it is, or null. Only a step of a loop shows the same one again.
+  const format::NodeResult* value;
+  /// Makes a copy.
+  std::function<Tensor()> read;
+};
+
+using See = std::function<void(const Sight&)>;
+
+/// Its arguments must outlive it.
+class Watcher final : public loader::LaunchObserver {
+ public:
+  Watcher(loader::Model& model, const format::Metadata& build, const format::Provenance& provenance,
+          const See& see)
+      : model_(model), build_(build), provenance_(provenance), see_(see) {}
+
+  /// Throws what `see` threw during the call.
+  void finish() const;
+
+  bool readsResults() const noexcept override { return true; }
+  void beginLaunch(int64_t launch, int64_t /*operations*/, int64_t /*bytes*/) noexcept override {
+    launch_ = static_cast<int>(launch);
+  }
+  void endLaunch(const void* result, const int64_t* sizes) noexcept override;
+  void calledOperator(int64_t index, const int64_t* words) noexcept override;
+
+ private:
+  /// No exception may unwind through the artifact's code.
+  void guarded(const std::function<void()>& body) noexcept;
+  Tensor read(const void* data, format::DType dtype, const Shape& shape, const Shape& strides);
+
+  loader::Model& model_;
+  const format::Metadata& build_;
+  const format::Provenance& provenance_;
+  const See& see_;
+  int launch_ = 0;
+  std::exception_ptr exception_;
+};
+
+}  // namespace aotc::diagnostics::verify
