@@ -239,7 +239,7 @@ void addVerify(CLI::App& app) {
   addReportOptions(command, arguments, arguments.json);
 }
 
-void addTrialOptions(CLI::App& command, diagnostics::TrialOptions& arguments, bool& json) {
+void addBenchmarkOptions(CLI::App& command, diagnostics::BenchmarkOptions& arguments, bool& json) {
   addReportOptions(command, arguments, json);
   CLI::Option* seconds = command.add_option("--seconds", arguments.seconds, "How long to measure")
                              ->type_name("S")
@@ -256,7 +256,7 @@ void addBench(CLI::App& app) {
       app, "bench", "Measure latency, throughput and memory",
       {{"bench model.so", "Make up inputs of the example's sizes"},
        {"bench model.so --sizes input_ids=8x128 --concurrency 4", "Four callers at once"}});
-  addTrialOptions(command, arguments, arguments.json);
+  addBenchmarkOptions(command, arguments, arguments.json);
   command.add_option("--concurrency", arguments.concurrency, "Callers at once")
       ->type_name("N")
       ->check(integerWithin(1, 128))
@@ -268,7 +268,7 @@ void addProfile(CLI::App& app) {
       app, "profile", "Measure each kernel, and show its source",
       {{"profile model.so", "Find the slowest kernels"},
        {"profile model.so --inputs in.npz --trace trace.json", "Also write a timeline"}});
-  addTrialOptions(command, arguments, arguments.json);
+  addBenchmarkOptions(command, arguments, arguments.json);
   command.add_option("--trace", arguments.trace, "Write the first calls for Perfetto, as JSON")
       ->type_name("FILE");
 }

@@ -38,12 +38,12 @@ struct VerifyCommand : diagnostics::VerifyOptions {
   bool json = false;
 };
 
-struct BenchCommand : diagnostics::TrialOptions {
+struct BenchCommand : diagnostics::BenchmarkOptions {
   bool json = false;
   int concurrency = 1;
 };
 
-struct ProfileCommand : diagnostics::TrialOptions {
+struct ProfileCommand : diagnostics::BenchmarkOptions {
   bool json = false;
   /// Empty means that none is written.
   std::filesystem::path trace;

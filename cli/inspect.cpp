@@ -5,7 +5,7 @@
 #include "diagnostics/inspect/compatibility.h"
 #include "diagnostics/inspect/views.h"
 #include "diagnostics/inspect/wording.h"
-#include "support/error.h"
+#include "support/compiler_error.h"
 #include "support/file.h"
 
 namespace aotc::cli {
@@ -23,11 +23,9 @@ void refuseArchive(const fs::path& path) {
 
 void writePage(const Subject& subject, const fs::path& path) {
   const std::string page = pageOf(subject);
-  try {
+  withErrorContext(path.string(), [&] {
     support::replaceWithFile(path, {support::bytesOf(page)}, /*executable=*/false);
-  } catch (const support::Error& error) {
-    throw UserError("{}: {}", path.string(), error.what());
-  }
+  });
   spdlog::info("wrote {}", path.string());
 }
 

@@ -11,7 +11,7 @@ namespace aotc::cli {
 namespace {
 
 template <typename Number>
-CLI::Validator within(const char* kind, int least, int most) {
+CLI::Validator inRange(const char* kind, int least, int most) {
   return CLI::Validator().operation([=](const std::string& text) {
     Number value{};
     const bool fits = CLI::detail::lexical_cast(text, value) && value >= least && value <= most;
@@ -94,10 +94,12 @@ CLI::Validator oneOf(const std::vector<std::string>& choices) {
 }
 
 CLI::Validator integerWithin(int least, int most) {
-  return within<int64_t>("an integer", least, most);
+  return inRange<int64_t>("an integer", least, most);
 }
 
-CLI::Validator numberWithin(int least, int most) { return within<double>("a number", least, most); }
+CLI::Validator numberWithin(int least, int most) {
+  return inRange<double>("a number", least, most);
+}
 
 Usage usageOf(const CLI::App& app) {
   Usage usage{

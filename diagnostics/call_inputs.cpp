@@ -75,10 +75,10 @@ void makeUp(const aotc_tensor& tensor, const loader::Port& port, int64_t example
 
 }  // namespace
 
-std::vector<TrialInput> gatherInputs(const CallOptions& options, const loader::Model& model,
-                                     const loader::Entry& entry) {
+std::vector<CallInput> gatherInputs(const CallOptions& options, const loader::Model& model,
+                                    const loader::Entry& entry) {
   const auto ports = entry.inputPorts();
-  std::vector<TrialInput> inputs(ports.size());
+  std::vector<CallInput> inputs(ports.size());
   std::vector<std::optional<Sizes>> chosen(ports.size());
   const auto choose = [&](size_t i, const Sizes& shape) {
     if (chosen[i]) throw UserError("input '{}' is given twice", ports[i].name);
@@ -119,7 +119,7 @@ std::vector<TrialInput> gatherInputs(const CallOptions& options, const loader::M
   return inputs;
 }
 
-bool tryZeros(std::vector<TrialInput>& inputs, const loader::Entry& entry) {
+bool tryZeros(std::vector<CallInput>& inputs, const loader::Entry& entry) {
   bool changed = false;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const loader::Port& port = entry.inputPorts()[i];

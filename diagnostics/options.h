@@ -39,7 +39,7 @@ struct VerifyOptions : CallOptions {
 };
 
 /// For what times a model.
-struct TrialOptions : CallOptions {
+struct BenchmarkOptions : CallOptions {
   double seconds = 2;
   /// For each caller. Unless it is 0, it takes the place of `seconds`.
   int64_t calls = 0;

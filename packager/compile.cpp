@@ -32,11 +32,8 @@ class ExtraFiles {
   explicit ExtraFiles(const Bundle& bundle) {
     for (const auto& [name, path] : bundle.files) {
       checkUtf8(name, "the file name");
-      try {
-        storage_.push_back(contentsOf(support::openToRead(path)));
-      } catch (const support::Error& error) {
-        throw UserError("{}: {}", path.string(), error.what());
-      }
+      withErrorContext(path.string(),
+                       [&] { storage_.push_back(contentsOf(support::openToRead(path))); });
       format::File& file = *descriptions_.Add();
       file.set_name(name);
       file.set_part(partNameFor(name));

@@ -21,9 +21,9 @@ const LoopKernel* asCopy(const lowering::Kernel& kernel) {
   return copies ? loop : nullptr;
 }
 
-class Explainer {
+class CopyClassifier {
  public:
-  explicit Explainer(const lowering::Schedule& schedule) : schedule_(schedule) {
+  explicit CopyClassifier(const lowering::Schedule& schedule) : schedule_(schedule) {
     for (const lowering::Step& step : schedule.steps) {
       if (std::holds_alternative<lowering::ForeignCall>(step.action))
         foreignLocations_.insert(step.location);
@@ -71,7 +71,7 @@ class Explainer {
 void markCopies(const lowering::Schedule& schedule, format::Provenance& provenance) {
   std::vector<const LoopKernel*> copies(schedule.kernels.size());
   std::ranges::transform(schedule.kernels, copies.begin(), asCopy);
-  const Explainer explainer(schedule);
+  const CopyClassifier classifier(schedule);
   for (int position = 0; const lowering::Step& step : schedule.steps) {
     const auto* launch = std::get_if<Launch>(&step.action);
     if (launch == nullptr) continue;
@@ -79,7 +79,7 @@ void markCopies(const lowering::Schedule& schedule, format::Provenance& provenan
     const LoopKernel* copy = copies[launch->kernel];
     if (copy == nullptr) continue;
     const int64_t elements = product(schedule.kernels[launch->kernel].extents).hint();
-    work.set_copy(explainer.reasonFor(*launch, step.location, *copy));
+    work.set_copy(classifier.reasonFor(*launch, step.location, *copy));
     work.set_copied_bytes(std::max<int64_t>(elements, 0) * byteSize(copy->value.dtype()));
   }
 }

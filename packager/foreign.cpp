@@ -44,7 +44,7 @@ void addSchemas(const fs::path& path, foreign::Schemas& schemas) {
     throw UserError("cannot read the schemas in {}", path.string());
   std::ostringstream text;
   text << file.rdbuf();
-  try {
+  withErrorContext(path.string(), [&] {
     for (const foreign::Schema& schema : foreign::parseSchemas(text.str())) {
       const foreign::Schema& first = schemas.emplace(schema.name, schema).first->second;
       const auto tagsOf = [](const foreign::Schema& x) {
@@ -54,9 +54,7 @@ void addSchemas(const fs::path& path, foreign::Schemas& schemas) {
         throw UserError("{} is declared in two ways", schema.name);
       }
     }
-  } catch (const UserError& error) {
-    throw UserError("{}: {}", path.string(), error.what());
-  }
+  });
 }
 
 /// Returns why the operators that are still missing are.

@@ -112,8 +112,8 @@ class StepDescriber {
     for (const lowering::Step& step : lowered.run.steps) {
       const auto* launch = std::get_if<lowering::Launch>(&step.action);
       if (launch == nullptr) continue;
-      for (const ir::Origin& share : launch->shares) {
-        if (share.location >= 0 && share.computes) computes_[share.location] = true;
+      for (const ir::Origin& origin : launch->shares) {
+        if (origin.location >= 0 && origin.computes) computes_[origin.location] = true;
       }
     }
   }

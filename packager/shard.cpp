@@ -21,9 +21,9 @@ ir::Hash hashOfContents(const ArchivedWeight& weight) {
   return ir::Hash().add(layout.SerializeAsString()).add(loader::toHex(digest));
 }
 
-class Pooler {
+class WeightDeduplicator {
  public:
-  explicit Pooler(Shard& shard) : shard_(shard) {}
+  explicit WeightDeduplicator(Shard& shard) : shard_(shard) {}
 
   void run() {
     std::vector<Source>& sources = shard_.sources;
@@ -145,7 +145,7 @@ std::vector<Shard> readShards(const Bundle& bundle, const CompileOptions& option
       }
       shards[rank].sources.push_back({&entry, archive, origin});
     }
-    Pooler(shards[rank]).run();
+    WeightDeduplicator(shards[rank]).run();
   }
   return shards;
 }

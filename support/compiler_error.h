@@ -8,6 +8,8 @@
 #include <string_view>
 #include <utility>
 
+#include "support/error.h"
+
 namespace aotc {
 
 /// Something that the user can mend. The message says where, what and what to do next.
@@ -45,7 +47,7 @@ class InternalError : public std::logic_error {
 };
 
 /// Runs `body`, and starts the message of any UserError with `context`, unless that is empty.
-/// The error keeps its type.
+/// The error keeps its type. A support::Error becomes a UserError, unless the fault is ours.
 template <typename Body>
 decltype(auto) withErrorContext(std::string_view context, const Body& body) {
   try {
@@ -53,6 +55,9 @@ decltype(auto) withErrorContext(std::string_view context, const Body& body) {
   } catch (UserError& error) {
     if (!context.empty()) error.addContext(context);
     throw;
+  } catch (const support::Error& error) {
+    if (error.code() == support::Code::Internal) throw;
+    throw UserError("{}{}{}", context, context.empty() ? "" : ": ", error.what());
   }
 }
 

@@ -4,7 +4,6 @@
 
 #include "loader/format/container.h"
 #include "support/compiler_error.h"
-#include "support/error.h"
 
 namespace aotc::diagnostics::inspect {
 namespace {
@@ -12,17 +11,15 @@ namespace {
 namespace fs = std::filesystem;
 
 Artifact readArtifact(const fs::path& path) {
-  try {
+  return withErrorContext(path.string(), [&] {
     const container::Container found = container::read(path, {}, *support::ThreadPool::shared());
-    return {.form = found.format == container::Format::Binary ? "binary" : "unpacked",
-            .contentId = found.contentId(),
-            .isCompressed = found.wasCompressed,
-            .codeBytes = support::sizeOf(found.part(container::kCodePart).pieces),
-            .weightBytes = found.bytes(container::kWeightsPart).size(),
-            .metadata = packager::parseMetadata(found.bytes(container::kMetadataPart))};
-  } catch (const support::Error& error) {
-    throw UserError("{}: {}", path.string(), error.what());
-  }
+    return Artifact{.form = found.format == container::Format::Binary ? "binary" : "unpacked",
+                    .contentId = found.contentId(),
+                    .isCompressed = found.wasCompressed,
+                    .codeBytes = support::sizeOf(found.part(container::kCodePart).pieces),
+                    .weightBytes = found.bytes(container::kWeightsPart).size(),
+                    .metadata = packager::parseMetadata(found.bytes(container::kMetadataPart))};
+  });
 }
 
 Build buildOf(const format::Metadata& metadata) {

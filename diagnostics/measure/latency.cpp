@@ -1,9 +1,9 @@
 #include <fstream>
 #include <future>
 
+#include "diagnostics/measure/benchmark.h"
 #include "diagnostics/measure/latencies.h"
 #include "diagnostics/measure/measure.h"
-#include "diagnostics/measure/trial.h"
 #include "support/compiler_error.h"
 
 namespace aotc::diagnostics {
@@ -29,14 +29,14 @@ void onEachThread(int callers, const Body& body) {
 
 }  // namespace
 
-Json measureLatency(const TrialOptions& options, int concurrency, const Progress& progress) {
+Json measureLatency(const BenchmarkOptions& options, int concurrency, const Progress& progress) {
   const uint64_t residentBefore = peakResidentBytes();
-  const Trial trial(options);
+  const Benchmark benchmark(options);
   progress("measuring");
-  std::vector<std::unique_ptr<Trial::Caller>> callers(concurrency);
+  std::vector<std::unique_ptr<Benchmark::Caller>> callers(concurrency);
   std::vector<Latencies> latencies(concurrency);
   onEachThread(concurrency, [&](int i) {
-    callers[i] = std::make_unique<Trial::Caller>(trial);
+    callers[i] = std::make_unique<Benchmark::Caller>(benchmark);
     callers[i]->warmUp(options);
   });
 
@@ -51,13 +51,13 @@ Json measureLatency(const TrialOptions& options, int concurrency, const Progress
   Latencies all;
   for (const Latencies& own : latencies) all.add(own);
 
-  const aotc_model_info info = trial.model().info();
+  const aotc_model_info info = benchmark.model().info();
   uint64_t stateBytes = 0;
-  for (const loader::StateTensor& tensor : trial.model().state()) stateBytes += tensor.bytes;
-  Json report = trial.describe();
+  for (const loader::StateTensor& tensor : benchmark.model().state()) stateBytes += tensor.bytes;
+  Json report = benchmark.describe();
   report.update(Json{{"concurrency", concurrency},
-                     {"load_ms", millisecondsOf(trial.loadTime())},
-                     {"first_call_ms", millisecondsOf(trial.firstCallTime())},
+                     {"load_ms", millisecondsOf(benchmark.loadTime())},
+                     {"first_call_ms", millisecondsOf(benchmark.firstCallTime())},
                      {"calls", all.count()},
                      {"seconds", seconds},
                      {"calls_per_second", static_cast<double>(all.count()) / seconds}});

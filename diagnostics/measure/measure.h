@@ -9,10 +9,10 @@
 namespace aotc::diagnostics {
 
 /// The latency, throughput and memory of so many callers at once.
-Json measureLatency(const TrialOptions& options, int concurrency, const Progress& progress);
+Json measureLatency(const BenchmarkOptions& options, int concurrency, const Progress& progress);
 
 /// The time of each launch and kernel. Unless `trace` is empty, the first calls are written there.
-Json profileKernels(const TrialOptions& options, const std::filesystem::path& trace,
+Json profileKernels(const BenchmarkOptions& options, const std::filesystem::path& trace,
                     const Progress& progress);
 
 }  // namespace aotc::diagnostics

@@ -1,7 +1,7 @@
 #include <spdlog/spdlog.h>
 
+#include "diagnostics/measure/benchmark.h"
 #include "diagnostics/measure/measure.h"
-#include "diagnostics/measure/trial.h"
 #include "support/compiler_error.h"
 #include "support/error.h"
 
@@ -40,7 +40,7 @@ class Series {
 
   int64_t count() const { return count_; }
 
-  /// As if every call had taken the median time. A mean would blame a launch for an interruption.
+  /// As if every call had taken the median time. A mean would charge a launch for an interruption.
   Tally total() const {
     Tally total = total_;
     std::vector<Clock::duration> sorted = samples_;
@@ -93,7 +93,7 @@ class Recorder final : public loader::LaunchObserver {
          {length, 1, static_cast<double>(operations), static_cast<double>(bytes)}});
   }
 
-  void endCall(const Trial::Caller::Span& span) {
+  void endCall(const Benchmark::Caller::Span& span) {
     lastEnd_.reset();
     calls.add({span.length});
     for (size_t i = 0; i < launches.size(); ++i) {
@@ -164,8 +164,8 @@ Json withFigures(Json row, const Tally& tally, double calls) {
   return row;
 }
 
-Json reportOn(const Trial& trial, const Recorder& recorder) {
-  const Entry& entry = trial.entry().description();
+Json reportOn(const Benchmark& benchmark, const Recorder& recorder) {
+  const Entry& entry = benchmark.entry().description();
   const auto calls = static_cast<double>(recorder.calls.count());
   Json launches = Json::array();
   std::vector<Tally> tallies(entry.n_kernels);
@@ -193,7 +193,7 @@ Json reportOn(const Trial& trial, const Recorder& recorder) {
     return std::pair(-row.at("ms").get<double>(), row.at("launch").get<size_t>());
   });
 
-  Json report = trial.describe();
+  Json report = benchmark.describe();
   report["calls"] = recorder.calls.count();
   report["call_ms"] = millisecondsOf(recorder.calls.total().time) / calls;
   report["total"] = withFigures(Json::object(), total, calls);
@@ -221,28 +221,25 @@ void writeTrace(const std::filesystem::path& path, const Entry& entry, const Rec
     slice.update(Json{{"name", about.at("kernel")}, {"cat", "kernel"}, {"args", about}});
   }
   const std::string text = textOf({{"traceEvents", std::move(events)}}, -1);
-  try {
-    support::replaceWithFile(path, {support::bytesOf(text)}, false);
-  } catch (const support::Error& error) {
-    throw UserError("{}: {}", path.string(), error.what());
-  }
+  withErrorContext(path.string(),
+                   [&] { support::replaceWithFile(path, {support::bytesOf(text)}, false); });
   if (recorder.isCutShort) spdlog::warn("the trace ends within a call: it has too many launches");
 }
 
 }  // namespace
 
-Json profileKernels(const TrialOptions& options, const std::filesystem::path& trace,
+Json profileKernels(const BenchmarkOptions& options, const std::filesystem::path& trace,
                     const Progress& progress) {
-  const Trial trial(options);
-  const Entry& entry = trial.entry().description();
+  const Benchmark benchmark(options);
+  const Entry& entry = benchmark.entry().description();
   checkLaunches(entry);
-  Trial::Caller caller(trial);
+  Benchmark::Caller caller(benchmark);
   Recorder recorder(entry.n_launches, !trace.empty());
   progress("measuring");
   caller.warmUp(options);
   for (Budget budget(options); budget.allowsAnother();) recorder.endCall(caller.call(&recorder));
   if (!trace.empty()) writeTrace(trace, entry, recorder);
-  return reportOn(trial, recorder);
+  return reportOn(benchmark, recorder);
 }
 
 }  // namespace aotc::diagnostics

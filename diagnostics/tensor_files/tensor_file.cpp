@@ -11,7 +11,6 @@
 #include "loader/runtime/checkpoint.h"
 #include "loader/runtime/tensor.h"
 #include "support/compiler_error.h"
-#include "support/error.h"
 #include "support/file.h"
 
 namespace aotc::diagnostics {
@@ -70,11 +69,7 @@ void readNpz(const exporter::Bytes& bytes, TensorFile& file) {
   }
   const auto add = [&](const std::string& entry, std::string name) {
     const exporter::Bytes contents = zip.read(entry);
-    try {
-      file.tensors.emplace_back(std::move(name), readNpy(contents));
-    } catch (const UserError& error) {
-      throw UserError("{}: {}", entry, error.what());
-    }
+    withErrorContext(entry, [&] { file.tensors.emplace_back(std::move(name), readNpy(contents)); });
   };
   std::vector<std::string> named = zip.names();
   for (int position = 0;; ++position) {
@@ -146,17 +141,12 @@ void writeSafetensors(const fs::path& path, std::vector<Argument> tensors) {
 }  // namespace
 
 TensorFile readTensors(const fs::path& path) {
-  exporter::Bytes bytes;
-  try {
-    bytes = exporter::mapFile(path);
-  } catch (const UserError& error) {
-    throw UserError("{}: {}", path.string(), error.what());
-  }
-  return parseTensors(path, bytes);
+  return parseTensors(path,
+                      withErrorContext(path.string(), [&] { return exporter::mapFile(path); }));
 }
 
 TensorFile parseTensors(const fs::path& path, const exporter::Bytes& bytes) {
-  try {
+  return withErrorContext(path.string(), [&] {
     TensorFile file;
     switch (kindOf(bytes.text())) {
       case Kind::Npy: file.tensors.emplace_back(readNpy(bytes)); break;
@@ -164,11 +154,7 @@ TensorFile parseTensors(const fs::path& path, const exporter::Bytes& bytes) {
       case Kind::Safetensors: readSafetensors(bytes, file); break;
     }
     return file;
-  } catch (const support::Error& error) {
-    throw UserError("{}: {}", path.string(), error.what());
-  } catch (const UserError& error) {
-    throw UserError("{}: {}", path.string(), error.what());
-  }
+  });
 }
 
 void checkWritable(const fs::path& path, const std::vector<Port>& ports) {
@@ -190,7 +176,7 @@ void checkWritable(const fs::path& path, const std::vector<Port>& ports) {
 }
 
 void writeTensors(const fs::path& path, const std::vector<Argument>& tensors) {
-  try {
+  withErrorContext(path.string(), [&] {
     switch (kindToWrite(path)) {
       case Kind::Npy: {
         const Tensor& tensor = tensors.at(0).tensor;
@@ -203,9 +189,7 @@ void writeTensors(const fs::path& path, const std::vector<Argument>& tensors) {
         break;
       case Kind::Safetensors: writeSafetensors(path, tensors); break;
     }
-  } catch (const support::Error& error) {
-    throw UserError("{}: {}", path.string(), error.what());
-  }
+  });
 }
 
 std::vector<std::byte> rowMajorCopy(const Tensor& tensor) {

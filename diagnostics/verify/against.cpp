@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "diagnostics/verify/blame.h"
+#include "diagnostics/verify/fault_locator.h"
 #include "support/compiler_error.h"
 
 namespace aotc::diagnostics::verify {
@@ -107,10 +107,10 @@ class Comparison {
     std::optional<Difference> difference = Difference{"", actual.error};
     if (actual.error.empty()) difference = firstDifference(actual.results, expected.results);
     if (difference && actual.error.empty()) {
-      Eager::Doubts doubts = eager_.doubts();
-      expected.results.merge(doubts.tensors);
+      Eager::Sensitivity sensitivity = eager_.sensitivity();
+      expected.results.merge(sensitivity.tensors);
       difference = firstDifference(actual.results, expected.results);
-      if (difference && doubts.isRandom) {
+      if (difference && sensitivity.isRandom) {
         difference = subject_.differenceFrom(expected.results, inputs, state, /*isRandom=*/true);
       }
     }
@@ -127,7 +127,7 @@ class Comparison {
   bool reachesALaunch(const Tensors& inputs, const Tensors& state) {
     bool reaches = false;
     subject_.setState(state);
-    subject_.call(inputs, 0, [&](const Sight&) { reaches = true; });
+    subject_.call(inputs, 0, [&](const ObservedTensor&) { reaches = true; });
     return reaches;
   }
 
@@ -144,7 +144,7 @@ class Comparison {
     check_.nodes.clear();
     try {
       const Divergence divergence = findDivergence(subject_, eager_, archive_, inputs, state);
-      blame(check_, divergence, difference.key, subject_, eager_, archive_, options_);
+      locateFault(check_, divergence, difference.key, subject_, eager_, archive_, options_);
     } catch (const UserError& error) {
       spdlog::warn("cannot find the node at fault: {}", error.what());
     }

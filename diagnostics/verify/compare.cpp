@@ -17,7 +17,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kMostTimesEager = 4;
 
 struct Precision {
-  /// A share of the largest magnitude. python/aotc/_eager/doubts.py has the same.
+  /// A fraction of the largest magnitude. python/aotc/_eager/sensitivity.py has the same.
   double tolerance;
   /// Below this, numbers have lost digits.
   double least;
@@ -66,8 +66,8 @@ double leastMask(const Numbers& values, DType dtype) {
 }
 
 /// It has one element or `count`.
-std::optional<Numbers> doubtOf(std::string_view kind, const std::string& key,
-                               const Tensors& expected, int64_t count) {
+std::optional<Numbers> sensitivityOf(std::string_view kind, const std::string& key,
+                                     const Tensors& expected, int64_t count) {
   const auto found = expected.find(keyOf(kind, key));
   if (found == expected.end()) return {};
   if (found->second.numel() == count || (kind == "slack/" && found->second.numel() == 1)) {
@@ -155,14 +155,14 @@ std::optional<std::string> differenceOf(const Tensor& actual, const std::string&
     return fmt::format("is {}, where eager has {}", typeOf(actual), typeOf(eager));
   }
   if (isLoose) return {};
-  if (const auto limits = doubtOf("spread/", key, expected, 4)) {
+  if (const auto limits = sensitivityOf("spread/", key, expected, 4)) {
     return differenceInSpread(Numbers(actual), *limits);
   }
-  return differenceInElements(actual, eager, doubtOf("exact/", key, expected, eager.numel()),
-                              doubtOf("slack/", key, expected, eager.numel()));
+  return differenceInElements(actual, eager, sensitivityOf("exact/", key, expected, eager.numel()),
+                              sensitivityOf("slack/", key, expected, eager.numel()));
 }
 
-bool isVague(const std::string& key, const Tensors& expected) {
+bool isInconclusive(const std::string& key, const Tensors& expected) {
   if (expected.contains(keyOf("loose/", key)) || expected.contains(keyOf("spread/", key))) {
     return true;
   }

@@ -8,17 +8,17 @@
 
 namespace aotc::diagnostics::verify {
 
-// Here `expected` has eager's tensors and perhaps doubts about them, under the keys that
-// docs/format.md lists.
+// Here `expected` has eager's tensors and perhaps their sensitivity to rounding, under the keys
+// that docs/format.md lists.
 
 /// Such as "is 0.5 at [0, 3], where eager has 0.25". Nothing if they agree.
 std::optional<std::string> differenceOf(const Tensor& actual, const std::string& key,
                                         const Tensors& expected);
 
 /// Whether agreement says little, as it does of what is random or hangs on a close call.
-bool isVague(const std::string& key, const Tensors& expected);
+bool isInconclusive(const std::string& key, const Tensors& expected);
 
-/// Whether they agree within the plain tolerance, with no doubt to excuse them.
+/// Whether they agree within the plain tolerance, whatever their sensitivity.
 bool agreesClosely(const Tensor& actual, const Tensor& eager);
 
 struct Difference {

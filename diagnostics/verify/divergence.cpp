@@ -43,25 +43,25 @@ Divergence findDivergence(Subject& subject, Eager& eager, const Archive& archive
                           const Tensors& inputs, const Tensors& state) {
   const Alignment alignment = align(subject.provenance(), archive.provenance());
   // Of a loop, only the first step is seen on either side.
-  const auto watch = [&](const std::function<void(ir::Value, const Sight&)>& see) {
+  const auto watch = [&](const std::function<void(ir::Value, const ObservedTensor&)>& see) {
     std::set<const format::NodeResult*> seen;
     subject.setState(state);
-    subject.call(inputs, 0, [&](const Sight& sight) {
-      const std::optional<ir::Value> value = valueOf(sight.value, alignment, archive);
-      if (value && seen.insert(sight.value).second) see(*value, sight);
+    subject.call(inputs, 0, [&](const ObservedTensor& observed) {
+      const std::optional<ir::Value> value = valueOf(observed.value, alignment, archive);
+      if (value && seen.insert(observed.value).second) see(*value, observed);
     });
   };
   std::vector<std::string> keys;
-  watch([&](ir::Value value, const Sight&) { keys.push_back(archive.keyFor(value)); });
+  watch([&](ir::Value value, const ObservedTensor&) { keys.push_back(archive.keyFor(value)); });
 
   Divergence found;
   while (!found.first && !keys.empty()) {
     const Tensors traced = eager.trace(keys);
-    watch([&](ir::Value value, const Sight& sight) {
+    watch([&](ir::Value value, const ObservedTensor& observed) {
       const std::string key = archive.keyFor(value);
       const auto theirs = traced.find(key);
       if (found.first || theirs == traced.end()) return;
-      const Tensor written = sight.read();
+      const Tensor written = observed.read();
       const Shape& shape =
           (written.numel() == theirs->second.numel() ? theirs->second : written).shape();
       const Tensor ours = Tensor::view(written.raw().data, written.dtype(), shape);
@@ -72,7 +72,7 @@ Divergence findDivergence(Subject& subject, Eager& eager, const Archive& archive
         found.agreeing.erase(value);  // If this launch only copied it.
         found.isNanInArtifact = hasNan(ours);
         found.isNanInEager = hasNan(theirs->second);
-      } else if (!isVague(key, traced)) {
+      } else if (!isInconclusive(key, traced)) {
         found.agreeing.insert(value);
       }
     });

@@ -19,7 +19,7 @@ using Json = nlohmann::json;
 
 constexpr const char* kHelp = "\n  help: set AOTC_PYTHON to a Python that has aotc and torch";
 constexpr const char* kLog = "log.txt";
-/// The doubts about these values take several times as much.
+/// The sensitivity of these values takes several times as much.
 constexpr size_t kTracedBytes = size_t{128} << 20;
 
 Json describePorts(const format::Entry& entry) {
@@ -138,8 +138,8 @@ Eager::Call Eager::call(const Tensors& inputs) {
   return {{readFile(answer())}, reply.at("same").get<std::set<std::string>>()};
 }
 
-Eager::Doubts Eager::doubts() {
-  const Json reply = ask({{"do", "doubt"}, {"to", answer()}});
+Eager::Sensitivity Eager::sensitivity() {
+  const Json reply = ask({{"do", "sensitivity"}, {"to", answer()}});
   return {readFile(answer()), reply.at("is_random")};
 }
 

@@ -46,14 +46,14 @@ class Eager {
 
   // The rest are about the last call, which they make again.
 
-  struct Doubts {
+  struct Sensitivity {
     /// What may excuse a difference from its results.
     Tensors tensors;
     bool isRandom;
   };
-  Doubts doubts();
+  Sensitivity sensitivity();
 
-  /// Nodes' first values, with the doubts about them. Leaves in `keys` those that it had no room
+  /// Nodes' first values, with their sensitivity. Leaves in `keys` those that it had no room
   /// for, and leaves out those that it never met.
   Tensors trace(std::vector<std::string>& keys);
 

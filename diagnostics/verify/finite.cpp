@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "diagnostics/verify/blame.h"
+#include "diagnostics/verify/fault_locator.h"
 #include "support/compiler_error.h"
 
 namespace aotc::diagnostics::verify {
@@ -24,14 +24,14 @@ struct Findings {
 
 Findings watch(Subject& subject, const Tensors& inputs, int seed) {
   Findings found;
-  found.outcome = subject.call(inputs, seed, [&](const Sight& sight) {
+  found.outcome = subject.call(inputs, seed, [&](const ObservedTensor& observed) {
     if (found.isNanInValue && !found.nanMakers.empty()) return;
-    const Tensor tensor = sight.read();
+    const Tensor tensor = observed.read();
     if (hasNan(tensor)) {
-      if (found.nanMakers.empty()) found.nanMakers = {sight.nodes.begin(), sight.nodes.end()};
-      found.isNanInValue |= sight.value != nullptr;
+      if (found.nanMakers.empty()) found.nanMakers = {observed.nodes.begin(), observed.nodes.end()};
+      found.isNanInValue |= observed.value != nullptr;
     } else if (found.infinityMakers.empty() && hasInfinity(tensor)) {
-      found.infinityMakers = {sight.nodes.begin(), sight.nodes.end()};
+      found.infinityMakers = {observed.nodes.begin(), observed.nodes.end()};
     }
   });
   return found;

@@ -37,10 +37,10 @@ Shapes shapesWith(const Subject& subject, int64_t (*size)(int64_t, int64_t)) {
 
 Inputs chooseInputs(const CallOptions& options, const Subject& subject,
                     const std::optional<Tensors>& sample, bool zeros) {
-  std::vector<TrialInput> gathered = gatherInputs(options, subject.model(), subject.loaded());
+  std::vector<CallInput> gathered = gatherInputs(options, subject.model(), subject.loaded());
   if (zeros) tryZeros(gathered, subject.loaded());
   Inputs inputs{.areChosen = !options.inputs.empty() || !options.sizes.empty(),
-                .areMadeUp = !sample && std::ranges::any_of(gathered, &TrialInput::isMadeUp)};
+                .areMadeUp = !sample && std::ranges::any_of(gathered, &CallInput::isMadeUp)};
   for (size_t i = 0; i < gathered.size(); ++i) {
     const std::string key = keyOf(kInput, i);
     const Tensor tensor = copyOf(gathered[i].buffer->tensor);

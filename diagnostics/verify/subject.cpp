@@ -18,7 +18,7 @@ Subject::Subject(std::shared_ptr<loader::Model> model, const format::Metadata& b
   throw UserError("it was exported with --weights external\n  help: give --weights-file");
 }
 
-Outcome Subject::call(const Tensors& inputs, uint64_t seed, const See& see) {
+Outcome Subject::call(const Tensors& inputs, uint64_t seed, const Observe& observe) {
   Outcome outcome;
   std::vector<aotc_argument> arguments;
   for (const loader::Port& port : loaded().inputPorts()) {
@@ -37,19 +37,21 @@ Outcome Subject::call(const Tensors& inputs, uint64_t seed, const See& see) {
     const auto position = static_cast<int>(&chosen - loaded().specializations.data());
     special = packager::provenanceOf(entry().specializations(position), build_, &provenance_);
   }
-  Watcher watcher(*model_, build_, special ? *special : provenance_, see);
+  TensorObserver observer(*model_, build_, special ? *special : provenance_, observe);
   std::vector<aotc_buffer*> outputs(loaded().output_count);
   try {
-    session_.run(
-        {arguments, {.entry = loaded().name, .seed = &seed}, outputs, see ? &watcher : nullptr});
+    session_.run({arguments,
+                  {.entry = loaded().name, .seed = &seed},
+                  outputs,
+                  observe ? &observer : nullptr});
   } catch (const support::Error& error) {
     if (error.code() != support::Code::BadInput) throw;
-    watcher.finish();
+    observer.finish();
     return {.error = error.what()};
   }
   std::vector<Tensor> owned;
   std::ranges::transform(outputs, std::back_inserter(owned), Tensor::adopt);
-  watcher.finish();
+  observer.finish();
   for (size_t i = 0; i < owned.size(); ++i) {
     outcome.results.emplace(keyOf(kOutput, i), fetch(*model_, owned[i].raw()));
   }

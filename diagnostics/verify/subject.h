@@ -6,7 +6,7 @@
 #include <string>
 
 #include "diagnostics/verify/compare.h"
-#include "diagnostics/verify/watcher.h"
+#include "diagnostics/verify/tensor_observer.h"
 #include "loader/runtime/session.h"
 
 namespace aotc::diagnostics::verify {
@@ -24,7 +24,7 @@ class Subject {
   const format::Provenance& provenance() const { return provenance_; }
 
   /// Leaves `inputs` as they are. The results include all the state.
-  Outcome call(const Tensors& inputs, uint64_t seed, const See& see = nullptr);
+  Outcome call(const Tensors& inputs, uint64_t seed, const Observe& observe = nullptr);
   /// Makes a call from `state` that should give `expected`. What is random may fail by chance, and
   /// so gets a few seeds. A failed call has no key.
   std::optional<Difference> differenceFrom(const Tensors& expected, const Tensors& inputs,

@@ -39,7 +39,7 @@ Tensor digestOf(const Tensor& tensor) {
   return asTensor(loader::digestOf({bytes}, *support::ThreadPool::shared()));
 }
 
-/// Leaves out state that has not changed or has no room, and the doubts about it.
+/// Leaves out state that has not changed or has no room, and its sensitivity.
 void dropState(Tensors& results, const std::set<std::string>& same) {
   std::set<std::string> dropped = same;
   for (size_t bytes = 0; const auto& [key, tensor] : results) {
@@ -74,7 +74,7 @@ Tensors record(const fs::path& path, const format::Metadata& build, const format
   if (!call.error.empty()) {
     throw UserError("on the sample inputs of {}, eager raises {}", path.string(), call.error);
   }
-  call.results.merge(eager.doubts().tensors);
+  call.results.merge(eager.sensitivity().tensors);
   dropState(call.results, call.same);
   test.merge(call.results);
   for (const auto& [name, tensor] : archive.parameters()) {
@@ -115,14 +115,12 @@ void compileWithTest(const packager::Bundle& bundle, const fs::path& output,
       if (options.progress) options.progress("running eager", i, build.entries_size());
       const std::vector<fs::path>& archives = bundle.entries.at(i).archives;
       const std::string name = partNameOf(build, i);
-      try {
+      withErrorContext("cannot embed a test", [&] {
         Tensors test =
             record(archives.at(archives.size() == 1 ? 0 : rank), build, build.entries(i), options);
         test.emplace(kBlock, asTensor(weights.digest));
         writeFile(scratch.file(name), test);
-      } catch (const UserError& error) {
-        throw UserError("cannot embed a test: {}", error.what());
-      }
+      });
       files.push_back(contentsOf(support::openToRead(scratch.file(name))));
       contents.extras.push_back({name, {files.back().bytes()}});
     }

@@ -26,18 +26,18 @@ Tensors readWeights(const std::filesystem::path& checkpoint, const format::Metad
                     const format::Entry& entry) {
   format::Metadata described;
   *described.mutable_weights() = build.weights();
-  struct Held {
+  struct Owner {
     loader::Metadata recipe;
     loader::Checkpoint saved;
     std::optional<loader::MatchedWeights> matched;
   };
-  const auto held = std::make_shared<Held>(
-      Held{loader::Metadata(support::bytesOf(container::serialize(described))),
-           loader::readCheckpoint(checkpoint)});
-  std::vector<aotc_argument> saved(held->saved.tensors.size());
-  std::ranges::transform(held->saved.tensors, saved.begin(), &loader::SavedTensor::argument);
+  const auto owner = std::make_shared<Owner>(
+      Owner{loader::Metadata(support::bytesOf(container::serialize(described))),
+            loader::readCheckpoint(checkpoint)});
+  std::vector<aotc_argument> saved(owner->saved.tensors.size());
+  std::ranges::transform(owner->saved.tensors, saved.begin(), &loader::SavedTensor::argument);
   const std::span given =
-      held->matched.emplace(*held->recipe->weights, saved, *support::ThreadPool::shared())
+      owner->matched.emplace(*owner->recipe->weights, saved, *support::ThreadPool::shared())
           .tensors();
   Tensors tensors;
   for (const format::Parameter& parameter : build.weights().parameters()) {
@@ -46,7 +46,7 @@ Tensors readWeights(const std::filesystem::path& checkpoint, const format::Metad
     if (found == given.end()) continue;
     const aotc_tensor& raw = found->tensor;
     const Tensor tensor =
-        Tensor::share(std::shared_ptr<const std::byte>(held, loader::firstElement(raw)),
+        Tensor::share(std::shared_ptr<const std::byte>(owner, loader::firstElement(raw)),
                       detail::fromC(raw.dtype), Shape(raw.shape, raw.shape + raw.ndim));
     for (const std::string& name : parameter.names()) tensors.emplace(ownName(name, entry), tensor);
   }

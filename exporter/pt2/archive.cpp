@@ -18,12 +18,10 @@ constexpr std::string_view kFlatProgram = "serialized_exported_program.json";
 
 Json parseEntry(const Zip& zip, const std::string& name) {
   const Bytes bytes = zip.read(name, kMostJsonBytes);
-  try {
+  return withErrorContext(name, [&] {
     return Json::parse(bytes.text(),
                        Json::kMostValues + kMostValuesPerByte * zip.storedBytes(name));
-  } catch (const UserError& error) {
-    throw UserError("{}: {}", name, error.what());
-  }
+  });
 }
 
 void checkSchema(const Json& version) {

@@ -317,11 +317,7 @@ class LeafCollector {
                         .strides = integers(item(arguments, 3, Kind::Sequence)),
                         .offset = item(arguments, 1, Kind::Int).bits,
                         .storage = found->second};
-    try {
-      checkBounds(tensor);
-    } catch (const UserError& error) {
-      throw UserError("tensor '{}': {}", path, error.what());
-    }
+    withErrorContext(fmt::format("tensor '{}'", path), [&] { checkBounds(tensor); });
     leaves.push_back({path, std::move(tensor)});
   }
 

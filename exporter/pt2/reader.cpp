@@ -25,16 +25,6 @@ using ir::Role;
 using ir::Sym;
 using ir::Value;
 
-/// Runs `work`, and puts `context` before the message of a UserError.
-template <typename F>
-auto within(std::string_view context, const F& work) -> decltype(work()) {
-  try {
-    return work();
-  } catch (const UserError& error) {
-    throw UserError("{}: {}", context, error.what());
-  }
-}
-
 /// A literal argument as Python's json module would write it.
 std::string constantJson(const Json& argument) {
   const auto& [tag, content] = argument.variant();
@@ -206,7 +196,7 @@ class ProgramReader {
   }
 
   void readWeight(const Json& spec, Role role, const std::string& name) {
-    within(fmt::format("weight '{}'", name), [&] {
+    withErrorContext(fmt::format("weight '{}'", name), [&] {
       const std::string& placeholder = spec["arg"]["name"].string();
       const Value value = body_.defineTensor(placeholder);
       const StoredTensor stored = archive_.tensor(
@@ -303,8 +293,8 @@ class ProgramReader {
         throw UserError("an input of kind {} is not supported", tag);
       } else if (guardInputs_.size() < names.size()) {
         const std::string& name = names[guardInputs_.size()];
-        within(fmt::format("input '{}'", name),
-               [&] { readArgument(spec[tag == "user_input" ? "arg" : "value"], name); });
+        withErrorContext(fmt::format("input '{}'", name),
+                         [&] { readArgument(spec[tag == "user_input" ? "arg" : "value"], name); });
       } else {
         throw UserError("its graph has more inputs than its tree spec");
       }
@@ -432,7 +422,7 @@ bool suitArguments(const std::vector<StoredTensor>& tensors, const ir::Graph& gr
 }  // namespace
 
 Program readArchive(const std::filesystem::path& path) {
-  return within(path.string(), [&] {
+  return withErrorContext(path.string(), [&] {
     Archive archive(path);
     Program program = ProgramReader(archive).read();
     checkRepeatedInputs(archive, program);
@@ -448,7 +438,7 @@ Program readArchive(const std::filesystem::path& path) {
 }
 
 std::vector<StoredTensor> readSampleInputs(const std::filesystem::path& path) {
-  return within(path.string(), [&] {
+  return withErrorContext(path.string(), [&] {
     Archive archive(path);
     const Program program = ProgramReader(archive).read();
     const std::vector<Leaf>& leaves = program.signature.inputs;

@@ -129,14 +129,12 @@ UserError damaged(std::string_view name) {
 }  // namespace
 
 Bytes mapFile(const std::filesystem::path& path) {
-  try {
+  return withErrorContext("", [&] {
     const support::Descriptor file = support::openToRead(path);
     if (isDirectory(file)) throw UserError("it is a directory, not a file");
     const auto contents = std::make_shared<const support::Mapping>(contentsOf(file));
-    return {contents->bytes(), contents};
-  } catch (const support::Error& error) {
-    throw UserError("{}", error.what());
-  }
+    return Bytes{contents->bytes(), contents};
+  });
 }
 
 Zip::Zip(Bytes archive) : archive_(std::move(archive)) {

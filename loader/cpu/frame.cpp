@@ -33,10 +33,10 @@ const aotc_abi_tensor* Frame::begin(const Signature& signature,
       denseInputs_[i] = {firstElement(tensor), tensor.shape};
       continue;
     }
-    StandIn& standIn = standInFor(tensor, port);
-    copyTensor(standIn.tensor, tensor, *pool_);
-    if (port.written != 0) standIn.destination = &tensor;
-    denseInputs_[i] = {standIn.tensor.data, tensor.shape};
+    StagingCopy& staging = stagingFor(tensor, port);
+    copyTensor(staging.tensor, tensor, *pool_);
+    if (port.written != 0) staging.destination = &tensor;
+    denseInputs_[i] = {staging.tensor.data, tensor.shape};
   }
   return denseInputs_.data();
 }
@@ -56,12 +56,12 @@ void* Frame::output(int64_t index, const int64_t* shape) {
 
   const aotc_tensor& given = outputs_[index]->tensor;
   if (isUsableAsItIs(given, port, AOTC_ABI_ALIGNMENT)) return firstElement(given);
-  StandIn& standIn = standInFor(given, port);
-  standIn.destination = &given;
-  return standIn.tensor.data;
+  StagingCopy& staging = stagingFor(given, port);
+  staging.destination = &given;
+  return staging.tensor.data;
 }
 
-bool Frame::adoptOutput(int64_t index, const aotc_tensor& tensor, Lender& lender) {
+bool Frame::adoptOutput(int64_t index, const aotc_tensor& tensor, ForeignMemory& ownership) {
   const Port& port = signature_->checkOutput(index, tensor.shape, outputs_);
   if (outputs_[index] != nullptr || allocator_ != nullptr ||
       !isUsableAsItIs(tensor, port, AOTC_ABI_ALIGNMENT)) {
@@ -70,7 +70,7 @@ bool Frame::adoptOutput(int64_t index, const aotc_tensor& tensor, Lender& lender
   ++outputsMade_;
   buffers_[index] =
       std::make_unique<aotc_buffer>(port.dtype, tensor.shape, port.dimensionOrder(), tensor.device);
-  buffers_[index]->hold({tensor.data, denseBytes(tensor), std::move(lender)});
+  buffers_[index]->hold({tensor.data, denseBytes(tensor), std::move(ownership)});
   return true;
 }
 
@@ -85,8 +85,8 @@ void Frame::finish(std::span<aotc_buffer*> outputs) {
     throw Error(Code::Internal, "the model's code made ", outputsMade_, " outputs instead of ",
                 outputs.size());
   }
-  for (const auto& standIn : std::span(standIns_).first(standInsUsed_)) {
-    if (standIn->destination != nullptr) copyTensor(*standIn->destination, standIn->tensor, *pool_);
+  for (const auto& staging : std::span(stagingCopies_).first(stagingCopiesUsed_)) {
+    if (staging->destination != nullptr) copyTensor(*staging->destination, staging->tensor, *pool_);
   }
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = buffers_[i].release();
 }
@@ -95,28 +95,29 @@ void Frame::clear() noexcept {
   buffers_.clear();
   scratch_.allocations.clear();
   outputsMade_ = 0;
-  standInsUsed_ = 0;
+  stagingCopiesUsed_ = 0;
   const bool isOverLimit = bytes() > scratch_.cache->limit();
   scratch_.arena.endCall(isOverLimit);
-  for (const auto& standIn : standIns_) standIn->block.endCall(isOverLimit);
+  for (const auto& staging : stagingCopies_) staging->block.endCall(isOverLimit);
 }
 
 size_t Frame::bytes() const {
   size_t total = scratch_.arena.size();
-  for (const auto& standIn : standIns_) total += standIn->block.size();
+  for (const auto& staging : stagingCopies_) total += staging->block.size();
   return total;
 }
 
-Frame::StandIn& Frame::standInFor(const aotc_tensor& tensor, const Port& port) {
-  if (standInsUsed_ == standIns_.size()) standIns_.push_back(std::make_unique<StandIn>());
-  StandIn& standIn = *standIns_[standInsUsed_++];
-  denseStrides(tensor.shape, port.dimensionOrder(), standIn.strides.data());
-  standIn.tensor = tensor;
-  standIn.tensor.data = scratch_.reserve(standIn.block, denseBytes(tensor));
-  standIn.tensor.strides = standIn.strides.data();
-  standIn.tensor.byte_offset = 0;
-  standIn.destination = nullptr;
-  return standIn;
+Frame::StagingCopy& Frame::stagingFor(const aotc_tensor& tensor, const Port& port) {
+  if (stagingCopiesUsed_ == stagingCopies_.size())
+    stagingCopies_.push_back(std::make_unique<StagingCopy>());
+  StagingCopy& staging = *stagingCopies_[stagingCopiesUsed_++];
+  denseStrides(tensor.shape, port.dimensionOrder(), staging.strides.data());
+  staging.tensor = tensor;
+  staging.tensor.data = scratch_.reserve(staging.block, denseBytes(tensor));
+  staging.tensor.strides = staging.strides.data();
+  staging.tensor.byte_offset = 0;
+  staging.destination = nullptr;
+  return staging;
 }
 
 FramePool::~FramePool() {

@@ -26,7 +26,7 @@ class Frame final : public Caller, public HostSite {
   const aotc_abi_tensor* begin(const Signature& signature, std::span<const aotc_argument> inputs,
                                const aotc_run_options& options, const aotc_allocator* allocator);
   void* output(int64_t index, const int64_t* shape) override;
-  bool adoptOutput(int64_t index, const aotc_tensor& tensor, Lender& lender) override;
+  bool adoptOutput(int64_t index, const aotc_tensor& tensor, ForeignMemory& ownership) override;
   void doneWithInput(int64_t index) noexcept override;
   /// Completes writes to the caller's memory, and hands over the other outputs.
   void finish(std::span<aotc_buffer*> outputs);
@@ -40,7 +40,7 @@ class Frame final : public Caller, public HostSite {
 
  private:
   /// A dense stand-in for a tensor of the caller's.
-  struct StandIn {
+  struct StagingCopy {
     ReusedBlock block;
     std::array<int64_t, kMaxRank> strides;
     aotc_tensor tensor;
@@ -48,7 +48,7 @@ class Frame final : public Caller, public HostSite {
     const aotc_tensor* destination;
   };
 
-  StandIn& standInFor(const aotc_tensor& tensor, const Port& port);
+  StagingCopy& stagingFor(const aotc_tensor& tensor, const Port& port);
 
   Scratch scratch_;
   ThreadPool* pool_;
@@ -61,8 +61,8 @@ class Frame final : public Caller, public HostSite {
   std::vector<aotc_abi_tensor> denseInputs_;
   std::vector<std::unique_ptr<aotc_buffer>> buffers_;
   size_t outputsMade_ = 0;
-  std::vector<std::unique_ptr<StandIn>> standIns_;
-  size_t standInsUsed_ = 0;
+  std::vector<std::unique_ptr<StagingCopy>> stagingCopies_;
+  size_t stagingCopiesUsed_ = 0;
 };
 
 /// The frames that no call is using. It has no lock, so that calls never wait for each other, and

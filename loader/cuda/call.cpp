@@ -181,12 +181,12 @@ const void* Call::useLibrary(const Record& record) {
     use(Operands{p.result, p.lhs, p.rhs, p.bias, p.addend, workspace});
   };
   bool hasRun = false;
-  const auto trial = [&](const Plan& plan) {
+  const auto runPlan = [&](const Plan& plan) {
     withOperands(plan, [&](const Operands& operands) { context_.queue.tryPlan(plan, operands); });
     hasRun = true;
   };
   const Assignment& assignment =
-      context_.lane.planner->find(record, context_.isCapturing, std::ref(trial));
+      context_.lane.planner->find(record, context_.isCapturing, std::ref(runPlan));
   context_.products.note(context_.entry, launch_, assignment);
   const Plan* plan = assignment.plan.get();
   if (plan != nullptr && !timed_.empty()) timed_.back().library = assignment.library;

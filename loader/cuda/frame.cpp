@@ -74,10 +74,10 @@ const aotc_abi_tensor* Frame::begin(Queue& queue, CallMemory& memory) {
       denseInputs_[i] = {firstElement(tensor), tensor.shape};
       continue;
     }
-    StandIn& standIn = standInFor(tensor, port);
-    queue.copy(standIn.tensor, tensor);
-    if (port.written != 0) standIn.destination = &tensor;
-    denseInputs_[i] = {standIn.tensor.data, tensor.shape};
+    StagingCopy& staging = stagingFor(tensor, port);
+    queue.copy(staging.tensor, tensor);
+    if (port.written != 0) staging.destination = &tensor;
+    denseInputs_[i] = {staging.tensor.data, tensor.shape};
   }
   return denseInputs_.data();
 }
@@ -94,9 +94,9 @@ void* Frame::output(int64_t index, const int64_t* shape) {
   const aotc_tensor& tensor =
       outputs_[index] != nullptr ? outputs_[index]->tensor : buffers_[index]->tensor;
   if (isUsableAsItIs(tensor, port)) return firstElement(tensor);
-  StandIn& standIn = standInFor(tensor, port);
-  standIn.destination = &tensor;
-  return standIn.tensor.data;
+  StagingCopy& staging = stagingFor(tensor, port);
+  staging.destination = &tensor;
+  return staging.tensor.data;
 }
 
 void Frame::copyBack(bool toDevice) {
@@ -104,9 +104,9 @@ void Frame::copyBack(bool toDevice) {
     throw Error(Code::Internal, "the model's code made ", outputsMade_, " outputs instead of ",
                 outputs_.size());
   }
-  for (const StandIn& standIn : standIns_) {
-    if (standIn.destination != nullptr && isOnGpu(*standIn.destination) == toDevice) {
-      queue_->copy(*standIn.destination, standIn.tensor);
+  for (const StagingCopy& staging : stagingCopies_) {
+    if (staging.destination != nullptr && isOnGpu(*staging.destination) == toDevice) {
+      queue_->copy(*staging.destination, staging.tensor);
     }
   }
 }
@@ -131,20 +131,20 @@ void Frame::finish(std::span<aotc_buffer*> outputs) {
 
 void Frame::clear() noexcept {
   buffers_.clear();
-  standIns_.clear();
+  stagingCopies_.clear();
   outputsMade_ = 0;
 }
 
-Frame::StandIn& Frame::standInFor(const aotc_tensor& tensor, const Port& port) {
-  StandIn& standIn = standIns_.emplace_back();
-  denseStrides(tensor.shape, port.dimensionOrder(), standIn.strides.data());
-  standIn.tensor = {.data = memory_->scratch(denseBytes(tensor)),
+Frame::StagingCopy& Frame::stagingFor(const aotc_tensor& tensor, const Port& port) {
+  StagingCopy& staging = stagingCopies_.emplace_back();
+  denseStrides(tensor.shape, port.dimensionOrder(), staging.strides.data());
+  staging.tensor = {.data = memory_->scratch(denseBytes(tensor)),
                     .device = device_,
                     .ndim = tensor.ndim,
                     .dtype = tensor.dtype,
                     .shape = tensor.shape,
-                    .strides = standIn.strides.data()};
-  return standIn;
+                    .strides = staging.strides.data()};
+  return staging;
 }
 
 }  // namespace aotc::loader::cuda

@@ -38,7 +38,7 @@ class Frame {
   const Binding& inputs() const { return inputs_; }
 
  private:
-  struct StandIn {
+  struct StagingCopy {
     std::array<int64_t, kMaxRank> strides;
     aotc_tensor tensor;
     /// Where it is copied when the call finishes, if anywhere.
@@ -46,7 +46,7 @@ class Frame {
   };
 
   bool staysOnDevice(size_t output) const;
-  StandIn& standInFor(const aotc_tensor& tensor, const Port& port);
+  StagingCopy& stagingFor(const aotc_tensor& tensor, const Port& port);
 
   const Signature* signature_ = nullptr;
   aotc_device device_{};
@@ -59,7 +59,7 @@ class Frame {
   std::vector<aotc_abi_tensor> denseInputs_;
   std::vector<std::unique_ptr<aotc_buffer>> buffers_;
   size_t outputsMade_ = 0;
-  std::deque<StandIn> standIns_;
+  std::deque<StagingCopy> stagingCopies_;
 };
 
 /// Throws Error if the tensor is on another GPU than `device`. `role` is as for Port::check.

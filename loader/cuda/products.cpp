@@ -25,36 +25,36 @@ Products::Products(const Metadata& metadata, bool requiresLibraries, const Log& 
 }
 
 void Products::add(const schema::Entry& entry) {
-  auto& accounts = accounts_[&entry] = std::make_unique<Account[]>(entry.n_launches + 1);
+  auto& all = counters_[&entry] = std::make_unique<Counters[]>(entry.n_launches + 1);
   for (size_t i = 0; i <= entry.n_launches; ++i) {
     const auto* launch = i < entry.n_launches ? entry.launches[i] : nullptr;
-    accounts[i].facts = {.struct_bytes = sizeof(aotc_product),
-                         .entry = entry.name,
-                         .node = launch != nullptr ? launch->node : "",
-                         .module = launch != nullptr ? launch->module : "",
-                         .source = launch != nullptr ? launch->source : "",
-                         .reason = ""};
+    all[i].facts = {.struct_bytes = sizeof(aotc_product),
+                    .entry = entry.name,
+                    .node = launch != nullptr ? launch->node : "",
+                    .module = launch != nullptr ? launch->module : "",
+                    .source = launch != nullptr ? launch->source : "",
+                    .reason = ""};
   }
 }
 
 void Products::note(const schema::Entry& entry, int64_t launch, const Assignment& assignment) {
-  Account& account = accounts_.at(&entry)[std::min<size_t>(launch, entry.n_launches)];
+  Counters& counters = counters_.at(&entry)[std::min<size_t>(launch, entry.n_launches)];
   bool warns = false;
-  if (!assignment.plan || !account.isListed) {
+  if (!assignment.plan || !counters.isListed) {
     const std::scoped_lock lock(mutex_);
-    account.facts.library = assignment.library;
-    if (!assignment.plan) account.facts.reason = reasons_.insert(assignment.reason).first->c_str();
-    if (!account.isListed) listed_.push_back(&account);
-    account.isListed = true;
+    counters.facts.library = assignment.library;
+    if (!assignment.plan) counters.facts.reason = reasons_.insert(assignment.reason).first->c_str();
+    if (!counters.isListed) listed_.push_back(&counters);
+    counters.isListed = true;
     warns = assignment.isDeclined && librariesWarnedOf_.insert(assignment.library).second;
   }
   if (assignment.isDeclined && requiresLibraries_) {
     throw Error(Code::Device, assignment.library, " is required, but cannot run ",
-                nameOf(account.facts), ": ", assignment.reason);
+                nameOf(counters.facts), ": ", assignment.reason);
   }
-  ++(assignment.plan ? account.libraryRuns : account.ownRuns);
+  ++(assignment.plan ? counters.libraryRuns : counters.ownRuns);
   if (warns) {
-    log_.warn(concat(nameOf(account.facts), " runs on aotc's own kernel, which is slower than ",
+    log_.warn(concat(nameOf(counters.facts), " runs on aotc's own kernel, which is slower than ",
                      assignment.library, ": ", assignment.reason, "; info() lists any others"));
   }
 }

@@ -1,4 +1,4 @@
-// Keeps account of who has run each matmul and convolution of a model.
+// Counts who has run each matmul and convolution of a model.
 #pragma once
 
 #include <atomic>
@@ -29,7 +29,7 @@ class Products {
   std::optional<aotc_product> at(size_t index) const;
 
  private:
-  struct Account {
+  struct Counters {
     std::atomic<uint64_t> libraryRuns = 0;
     std::atomic<uint64_t> ownRuns = 0;
     std::atomic<bool> isListed = false;
@@ -42,9 +42,9 @@ class Products {
   bool requiresLibraries_;
   Log log_;
   /// One for each launch, and a last for code that does not say which it makes.
-  std::unordered_map<const schema::Entry*, std::unique_ptr<Account[]>> accounts_;
+  std::unordered_map<const schema::Entry*, std::unique_ptr<Counters[]>> counters_;
   mutable std::mutex mutex_;
-  std::vector<const Account*> listed_;
+  std::vector<const Counters*> listed_;
   std::set<std::string> reasons_;
   std::set<std::string_view> librariesWarnedOf_;
 };

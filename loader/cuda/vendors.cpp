@@ -24,10 +24,10 @@ void makeKey(Record record, std::string& key) {
 }
 
 /// Throws what the last one did, if none runs.
-std::unique_ptr<Plan> firstThatRuns(Plans plans, const Planner::Trial& trial) {
+std::unique_ptr<Plan> firstThatRuns(Plans plans, const Planner::RunPlan& runPlan) {
   for (std::unique_ptr<Plan>& plan : plans) {
     try {
-      trial(*plan);
+      runPlan(*plan);
       return std::move(plan);
     } catch (const LibraryError& error) {
       if (error.kind == LibraryError::NoMemory || &plan == &plans.back()) throw;
@@ -76,44 +76,44 @@ std::string Vendors::doWithout(const Library<Api>& library, const Error& why) co
 }
 
 const Assignment& Planner::find(const aotc_abi_matmul& matmul, bool isCapturing,
-                                const Trial& trial) {
-  return find(vendors_->cublasLt_, cublasLt_, matmul, isCapturing, trial);
+                                const RunPlan& runPlan) {
+  return find(vendors_->cublasLt_, cublasLt_, matmul, isCapturing, runPlan);
 }
 
 const Assignment& Planner::find(const aotc_abi_convolution& convolution, bool isCapturing,
-                                const Trial& trial) {
-  return find(vendors_->cudnn_, cudnn_, convolution, isCapturing, trial);
+                                const RunPlan& runPlan) {
+  return find(vendors_->cudnn_, cudnn_, convolution, isCapturing, runPlan);
 }
 
 template <typename Api, typename Record>
-const Assignment& Planner::find(const Vendors::Library<Api>& library, Started& started,
-                                const Record& record, bool isCapturing, const Trial& trial) {
+const Assignment& Planner::find(const Vendors::Library<Api>& library, LibraryState& state,
+                                const Record& record, bool isCapturing, const RunPlan& runPlan) {
   makeKey(record, key_);
   if (const auto known = assignments_.find(key_); known != assignments_.end()) return known->second;
-  return assignments_.emplace(key_, assign(library, started, record, isCapturing, trial))
+  return assignments_.emplace(key_, assign(library, state, record, isCapturing, runPlan))
       .first->second;
 }
 
 template <typename Api, typename Record>
-Assignment Planner::assign(const Vendors::Library<Api>& library, Started& started,
-                           const Record& record, bool isCapturing, const Trial& trial) {
+Assignment Planner::assign(const Vendors::Library<Api>& library, LibraryState& state,
+                           const Record& record, bool isCapturing, const RunPlan& runPlan) {
   if (!library.api) return {.library = library.name, .reason = library.absence};
-  if (!started.fault.empty()) return {.library = library.name, .reason = started.fault};
-  if (!started.handle && isCapturing) {
+  if (!state.fault.empty()) return {.library = library.name, .reason = state.fault};
+  if (!state.handle && isCapturing) {
     throw Error(Code::BadInput, "the call cannot be captured, since the model has not been warmed ",
                 "up; make such a call once before the capture, so that ", library.name, " starts");
   }
   try {
-    if (!started.handle) started.handle = start(*library.api, *device_);
+    if (!state.handle) state.handle = start(*library.api, *device_);
     return {library.name,
-            firstThatRuns(propose(*library.api, started.handle.get(), record), trial)};
+            firstThatRuns(propose(*library.api, state.handle.get(), record), runPlan)};
   } catch (const LibraryError& error) {
-    if (error.kind == LibraryError::Refusal && started.handle) {
+    if (error.kind == LibraryError::Refusal && state.handle) {
       return {.library = library.name, .reason = error.what(), .isDeclined = true};
     }
     if (error.kind == LibraryError::NoMemory || isCapturing) throw;
-    started.fault = vendors_->doWithout(library, error);
-    return {.library = library.name, .reason = started.fault};
+    state.fault = vendors_->doWithout(library, error);
+    return {.library = library.name, .reason = state.fault};
   }
 }
 

@@ -65,37 +65,37 @@ class Vendors {
 class Planner {
  public:
   /// Runs a plan now, on the call's own operands. Throws as the plan does.
-  using Trial = std::function<void(const Plan& plan)>;
+  using RunPlan = std::function<void(const Plan& plan)>;
 
   Planner(std::shared_ptr<const Device> device, std::shared_ptr<const Vendors> vendors)
       : device_(std::move(device)), vendors_(std::move(vendors)) {}
 
   /// For a new shape it tries plans until one runs. `isCapturing` makes it an error to start a
   /// library. The result lasts until `trim`. Throws Error.
-  const Assignment& find(const aotc_abi_matmul& matmul, bool isCapturing, const Trial& trial);
+  const Assignment& find(const aotc_abi_matmul& matmul, bool isCapturing, const RunPlan& runPlan);
   const Assignment& find(const aotc_abi_convolution& convolution, bool isCapturing,
-                         const Trial& trial);
+                         const RunPlan& runPlan);
 
   /// Forgets all plans if there are too many, and says whether it did.
   bool trim();
 
  private:
-  struct Started {
+  struct LibraryState {
     Handle handle;
     /// Why the library has stopped working, if it has.
     std::string fault;
   };
 
   template <typename Api, typename Record>
-  const Assignment& find(const Vendors::Library<Api>& library, Started& started,
-                         const Record& record, bool isCapturing, const Trial& trial);
+  const Assignment& find(const Vendors::Library<Api>& library, LibraryState& state,
+                         const Record& record, bool isCapturing, const RunPlan& runPlan);
   template <typename Api, typename Record>
-  Assignment assign(const Vendors::Library<Api>& library, Started& started, const Record& record,
-                    bool isCapturing, const Trial& trial);
+  Assignment assign(const Vendors::Library<Api>& library, LibraryState& state, const Record& record,
+                    bool isCapturing, const RunPlan& runPlan);
 
   std::shared_ptr<const Device> device_;
   std::shared_ptr<const Vendors> vendors_;
-  Started cublasLt_, cudnn_;
+  LibraryState cublasLt_, cudnn_;
   /// By the bytes of a record, with alignments in place of its addresses.
   std::unordered_map<std::string, Assignment> assignments_;
   std::string key_;

@@ -281,17 +281,17 @@ class ForeignCalls::Invocation : aotc_operator_call {
     aotc_result& result = results_[i];
     // An owner may be null, and still has to be released.
     auto held = std::make_unique<aotc_result>(result);
-    Lender lender(held.release(), [](void* memory) {
+    ForeignMemory ownership(held.release(), [](void* memory) {
       const std::unique_ptr<aotc_result> result(static_cast<aotc_result*>(memory));
       if (result->release != nullptr) result->release(result->owner);
     });
-    aotc_result& lent = *static_cast<aotc_result*>(lender.get());
+    aotc_result& owned = *static_cast<aotc_result*>(ownership.get());
     result.release = nullptr;
     const uint32_t output = described(i).output;
     if (output == 0) {
-      owner_.lent_.push_back({given.data, std::move(lender)});
-    } else if (!site_.adoptOutput(output - 1, RealView(given).tensor, lender)) {
-      std::swap(result.release, lent.release);
+      owner_.liveResults_.push_back({given.data, std::move(ownership)});
+    } else if (!site_.adoptOutput(output - 1, RealView(given).tensor, ownership)) {
+      std::swap(result.release, owned.release);
       return false;
     }
     return true;
@@ -317,11 +317,11 @@ bool ForeignCalls::callOperator(aotc_abi_call& call, int64_t index, int64_t* wor
 }
 
 void ForeignCalls::releaseResult(aotc_abi_call& call, void* memory) {
-  const auto found = std::ranges::find(lent_, memory, &Lent::memory);
-  if (found == lent_.end()) return call.host->release(&call, memory);
+  const auto found = std::ranges::find(liveResults_, memory, &LiveResult::memory);
+  if (found == liveResults_.end()) return call.host->release(&call, memory);
   // Its owner may hand it out again at once, to work that has to come after ours.
   site_->flush();
-  lent_.erase(found);
+  liveResults_.erase(found);
 }
 
 }  // namespace aotc::loader

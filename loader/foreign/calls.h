@@ -11,7 +11,7 @@
 namespace aotc::loader {
 
 /// Keeps memory that an operator allocated.
-using Lender = std::unique_ptr<void, void (*)(void*)>;
+using ForeignMemory = std::unique_ptr<void, void (*)(void*)>;
 
 /// Where the model runs, as far as its operators have to know. Functions throw Error.
 class OperatorSite {
@@ -25,7 +25,8 @@ class OperatorSite {
   /// As `copyTensor`, in the stream's order.
   virtual void copy(const aotc_tensor& to, const aotc_tensor& from) = 0;
   /// Makes a dense tensor the model's output `index`, if it can be that as it lies.
-  virtual bool adoptOutput(int64_t /*index*/, const aotc_tensor& /*tensor*/, Lender& /*lender*/) {
+  virtual bool adoptOutput(int64_t /*index*/, const aotc_tensor& /*tensor*/,
+                           ForeignMemory& /*ownership*/) {
     return false;
   }
 
@@ -55,14 +56,14 @@ class ForeignCalls {
 
  private:
   class Invocation;
-  struct Lent {
+  struct LiveResult {
     void* memory;
-    Lender lender;
+    ForeignMemory ownership;
   };
 
   const ForeignOperators* operators_;
   OperatorSite* site_;
-  std::vector<Lent> lent_;
+  std::vector<LiveResult> liveResults_;
 };
 
 }  // namespace aotc::loader

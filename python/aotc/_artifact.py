@@ -106,12 +106,12 @@ class Session:
     def enqueue(self, entry: str, /, *args: Any, **kwargs: Any) -> Pending:
         """As `run`, but on a GPU it does not wait to see whether the model's checks pass."""
         completions: list[_native.Completion] = []
-        manner = _devices.Manner(enqueued=completions)
-        return Pending(manner.apply(lambda: self.run(entry, *args, **kwargs)), completions)
+        mode = _devices.CallMode(enqueued=completions)
+        return Pending(mode.apply(lambda: self.run(entry, *args, **kwargs)), completions)
 
     def warm_up(self, /, *args: Any, **kwargs: Any) -> Any:
         """An ordinary call, which on a GPU also captures CUDA graphs, so that no later one does."""
-        return _devices.Manner(warm=True).apply(lambda: self(*args, **kwargs))
+        return _devices.CallMode(warm=True).apply(lambda: self(*args, **kwargs))
 
     def call_boxed(self, inputs: list[Any]) -> list[Any]:
         """Runs the first entry point on its flattened inputs, and returns its flattened outputs.
@@ -186,14 +186,14 @@ class Session:
         self, entry: Entry, values: list[Any], donate: bool, seed: int | None
     ) -> tuple[Any, list[Any]]:
         """Returns what `expose` does, and the outputs."""
-        manner = _devices.manner.get()
+        mode = _devices.call_mode.get()
         if entry.takes_tensors:
             torch_stream = _devices.stream_of(values)
         else:
             torch_stream = _devices.stream_without_tensors(self._model.device()[1])
         if seed is not None and entry.uses_seed and torch_stream:
             _devices.refuse_capture_of_seed()
-        stream = torch_stream or (0 if manner.enqueued is None else _devices.DEFAULT_STREAM)
+        stream = torch_stream or (0 if mode.enqueued is None else _devices.DEFAULT_STREAM)
         torch = _tensors.expose(
             values, "input", entry.input_names, torch_stream or _devices.DEFAULT_STREAM
         )
@@ -210,10 +210,10 @@ class Session:
             stream,
             make,
             outputs_only,
-            manner.warm,
+            mode.warm,
         )
-        if completion is not None and manner.enqueued is not None:
-            manner.enqueued.append(completion)
+        if completion is not None and mode.enqueued is not None:
+            mode.enqueued.append(completion)
         elif completion is not None and entry.checks_data:
             completion.wait()
         for i in entry.tensor_outputs if make is None else ():

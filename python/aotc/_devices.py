@@ -19,7 +19,7 @@ _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_MANAGED = 1, 2, 13
 
 
 @dataclass(frozen=True)
-class Manner:
+class CallMode:
     """How to make calls. It is no argument of theirs, since those are all the module's own."""
 
     warm: bool = False
@@ -27,15 +27,15 @@ class Manner:
     enqueued: list[_native.Completion] | None = None
 
     def apply(self, call: Callable[[], Any]) -> Any:
-        token = manner.set(self)
+        token = call_mode.set(self)
         try:
             return call()
         finally:
-            manner.reset(token)
+            call_mode.reset(token)
 
 
-_ORDINARY = Manner()
-manner = ContextVar("manner", default=_ORDINARY)
+_ORDINARY = CallMode()
+call_mode = ContextVar("call_mode", default=_ORDINARY)
 
 
 class Pending:

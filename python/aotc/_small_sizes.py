@@ -209,6 +209,6 @@ def _compare(got: Any, wanted: Any) -> None:
         if isinstance(wanted, torch.Tensor) or got != wanted:
             torch.testing.assert_close(got, wanted)
         return
-    share = max(1e-4, 2 * torch.finfo(wanted.dtype).eps)
-    margin = share * float(wanted.nan_to_num(0, 0, 0).abs().max())
+    fraction = max(1e-4, 2 * torch.finfo(wanted.dtype).eps)
+    margin = fraction * float(wanted.nan_to_num(0, 0, 0).abs().max())
     torch.testing.assert_close(got, wanted, rtol=0, atol=margin, equal_nan=True)

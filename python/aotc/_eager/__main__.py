@@ -1,4 +1,4 @@
-"""Answers diagnostics/verify/eager.cpp. Standard input is a socket, and each message a line of JSON.
+"""Answers diagnostics/verify/eager.cpp. Standard input is a socket of lines of JSON.
 
 A request names a method of `Oracle` under "do", and has its arguments. The first opens the
 archive, whose path is on the command line with those of any libraries of operators.

@@ -9,10 +9,10 @@ import torch
 
 from aotc import _foreign
 from aotc._eager import files
-from aotc._eager.doubts import doubts_about
 from aotc._eager.inputs import varied
-from aotc._eager.lenses import Lens, Rounding
-from aotc._eager.program import Program, See, Tensors, as_real, summary_of
+from aotc._eager.perturbations import Perturbation, Rounding
+from aotc._eager.program import Observe, Program, Tensors, as_real, summary_of
+from aotc._eager.sensitivity import sensitivity_of
 
 
 def _has_nan(value: Any) -> bool:
@@ -43,7 +43,7 @@ class _NanFinder:
         #: What has reached the results of a branch or a loop's body that is still being run.
         self._inner: set[str] = set()
 
-    def see(self, key: str, node: torch.fx.Node, value: Any) -> None:
+    def observe(self, key: str, node: torch.fx.Node, value: Any) -> None:
         held = [self._origins[x] for x in node.all_input_nodes if x in self._origins]
         self._origins.pop(node, None)
         if self._inner and any(x.op == "get_attr" for x in node.all_input_nodes):
@@ -70,7 +70,7 @@ class _Recorder:
         self.left: list[str] = []
         self._wanted, self._room = set(keys), room
 
-    def see(self, key: str, node: torch.fx.Node, value: Any) -> None:
+    def observe(self, key: str, node: torch.fx.Node, value: Any) -> None:
         if key not in self._wanted or not torch.is_tensor(value):
             return
         self._wanted.remove(key)
@@ -146,7 +146,7 @@ class Oracle:
         self._before = self._state
         unused = torch.manual_seed(0).get_state()
         try:
-            self._results, self._state = self._run(Lens())
+            self._results, self._state = self._run(Perturbation())
         except Exception as error:
             return {"raised": summary_of(error)}
         self._is_random = not torch.equal(torch.get_rng_state(), unused)
@@ -158,39 +158,43 @@ class Oracle:
 
     # The rest are about the last call.
 
-    def doubt(self, to: str) -> dict[str, Any]:
+    def sensitivity(self, to: str) -> dict[str, Any]:
         """Writes what may excuse a difference from its results."""
 
-        def rerun(lens: Lens, seed: int) -> Tensors:
-            return self._run(lens, seed)[0]
+        def rerun(perturbation: Perturbation, seed: int) -> Tensors:
+            return self._run(perturbation, seed)[0]
 
-        files.write(to, doubts_about(self._results, rerun, self._is_random, self._rounding))
+        files.write(to, sensitivity_of(self._results, rerun, self._is_random, self._rounding))
         return {"is_random": self._is_random}
 
     def trace(self, to: str, keys: Sequence[str], room: int) -> dict[str, Any]:
-        """Writes nodes' values and the doubts about them, and lists those that had no room."""
+        """Writes nodes' values and their sensitivity, and lists those that had no room."""
         first = _Recorder(keys, room)
-        self._run(Lens(), see=first.see)
+        self._run(Perturbation(), observe=first.observe)
 
-        def rerun(lens: Lens, seed: int) -> Tensors:
+        def rerun(perturbation: Perturbation, seed: int) -> Tensors:
             recorder = _Recorder(first.values, math.inf)
-            self._run(lens, seed, recorder.see)
+            self._run(perturbation, seed, recorder.observe)
             return recorder.values
 
         values = first.values
-        files.write(to, values | doubts_about(values, rerun, self._is_random, self._rounding))
+        files.write(to, values | sensitivity_of(values, rerun, self._is_random, self._rounding))
         return {"left": first.left}
 
     def find_nans(self) -> dict[str, Any]:
         """Lists the values in which a NaN arose, with those first whose NaN reached a result."""
         finder = _NanFinder(self._program.weight_nodes)
         with contextlib.suppress(Exception):  # A NaN may be why it raised.
-            self._run(Lens(), see=finder.see)
+            self._run(Perturbation(), observe=finder.observe)
         return {"makers": sorted(finder.makers, key=lambda key: key not in finder.reaching)}
 
-    def _run(self, lens: Lens, seed: int = 0, see: See | None = None) -> tuple[Tensors, Tensors]:
+    def _run(
+        self, perturbation: Perturbation, seed: int = 0, observe: Observe | None = None
+    ) -> tuple[Tensors, Tensors]:
         torch.manual_seed(seed)
-        outputs, inputs, state = self._program.run(self._inputs, self._before, lens, see)
+        outputs, inputs, state = self._program.run(
+            self._inputs, self._before, perturbation, observe
+        )
         results = {f"output/{i}": value for i, value in enumerate(outputs)}
         for i, (port, old, new) in enumerate(zip(self._ports, self._inputs, inputs, strict=True)):
             if port["written"] or _differ(old, new):

@@ -12,12 +12,12 @@ from torch._export.serde import serialize
 from torch.export.graph_signature import ConstantArgument, TensorArgument
 from torch.utils import _pytree as pytree
 
-from aotc._eager.lenses import Lens, name_of
+from aotc._eager.perturbations import Perturbation, name_of
 from aotc._error import Error
 
 Tensors = dict[str, torch.Tensor]
 #: Is told each node's value. A key is the number of the node's subgraph, and its name: "0/relu".
-See = Callable[[str, torch.fx.Node, Any], None]
+Observe = Callable[[str, torch.fx.Node, Any], None]
 
 # What registers the operators of a namespace, for those that aotc compiles natively.
 _REGISTRARS = {
@@ -38,28 +38,32 @@ def as_real(value: Any) -> torch.Tensor:
 
 class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
     def __init__(
-        self, module: torch.fx.GraphModule, scopes: dict[int, int], lens: Lens, see: See | None
+        self,
+        module: torch.fx.GraphModule,
+        scopes: dict[int, int],
+        perturbation: Perturbation,
+        observe: Observe | None,
     ) -> None:
         super().__init__(module)
         self.extra_traceback = False
-        self._scopes, self._lens, self._see = scopes, lens, see
+        self._scopes, self._perturbation, self._observe = scopes, perturbation, observe
 
     def get_attr(self, target: str, args: Any, kwargs: Any) -> Any:
         found = super().get_attr(target, args, kwargs)
         if id(found) in self._scopes:
             found.forward = lambda *given: _Interpreter(
-                found, self._scopes, self._lens, self._see
+                found, self._scopes, self._perturbation, self._observe
             ).run(*given)
         return found
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        value = self._lens.call(target, args, kwargs)
+        value = self._perturbation.call(target, args, kwargs)
         return value.zero_() if name_of(target) in _UNINITIALIZED else value
 
     def run_node(self, node: torch.fx.Node) -> Any:
         value = super().run_node(node)
-        if self._see is not None:
-            self._see(f"{self._scopes[id(self.module)]}/{node.name}", node, value)
+        if self._observe is not None:
+            self._observe(f"{self._scopes[id(self.module)]}/{node.name}", node, value)
         return value
 
 
@@ -119,21 +123,27 @@ class Program:
         ]
 
     def run(
-        self, inputs: Sequence[torch.Tensor], state: Tensors, lens: Lens, see: See | None
+        self,
+        inputs: Sequence[torch.Tensor],
+        state: Tensors,
+        perturbation: Perturbation,
+        observe: Observe | None,
     ) -> tuple[list[torch.Tensor], list[torch.Tensor], Tensors]:
         """Returns the outputs, and what the inputs and the state become. Neither is changed."""
-        inputs = [lens.prepare(tensor) for tensor in inputs]
+        inputs = [perturbation.prepare(tensor) for tensor in inputs]
         copies: dict[tuple[Any, ...], torch.Tensor] = {}
         after = {}
         for name, tensor in state.items():
             view = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
             if view not in copies:  # Tied ones stay so.
-                copies[view] = lens.prepare(tensor)
+                copies[view] = perturbation.prepare(tensor)
             after[name] = copies[view]
 
         arguments = self._bind(inputs, self.weights | after)
         with torch.no_grad():
-            values = _Interpreter(self._module, self._scopes, lens, see).run(*arguments.values())
+            values = _Interpreter(self._module, self._scopes, perturbation, observe).run(
+                *arguments.values()
+            )
         outputs, writes = [], []
         for spec, value in zip(self._signature.output_specs, values, strict=True):
             if spec.kind.name == "USER_INPUT_MUTATION":

@@ -14,7 +14,7 @@ namespace aotc::diagnostics::verify {
 Tensor fetch(loader::Model& model, const aotc_tensor& tensor);
 
 /// A tensor that has just been written.
-struct Sight {
+struct ObservedTensor {
   /// Those whose work it was, as positions among the entry's.
   const google::protobuf::RepeatedField<uint32_t>& nodes;
   /// The graph's value that it is, or null. Only a step of a loop shows the same one again.
@@ -23,16 +23,16 @@ struct Sight {
   std::function<Tensor()> read;
 };
 
-using See = std::function<void(const Sight&)>;
+using Observe = std::function<void(const ObservedTensor&)>;
 
 /// Its arguments must outlive it.
-class Watcher final : public loader::LaunchObserver {
+class TensorObserver final : public loader::LaunchObserver {
  public:
-  Watcher(loader::Model& model, const format::Metadata& build, const format::Provenance& provenance,
-          const See& see)
-      : model_(model), build_(build), provenance_(provenance), see_(see) {}
+  TensorObserver(loader::Model& model, const format::Metadata& build,
+                 const format::Provenance& provenance, const Observe& observe)
+      : model_(model), build_(build), provenance_(provenance), observe_(observe) {}
 
-  /// Throws what `see` threw during the call.
+  /// Throws what `observe` threw during the call.
   void finish() const;
 
   bool readsResults() const noexcept override { return true; }
@@ -50,7 +50,7 @@ class Watcher final : public loader::LaunchObserver {
   loader::Model& model_;
   const format::Metadata& build_;
   const format::Provenance& provenance_;
-  const See& see_;
+  const Observe& observe_;
   int launch_ = 0;
   std::exception_ptr exception_;
 };

@@ -1,4 +1,4 @@
-#include "diagnostics/measure/trial.h"
+#include "diagnostics/measure/benchmark.h"
 
 #include <fmt/format.h>
 
@@ -11,17 +11,17 @@
 
 namespace aotc::diagnostics {
 
-Budget::Budget(const TrialOptions& options, double share)
-    : calls_(static_cast<int64_t>(std::ceil(static_cast<double>(options.calls) * share))),
+Budget::Budget(const BenchmarkOptions& options, double fraction)
+    : calls_(static_cast<int64_t>(std::ceil(static_cast<double>(options.calls) * fraction))),
       end_(Clock::now() + std::chrono::duration_cast<Clock::duration>(
-                              std::chrono::duration<double>(options.seconds * share))) {}
+                              std::chrono::duration<double>(options.seconds * fraction))) {}
 
 bool Budget::allowsAnother() {
   const int64_t made = made_++;
   return made == 0 || (calls_ != 0 ? made < calls_ : Clock::now() < end_);
 }
 
-Trial::Trial(const TrialOptions& options) {
+Benchmark::Benchmark(const BenchmarkOptions& options) {
   const Clock::time_point start = Clock::now();
   model_ = loadModel(options);
   loadTime_ = Clock::now() - start;
@@ -32,19 +32,19 @@ Trial::Trial(const TrialOptions& options) {
   entry_ = &model_->findEntry(options.entry.empty() ? nullptr : options.entry.c_str());
   inputs_ = gatherInputs(options, *model_, *entry_);
   std::vector<aotc_argument> arguments;
-  for (const TrialInput& input : inputs_) arguments.push_back({nullptr, input.buffer->tensor});
+  for (const CallInput& input : inputs_) arguments.push_back({nullptr, input.buffer->tensor});
   entry_ = &entry_->specializedFor(arguments);
   try {
     makeFirstCall();
   } catch (const support::Error& error) {
-    const bool isMadeUp = std::ranges::any_of(inputs_, &TrialInput::isMadeUp);
+    const bool isMadeUp = std::ranges::any_of(inputs_, &CallInput::isMadeUp);
     if (error.code() != support::Code::BadInput || !isMadeUp) throw;
     throw UserError("{}\n  help: the inputs were made up; try other --sizes, or give --inputs",
                     error.what());
   }
 }
 
-void Trial::makeFirstCall() {
+void Benchmark::makeFirstCall() {
   try {
     firstCallTime_ = Caller(*this).call().length;
   } catch (const support::Error& error) {
@@ -53,7 +53,7 @@ void Trial::makeFirstCall() {
   }
 }
 
-Json Trial::describe() const {
+Json Benchmark::describe() const {
   Json inputs = Json::array();
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const aotc_tensor& tensor = inputs_[i].buffer->tensor;
@@ -71,13 +71,13 @@ Json Trial::describe() const {
           {"inputs", inputs}};
 }
 
-Trial::Caller::Caller(const Trial& trial)
-    : trial_(trial), session_(trial.model_), outputs_(trial.entry_->output_count) {
-  for (size_t i = 0; i < trial.inputs_.size(); ++i) {
-    const loader::Port& port = trial.entry_->inputPorts()[i];
-    const aotc_tensor& tensor = trial.inputs_[i].buffer->tensor;
-    if (trial.model_->isForGpu() && port.scalar == 0) {
-      copies_.push_back(trial.model_->gpu().upload(*trial.inputs_[i].buffer, port));
+Benchmark::Caller::Caller(const Benchmark& benchmark)
+    : benchmark_(benchmark), session_(benchmark.model_), outputs_(benchmark.entry_->output_count) {
+  for (size_t i = 0; i < benchmark.inputs_.size(); ++i) {
+    const loader::Port& port = benchmark.entry_->inputPorts()[i];
+    const aotc_tensor& tensor = benchmark.inputs_[i].buffer->tensor;
+    if (benchmark.model_->isForGpu() && port.scalar == 0) {
+      copies_.push_back(benchmark.model_->gpu().upload(*benchmark.inputs_[i].buffer, port));
       arguments_.push_back(
           {nullptr, copies_.back()->tensor, port.written != 0 ? AOTC_WRITABLE : 0U});
       continue;
@@ -87,30 +87,30 @@ Trial::Caller::Caller(const Trial& trial)
       continue;
     }
     copies_.push_back(std::make_unique<aotc_buffer>(port.dtype, tensor.shape, port.dimensionOrder(),
-                                                    trial.model_->cache()));
+                                                    benchmark.model_->cache()));
     arguments_.push_back({nullptr, copies_.back()->tensor, AOTC_WRITABLE});
   }
 }
 
-Trial::Caller::Span Trial::Caller::call(loader::LaunchObserver* observer) {
-  if (!trial_.model_->state().empty()) session_.reset();
+Benchmark::Caller::Span Benchmark::Caller::call(loader::LaunchObserver* observer) {
+  if (!benchmark_.model_->state().empty()) session_.reset();
   for (size_t i = 0; i < arguments_.size(); ++i) {
     if (arguments_[i].flags == 0) continue;
-    const aotc_tensor& original = trial_.inputs_[i].buffer->tensor;
-    if (trial_.model_->isForGpu()) {
-      trial_.model_->gpu().copy(arguments_[i].tensor, original);
+    const aotc_tensor& original = benchmark_.inputs_[i].buffer->tensor;
+    if (benchmark_.model_->isForGpu()) {
+      benchmark_.model_->gpu().copy(arguments_[i].tensor, original);
     } else {
-      loader::copyTensor(arguments_[i].tensor, original, trial_.model_->pool());
+      loader::copyTensor(arguments_[i].tensor, original, benchmark_.model_->pool());
     }
   }
-  const loader::Request request{arguments_, {.entry = trial_.entry_->name}, outputs_, observer};
+  const loader::Request request{arguments_, {.entry = benchmark_.entry_->name}, outputs_, observer};
   const Clock::time_point begin = Clock::now();
   session_.run(request);
   std::ranges::for_each(outputs_, aotc_buffer_free);
   return {begin, Clock::now() - begin};
 }
 
-void Trial::Caller::warmUp(const TrialOptions& options) {
+void Benchmark::Caller::warmUp(const BenchmarkOptions& options) {
   for (Budget budget(options, 0.1); budget.allowsAnother();) call();
 }
 

@@ -1,4 +1,4 @@
-#include "diagnostics/verify/watcher.h"
+#include "diagnostics/verify/tensor_observer.h"
 
 #include <algorithm>
 #include <bit>
@@ -41,11 +41,11 @@ Tensor fetch(loader::Model& model, const aotc_tensor& tensor) {
   return copyOf(here);
 }
 
-void Watcher::finish() const {
+void TensorObserver::finish() const {
   if (exception_) std::rethrow_exception(exception_);
 }
 
-void Watcher::guarded(const std::function<void()>& body) noexcept {
+void TensorObserver::guarded(const std::function<void()>& body) noexcept {
   try {
     if (!exception_) body();
   } catch (...) {
@@ -53,8 +53,8 @@ void Watcher::guarded(const std::function<void()>& body) noexcept {
   }
 }
 
-Tensor Watcher::read(const void* data, format::DType dtype, const Shape& shape,
-                     const Shape& strides) {
+Tensor TensorObserver::read(const void* data, format::DType dtype, const Shape& shape,
+                            const Shape& strides) {
   return fetch(model_, {.data = const_cast<void*>(data),
                         .device = model_.isForGpu() ? model_.gpu().device() : Device::cpu(),
                         .ndim = static_cast<int32_t>(shape.size()),
@@ -63,7 +63,7 @@ Tensor Watcher::read(const void* data, format::DType dtype, const Shape& shape,
                         .strides = strides.data()});
 }
 
-void Watcher::endLaunch(const void* result, const int64_t* sizes) noexcept {
+void TensorObserver::endLaunch(const void* result, const int64_t* sizes) noexcept {
   guarded([&] {
     const format::Work& work = provenance_.launches(launch_);
     if (work.dtype() == format::DTYPE_UNSPECIFIED) return;
@@ -71,12 +71,12 @@ void Watcher::endLaunch(const void* result, const int64_t* sizes) noexcept {
     for (const int64_t size : work.shape()) shape.push_back(size >= 0 ? size : *sizes++);
     Shape strides(shape.size());
     loader::denseStrides(shape.data(), {work.order().data(), shape.size()}, strides.data());
-    see_({work.nodes(), work.has_equals() ? &work.equals() : nullptr,
-          [&] { return read(result, work.dtype(), shape, strides); }});
+    observe_({work.nodes(), work.has_equals() ? &work.equals() : nullptr,
+              [&] { return read(result, work.dtype(), shape, strides); }});
   });
 }
 
-void Watcher::calledOperator(int64_t index, const int64_t* words) noexcept {
+void TensorObserver::calledOperator(int64_t index, const int64_t* words) noexcept {
   guarded([&] {
     const auto& all = provenance_.foreign_calls();
     const auto work = std::ranges::find(all, index, &format::ForeignWork::call);
@@ -97,8 +97,8 @@ void Watcher::calledOperator(int64_t index, const int64_t* words) noexcept {
       }
       const bool isValue =
           position < work->results_size() && !work->results(position).name().empty();
-      see_({work->nodes(), isValue ? &work->results(position) : nullptr,
-            [&] { return read(std::bit_cast<void*>(*own), result.dtype(), shape, strides); }});
+      observe_({work->nodes(), isValue ? &work->results(position) : nullptr,
+                [&] { return read(std::bit_cast<void*>(*own), result.dtype(), shape, strides); }});
       ++position;
     }
   });

@@ -1,4 +1,4 @@
-"""Ways to bend a run of the graph, which show how much its results owe to rounding."""
+"""Ways to perturb a run of the graph, which show how much its results owe to rounding."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ def name_of(op: Any) -> str:
 
 
 def largest(tensor: torch.Tensor) -> float:
-    """Ignores what is not finite, and what stands for a mask, as in diagnostics/verify/compare.cpp."""
+    """Ignores masks and what is not finite, as in diagnostics/verify/compare.cpp."""
     if not tensor.numel():
         return 0.0
     values = tensor.double()
@@ -44,8 +44,8 @@ def _is_float(value: Any) -> bool:
     return bool(torch.is_tensor(value) and value.is_floating_point())
 
 
-class Lens:
-    """Bends nothing."""
+class Perturbation:
+    """This base class changes nothing."""
 
     def prepare(self, tensor: torch.Tensor) -> torch.Tensor:
         """Gives the run its own copy of an input or of state."""
@@ -55,7 +55,7 @@ class Lens:
         return op(*args, **kwargs)
 
 
-class Wide(Lens):
+class Float64(Perturbation):
     """Computes in float64. Weights are widened as they are read, to bound the memory."""
 
     def prepare(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -84,7 +84,7 @@ class Rounding:
     quantize: str
 
 
-class Nudged(Lens):
+class Noisy(Perturbation):
     """Moves values at random, by about as much as another way of rounding might have."""
 
     def __init__(self, rounding: Rounding, turn: int) -> None:
@@ -157,8 +157,8 @@ class Nudged(Lens):
     def _reach(self, x: torch.Tensor) -> float:
         """The error that all the rounding before it may have left in `x`."""
         self.is_coarse |= x.element_size() < 4
-        share = max(1e-5, 4 * float(torch.finfo(x.dtype).eps))
-        return (max(share, 1e-2) if self.is_coarse else share) * (largest(x) or 1)
+        fraction = max(1e-5, 4 * float(torch.finfo(x.dtype).eps))
+        return (max(fraction, 1e-2) if self.is_coarse else fraction) * (largest(x) or 1)
 
     def _inexact(self, x: torch.Tensor, reach: "torch.Tensor | float") -> torch.Tensor:
         """Whole numbers, as in masks and counts, are exact."""

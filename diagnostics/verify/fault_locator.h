@@ -10,9 +10,9 @@ namespace aotc::diagnostics::verify {
 
 /// Fills in the check's nodes and reason. `result` is the key of the result that differs, if one
 /// does.
-void blame(Check& check, const Divergence& divergence, const std::string& result,
-           const Subject& subject, Eager& eager, const Archive& archive,
-           const ModelOptions& options);
+void locateFault(Check& check, const Divergence& divergence, const std::string& result,
+                 const Subject& subject, Eager& eager, const Archive& archive,
+                 const ModelOptions& options);
 
 /// Moves to the front those whose operators can make a NaN from finite numbers, and counts them.
 size_t rankForNan(std::vector<Suspect>& nodes);

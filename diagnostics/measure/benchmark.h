@@ -21,7 +21,7 @@ inline double millisecondsOf(Clock::duration time) {
 class Budget {
  public:
   /// The clock starts now.
-  explicit Budget(const TrialOptions& options, double share = 1);
+  explicit Budget(const BenchmarkOptions& options, double fraction = 1);
   /// Always true the first time.
   bool allowsAnother();
 
@@ -31,10 +31,10 @@ class Budget {
   int64_t made_ = 0;
 };
 
-class Trial {
+class Benchmark {
  public:
   /// Loads the artifact, gathers the inputs and makes the first call. Throws if any of that fails.
-  explicit Trial(const TrialOptions& options);
+  explicit Benchmark(const BenchmarkOptions& options);
 
   const loader::Model& model() const { return *model_; }
   const loader::Entry& entry() const { return *entry_; }
@@ -44,10 +44,10 @@ class Trial {
   /// The start of a report: the entry, the device, the target, the threads and the inputs.
   Json describe() const;
 
-  /// One thread's calls, in a session of its own. It must not outlive the trial.
+  /// One thread's calls, in a session of its own. It must not outlive the benchmark.
   class Caller {
    public:
-    explicit Caller(const Trial& trial);
+    explicit Caller(const Benchmark& benchmark);
 
     struct Span {
       Clock::time_point begin;
@@ -56,10 +56,10 @@ class Trial {
     /// Every call starts from the same state and inputs. Restoring them is not in its span.
     Span call(loader::LaunchObserver* observer = nullptr);
     /// Spends a tenth of the options' budget.
-    void warmUp(const TrialOptions& options);
+    void warmUp(const BenchmarkOptions& options);
 
    private:
-    const Trial& trial_;
+    const Benchmark& benchmark_;
     loader::Session session_;
     std::vector<aotc_argument> arguments_;
     /// Of the inputs that the model writes, or for a GPU of all.
@@ -72,7 +72,7 @@ class Trial {
 
   std::shared_ptr<loader::Model> model_;
   const loader::Entry* entry_ = nullptr;
-  std::vector<TrialInput> inputs_;
+  std::vector<CallInput> inputs_;
   Clock::duration loadTime_{};
   Clock::duration firstCallTime_{};
 };

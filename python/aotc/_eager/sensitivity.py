@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import torch
 
-from aotc._eager.lenses import Lens, Nudged, Rounding, Wide, largest
+from aotc._eager.perturbations import Float64, Noisy, Perturbation, Rounding, largest
 from aotc._eager.program import Tensors
 
-#: Makes the same call again, through a lens and with a seed.
-Rerun = Callable[[Lens, int], Tensors]
+#: Makes the same call again, with a perturbation and a seed.
+Rerun = Callable[[Perturbation, int], Tensors]
 
-_NUDGES = 12
+_NOISY_RUNS = 12
 _SEEDS = 16
 
 
@@ -33,7 +33,7 @@ def _exact(results: Tensors, rerun: Rerun) -> Tensors:
     """The float64 results, where eager is far enough from them to matter."""
     wide, found = {}, {}
     with contextlib.suppress(Exception):  # Not every operator has float64.
-        wide = rerun(Wide(), 0)
+        wide = rerun(Float64(), 0)
     for key, result in results.items():
         if key not in wide or not result.is_floating_point() or wide[key].shape != result.shape:
             continue
@@ -46,11 +46,11 @@ def _slack(results: Tensors, rerun: Rerun, rounding: Rounding) -> Tensors:
     """How far rounding may move the elements that hang on a tie, a close call or cancellation."""
     moved = {key: torch.zeros(()).double() for key in results}
     loose, is_coarse = set(), False
-    for turn in range(_NUDGES):
-        lens, others = Nudged(rounding, turn), {}
+    for turn in range(_NOISY_RUNS):
+        perturbation, others = Noisy(rounding, turn), {}
         with contextlib.suppress(Exception):  # The model's own checks may fail.
-            others = rerun(lens, 0)
-        is_coarse |= lens.is_coarse
+            others = rerun(perturbation, 0)
+        is_coarse |= perturbation.is_coarse
         for key in results.keys() & others.keys():
             if others[key].shape != results[key].shape:
                 loose.add(key)
@@ -77,7 +77,7 @@ def _spread(results: Tensors, rerun: Rerun) -> Tensors:
     for seed in range(1, _SEEDS + 1):
         others = {}
         with contextlib.suppress(Exception):
-            others = rerun(Lens(), seed)
+            others = rerun(Perturbation(), seed)
         for key in results.keys() & others.keys():
             values = others[key].double()
             if values.shape != results[key].shape:
@@ -97,7 +97,7 @@ def _spread(results: Tensors, rerun: Rerun) -> Tensors:
     return found
 
 
-def doubts_about(results: Tensors, rerun: Rerun, is_random: bool, rounding: Rounding) -> Tensors:
+def sensitivity_of(results: Tensors, rerun: Rerun, is_random: bool, rounding: Rounding) -> Tensors:
     found = _spread(results, rerun) if is_random else {}
     random = {key.partition("/")[2] for key in found}
     fixed = {key: value for key, value in results.items() if key not in random}

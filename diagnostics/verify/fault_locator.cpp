@@ -1,4 +1,4 @@
-#include "diagnostics/verify/blame.h"
+#include "diagnostics/verify/fault_locator.h"
 
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
@@ -71,16 +71,17 @@ std::vector<ir::Value> wrongValues(const Archive& archive, const Divergence& div
 }
 
 /// Each `by` function fills in the check if it can, and says whether it did.
-class Inquiry {
+class FaultLocator {
  public:
-  Inquiry(Check& check, const Subject& subject, const Archive& archive, const ModelOptions& options)
+  FaultLocator(Check& check, const Subject& subject, const Archive& archive,
+               const ModelOptions& options)
       : check_(check), subject_(subject), archive_(archive), options_(options) {}
 
   bool byChangedNode(const Nodes& among) {
     const format::Provenance& ours = subject_.provenance();
     const format::Provenance& theirs = archive_.provenance();
     const Alignment alignment = align(ours, theirs);
-    const bool hasPrints = subject_.build().compiler_version() == aotc_version();
+    const bool hasFingerprints = subject_.build().compiler_version() == aotc_version();
     // Where the artifact's own nodes start, if it has some that the archive lacks.
     const auto extra = static_cast<size_t>(std::ranges::find(alignment, std::optional<size_t>()) -
                                            alignment.begin());
@@ -94,8 +95,8 @@ class Inquiry {
       if (Suspect(ours, twin).op != Suspect(theirs, node).op) {
         return name({node}, "the artifact has " + describe(twin) + " in this place");
       }
-      if (hasPrints && ours.nodes(static_cast<int>(twin)).fingerprint() !=
-                           theirs.nodes(static_cast<int>(node)).fingerprint()) {
+      if (hasFingerprints && ours.nodes(static_cast<int>(twin)).fingerprint() !=
+                                 theirs.nodes(static_cast<int>(node)).fingerprint()) {
         return name({node}, "the artifact has this operator with other arguments");
       }
     }
@@ -209,9 +210,9 @@ class Inquiry {
 
 }  // namespace
 
-void blame(Check& check, const Divergence& divergence, const std::string& result,
-           const Subject& subject, Eager& eager, const Archive& archive,
-           const ModelOptions& options) {
+void locateFault(Check& check, const Divergence& divergence, const std::string& result,
+                 const Subject& subject, Eager& eager, const Archive& archive,
+                 const ModelOptions& options) {
   const Nodes suspects =
       suspectsOf(archive, wrongValues(archive, divergence, result), divergence.agreeing);
   // An earlier fault may have been within the tolerance until now.
@@ -219,15 +220,15 @@ void blame(Check& check, const Divergence& divergence, const std::string& result
   const size_t end = divergence.first ? *suspects.rbegin() : archive.nodes().size();
   for (size_t node = 0; node < end; ++node) earlier.insert(node);
 
-  Inquiry inquiry(check, subject, archive, options);
-  if (inquiry.byChangedNode(suspects) || inquiry.byChangedWeight(suspects)) return;
-  if (inquiry.byChangedNode(earlier) || inquiry.byChangedWeight(earlier)) return;
+  FaultLocator locator(check, subject, archive, options);
+  if (locator.byChangedNode(suspects) || locator.byChangedWeight(suspects)) return;
+  if (locator.byChangedNode(earlier) || locator.byChangedWeight(earlier)) return;
   if (divergence.isNanInEager && !divergence.isNanInArtifact &&
-      inquiry.byNanOfEager(suspects, eager))
+      locator.byNanOfEager(suspects, eager))
     return;
-  if (divergence.isNanInArtifact && !divergence.isNanInEager && inquiry.byNanOfArtifact(suspects))
+  if (divergence.isNanInArtifact && !divergence.isNanInEager && locator.byNanOfArtifact(suspects))
     return;
-  if (!inquiry.byConstant(suspects)) inquiry.byPlace(suspects);
+  if (!locator.byConstant(suspects)) locator.byPlace(suspects);
 }
 
 size_t rankForNan(std::vector<Suspect>& nodes) {
