@@ -34,6 +34,23 @@ endif
 root_include = include_directories('.')
 threads_dep = dependency('threads')
 
+if not get_option('loader_only')
+  fmt_dep = dependency('fmt', static: false)
+  spdlog_dep = dependency('spdlog', static: false)
+  llvm_dep = dependency(
+    'llvm',
+    version: ['>= 19', '< 20'],
+    method: 'config-tool',
+    include_type: 'system',
+    static: false,
+  )
+  llvm_libdir = llvm_dep.get_variable(configtool: 'libdir')
+  compiler_link_args = ['-Wl,--build-id']  # The compile cache tells builds apart by it.
+  if wheel
+    subdir('install/wheel')
+  endif
+endif
+
 subdir('support')
 subdir('loader')
 subdir('loader/torch')
@@ -45,20 +62,6 @@ if not wheel
 endif
 if get_option('loader_only')
   subdir_done()
-endif
-
-spdlog_dep = dependency('spdlog', static: false)
-llvm_dep = dependency(
-  'llvm',
-  version: ['>= 19', '< 20'],
-  method: 'config-tool',
-  include_type: 'system',
-  static: false,
-)
-llvm_libdir = llvm_dep.get_variable(configtool: 'libdir')
-compiler_link_args = ['-Wl,--build-id']  # The compile cache tells builds apart by it.
-if wheel
-  subdir('install/wheel')
 endif
 
 subdir('ir')

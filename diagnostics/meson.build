@@ -51,6 +51,6 @@ diagnostics_lib = static_library(
   'verify/verifier.cpp',
   'verify/weights.cpp',
   implicit_include_directories: false,
-  dependencies: diagnostics_deps,
+  dependencies: [diagnostics_deps, llvm_dep],
 )
 diagnostics_dep = declare_dependency(link_with: diagnostics_lib, dependencies: diagnostics_deps)

@@ -29,7 +29,7 @@ runtime_lib = static_library(
   'runtime/weight_recipe.cpp',
   schema_c,
   include_directories: root_include,
-  dependencies: runtime_deps,
+  dependencies: [runtime_deps, dependency('nlohmann_json')],
   gnu_symbol_visibility: 'inlineshidden',
 )
 runtime_dep = declare_dependency(

@@ -1,7 +1,8 @@
 #include "packager/manifest.h"
 
 #include <fmt/format.h>
-#include <iconv.h>
+#include <llvm/ADT/ArrayRef.h>
+#include <llvm/Support/ConvertUTF.h>
 #include <toml++/toml.h>
 
 #include <algorithm>
@@ -115,19 +116,10 @@ class Field {
 };
 
 /// Windows PowerShell writes this by default.
-std::string fromUtf16(std::string bytes, const fs::path& path) {
-  std::string text(2 * bytes.size(), '\0');
-  char* source = bytes.data();
-  char* target = text.data();
-  size_t left = bytes.size();
-  size_t room = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) != -1) {
-    iconv(converter, &source, &left, &target, &room);
-    iconv_close(converter);
-  }
-  if (left != 0) throw UserError("{}: cannot read it as UTF-16; save it as UTF-8", path.string());
-  return text.substr(0, text.size() - room);
+std::string fromUtf16(const std::string& bytes, const fs::path& path) {
+  std::string text;
+  if (llvm::convertUTF16ToUTF8String(llvm::ArrayRef(bytes.data(), bytes.size()), text)) return text;
+  throw UserError("{}: cannot read it as UTF-16; save it as UTF-8", path.string());
 }
 
 toml::table parse(const fs::path& path) {

@@ -27,7 +27,8 @@ void runTorchTool(const std::string& output, const std::string& command,
   words.insert(words.end(), libraries.begin(), libraries.end());
   words.emplace_back("--");
   words.insert(words.end(), arguments.begin(), arguments.end());
-  const int status = support::Process(words, {.help = help}).wait();
+  const int status =
+      withErrorContext("", [&] { return support::Process(words, {.help = help}).wait(); });
   if (status == 0) return;
   std::ostringstream message;
   message << std::ifstream(output).rdbuf();

@@ -6,6 +6,7 @@ support_base_lib = static_library(
   'file_lease.cpp',
   'fork.cpp',
   'memory.cpp',
+  'process.cpp',
   'processors.cpp',
   'staging.cpp',
   'thread_pool.cpp',
@@ -24,13 +25,11 @@ if get_option('loader_only')
   subdir_done()
 endif
 
-fmt_dep = dependency('fmt', static: false)
 support_lib = static_library(
   'aotc_support',
-  'process.cpp',
   'scratch_directory.cpp',
   'spelling.cpp',
   implicit_include_directories: false,
-  dependencies: [support_base_dep, fmt_dep],
+  dependencies: [support_base_dep, fmt_dep, llvm_dep],
 )
 support_dep = declare_dependency(link_with: support_lib, dependencies: [support_base_dep, fmt_dep])

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "support/compiler_error.h"
+#include "support/error.h"
 
 namespace aotc::support {
 namespace {
@@ -35,7 +35,7 @@ pid_t start(std::vector<std::string> words, const Process::Options& options) {
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error == 0) return id;
-  throw UserError("cannot run {}: {}{}", words[0], std::strerror(error), options.help);
+  throw Error(Code::Io, "cannot run ", words[0], ": ", std::strerror(error), options.help);
 }
 
 /// The child keeps its id until `reap`, so that no other process can be killed in its place.
@@ -73,8 +73,9 @@ int Process::wait() {
   const siginfo_t end = awaitEnd(id_);
   cleanup_.reset();
   reap(id_);
-  if (end.si_code == CLD_EXITED) return end.si_status;
-  throw UserError("{} was killed by signal {}", name_, end.si_status);
+  // Where SIGCHLD is ignored the status is lost, and all of `end` is 0.
+  if (end.si_code == CLD_EXITED || end.si_pid == 0) return end.si_status;
+  throw Error(Code::Io, name_, " was killed by signal ", end.si_status);
 }
 
 }  // namespace aotc::support

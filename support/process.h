@@ -1,4 +1,4 @@
-// Child processes, none of which outlives this one's interruption. Failures throw UserError.
+// Child processes, none of which outlives this one's interruption. Failures throw Error.
 #pragma once
 
 #include <sys/types.h>

@@ -1,9 +1,9 @@
 #include "support/spelling.h"
 
+#include <llvm/ADT/StringRef.h>
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <numeric>
 
 namespace aotc::support {
 namespace {
@@ -44,25 +44,11 @@ std::string fold(std::string_view name) {
   return folded;
 }
 
-/// Letters to insert, delete, replace, or swap with a neighbour.
+/// Letters to insert, delete or replace, or 1 if just one is out of place.
 size_t editDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  std::vector<size_t> above = row;
-  std::vector<size_t> twoAbove = row;
-  for (size_t i = 1; i <= a.size(); ++i) {
-    twoAbove.swap(above);
-    above.swap(row);
-    row[0] = i;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = above[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1);
-      row[j] = std::min({above[j] + 1, row[j - 1] + 1, replaced});
-      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
-        row[j] = std::min(row[j], twoAbove[j - 2] + 1);
-      }
-    }
-  }
-  return row.back();
+  const size_t distance = llvm::StringRef(a).edit_distance(b);
+  // That counts a swap twice, and so would miss "rnu" for "run".
+  return distance == 2 && std::ranges::is_permutation(a, b) ? 1 : distance;
 }
 
 /// The first of the likeliest, or empty.

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/raw_ostream.h>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -33,10 +35,8 @@ class Html {
   static std::string escaped(const Html& html) { return html.markup_; }
   static std::string escaped(std::string_view text) {
     std::string result;
-    for (const char c : printable(text)) {
-      const bool isSpecial = std::string_view("<>&\"'").find(c) != std::string_view::npos;
-      result += isSpecial ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
-    }
+    llvm::raw_string_ostream stream(result);
+    llvm::printHTMLEscaped(printable(text), stream);
     return result;
   }
 

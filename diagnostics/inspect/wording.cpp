@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <llvm/Support/ConvertUTF.h>
 #include <algorithm>
-#include <bit>
 #include <map>
 #include <set>
 
@@ -23,15 +23,13 @@ std::string joined(const Items& items, std::string_view separator = ", ") {
 
 /// The length of the printable character that starts the text, or 0.
 size_t printableLength(std::string_view text) {
-  const auto byte = [&](size_t at) { return static_cast<unsigned char>(text[at]); };
-  if (byte(0) < 0x80) return byte(0) >= ' ' && byte(0) != 0x7f ? 1 : 0;
-  const size_t length = std::countl_one(byte(0));
-  if (byte(0) < 0xc2 || byte(0) > 0xf4 || length > text.size()) return 0;
-  for (size_t at = 1; at < length; ++at) {
-    if (std::countl_one(byte(at)) != 1) return 0;
-  }
-  const bool isControl = byte(0) == 0xc2 && byte(1) < 0xa0;
-  return isControl ? 0 : length;
+  const auto* start = reinterpret_cast<const llvm::UTF8*>(text.data());
+  const llvm::UTF8* end = start;
+  llvm::UTF32 point = 0;
+  const bool isValid = llvm::convertUTF8Sequence(&end, start + text.size(), &point,
+                                                 llvm::strictConversion) == llvm::conversionOK;
+  const bool isControl = point < ' ' || (point >= 0x7f && point < 0xa0);
+  return isValid && !isControl ? end - start : 0;
 }
 
 std::string nameOf(format::DType dtype) {

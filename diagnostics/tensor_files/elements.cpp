@@ -2,22 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <bit>
-#include <cmath>
 #include <cstring>
 #include <functional>
+#include "support/halves.h"
 
 namespace aotc::diagnostics {
 namespace {
-
-float fromBFloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-float fromFloat16(uint16_t bits) {
-  const uint32_t sign = (bits & 0x8000U) << 16;
-  const uint32_t rest = (bits & 0x7fffU) << 13;
-  if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | 0x7f800000U | rest);
-  return std::ldexp(std::bit_cast<float>(sign | rest), 127 - 15);
-}
 
 template <typename T>
 T elementAt(const std::byte* data, size_t index) {
@@ -44,8 +34,8 @@ ElementReader readerOf(DType dtype) {
     case DType::Int16: return read<int16_t>;
     case DType::Int32: return read<int32_t>;
     case DType::Int64: return read<int64_t>;
-    case DType::BFloat16: return read<uint16_t, fromBFloat16>;
-    case DType::Float16: return read<uint16_t, fromFloat16>;
+    case DType::BFloat16: return read<uint16_t, support::fromBFloat16>;
+    case DType::Float16: return read<uint16_t, support::fromFloat16>;
     case DType::Float32: return read<float>;
     case DType::Float64: return read<double>;
   }

@@ -174,7 +174,7 @@ void Eager::explainEnd() {
   std::string how;
   try {
     how = fmt::format("{} ended with the status {}", packager::findPython(), child_->wait());
-  } catch (const UserError& error) {
+  } catch (const support::Error& error) {
     how = error.what();
   }
   child_.reset();

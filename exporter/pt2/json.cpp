@@ -5,6 +5,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "loader/format/json_text.h"
 #include "support/compiler_error.h"
 
 namespace aotc::exporter {
@@ -96,18 +97,7 @@ bool Json::isValid(std::string_view text) {
   }
 }
 
-std::string Json::quote(std::string_view text) {
-  std::string result = "\"";
-  for (const char c : text) {
-    if (static_cast<unsigned char>(c) < 0x20) {
-      result += fmt::format("\\u{:04x}", static_cast<int>(c));
-      continue;
-    }
-    if (c == '"' || c == '\\') result += '\\';
-    result += c;
-  }
-  return result + '"';
-}
+std::string Json::quote(std::string_view text) { return loader::dumpJson(nlohmann::json(text)); }
 
 template <typename T>
 const T& Json::as(std::string_view expected) const {

@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <system_error>
 #include <vector>
+#include "support/error.h"
+#include "support/file.h"
 
 namespace aotc::exporter {
 namespace {
@@ -52,17 +54,20 @@ bool TracedArchive::write(void* zip) const {
 }
 
 void TracedArchive::save(const std::filesystem::path& path) const {
-  const std::string partial = path.string() + ".part" + std::to_string(gettid());
-  zipFile zip = zipOpen64(partial.c_str(), APPEND_STATUS_CREATE);
-  if (zip == nullptr) fail("cannot write " + path.string());
-  const bool isWritten = write(zip);
-  if (zipClose(zip, nullptr) == ZIP_OK && isWritten && rename(partial.c_str(), path.c_str()) == 0) {
-    return;
+  // `replaceThrough` would replace that too.
+  if (std::filesystem::is_directory(std::filesystem::symlink_status(path))) {
+    throw std::system_error(std::make_error_code(std::errc::is_a_directory),
+                            "cannot write " + path.string());
   }
-  const int error = errno;
-  unlink(partial.c_str());
-  errno = error;
-  fail("cannot write " + path.string());
+  try {
+    support::replaceThrough(path, [this](const std::filesystem::path& staged) {
+      zipFile zip = zipOpen64(staged.c_str(), APPEND_STATUS_CREATE);
+      const bool isWritten = zip != nullptr && write(zip);
+      if (zipClose(zip, nullptr) != ZIP_OK || !isWritten) support::throwErrno("write it");
+    });
+  } catch (const support::Error& error) {
+    throw std::runtime_error(path.string() + ": " + error.what());
+  }
 }
 
 }  // namespace aotc::exporter

@@ -2,17 +2,20 @@
 
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <fcntl.h>
 #include <link.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <memory>
 #include <span>
 #include <sstream>
+#include "support/error.h"
+#include "support/file.h"
+#include "support/process.h"
 
 namespace aotc::exporter {
 namespace {
@@ -62,29 +65,28 @@ void locate(void* address, Places& places, Frames& frames) {
   places[path][reinterpret_cast<uintptr_t>(address) - 1 - binary->l_addr] = address;
 }
 
-std::string outputOf(const std::string& command) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> pipe(popen(command.c_str(), "r"), pclose);
-  std::string text;
-  std::array<char, 4096> chunk{};
-  while (pipe && std::fgets(chunk.data(), chunk.size(), pipe.get()) != nullptr)
-    text += chunk.data();
-  return text;
-}
-
-std::string quotedForShell(const std::string& text) {
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  return quoted + "'";
+/// Nothing if it cannot be run, since a trace can do without its source lines.
+std::string outputOf(const std::vector<std::string>& words) {
+  const support::Descriptor output(memfd_create("aotc-addr2line", MFD_CLOEXEC));
+  const support::Descriptor discarded(open("/dev/null", O_WRONLY | O_CLOEXEC));
+  if (!output.valid()) return "";
+  try {
+    support::Process(words, {.output = output.get(), .errors = discarded.get()}).wait();
+    return std::string(support::textOf(contentsOf(output, support::FileAccess::Map).bytes()));
+  } catch (const support::Error&) {
+    return "";
+  }
 }
 
 /// addr2line prints each address, and then a function and a place for each call, innermost first.
 void resolve(const std::string& binary, const std::map<uintptr_t, void*>& places, Frames& frames) {
   constexpr size_t kAtOnce = 4096;
   for (auto next = places.begin(); next != places.end();) {
-    std::ostringstream command;
-    command << "addr2line -afiC -e " << quotedForShell(binary) << std::hex;
-    for (size_t n = 0; n < kAtOnce && next != places.end(); ++n) command << " 0x" << next++->first;
-    std::istringstream lines(outputOf(command.str() + " 2>/dev/null"));
+    std::vector<std::string> words = {"addr2line", "-afiC", "-e", binary};
+    for (size_t n = 0; n < kAtOnce && next != places.end(); ++n) {
+      words.push_back((std::ostringstream() << "0x" << std::hex << next++->first).str());
+    }
+    std::istringstream lines(outputOf(words));
     std::string* frame = nullptr;
     for (std::string function, place; std::getline(lines, function);) {
       if (function.starts_with("0x")) {

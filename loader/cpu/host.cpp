@@ -24,7 +24,8 @@ Registers cpuid(unsigned leaf) {
   return result;
 }
 
-/// What both the processor and the operating system support.
+/// What both the processor and the operating system support. `__builtin_cpu_supports` would not do:
+/// libgcc finds no feature at all on a vendor that it does not know, such as Hygon.
 Features detectFeatures() {
   const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
   const unsigned basic = cpuid(1).ecx;

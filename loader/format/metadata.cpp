@@ -2,118 +2,73 @@
 
 #include <zstd.h>
 
+#include <nlohmann/json.hpp>
+#include <utility>
 #include <vector>
 
+#include "loader/format/json_text.h"
 #include "loader/names.h"
 
 namespace aotc::loader {
 namespace {
 
-/// Prints a message by its descriptor, so that a new field needs no code here.
-class JsonWriter {
- public:
-  std::string finish() && { return std::move(text_) + "\n"; }
+using Json = nlohmann::ordered_json;
 
-  void writeMessage(const ProtobufCMessage& message) {
-    const auto* base = reinterpret_cast<const std::byte*>(&message);
-    text_ += '{';
-    ++depth_;
-    for (const auto& field : std::span(message.descriptor->fields, message.descriptor->n_fields)) {
-      const std::byte* quantifier = base + field.quantifier_offset;
-      const bool inOneof = (field.flags & PROTOBUF_C_FIELD_FLAG_ONEOF) != 0;
-      if (inOneof && as<uint32_t>(quantifier) != field.id) continue;
-      if (field.type == PROTOBUF_C_TYPE_BYTES) continue;
-      startItem();
-      writeString(field.name);
-      text_ += ": ";
-      if (field.label == PROTOBUF_C_LABEL_REPEATED) {
-        writeList(field, as<const std::byte*>(base + field.offset), as<size_t>(quantifier));
-      } else {
-        writeValue(field, base + field.offset);
-      }
+template <typename T>
+T as(const std::byte* address) {
+  return *reinterpret_cast<const T*>(address);
+}
+
+/// Reads the value at `next`, and steps over it.
+template <typename T>
+T take(const std::byte*& next) {
+  return as<T>(std::exchange(next, next + sizeof(T)));
+}
+
+Json jsonOf(const ProtobufCMessage& message);
+
+Json takeValue(const ProtobufCFieldDescriptor& field, const std::byte*& next) {
+  switch (field.type) {
+    case PROTOBUF_C_TYPE_INT32: return take<int32_t>(next);
+    case PROTOBUF_C_TYPE_UINT32: return take<uint32_t>(next);
+    case PROTOBUF_C_TYPE_INT64: return take<int64_t>(next);
+    case PROTOBUF_C_TYPE_UINT64: return take<uint64_t>(next);
+    case PROTOBUF_C_TYPE_BOOL: return take<protobuf_c_boolean>(next) != 0;
+    case PROTOBUF_C_TYPE_ENUM: {
+      const int number = take<int>(next);
+      const ProtobufCEnumValue* known = protobuf_c_enum_descriptor_get_value(
+          static_cast<const ProtobufCEnumDescriptor*>(field.descriptor), number);
+      return known != nullptr ? known->name : std::to_string(number);
     }
-    close('}');
-  }
-
- private:
-  template <typename T>
-  static T as(const std::byte* address) {
-    return *reinterpret_cast<const T*>(address);
-  }
-
-  void writeList(const ProtobufCFieldDescriptor& field, const std::byte* items, size_t count) {
-    text_ += '[';
-    ++depth_;
-    for (size_t i = 0; i < count; ++i) {
-      startItem();
-      items += writeValue(field, items);
+    case PROTOBUF_C_TYPE_STRING: return take<const char*>(next);
+    case PROTOBUF_C_TYPE_MESSAGE: {
+      const auto* message = static_cast<const ProtobufCMessage*>(take<const void*>(next));
+      return message != nullptr ? jsonOf(*message) : Json();
     }
-    close(']');
+    default: throw Error(Code::Internal, "the field ", field.name, " has no form in JSON");
   }
+}
 
-  /// Returns the size of the value in memory.
-  size_t writeValue(const ProtobufCFieldDescriptor& field, const std::byte* value) {
-    switch (field.type) {
-      case PROTOBUF_C_TYPE_INT32: return writeNumber<int32_t>(value);
-      case PROTOBUF_C_TYPE_UINT32: return writeNumber<uint32_t>(value);
-      case PROTOBUF_C_TYPE_INT64: return writeNumber<int64_t>(value);
-      case PROTOBUF_C_TYPE_UINT64: return writeNumber<uint64_t>(value);
-      case PROTOBUF_C_TYPE_BOOL:
-        text_ += as<protobuf_c_boolean>(value) != 0 ? "true" : "false";
-        return sizeof(protobuf_c_boolean);
-      case PROTOBUF_C_TYPE_ENUM: {
-        const ProtobufCEnumValue* known = protobuf_c_enum_descriptor_get_value(
-            static_cast<const ProtobufCEnumDescriptor*>(field.descriptor), as<int>(value));
-        writeString(known != nullptr ? known->name : std::to_string(as<int>(value)));
-        return sizeof(int);
-      }
-      case PROTOBUF_C_TYPE_STRING: writeString(as<const char*>(value)); return sizeof(void*);
-      case PROTOBUF_C_TYPE_MESSAGE:
-        if (const auto* message = as<const ProtobufCMessage*>(value)) {
-          writeMessage(*message);
-        } else {
-          text_ += "null";
-        }
-        return sizeof(void*);
-      default: throw Error(Code::Internal, "the field ", field.name, " has no form in JSON");
+/// It goes by the descriptor, so that a new field needs no code here.
+Json jsonOf(const ProtobufCMessage& message) {
+  const auto* base = reinterpret_cast<const std::byte*>(&message);
+  Json object = Json::object();
+  for (const auto& field : std::span(message.descriptor->fields, message.descriptor->n_fields)) {
+    const std::byte* quantifier = base + field.quantifier_offset;
+    const bool inOneof = (field.flags & PROTOBUF_C_FIELD_FLAG_ONEOF) != 0;
+    if (inOneof && as<uint32_t>(quantifier) != field.id) continue;
+    if (field.type == PROTOBUF_C_TYPE_BYTES) continue;
+    const std::byte* next = base + field.offset;
+    if (field.label != PROTOBUF_C_LABEL_REPEATED) {
+      object[field.name] = takeValue(field, next);
+      continue;
     }
+    next = as<const std::byte*>(next);
+    Json& list = object[field.name] = Json::array();
+    for (size_t i = 0; i < as<size_t>(quantifier); ++i) list.push_back(takeValue(field, next));
   }
-
-  template <typename T>
-  size_t writeNumber(const std::byte* value) {
-    text_ += std::to_string(as<T>(value));
-    return sizeof(T);
-  }
-
-  void writeString(std::string_view string) {
-    constexpr std::string_view kDigits = "0123456789abcdef";
-    text_ += '"';
-    for (const char c : string) {
-      if (static_cast<unsigned char>(c) < ' ') {
-        text_ += {'\\', 'u', '0', '0', kDigits[c >> 4], kDigits[c & 15]};
-        continue;
-      }
-      if (c == '"' || c == '\\') text_ += '\\';
-      text_ += c;
-    }
-    text_ += '"';
-  }
-
-  bool justOpened() const { return text_.back() == '{' || text_.back() == '['; }
-  void newLine() { text_.append("\n").append(2 * depth_, ' '); }
-  void startItem() {
-    if (!justOpened()) text_ += ',';
-    newLine();
-  }
-  void close(char bracket) {
-    --depth_;
-    if (!justOpened()) newLine();
-    text_ += bracket;
-  }
-
-  std::string text_;
-  size_t depth_ = 0;
-};
+  return object;
+}
 
 }  // namespace
 
@@ -144,10 +99,6 @@ std::vector<Metadata> Metadata::builds() const {
   return all;
 }
 
-std::string Metadata::toJson() const {
-  JsonWriter writer;
-  writer.writeMessage(message_->base);
-  return std::move(writer).finish();
-}
+std::string Metadata::toJson() const { return dumpJson(jsonOf(message_->base), 2) + '\n'; }
 
 }  // namespace aotc::loader

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <map>
 #include <set>
 #include <string>
@@ -11,6 +10,7 @@
 #include "loader/runtime/signature.h"
 #include "loader/runtime/tensor.h"
 #include "loader/runtime/weight_recipe.h"
+#include "support/halves.h"
 
 namespace aotc::loader {
 namespace {
@@ -114,22 +114,11 @@ Places placesOf(const schema::Weights& weights) {
   return places;
 }
 
-float valueOfHalf(uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const uint32_t fraction = bits & 1023;
-  float magnitude = static_cast<float>(fraction) * 0x1p-24F;
-  if (exponent != 0) {
-    const uint32_t biased = exponent == 31 ? 255 : exponent + 112;
-    magnitude = std::bit_cast<float>(biased << 23 | fraction << 13);
-  }
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
 /// Element `i` of dense floats that have at most 32 bits.
 float floatAt(const void* data, aotc_dtype dtype, int64_t i) {
   if (dtype.bits == 32) return static_cast<const float*>(data)[i];
   const uint16_t bits = static_cast<const uint16_t*>(data)[i];
-  return dtype.code == AOTC_BFLOAT ? std::bit_cast<float>(uint32_t{bits} << 16) : valueOfHalf(bits);
+  return dtype.code == AOTC_BFLOAT ? support::fromBFloat16(bits) : support::fromFloat16(bits);
 }
 
 /// Whether every element of the part lies within so many.

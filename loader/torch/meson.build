@@ -41,7 +41,7 @@ trace_lib = static_library(
     '../../exporter/trace/program_writer.cpp',
     '../../exporter/trace/recorder.cpp',
   ),
-  dependencies: [torch_dep, dependency('minizip'), dependency('nlohmann_json')],
+  dependencies: [torch_dep, support_base_dep, dependency('minizip'), dependency('nlohmann_json')],
   gnu_symbol_visibility: 'inlineshidden',
   override_options: ['optimization=0'],
 )

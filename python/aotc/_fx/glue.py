@@ -1,9 +1,9 @@
 """Writes the Python function that stands between a graph's caller and its compiled parts."""
 
+import ast
 import keyword
 import math
 import operator
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -152,18 +152,18 @@ class Glue:
     def finish(self, results: list[Any]) -> str:
         last = f"return {self.spell(results)}"
         variables = set(self._names.values())
-        live = _words_of(last)
+        live = _names_in(last)
         body = [last]
         for line in reversed(self._lines):
             if line.is_pure and live.isdisjoint(line.targets):
                 continue
-            words = _words_of(line.code)
-            if dead := sorted(variables & (words.union(line.targets) - live)):
+            names = _names_in(line.code)
+            if dead := sorted(variables & (names.union(line.targets) - live)):
                 body.append(f"del {', '.join(dead)}")
             body.append(f"{', '.join(line.targets)} = {line.code}" if line.targets else line.code)
             if line.targets == ["*_"]:
                 body[-1] = line.code
-            live |= words
+            live |= names
         return "\n    ".join(["def run(args, parts, objects):", *reversed(body)]) + "\n"
 
     def _name(self, node: Node) -> str:
@@ -218,5 +218,5 @@ class Glue:
             self.do(f"expect({node.name!r}, {name}, {self.spell(value)})")
 
 
-def _words_of(code: str) -> set[str]:
-    return set(re.findall(r"\w+", re.sub(r"'[^'\\]*'", "", code) if '"' not in code else code))
+def _names_in(code: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
