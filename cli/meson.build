@@ -4,6 +4,7 @@ cli_lib = static_library(
   'completion.cpp',
   'config.cpp',
   'export.cpp',
+  'failure.cpp',
   'help.cpp',
   'inspect.cpp',
   'main.cpp',

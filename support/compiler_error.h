@@ -29,13 +29,27 @@ class UserError : public std::runtime_error {
 class NodeError : public UserError {
  public:
   template <typename... Args>
-  NodeError(std::string node, fmt::format_string<Args...> format, Args&&... args)
-      : UserError(format, std::forward<Args>(args)...), node_(std::move(node)) {}
+  NodeError(const std::string& node, fmt::format_string<Args...> format, Args&&... args)
+      : UserError(format, std::forward<Args>(args)...), node_(node) {}
 
-  const std::string& node() const { return node_; }
+  std::string node() const { return node_.what(); }
 
  private:
-  std::string node_;
+  /// A string whose copying cannot throw, as an exception's must not.
+  std::runtime_error node_;
+};
+
+/// Some use of an operator, such as "aten.as_strided", cannot be compiled.
+class OperatorError : public UserError {
+ public:
+  template <typename... Args>
+  OperatorError(std::string_view op, fmt::format_string<Args...> format, Args&&... args)
+      : UserError(format, std::forward<Args>(args)...), op_(std::string(op)) {}
+
+  std::string op() const { return op_.what(); }
+
+ private:
+  std::runtime_error op_;
 };
 
 /// A fault of the compiler itself.

@@ -385,7 +385,7 @@ void BlockReader::readNodes() {
     } catch (const UserError& error) {
       const ir::Location location = locationOf(node);
       const std::string source = location.summary();
-      throw UserError("node {}{}: {}: {}", location.node,
+      throw NodeError(location.node, "node {}{}: {}: {}", location.node,
                       source == location.node ? "" : " (" + source + ")",
                       operatorName(node["target"].string()), error.what());
     }

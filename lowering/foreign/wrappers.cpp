@@ -40,8 +40,8 @@ class Unwrapper {
 
  private:
   [[noreturn]] void refuse() const {
-    throw UserError("{} has arguments or results that aotc does not expect\n  at {}", wrapper_,
-                    graph_.source(location_));
+    throw OperatorError(wrapper_, "{} has arguments or results that aotc does not expect\n  at {}",
+                        wrapper_, graph_.source(location_));
   }
 
   template <typename T>

@@ -268,10 +268,10 @@ class Functionalizer {
     }
     dense = either(dense, equal(product(shape), 0));
     if (inside == 0 || dense.hint() == 0 || movesWithLoop(node.arg("source").get<Value>())) {
-      throw UserError(
-          "aten.as_strided reaches storage that is not part of '{}'\n  at {}\n"
-          "  help: make that tensor contiguous, then export again",
-          owner.name, graph_.source(node.location));
+      throw OperatorError("aten.as_strided",
+                          "aten.as_strided reaches storage that is not part of '{}'\n  at {}\n"
+                          "  help: make that tensor contiguous, then export again",
+                          owner.name, graph_.source(node.location));
     }
     builder_.require(dense, "as_strided is applied to a tensor with gaps in its storage");
     builder_.require(inside, "as_strided reaches element {0} of a storage of {1}", last,

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import importlib
+import json
 import os
 import shutil
 import subprocess
@@ -206,7 +207,10 @@ def _digest_of(path: str, _modified: int) -> str:
 def run_compiler(arguments: list[str]) -> str:
     """Returns what it prints."""
     compiler = _find_compiler()
-    environment = os.environ | {"AOTC_PYTHON": os.environ.get("AOTC_PYTHON") or sys.executable}
+    environment = os.environ | {
+        "AOTC_ERROR_FORMAT": "json",
+        "AOTC_PYTHON": os.environ.get("AOTC_PYTHON") or sys.executable,
+    }
     try:
         process = subprocess.Popen(
             [compiler, *arguments],
@@ -227,8 +231,19 @@ def run_compiler(arguments: list[str]) -> str:
     if process.returncode == 0:
         sys.stderr.write(log)
         return printed
-    message = log.strip().removeprefix("error: ")
-    if process.returncode < 0:
-        message = f"the compiler was killed by signal {-process.returncode}\n{message}".strip()
-    is_ours = process.returncode < 0 or "this is a bug in aotc" in message
-    raise Error(message, Code.INTERNAL if is_ours else Code.BAD_INPUT)
+    raise _error_of(process.returncode, log)
+
+
+def _error_of(status: int, log: str) -> Error:
+    """The log's last line describes the failure, unless the compiler never got that far."""
+    if status < 0:
+        return Error(f"the compiler was killed by signal {-status}\n{log}".strip(), Code.INTERNAL)
+    earlier, _, last = log.rstrip().rpartition("\n")
+    try:
+        failure = json.loads(last)
+        code = Code.INTERNAL if failure["kind"] == "internal" else Code.BAD_INPUT
+    except (ValueError, TypeError, KeyError):
+        return Error(log.strip() or f"the compiler ended with status {status}")
+    error = Error(f"{earlier.strip()}\n{failure['message']}".strip(), code)
+    error._failure = failure
+    return error

@@ -1,6 +1,7 @@
 """The package's one exception."""
 
 import enum
+from typing import Any
 
 
 class Code(enum.IntEnum):
@@ -27,3 +28,5 @@ class Error(RuntimeError):
     def __init__(self, message: str, code: Code = Code.BAD_INPUT) -> None:
         super().__init__(message)
         self.code = code
+        #: What the compiler said, if it failed, as cli/failure.cpp describes it.
+        self._failure: dict[str, Any] = {}

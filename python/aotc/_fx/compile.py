@@ -4,7 +4,6 @@ import base64
 import dataclasses
 import functools
 import logging
-import re
 import tempfile
 import warnings
 import weakref
@@ -18,7 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from aotc import _compile
 from aotc._artifact import GRAPH_RESULT_TYPE
-from aotc._error import Code, Error
+from aotc._error import Error
 from aotc._fx.archive import Archive, Part
 from aotc._fx.artifact import GraphArtifact, Recipe, define_glue
 from aotc._fx.lease import Image
@@ -109,19 +108,22 @@ def _build_around_refusals(
                 return build(plan)
         except Error as error:
             compiled = [node for part in plan.parts for node in part.nodes]
-            blamed = _named_in(str(error), compiled) - refused
-            if error.code != Code.BAD_INPUT or not options["allow_fallback"] or not blamed:
+            at_fault = _nodes_at_fault(error._failure, compiled) - refused
+            if not options["allow_fallback"] or not at_fault:
                 raise
             _log.info("left to torch: %s", error)
-            refused |= blamed
+            refused |= at_fault
 
 
-def _named_in(message: str, candidates: list[Node]) -> set[Node]:
-    calls = [node for node in candidates if isinstance(node.target, torch._ops.OperatorBase)]
-    if found := re.search(r"^\S+: node (\w+)", message):
-        return {node for node in calls if node.name == found[1]}
-    names = set(re.findall(r"^(?:  |\S+: )(\w+\.\w+)", message, re.MULTILINE))
-    return {node for node in calls if _packet_of(node.target) in names}
+def _nodes_at_fault(failure: Mapping[str, Any], candidates: list[Node]) -> set[Node]:
+    """The node that the compiler names, or every use of any overload of its operators."""
+    packets = {".".join(item["op"].split(".")[:2]) for item in failure.get("operators", ())}
+    return {
+        node
+        for node in candidates
+        if isinstance(node.target, torch._ops.OperatorBase)
+        and (node.name == failure.get("node") or _packet_of(node.target) in packets)
+    }
 
 
 def _packet_of(op: Any) -> str:
@@ -165,6 +167,7 @@ def _compile_part(part: Part, archive: Archive, options: dict[str, Any]) -> Grap
         try:
             artifact = _compile.compile(path, device=part.device.type, **options)
         except Error as error:
-            raise Error(str(error).replace(str(path), "graph"), error.code) from None
+            error.args = (str(error).replace(str(path), "graph"),)
+            raise
     assert isinstance(artifact, GraphArtifact)
     return artifact
