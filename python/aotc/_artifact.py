@@ -4,8 +4,10 @@ import itertools
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from aotc import _devices, _foreign, _native, _tensors
@@ -23,6 +25,8 @@ VendorLibraries = Literal["preferred", "required", "off"]
 
 # The type at the root of the output tree of a compiled FX graph.
 GRAPH_RESULT_TYPE = "aotc.graph"
+# The name of the last input of such a graph's part that draws random numbers.
+SEED_PORT = "<seed>"
 
 
 @dataclass(frozen=True)
@@ -334,15 +338,64 @@ class CompiledArtifact(Session):
         return metadata
 
 
+class GraphArtifact(CompiledArtifact):
+    """What `standalone_compile` returns, and what `CompiledArtifact.load` gives for it."""
+
+    _torch_memory = True
+
+    def __init__(self, model: _native.Model, metadata: Mapping[str, Any], recipe: str) -> None:
+        try:
+            from aotc._fx.runtime import Graph
+        except ImportError as error:
+            raise Error(f"a compiled FX graph needs torch: {error}", Code.INCOMPATIBLE) from error
+        super().__init__(model, metadata)
+        self._graph = Graph(recipe, lambda image: GraphArtifact.deserialize(image)._run_part)
+
+    def is_saveable(self) -> bool:
+        return True
+
+    def serialize(self) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
+            self.save(path := Path(directory, "graph.so"))
+            return path.read_bytes()
+
+    @staticmethod
+    def deserialize(result_bytes: bytes) -> "GraphArtifact":
+        artifact = CompiledArtifact.load(result_bytes, defer_device=True)
+        if not isinstance(artifact, GraphArtifact):
+            raise Error("the artifact is not from standalone_compile", Code.INCOMPATIBLE)
+        return artifact
+
+    def session(self) -> Session:
+        return self  # A graph has no state.
+
+    def call_boxed(self, inputs: list[Any]) -> list[Any]:
+        results = self._graph.call(inputs, self._run_part)
+        return super().call_boxed(inputs) if results is None else results
+
+    def _run_part(self, inputs: list[Any], seed: int | None = None) -> list[Any]:
+        """Takes the inputs as `call_boxed` does, but leaves their version counters alone.
+
+        Only a recipe of version 1 gives a `seed`.
+        """
+        entry = self._entries[0]
+        if entry.input_names[-1:] == [SEED_PORT]:
+            inputs.append(self._graph.draw_seed(inputs, self._is_for_gpu, self._seeds))
+        outputs = self._run(entry, inputs, donate=True, seed=seed)
+        inputs.clear()
+        return outputs
+
+    def _call(self, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if kwargs:
+            raise Error("a graph takes its arguments by position, in its placeholders' order")
+        return self._graph.unflatten(self.call_boxed(self._graph.flatten(args)))
+
+
 def _artifact_of(model: _native.Model) -> CompiledArtifact:
     metadata = json.loads(model.metadata())
     result = json.loads(metadata["entries"][0]["output_tree"])[1]
     if result["type"] != GRAPH_RESULT_TYPE:
         return CompiledArtifact(model, metadata)
-    try:
-        from aotc._fx.artifact import GraphArtifact
-    except ImportError as error:
-        raise Error(f"a compiled FX graph needs torch: {error}", Code.INCOMPATIBLE) from error
     return GraphArtifact(model, metadata, result["context"])
 
 

@@ -37,9 +37,9 @@ def standalone_compile(
         fake_mode: With "from_example_inputs", the mode of fake examples.
     """
     # These import torch and Dynamo.
-    from aotc._fx.artifact import Recipe
     from aotc._fx.compile import compile_artifact, settle_options
     from aotc._fx.retrace import depends_on_strides, find_overlapping, retrace
+    from aotc._fx.runtime import Recipe
     from aotc._fx.split import Convention
 
     settled = settle_options(options)
@@ -56,5 +56,5 @@ def standalone_compile(
         Recipe(argument_count=traced.argument_count, differentiable=traced.differentiable),
         settled,
     )
-    artifact._keep_structure(traced.structure, traced.takes_trees)
+    artifact._graph.keep_structure(traced.structure, traced.takes_trees)
     return artifact

@@ -19,8 +19,8 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+from aotc._artifact import SEED_PORT
 from aotc._fx import nodes
-from aotc._fx.artifact import SEED_PORT
 from aotc._fx.modules import path_of
 from aotc._fx.nodes import NUMBERS, SYMBOLIC, expression_of, value_of
 

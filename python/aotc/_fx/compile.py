@@ -16,12 +16,12 @@ from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import _disable_current_modes
 
 from aotc import _compile
-from aotc._artifact import GRAPH_RESULT_TYPE
+from aotc._artifact import GRAPH_RESULT_TYPE, GraphArtifact
 from aotc._error import Error
 from aotc._fx.archive import Archive, Part
-from aotc._fx.artifact import GraphArtifact, Recipe, define_glue
 from aotc._fx.lease import Image
 from aotc._fx.modules import globs_in, kept_among
+from aotc._fx.runtime import Recipe, define_glue
 from aotc._fx.split import Convention, Plan, normalize, split
 
 _log = logging.getLogger("aotc")

@@ -26,7 +26,7 @@ class _Line:
 
 
 class Glue:
-    """The source of `run(args, parts, objects)`, in terms of `artifact.GLUE_GLOBALS`.
+    """The source of `run(args, parts, objects)`, in terms of `runtime.GLUE_GLOBALS`.
 
     It empties `args`, and drops each value after its last use.
 

@@ -12,8 +12,7 @@ from typing import Any
 
 from torch._dynamo import eval_frame
 
-from aotc._artifact import CompiledArtifact
-from aotc._fx.artifact import GraphArtifact
+from aotc._artifact import CompiledArtifact, GraphArtifact
 
 
 class Image:

@@ -1,7 +1,6 @@
 fx_files = files(
   '__init__.py',
   'archive.py',
-  'artifact.py',
   'compile.py',
   'decompositions.py',
   'glue.py',
@@ -10,6 +9,7 @@ fx_files = files(
   'modules.py',
   'nodes.py',
   'retrace.py',
+  'runtime.py',
   'split.py',
   'store.py',
 )

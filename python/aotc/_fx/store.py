@@ -13,10 +13,9 @@ from torch.fx.passes.split_module import split_module
 from torch.utils._pytree import tree_structure
 
 from aotc import _native
-from aotc._artifact import CompiledArtifact
+from aotc._artifact import CompiledArtifact, GraphArtifact
 from aotc._compile import compiler_build
 from aotc._error import Code, Error
-from aotc._fx.artifact import GraphArtifact
 from aotc._fx.compile import settle_options
 from aotc._fx.key import key_of
 from aotc._fx.modules import globs_in, kept_among
@@ -72,7 +71,7 @@ class Store:
         if file not in self._artifacts:
             artifact = self._load(file, name) or self._compile(module, inputs, shapes, file)
             results = map_arg(module.graph.output_node().args[0], _example_of)
-            artifact._keep_structure(tree_structure(results), takes_trees=False)
+            artifact._graph.keep_structure(tree_structure(results), takes_trees=False)
             self._artifacts[file] = artifact
         return Stored(self._artifacts[file], [file])
 

@@ -4,22 +4,18 @@ import base64
 import dataclasses
 import json
 import math
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils._pytree import TreeSpec, tree_leaves, tree_unflatten
 
-from aotc import _devices, _native
-from aotc._artifact import CompiledArtifact, Session
-from aotc._entry import Entry
+from aotc import _devices
 from aotc._error import Code, Error
 
-#: The name of the last input of a part that draws random numbers.
-SEED_PORT = "<seed>"
+#: Takes a part's inputs, empties that list, and gives its outputs.
+RunPart = Callable[..., list[Any]]
 
 
 @dataclass(frozen=True)
@@ -51,55 +47,38 @@ class Recipe:
         return Recipe(**fields)
 
 
-class GraphArtifact(CompiledArtifact):
-    """What `standalone_compile` returns, and what `CompiledArtifact.load` gives for it."""
+class Graph:
+    """What a graph does around its parts. The last of those is the artifact that holds this."""
 
-    _torch_memory = True
-
-    def __init__(self, model: _native.Model, metadata: Mapping[str, Any], recipe: str) -> None:
-        super().__init__(model, metadata)
+    def __init__(self, recipe: str, load_part: Callable[[bytes], RunPart]) -> None:
         self._recipe = Recipe.from_json(recipe)
         self._glue = define_glue(self._recipe.source) if self._recipe.source else None
-        self._earlier_parts = [
-            self.deserialize(base64.b64decode(image))._run_part
-            for image in self._recipe.earlier_parts
-        ]
+        self._earlier_parts = [load_part(base64.b64decode(x)) for x in self._recipe.earlier_parts]
         self._structure: TreeSpec | None = None
         self._takes_trees = False
 
-    def _keep_structure(self, result: TreeSpec, takes_trees: bool) -> None:
+    def keep_structure(self, result: TreeSpec, takes_trees: bool) -> None:
         """Has calls take and give what the graph does, and not flat lists. This is not saved."""
         self._structure, self._takes_trees = result, takes_trees
 
-    def is_saveable(self) -> bool:
-        return True
+    def flatten(self, args: tuple[Any, ...]) -> list[Any]:
+        return tree_leaves(args) if self._takes_trees else list(args)
 
-    def serialize(self) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
-            self.save(path := Path(directory, "graph.so"))
-            return path.read_bytes()
+    def unflatten(self, results: list[Any]) -> Any:
+        return results if self._structure is None else tree_unflatten(results, self._structure)
 
-    @staticmethod
-    def deserialize(result_bytes: bytes) -> "GraphArtifact":
-        artifact = CompiledArtifact.load(result_bytes, defer_device=True)
-        if not isinstance(artifact, GraphArtifact):
-            raise Error("the artifact is not from standalone_compile", Code.INCOMPATIBLE)
-        return artifact
-
-    def session(self) -> Session:
-        return self  # A graph has no state.
-
-    def call_boxed(self, inputs: list[Any]) -> list[Any]:
+    def call(self, inputs: list[Any], last_part: RunPart) -> list[Any] | None:
+        """None if there is only a part, which some other function calls."""
         recipe = self._recipe
         if self._glue is None:
-            return super().call_boxed(inputs)
+            return None
         if len(inputs) != recipe.argument_count:
             raise Error(f"the graph takes {recipe.argument_count} arguments, got {len(inputs)}")
         tracked = []
         if recipe.differentiable and torch.is_grad_enabled():
             tracked = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
         try:
-            results: list[Any] = self._glue(inputs, [*self._earlier_parts, self._run_part], [])
+            results: list[Any] = self._glue(inputs, [*self._earlier_parts, last_part], [])
         except (AttributeError, IndexError) as error:  # From asking an argument for a size.
             raise Error(f"the arguments do not fit the graph: {error}") from error
         for position in recipe.differentiable if tracked else ():
@@ -107,34 +86,17 @@ class GraphArtifact(CompiledArtifact):
                 results[position] = _NoGradient.apply(results[position], tracked[0])
         return results
 
-    def _run_part(self, inputs: list[Any], seed: int | None = None) -> list[Any]:
-        """Takes the inputs as `call_boxed` does, but leaves their version counters alone.
-
-        Only a recipe of version 1 gives a `seed`.
-        """
-        entry = self._entries[0]
-        if entry.input_names[-1:] == [SEED_PORT]:
-            inputs.append(self._draw_seed(inputs))
-        outputs = self._run(entry, inputs, donate=True, seed=seed)
-        inputs.clear()
-        return outputs
-
-    def _draw_seed(self, inputs: list[Any]) -> torch.Tensor:
+    @staticmethod
+    def draw_seed(inputs: list[Any], is_for_gpu: bool, seeds: Iterator[int] | None) -> torch.Tensor:
         """From the device's generator, which torch advances at each replay of a captured graph."""
         devices = (x.device for x in inputs if isinstance(x, torch.Tensor))
-        device = next(devices, "cuda" if self._is_for_gpu else "cpu")
+        device = next(devices, "cuda" if is_for_gpu else "cpu")
         seed = torch.empty((), dtype=torch.int64, device=device)
-        if self._seeds is None:
+        if seeds is None:
             return seed.random_()
         if seed.is_cuda:
             _devices.refuse_capture_of_seed()
-        return seed.fill_(next(self._seeds) % 2**63)
-
-    def _call(self, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if kwargs:
-            raise Error("a graph takes its arguments by position, in its placeholders' order")
-        results = self.call_boxed(tree_leaves(args) if self._takes_trees else list(args))
-        return results if self._structure is None else tree_unflatten(results, self._structure)
+        return seed.fill_(next(seeds) % 2**63)
 
 
 class _NoGradient(torch.autograd.Function):
