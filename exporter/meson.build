@@ -7,6 +7,7 @@ exporter_lib = static_library(
   'pt2/guards.cpp',
   'pt2/identify.cpp',
   'pt2/json.cpp',
+  'pt2/legacy.cpp',
   'pt2/pickle.cpp',
   'pt2/python_syntax.cpp',
   'pt2/pytree.cpp',

@@ -76,7 +76,7 @@ Shape parseTuple(std::string_view text) {
   if (take(text, 1) != "(") throw UserError("the header's shape is not a tuple");
   Shape shape;
   while (true) {
-    take(text, text.find_first_not_of(", L"));  // Python 2 wrote 3L.
+    take(text, text.find_first_not_of(", "));
     if (text.front() == ')') return shape;
     const auto [end, error] = std::from_chars(text.begin(), text.end(), shape.emplace_back());
     if (error != std::errc()) throw UserError("the header's shape is malformed");

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "exporter/pt2/identify.h"
+#include "exporter/pt2/legacy.h"
 #include "support/compiler_error.h"
 
 namespace aotc::exporter {
@@ -14,7 +15,6 @@ constexpr int64_t kSchemaMajor = 8;
 constexpr uint64_t kMostJsonBytes = uint64_t{2} << 30;
 /// A value takes far more memory than text, so compression must not multiply them without bound.
 constexpr size_t kMostValuesPerByte = 8;
-constexpr std::string_view kFlatProgram = "serialized_exported_program.json";
 
 Json parseEntry(const Zip& zip, const std::string& name) {
   const Bytes bytes = zip.read(name, kMostJsonBytes);
@@ -46,12 +46,53 @@ std::vector<int64_t> fixedIntegers(const Json& list) {
       description);
 }
 
+Archive::Layout layoutOf(const Zip& zip) {
+  if (std::optional<Archive::Layout> flat = legacy::flatLayoutOf(zip)) return *flat;
+  const auto marker = std::ranges::find_if(zip.names(), [](const std::string& name) {
+    return ("/" + name).ends_with("/archive_format");
+  });
+  if (marker == zip.names().end()) refuseZip(zip);
+  const std::string root = marker->substr(0, marker->rfind('/') + 1);
+
+  const std::string folder = root + "models/";
+  std::vector<std::string> models;
+  for (const std::filesystem::path name : zip.names()) {
+    if (name.string().starts_with(folder) && name.extension() == ".json") {
+      models.push_back(name.stem());
+    }
+  }
+  if (models.empty()) refuseZip(zip);
+  if (models.size() > 1) {
+    throw UserError(
+        "it holds several programs ({})\n  help: save the one to compile with torch.export.save",
+        fmt::join(models, ", "));
+  }
+  const std::string& model = models[0];
+  return {.root = root,
+          .model = model,
+          .program = folder + model + ".json",
+          .sampleInputs = root + "data/sample_inputs/" + model + ".pt",
+          .extraFolder = root + "extra/"};
+}
+
+std::string_view nameOf(Archive::Section section) {
+  return section == Archive::Section::Weights ? "weights" : "constants";
+}
+
 }  // namespace
 
-Archive::Archive(const std::filesystem::path& path) : zip_(openZip(path)) {
-  program_ = parseEntry(zip_, locateProgram());
+std::string Archive::Layout::folderOf(Section section) const {
+  return fmt::format("{}data/{}/", root, nameOf(section));
+}
+
+std::string Archive::Layout::configOf(Section section) const {
+  return fmt::format("{}{}_{}_config.json", folderOf(section), model, nameOf(section));
+}
+
+Archive::Archive(const std::filesystem::path& path)
+    : zip_(openZip(path)), layout_(layoutOf(zip_)), program_(parseEntry(zip_, layout_.program)) {
   checkSchema(program_["schema_version"]);
-  const std::string byteOrder = root_ + "byteorder";
+  const std::string byteOrder = layout_.root + "byteorder";
   if (zip_.contains(byteOrder) && zip_.read(byteOrder).text() != "little") {
     throw UserError(
         "its tensors are big-endian, which is not supported\n  help: export on a little-endian "
@@ -59,44 +100,13 @@ Archive::Archive(const std::filesystem::path& path) : zip_(openZip(path)) {
   }
 }
 
-std::string Archive::locateProgram() {
-  if (zip_.contains(kFlatProgram)) return std::string(kFlatProgram);
-  const auto marker = std::ranges::find_if(zip_.names(), [](const std::string& name) {
-    return ("/" + name).ends_with("/archive_format");
-  });
-  if (marker == zip_.names().end()) refuseZip(zip_);
-  root_ = marker->substr(0, marker->rfind('/') + 1);
-
-  const std::string folder = root_ + "models/";
-  std::vector<std::string> models;
-  for (const std::filesystem::path name : zip_.names()) {
-    if (name.string().starts_with(folder) && name.extension() == ".json") {
-      models.push_back(name.stem());
-    }
-  }
-  if (models.empty()) refuseZip(zip_);
-  if (models.size() > 1) {
-    throw UserError(
-        "it holds several programs ({})\n  help: save the one to compile with torch.export.save",
-        fmt::join(models, ", "));
-  }
-  model_ = models[0];
-  return folder + model_ + ".json";
-}
-
 const Archive::Payloads& Archive::payloads(Section section) {
   if (const auto found = payloads_.find(section); found != payloads_.end()) return found->second;
-  const bool isWeights = section == Section::Weights;
-  const std::string_view kind = isWeights ? "weights" : "constants";
-  Payloads result{.folder = fmt::format("{}data/{}/", root_, kind)};
-  const std::string config = fmt::format("{}{}_{}_config.json", result.folder, model_, kind);
-  const std::string pickle =
-      model_.empty() ? fmt::format("serialized_{}.pt", isWeights ? "state_dict" : "constants")
-                     : result.folder + model_ + ".pt";
-  if (zip_.contains(pickle) && !zip_.contains(config)) {
-    for (SavedLeaf& leaf : readSaved(zip_.read(pickle))) result.pickled[leaf.path] = leaf;
+  Payloads result;
+  if (auto pickled = legacy::readPickled(zip_, layout_, section)) {
+    result.pickled = std::move(*pickled);
   } else {
-    result.config = parseEntry(zip_, config);
+    result.config = parseEntry(zip_, layout_.configOf(section));
   }
   return payloads_.emplace(section, std::move(result)).first->second;
 }
@@ -127,7 +137,7 @@ StoredTensor Archive::tensor(Section section, const std::string& name) {
   const Payloads& from = payloads(section);
   if (from.config) {
     if (const Json* record = (*from.config)["config"].find(name)) {
-      return rawTensor(from.folder, *record);
+      return rawTensor(layout_.folderOf(section), *record);
     }
   } else if (const auto found = from.pickled.find(name); found != from.pickled.end()) {
     if (!found->second.tensor) refuseObject(found->second.description);
@@ -137,14 +147,12 @@ StoredTensor Archive::tensor(Section section, const std::string& name) {
 }
 
 std::optional<Json> Archive::extraJson(std::string_view name) const {
-  const std::string entry =
-      fmt::format("{}{}/{}", root_, model_.empty() ? "extra_files" : "extra", name);
+  const std::string entry = layout_.extraFolder + std::string(name);
   return zip_.contains(entry) ? std::optional(parseEntry(zip_, entry)) : std::nullopt;
 }
 
 std::vector<SavedLeaf> Archive::sampleInputs() const {
-  const std::string entry = model_.empty() ? "serialized_example_inputs.pt"
-                                           : root_ + "data/sample_inputs/" + model_ + ".pt";
+  const std::string& entry = layout_.sampleInputs;
   const Bytes file = zip_.contains(entry) ? zip_.read(entry) : Bytes{};
   return file.data.empty() ? std::vector<SavedLeaf>{} : readSaved(file);
 }

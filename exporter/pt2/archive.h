@@ -1,4 +1,4 @@
-// The container of an exported program, in each of the layouts that torch has used.
+// The container of an exported program. legacy.h has what differs before torch 2.9.
 #pragma once
 
 #include <cstdint>
@@ -20,6 +20,16 @@ class Archive {
  public:
   enum class Section : uint8_t { Weights, Constants };
 
+  /// The names of its entries.
+  struct Layout {
+    /// The top folder with its slash, and the model's name.
+    std::string root, model;
+    std::string program, sampleInputs, extraFolder;
+
+    std::string folderOf(Section section) const;
+    std::string configOf(Section section) const;
+  };
+
   explicit Archive(const std::filesystem::path& path);
 
   const Bytes& file() const { return zip_.file(); }
@@ -36,20 +46,15 @@ class Archive {
  private:
   /// The tensors of one section: raw files described by a config, or else one pickle.
   struct Payloads {
-    std::string folder;
     std::optional<Json> config;
     std::map<std::string, SavedLeaf> pickled;
   };
 
-  /// The name of the entry that holds the program.
-  std::string locateProgram();
   const Payloads& payloads(Section section);
   StoredTensor rawTensor(const std::string& folder, const Json& record);
 
   Zip zip_;
-  /// The top folder with its slash, and the model's name. The name is empty before torch 2.8.
-  std::string root_;
-  std::string model_;
+  Layout layout_;
   Json program_;
   std::map<Section, Payloads> payloads_;
   std::map<std::string, Bytes> storages_;

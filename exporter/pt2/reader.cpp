@@ -1,6 +1,6 @@
 #include "exporter/pt2/reader.h"
 
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,6 +13,7 @@
 #include "exporter/pt2/archive.h"
 #include "exporter/pt2/block_reader.h"
 #include "exporter/pt2/guards.h"
+#include "exporter/pt2/legacy.h"
 #include "exporter/pt2/pytree.h"
 #include "exporter/pt2/symbols.h"
 #include "ir/complex.h"
@@ -426,13 +427,7 @@ Program readArchive(const std::filesystem::path& path) {
     Archive archive(path);
     Program program = ProgramReader(archive).read();
     checkRepeatedInputs(archive, program);
-    const Json& json = archive.program();
-    if (json.find("guards_code") == nullptr && json["range_constraints"].object().size() > 1) {
-      spdlog::warn(
-          "{}: torch {} stores no guards, so a Python branch that compares two dynamic sizes is "
-          "not checked; export with torch 2.9 or newer to keep them",
-          path.string(), program.torchVersion);
-    }
+    legacy::warnOfMissingGuards(archive.program(), path, program.torchVersion);
     return program;
   });
 }

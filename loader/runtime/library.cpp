@@ -75,7 +75,7 @@ Library::Library(const Pieces& code) {
                 AOTC_ABI_VERSION, "; upgrade aotc");
   }
   functions_ = {model->functions, model->function_count};
-  if (model->struct_bytes > offsetof(aotc_abi_model, cuda)) cudaCode_ = model->cuda;
+  cudaCode_ = model->cuda;
 }
 
 const aotc_abi_cuda_code& Library::cudaCode() const {
