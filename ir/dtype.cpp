@@ -2,55 +2,40 @@
 
 #include <array>
 
+#include "loader/format/dtypes.h"
+#include "support/compiler_error.h"
+
 namespace aotc::ir {
 namespace {
 
-enum class Kind : uint8_t { Bool, Unsigned, Signed, Float, Complex };
+using loader::DTypeInfo;
+using Kind = loader::DTypeKind;
 
-struct Traits {
-  std::string_view name;
-  int bytes;
-  Kind kind;
-};
+constexpr auto kByNumber = [] {
+  std::array<const DTypeInfo*, 256> rows{};
+  for (const DTypeInfo& row : loader::kDTypes) rows.at(row.number) = &row;
+  return rows;
+}();
 
-constexpr std::array<Traits, 16> kTraits = {{
-    {"bool", 1, Kind::Bool},
-    {"u8", 1, Kind::Unsigned},
-    {"i8", 1, Kind::Signed},
-    {"i16", 2, Kind::Signed},
-    {"i32", 4, Kind::Signed},
-    {"i64", 8, Kind::Signed},
-    {"f16", 2, Kind::Float},
-    {"bf16", 2, Kind::Float},
-    {"f32", 4, Kind::Float},
-    {"f64", 8, Kind::Float},
-    {"u16", 2, Kind::Unsigned},
-    {"u32", 4, Kind::Unsigned},
-    {"u64", 8, Kind::Unsigned},
-    // Those of complex.h.
-    {"c32", 4, Kind::Complex},
-    {"c64", 8, Kind::Complex},
-    {"c128", 16, Kind::Complex},
-}};
-
-const Traits& traits(DType dtype) { return kTraits.at(static_cast<size_t>(dtype) - 1); }
+const DTypeInfo& infoOf(DType dtype) {
+  if (const DTypeInfo* row = kByNumber[static_cast<uint8_t>(dtype)]) return *row;
+  throw InternalError("there is no dtype numbered {}", static_cast<int>(dtype));
+}
 
 }  // namespace
 
-std::string_view name(DType dtype) { return traits(dtype).name; }
+std::string_view name(DType dtype) { return infoOf(dtype).irName; }
 
 std::optional<DType> parseDType(std::string_view text) {
-  for (size_t i = 0; i < kTraits.size(); ++i) {
-    if (kTraits[i].name == text) return static_cast<DType>(i + 1);
-  }
-  return std::nullopt;
+  const DTypeInfo* row = loader::findDType(&DTypeInfo::irName, text);
+  return row != nullptr ? std::optional(static_cast<DType>(row->number)) : std::nullopt;
 }
 
-int byteSize(DType dtype) { return traits(dtype).bytes; }
-bool isFloat(DType dtype) { return traits(dtype).kind == Kind::Float; }
+int byteSize(DType dtype) { return infoOf(dtype).bytes; }
+bool isFloat(DType dtype) { return infoOf(dtype).kind == Kind::Float; }
 bool isInteger(DType dtype) {
-  return traits(dtype).kind == Kind::Unsigned || traits(dtype).kind == Kind::Signed;
+  return infoOf(dtype).kind == Kind::Unsigned || infoOf(dtype).kind == Kind::Signed;
 }
-bool isSigned(DType dtype) { return isFloat(dtype) || traits(dtype).kind == Kind::Signed; }
+bool isSigned(DType dtype) { return isFloat(dtype) || infoOf(dtype).kind == Kind::Signed; }
 
 }  // namespace aotc::ir

@@ -6,7 +6,7 @@
 
 namespace aotc::ir {
 
-/// Numbered as in the artifact's metadata.
+/// Numbered as in loader/format/dtypes.h, which says all else about each.
 enum class DType : uint8_t { Bool = 1, U8, I8, I16, I32, I64, F16, BF16, F32, F64, U16, U32, U64 };
 
 /// The short name of IR text, such as "f32".

@@ -10,6 +10,7 @@
 #include "diagnostics/inspect/accepted_sizes.h"
 #include "diagnostics/units.h"
 #include "loader/format/container.h"
+#include "loader/format/dtypes.h"
 
 namespace aotc::diagnostics::inspect {
 namespace {
@@ -33,10 +34,9 @@ size_t printableLength(std::string_view text) {
 }
 
 std::string nameOf(format::DType dtype) {
-  if (!format::DType_IsValid(dtype)) return fmt::format("dtype {}", static_cast<int>(dtype));
-  std::string name = format::DType_Name(dtype);
-  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
-  return name;
+  const loader::DTypeInfo* known = loader::findDType(&loader::DTypeInfo::number, dtype);
+  return known != nullptr && known->isReal() ? known->name
+                                             : fmt::format("dtype {}", static_cast<int>(dtype));
 }
 
 std::string describe(const format::Port& port) {

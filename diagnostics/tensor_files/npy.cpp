@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "loader/format/dtypes.h"
 #include "loader/runtime/tensor.h"
 #include "support/compiler_error.h"
 #include "support/error.h"
@@ -12,34 +13,19 @@
 namespace aotc::diagnostics {
 namespace {
 
-struct Spelling {
-  DType dtype;
-  /// Without the mark of its byte order.
-  std::string_view code;
-};
+using loader::DTypeInfo;
 
-constexpr auto kSpellings = std::to_array<Spelling>({
-    {DType::Bool, "b1"},
-    {DType::UInt8, "u1"},
-    {DType::UInt16, "u2"},
-    {DType::UInt32, "u4"},
-    {DType::UInt64, "u8"},
-    {DType::Int8, "i1"},
-    {DType::Int16, "i2"},
-    {DType::Int32, "i4"},
-    {DType::Int64, "i8"},
-    {DType::Float16, "f2"},
-    {DType::Float32, "f4"},
-    {DType::Float64, "f8"},
-});
+/// Empty if NumPy lacks it.
+std::string_view codeOf(DType dtype) { return loader::findDType(detail::toC(dtype))->numpy; }
 
 [[noreturn]] void refuse(std::string_view contents, std::string_view help) {
   throw UserError("the array holds {}\n  help: {}", contents, help);
 }
 
 DType dtypeCoded(std::string_view code) {
-  const auto* found = std::ranges::find(kSpellings, code, &Spelling::code);
-  if (found != kSpellings.end()) return found->dtype;
+  if (const DTypeInfo* known = loader::findDType(&DTypeInfo::numpy, code)) {
+    return detail::fromC(known->as<aotc_dtype>());
+  }
   switch (code.empty() ? '?' : code.front()) {
     case 'O':
       refuse("pickled Python objects, such as a dict or rows of unequal length",
@@ -151,14 +137,13 @@ Tensor readNpy(const exporter::Bytes& file) {
                        {reversed.strides().rbegin(), reversed.strides().rend()});
 }
 
-bool numpyHas(DType dtype) { return std::ranges::count(kSpellings, dtype, &Spelling::dtype) > 0; }
+bool numpyHas(DType dtype) { return !codeOf(dtype).empty(); }
 
 std::string npyHeader(const Tensor& tensor) {
   constexpr size_t kPreamble = kNpyMagic.size() + 4;
   std::string text =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                  tensor.raw().dtype.bits == 8 ? '|' : '<',
-                  std::ranges::find(kSpellings, tensor.dtype(), &Spelling::dtype)->code,
+                  tensor.raw().dtype.bits == 8 ? '|' : '<', codeOf(tensor.dtype()),
                   fmt::join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");
   text.resize(support::roundUp(kPreamble + text.size() + 1, 64) - kPreamble, ' ');
   text.back() = '\n';

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 
+#include "loader/format/dtypes.h"
 #include "support/compiler_error.h"
 
 namespace aotc::exporter {
@@ -206,16 +207,8 @@ std::vector<int64_t> integers(const Object& sequence) {
 }
 
 std::optional<DType> dtypeNamed(std::string_view name) {
-  static const std::map<std::string_view, DType> kByName = {
-      {"torch.BoolStorage", DType::Bool}, {"torch.ByteStorage", DType::U8},
-      {"torch.CharStorage", DType::I8},   {"torch.ShortStorage", DType::I16},
-      {"torch.IntStorage", DType::I32},   {"torch.LongStorage", DType::I64},
-      {"torch.HalfStorage", DType::F16},  {"torch.BFloat16Storage", DType::BF16},
-      {"torch.FloatStorage", DType::F32}, {"torch.DoubleStorage", DType::F64},
-      {"torch.uint16", DType::U16},       {"torch.uint32", DType::U32},
-      {"torch.uint64", DType::U64}};
-  const auto found = kByName.find(name);
-  return found != kByName.end() ? std::optional(found->second) : std::nullopt;
+  const loader::DTypeInfo* known = loader::findDType(&loader::DTypeInfo::pickle, name);
+  return known != nullptr ? std::optional(static_cast<DType>(known->number)) : std::nullopt;
 }
 
 StoredTensor scalarTensor(const Object& number) {

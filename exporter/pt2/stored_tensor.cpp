@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/complex.h"
+#include "loader/format/dtypes.h"
 #include "support/compiler_error.h"
 
 namespace aotc::exporter {
@@ -39,37 +39,18 @@ Bytes aligned(Bytes bytes) {
 }
 
 ir::DType dtypeOf(const Json& number) {
-  using enum ir::DType;
-  const auto lacking = [](std::string_view name) {
-    return UserError(
-        "the dtype {} is not supported\n  help: use bool, integer, float16, bfloat16, float32 or "
-        "float64 tensors, then export again",
-        name);
-  };
-  switch (number.integer()) {
-    case 1: return U8;
-    case 2: return I8;
-    case 3: return I16;
-    case 4: return I32;
-    case 5: return I64;
-    case 6: return F16;
-    case 7: return F32;
-    case 8: return F64;
-    case 9: return ir::kComplex32;
-    case 10: return ir::kComplex64;
-    case 11: return ir::kComplex128;
-    case 12: return Bool;
-    case 13: return BF16;
-    case 28: return U16;
-    case 29: throw lacking("float8_e4m3fn");
-    case 30: throw lacking("float8_e5m2");
-    case 31: throw lacking("float8_e4m3fnuz");
-    case 32: throw lacking("float8_e5m2fnuz");
-    case 33: throw lacking("float8_e8m0fnu");
-    case 34: return U32;
-    case 35: return U64;
-    default: throw lacking(fmt::format("numbered {}", number.integer()));
+  if (const auto* known = loader::findDType(&loader::DTypeInfo::pt2, number.integer())) {
+    return static_cast<ir::DType>(known->number);
   }
+  constexpr int64_t kFirstFloat8 = 29;
+  constexpr std::array kFloat8 = {"e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"};
+  const bool isFloat8 =
+      number.integer() >= kFirstFloat8 && number.integer() < kFirstFloat8 + std::ssize(kFloat8);
+  throw UserError(
+      "the dtype {} is not supported\n  help: use bool, integer, float16, bfloat16, float32 or "
+      "float64 tensors, then export again",
+      isFloat8 ? fmt::format("float8_{}", kFloat8.at(number.integer() - kFirstFloat8))
+               : fmt::format("numbered {}", number.integer()));
 }
 
 std::string_view layoutName(const Json& number) {

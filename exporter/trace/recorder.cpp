@@ -2,6 +2,7 @@
 // The key that it uses comes before autograd, so composite operators are seen whole, as
 // torch.export sees them.
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <aotc/torch_types.h>
 #include <aotc/trace.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/api/include/torch/version.h>
@@ -14,6 +15,7 @@
 #include <unordered_map>
 
 #include "exporter/trace/program_writer.h"
+#include "loader/format/dtypes.h"
 #include "loader/torch/plugin.h"
 
 namespace aotc::exporter {
@@ -27,25 +29,10 @@ constexpr c10::DispatchKey kKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 constexpr c10::DispatchKeySet kLaterKeys(c10::DispatchKeySet::FULL_AFTER, kKey);
 
 int numberOf(at::ScalarType type) {
-  constexpr std::array<std::pair<at::ScalarType, int>, 16> kNumbers = {{{at::kByte, 1},
-                                                                        {at::kChar, 2},
-                                                                        {at::kShort, 3},
-                                                                        {at::kInt, 4},
-                                                                        {at::kLong, 5},
-                                                                        {at::kHalf, 6},
-                                                                        {at::kFloat, 7},
-                                                                        {at::kDouble, 8},
-                                                                        {at::kComplexHalf, 9},
-                                                                        {at::kComplexFloat, 10},
-                                                                        {at::kComplexDouble, 11},
-                                                                        {at::kBool, 12},
-                                                                        {at::kBFloat16, 13},
-                                                                        {at::kUInt16, 28},
-                                                                        {at::kUInt32, 34},
-                                                                        {at::kUInt64, 35}}};
-  const auto* found = std::ranges::find(kNumbers, type, &std::pair<at::ScalarType, int>::first);
-  TORCH_CHECK(found != kNumbers.end(), "aotc::trace: the dtype ", type, " is not supported");
-  return found->second;
+  const auto* known = std::ranges::find(detail::kTorchDTypes, type, &detail::TorchDType::type);
+  TORCH_CHECK(known != std::end(detail::kTorchDTypes), "aotc::trace: the dtype ", type,
+              " is not supported");
+  return static_cast<int>(loader::findDType(detail::fromTorch(type))->pt2);
 }
 
 Geometry geometryOf(const at::Tensor& tensor) {

@@ -1,4 +1,7 @@
 // Every dtype, and its spelling in each format. python/aotc/_dtypes.py is Python's table.
+//
+// A new dtype is a row in each. The enums that name one are artifact.proto's and `ir::DType`, by
+// its `number`, and those of the public headers, which stand alone.
 #pragma once
 
 #include <array>
@@ -18,8 +21,8 @@ struct DTypeInfo {
   /// As in the metadata, and in `ir::DType`.
   int number;
   std::string_view irName;
-  /// Torch's, which messages use. It ends in a NUL.
-  std::string_view name;
+  /// Torch's, which messages use.
+  const char* name;
   int bytes;
   DTypeKind kind;
   /// DLPack's `DLDataTypeCode`, which is also the code of an `aotc_dtype`.
@@ -31,6 +34,15 @@ struct DTypeInfo {
   int64_t pt2;
   /// The global by which `torch.save` names it.
   std::string_view pickle;
+
+  /// Only such a dtype can be that of a model's tensor.
+  constexpr bool isReal() const { return kind != DTypeKind::Complex; }
+
+  /// As an `aotc_dtype`.
+  template <typename DLDataType>
+  constexpr DLDataType as() const {
+    return {dlpack, static_cast<uint8_t>(8 * bytes), 1};
+  }
 };
 
 inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
@@ -63,12 +75,11 @@ constexpr const DTypeInfo* findDType(Column DTypeInfo::* column,
   return nullptr;
 }
 
-/// The row for an `aotc_dtype`, or null if no model's tensor can have it.
+/// The row for an `aotc_dtype`, or null.
 template <typename DLDataType>
 constexpr const DTypeInfo* findDType(DLDataType dtype) {
   for (const DTypeInfo& row : kDTypes) {
-    if (row.dlpack != dtype.code || row.bytes * 8 != dtype.bits) continue;
-    return dtype.lanes == 1 && row.kind != DTypeKind::Complex ? &row : nullptr;
+    if (row.dlpack == dtype.code && row.bytes * 8 == dtype.bits && dtype.lanes == 1) return &row;
   }
   return nullptr;
 }

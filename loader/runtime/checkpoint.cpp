@@ -1,12 +1,12 @@
 #include "loader/runtime/checkpoint.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
 
+#include "loader/format/dtypes.h"
 #include "loader/names.h"
 #include "loader/runtime/tensor.h"
 
@@ -20,27 +20,6 @@ using Json = nlohmann::json;
 constexpr size_t kMaxJsonBytes = 100'000'000;
 constexpr std::string_view kFileEnding = ".safetensors";
 constexpr std::string_view kIndexEnding = ".safetensors.index.json";
-
-struct Spelling {
-  aotc_dtype dtype;
-  std::string_view name;
-};
-
-constexpr auto kSpellings = std::to_array<Spelling>({
-    {{AOTC_BOOL, 8, 1}, "BOOL"},
-    {{AOTC_UINT, 8, 1}, "U8"},
-    {{AOTC_UINT, 16, 1}, "U16"},
-    {{AOTC_UINT, 32, 1}, "U32"},
-    {{AOTC_UINT, 64, 1}, "U64"},
-    {{AOTC_INT, 8, 1}, "I8"},
-    {{AOTC_INT, 16, 1}, "I16"},
-    {{AOTC_INT, 32, 1}, "I32"},
-    {{AOTC_INT, 64, 1}, "I64"},
-    {{AOTC_BFLOAT, 16, 1}, "BF16"},
-    {{AOTC_FLOAT, 16, 1}, "F16"},
-    {{AOTC_FLOAT, 32, 1}, "F32"},
-    {{AOTC_FLOAT, 64, 1}, "F64"},
-});
 
 /// Gives a JSON object to `read`, and reports JSON's own errors as ours.
 template <typename Read>
@@ -70,15 +49,15 @@ std::vector<int64_t> sizesOf(const Json& list, const std::string& tensor) {
 
 SavedTensor readTensor(const std::string& name, const Json& entry, Bytes data) {
   const auto& dtype = entry.at("dtype").get_ref<const std::string&>();
-  const auto* spelling = std::ranges::find(kSpellings, dtype, &Spelling::name);
-  if (spelling == kSpellings.end()) {
+  const DTypeInfo* known = findDType(&DTypeInfo::safetensors, dtype);
+  if (known == nullptr) {
     throw Error(Code::BadInput, "'", name, "' has the dtype ", dtype, ", which is not supported");
   }
   const std::vector<int64_t> range = sizesOf(entry.at("data_offsets"), name);
   if (range.size() != 2 || range[0] > range[1] || range[1] > std::ssize(data)) {
     throw Error(Code::Corrupt, "'", name, "' lies outside the file, which may be truncated");
   }
-  SavedTensor saved{name, spelling->dtype, sizesOf(entry.at("shape"), name),
+  SavedTensor saved{name, known->as<aotc_dtype>(), sizesOf(entry.at("shape"), name),
                     data.data() + range[0]};
   const aotc_tensor tensor = saved.argument().tensor;
   if (const char* fault = faultOf(tensor)) throw Error(Code::Corrupt, "'", name, "': ", fault);
@@ -183,10 +162,8 @@ std::vector<SavedTensor> parseSafetensors(Bytes file) {
 }
 
 std::string_view safetensorsName(aotc_dtype dtype) {
-  for (const Spelling& spelling : kSpellings) {
-    if (sameDType(spelling.dtype, dtype)) return spelling.name;
-  }
-  return {};
+  const DTypeInfo* known = findDType(dtype);
+  return known != nullptr ? known->safetensors : "";
 }
 
 Checkpoint readCheckpoint(const fs::path& path) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "loader/format/dtypes.h"
 #include "loader/names.h"
 #include "loader/runtime/tensor.h"
 
@@ -48,24 +49,10 @@ void replaceAll(std::string& text, std::string_view mark, const std::string& rep
 
 aotc_dtype dtypeOf(const schema::DType& type) {
   const int32_t number = numberOf(type);
-  switch (number) {
-    case AOTC__FORMAT__DTYPE__BOOL: return {AOTC_BOOL, 8, 1};
-    case AOTC__FORMAT__DTYPE__UINT8: return {AOTC_UINT, 8, 1};
-    case AOTC__FORMAT__DTYPE__UINT16: return {AOTC_UINT, 16, 1};
-    case AOTC__FORMAT__DTYPE__UINT32: return {AOTC_UINT, 32, 1};
-    case AOTC__FORMAT__DTYPE__UINT64: return {AOTC_UINT, 64, 1};
-    case AOTC__FORMAT__DTYPE__INT8: return {AOTC_INT, 8, 1};
-    case AOTC__FORMAT__DTYPE__INT16: return {AOTC_INT, 16, 1};
-    case AOTC__FORMAT__DTYPE__INT32: return {AOTC_INT, 32, 1};
-    case AOTC__FORMAT__DTYPE__INT64: return {AOTC_INT, 64, 1};
-    case AOTC__FORMAT__DTYPE__BFLOAT16: return {AOTC_BFLOAT, 16, 1};
-    case AOTC__FORMAT__DTYPE__FLOAT16: return {AOTC_FLOAT, 16, 1};
-    case AOTC__FORMAT__DTYPE__FLOAT32: return {AOTC_FLOAT, 32, 1};
-    case AOTC__FORMAT__DTYPE__FLOAT64: return {AOTC_FLOAT, 64, 1};
-    default:
-      throw Error(Code::Incompatible, "the artifact uses dtype number ", number,
-                  ", which this loader does not know; upgrade aotc");
-  }
+  const DTypeInfo* known = findDType(&DTypeInfo::number, number);
+  if (known != nullptr && known->isReal()) return known->as<aotc_dtype>();
+  throw Error(Code::Incompatible, "the artifact uses dtype number ", number,
+              ", which this loader does not know; upgrade aotc");
 }
 
 const schema::Site& siteOf(const Failure& failure, std::span<schema::Site* const> sites) {

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <vector>
 
+#include "loader/format/dtypes.h"
 #include "loader/names.h"
 
 namespace aotc::loader {
@@ -140,29 +141,8 @@ void forEachByte(const aotc_tensor& tensor, Extent window, const Visit& visit) {
 }  // namespace
 
 const char* nameOf(aotc_dtype dtype) {
-  struct Named {
-    aotc_dtype dtype;
-    const char* name;
-  };
-  static constexpr auto kNames = std::to_array<Named>({
-      {{AOTC_FLOAT, 32, 1}, "float32"},
-      {{AOTC_INT, 64, 1}, "int64"},
-      {{AOTC_BOOL, 8, 1}, "bool"},
-      {{AOTC_FLOAT, 16, 1}, "float16"},
-      {{AOTC_BFLOAT, 16, 1}, "bfloat16"},
-      {{AOTC_FLOAT, 64, 1}, "float64"},
-      {{AOTC_INT, 8, 1}, "int8"},
-      {{AOTC_INT, 16, 1}, "int16"},
-      {{AOTC_INT, 32, 1}, "int32"},
-      {{AOTC_UINT, 8, 1}, "uint8"},
-      {{AOTC_UINT, 16, 1}, "uint16"},
-      {{AOTC_UINT, 32, 1}, "uint32"},
-      {{AOTC_UINT, 64, 1}, "uint64"},
-  });
-  for (const Named& named : kNames) {
-    if (sameDType(named.dtype, dtype)) return named.name;
-  }
-  return nullptr;
+  const DTypeInfo* known = findDType(dtype);
+  return known != nullptr && known->isReal() ? known->name : nullptr;
 }
 
 std::string describe(const aotc_tensor& tensor) {

@@ -24,6 +24,7 @@ package_files = files(
   '_compile.py',
   '_devices.py',
   '_draft.py',
+  '_dtypes.py',
   '_entry.py',
   '_error.py',
   '_foreign.py',

@@ -7,15 +7,9 @@ from collections.abc import Mapping
 
 import torch
 
-_DTYPES = {
-    "BOOL": torch.bool,
-    "F16": torch.float16,
-    "BF16": torch.bfloat16,
-    "F32": torch.float32,
-    "F64": torch.float64,
-    **{f"I{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
-}
+from aotc._dtypes import DTYPES
+
+_DTYPES = {row.safetensors: getattr(torch, row.name) for row in DTYPES if row.safetensors}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 

@@ -20,29 +20,14 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from aotc._artifact import SEED_PORT
+from aotc._dtypes import DTYPES
 from aotc._fx import nodes
 from aotc._fx.modules import path_of
 from aotc._fx.nodes import NUMBERS, SYMBOLIC, expression_of, value_of
 
 Json = dict[str, Any]
 
-_DTYPES = {
-    torch.uint8: 1,
-    torch.int8: 2,
-    torch.int16: 3,
-    torch.int32: 4,
-    torch.int64: 5,
-    torch.float16: 6,
-    torch.float32: 7,
-    torch.float64: 8,
-    torch.complex64: 10,
-    torch.complex128: 11,
-    torch.bool: 12,
-    torch.bfloat16: 13,
-    torch.uint16: 28,
-    torch.uint32: 34,
-    torch.uint64: 35,
-}
+_DTYPES = {getattr(torch, row.name): row.pt2 for row in DTYPES}
 _MEMORY_FORMATS = {
     torch.contiguous_format: 1,
     torch.channels_last: 2,
