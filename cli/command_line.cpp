@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/parser.h"
+#include "loader/format/targets.h"
 
 namespace aotc::cli {
 namespace {
@@ -42,6 +43,14 @@ void addOperatorLibraries(CLI::App& command, std::vector<std::filesystem::path>&
       ->allow_extra_args(false);
 }
 
+std::vector<std::string> targetNames() {
+  std::vector<std::string> names = {"native"};
+  for (const loader::CpuTarget& target : loader::kCpuTargets) names.emplace_back(target.name);
+  std::ranges::transform(loader::kCudaArchitectures, std::back_inserter(names),
+                         loader::cudaTargetName);
+  return names;
+}
+
 void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
   command.add_option("--device", options.device, "Where the model will run")
       ->type_name("DEVICE")
@@ -49,8 +58,7 @@ void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
       ->capture_default_str();
   command.add_option("--target", options.targets, "Instruction sets or GPUs, separated by commas")
       ->type_name("LIST")
-      ->check(suchAs({"native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "sm_80", "sm_86",
-                      "sm_89", "sm_90", "sm_100", "sm_120"}))
+      ->check(suchAs(targetNames()))
       ->allow_extra_args(false)
       ->delimiter(',');
   command

@@ -12,16 +12,41 @@
 namespace aotc::kernels {
 namespace {
 
-constexpr std::string_view kX86 = "x86_64-unknown-linux-gnu";
-constexpr std::string_view kArm = "aarch64-unknown-linux-gnu";
+using loader::CpuTarget;
+using loader::Family;
+namespace feature = loader::feature;
 
-// LLVM uses AVX2's gather instructions only when it tunes for a processor that has fast ones.
-constexpr std::array<Target, 4> kTargets = {{
-    {"x86-64-v2", kX86, "x86-64-v2", "x86-64-v2", 16, 16, false, false},
-    {"x86-64-v3", kX86, "x86-64-v3", "skylake", 32, 16, true, true},
-    {"x86-64-v4", kX86, "x86-64-v4", "icelake-server", 64, 32, true, true},
-    {"aarch64", kArm, "generic", "neoverse-n1", 16, 32, true, true},
-}};
+constexpr Target describe(const CpuTarget& row) {
+  const auto has = [&row](loader::Features needed) {
+    return loader::includes(row.features, needed);
+  };
+  const bool isArm = row.family == Family::Arm;
+  Target target{.name = row.name,
+                .family = row.family,
+                .features = row.features,
+                .triple = isArm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu",
+                .cpu = isArm ? "generic" : row.name,
+                .tuning = isArm ? "neoverse-n1" : row.name,
+                .vectorBytes = 16,
+                .vectorRegisters = has(feature::kAvx512) || has(feature::kNeon) ? 32 : 16,
+                .fusesMultiplyAdd = has(feature::kAvx2) || has(feature::kNeon),
+                .convertsHalf = has(feature::kAvx2) || has(feature::kNeon)};
+  // LLVM uses AVX2's gather instructions only when it tunes for a processor that has fast ones.
+  if (has(feature::kAvx512)) {
+    target.tuning = "icelake-server";
+    target.vectorBytes = 64;
+  } else if (has(feature::kAvx2)) {
+    target.tuning = "skylake";
+    target.vectorBytes = 32;
+  }
+  return target;
+}
+
+constexpr auto kTargets = [] {
+  std::array<Target, loader::kCpuTargets.size()> targets{};
+  std::ranges::transform(loader::kCpuTargets, targets.begin(), describe);
+  return targets;
+}();
 
 }  // namespace
 
@@ -37,24 +62,25 @@ const Target& findTarget(std::string_view name) {
 }
 
 const Target& lowestOf(const Target& family) {
-  return *std::ranges::find(kTargets, family.triple, &Target::triple);
+  return findTarget(loader::lowestOf(family.family).name);
 }
 
 Target preparationTarget(const Target& family) {
   const Target& lowest = lowestOf(family);
   // All that shapes the arithmetic is the same in every family.
-  return {"exact", lowest.triple, lowest.cpu, lowest.tuning, 16, 16, false, false};
+  return {"exact", lowest.family, 0,    lowest.triple, lowest.cpu, lowest.tuning, 16,
+          16,      false,         false};
 }
 
 const Target& ptxTarget() {
   static constexpr Target kPtx = {
-      "ptx", "nvptx64-nvidia-cuda", "sm_80", "sm_80", 16, 64, true, true, true};
+      "ptx", Family::Nvptx, 0, "nvptx64-nvidia-cuda", "sm_80", "sm_80", 16, 64, true, true, true};
   return kPtx;
 }
 
 Target baselineOf(const Target& target) {
   Target baseline = target;
-  if (target.triple == kX86) baseline.cpu = "x86-64";
+  if (target.family == Family::X86) baseline.cpu = "x86-64";
   return baseline;
 }
 

@@ -1,14 +1,18 @@
-// The instruction sets that we generate code for.
+// What code generation needs to know of each target in loader/format/targets.h.
 #pragma once
 
 #include <string_view>
+
+#include "loader/format/targets.h"
 
 namespace aotc::kernels {
 
 struct Target {
   /// As `--target` and the metadata spell it.
   std::string_view name;
-  // As LLVM spells them.
+  loader::Family family;
+  loader::Features features;
+  // All the rest follows from those two. The first three are as LLVM spells them.
   std::string_view triple;
   std::string_view cpu;
   std::string_view tuning;
@@ -19,13 +23,14 @@ struct Target {
   /// On a GPU a vector is the few elements that one thread takes at a time.
   bool isGpu = false;
 
+  bool has(loader::Features needed) const { return loader::includes(features, needed); }
   int floatLanes() const { return vectorBytes / 4; }
 };
 
 /// Throws UserError, listing the known names, if `name` is none of them.
 const Target& findTarget(std::string_view name);
 
-/// The one that runs wherever any target with the same triple does.
+/// The one that runs wherever any target with the same family does.
 const Target& lowestOf(const Target& family);
 
 /// Runs where `lowestOf(family)` does, and rounds each operation on its own, so that weights are

@@ -275,7 +275,7 @@ Manifest::Decoder readDecoder(const Field& table) {
 
 std::string readTarget(const Field& field) {
   std::string name = field.text();
-  if (name != "native" && !name.starts_with("sm_")) {
+  if (name != "native" && !loader::namesGpu(name)) {
     withErrorContext(field.origin(), [&] { kernels::findTarget(name); });
   }
   return name;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/complex.h"
+#include "loader/format/targets.h"
 #include "packager/foreign.h"
 #include "packager/provenance.h"
 
@@ -184,7 +185,7 @@ void describeGpuNeeds(const lowering::Schedule& schedule, const std::vector<int>
   };
   addOnce(metadata.mutable_required_features(), "cuda");
   for (const int architecture : architectures)
-    addOnce(metadata.mutable_cuda_targets(), fmt::format("sm_{}", architecture));
+    addOnce(metadata.mutable_cuda_targets(), loader::cudaTargetName(architecture));
   for (const char* library : {"cublasLt", "cudnn"}) {
     if (std::ranges::count(schedule.kernels, library, libraryOf) != 0)
       addOnce(metadata.mutable_cuda_libraries(), library);

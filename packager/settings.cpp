@@ -15,22 +15,25 @@ namespace {
 
 using lowering::Precision;
 
-bool namesGpu(const std::string& target) { return target.starts_with("sm_"); }
+using loader::namesGpu;
 
 /// Best first, since the loader takes the first that runs.
 std::vector<std::string> chooseProcessors(std::vector<std::string> targets) {
-  const std::string host(loader::hostTarget());
-  if (targets.empty() && host.starts_with("x86-64")) targets = {"x86-64-v3", "x86-64-v4"};
-  if (targets.empty()) targets = {host};
-  std::ranges::replace(targets, "native", host);
+  if (targets.empty()) {
+    for (const loader::CpuTarget& target : loader::kCpuTargets) {
+      if (target.isDefault && target.family == loader::hostFamily())
+        targets.emplace_back(target.name);
+    }
+  }
+  std::ranges::replace(targets, "native", std::string(loader::hostTarget()));
   for (const std::string& name : targets) {
     if (namesGpu(name)) throw UserError("{} is a GPU\n  help: add --device cuda", name);
-    if (kernels::findTarget(name).triple == kernels::findTarget(targets[0]).triple) continue;
+    if (kernels::findTarget(name).family == kernels::findTarget(targets[0]).family) continue;
     throw UserError("{} and {} cannot share an artifact\n  help: export once for each", targets[0],
                     name);
   }
   std::ranges::sort(targets, std::greater(), [](const std::string& name) {
-    return std::pair(kernels::findTarget(name).vectorBytes, name);
+    return std::pair(loader::findCpuTarget(name)->rank, name);
   });
   targets.erase(std::ranges::unique(targets).begin(), targets.end());
   return targets;
@@ -63,18 +66,19 @@ Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInf
     std::set<int> architectures;
     std::vector<std::string> hosts;
     for (const std::string& name : options.targets) {
-      const bool namesHost = name == "native" || name == "aarch64" || name.starts_with("x86-64");
+      const bool namesHost = name == "native" || loader::findCpuTarget(name) != nullptr;
       namesHost ? hosts.push_back(name)
                 : void(architectures.insert(kernels::cuda::architectureOf(name)));
     }
-    if (architectures.empty()) architectures = {80, 90};
+    const auto& defaults = loader::kDefaultCudaArchitectures;
+    if (architectures.empty()) architectures.insert(defaults.begin(), defaults.end());
     // The host does nothing but launch kernels.
     targets = {
         std::string(kernels::lowestOf(kernels::findTarget(chooseProcessors(hosts)[0])).name)};
     lowering.device = lowering::Device::Cuda;
     assembler.emplace(std::vector(architectures.begin(), architectures.end()));
     for (const int architecture : architectures)
-      names.push_back(fmt::format("sm_{}", architecture));
+      names.push_back(loader::cudaTargetName(architecture));
   } else if (options.device == "cpu") {
     targets = chooseProcessors(options.targets);
   } else {

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "diagnostics/inspect/wording.h"
+#include "loader/format/targets.h"
 
 namespace aotc::diagnostics::inspect {
 namespace {
@@ -29,7 +30,10 @@ const Routine* entryNamed(const Build& build, const std::string& name) {
 
 /// Whether a processor of the level `has` runs code for `needs`.
 bool processorRuns(const std::string& has, const std::string& needs) {
-  return has == needs || (has.starts_with("x86-64") && needs.starts_with("x86-64") && needs < has);
+  const loader::CpuTarget* offered = loader::findCpuTarget(has);
+  const loader::CpuTarget* needed = loader::findCpuTarget(needs);
+  if (offered == nullptr || needed == nullptr) return has == needs;
+  return loader::includes(offered->features, needed->features);
 }
 
 /// A cubin runs within its major version, on the same minor one or a later.

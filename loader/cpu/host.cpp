@@ -4,13 +4,12 @@
 #include <cpuid.h>
 #endif
 
-#include "loader/format/targets.h"
-
 namespace aotc::loader {
 namespace {
 
 #ifdef __x86_64__
 
+constexpr Family kFamily = Family::X86;
 /// What a processor that runs no target is called.
 constexpr std::string_view kBaseline = "x86-64";
 
@@ -52,7 +51,8 @@ Features detectFeatures() {
 
 #elif defined(__aarch64__)
 
-constexpr std::string_view kBaseline = "aarch64";
+constexpr Family kFamily = Family::Arm;
+constexpr std::string_view kBaseline = lowestOf(kFamily).name;
 Features detectFeatures() { return feature::kNeon; }
 
 #else
@@ -70,6 +70,8 @@ bool canRun(std::string_view target) {
   const CpuTarget* known = findCpuTarget(target);
   return known != nullptr ? runs(*known) : target == kBaseline;
 }
+
+Family hostFamily() { return kFamily; }
 
 std::string_view hostTarget() {
   const CpuTarget* best = nullptr;

@@ -3,10 +3,14 @@
 
 #include <string_view>
 
+#include "loader/format/targets.h"
+
 namespace aotc::loader {
 
 /// Whether code for a target such as "x86-64-v3" runs here. False for an unknown name.
 bool canRun(std::string_view target);
+
+Family hostFamily();
 
 /// The best target that runs here.
 std::string_view hostTarget();

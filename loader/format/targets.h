@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace aotc::loader {
@@ -32,14 +33,16 @@ struct CpuTarget {
   /// Of the targets that a processor runs, the one of the highest rank is the fastest. That of rank
   /// 0 runs wherever any of its family does.
   int rank;
+  /// Whether an artifact for its family has it, unless the user names targets.
+  bool isDefault;
 };
 
-inline constexpr std::array<CpuTarget, 4> kCpuTargets = {{
-    {"x86-64-v2", Family::X86, feature::kSse42, 0},
-    {"x86-64-v3", Family::X86, feature::kSse42 | feature::kAvx2, 1},
-    {"x86-64-v4", Family::X86, feature::kSse42 | feature::kAvx2 | feature::kAvx512, 2},
-    {"aarch64", Family::Arm, feature::kNeon, 0},
-}};
+inline constexpr auto kCpuTargets = std::to_array<CpuTarget>({
+    {"x86-64-v2", Family::X86, feature::kSse42, 0, false},
+    {"x86-64-v3", Family::X86, feature::kSse42 | feature::kAvx2, 1, true},
+    {"x86-64-v4", Family::X86, feature::kSse42 | feature::kAvx2 | feature::kAvx512, 2, true},
+    {"aarch64", Family::Arm, feature::kNeon, 0, true},
+});
 
 /// Null for an unknown name.
 constexpr const CpuTarget* findCpuTarget(std::string_view name) {
@@ -47,7 +50,19 @@ constexpr const CpuTarget* findCpuTarget(std::string_view name) {
   return found == kCpuTargets.end() ? nullptr : found;
 }
 
+/// The one of rank 0.
+constexpr const CpuTarget& lowestOf(Family family) {
+  return *std::ranges::find_if(kCpuTargets, [family](const CpuTarget& target) {
+    return target.family == family && target.rank == 0;
+  });
+}
+
 /// The GPUs for which the compiler makes cubins, ascending. 80 stands for sm_80.
 inline constexpr std::array kCudaArchitectures = {80, 86, 89, 90, 100, 120};
+inline constexpr std::array kDefaultCudaArchitectures = {80, 90};
+
+inline std::string cudaTargetName(int architecture) { return "sm_" + std::to_string(architecture); }
+/// Whether it is spelled as a GPU is, known or not.
+constexpr bool namesGpu(std::string_view target) { return target.starts_with("sm_"); }
 
 }  // namespace aotc::loader
