@@ -85,6 +85,17 @@ TEST(Trace, MakesEachValueThatIsReadACheck) {
   EXPECT_THAT(failureOf({2, 2, 3}), ThrowsMessage<Error>(HasSubstr("a size is 3")));
 }
 
+TEST(Trace, IsNotSavedOverADirectory) {
+  const std::filesystem::path folder =
+      ::testing::TempDir() + "aotc-folder-" + std::to_string(getpid());
+  std::filesystem::create_directories(folder / "inner");
+  const Trace traced = trace([](const at::Tensor& x) { return x + 1; }, {at::ones({2})});
+  EXPECT_THAT([&] { traced.save(folder); }, ThrowsMessage<std::exception>(HasSubstr("directory")));
+  EXPECT_THAT([&] { traced.save(folder / "absent" / "x.pt2"); },
+              ThrowsMessage<std::exception>(HasSubstr("x.pt2")));
+  EXPECT_EQ(std::filesystem::remove_all(folder), 2);
+}
+
 TEST(Trace, RefusesReadsThroughAPointer) {
   at::Tensor kept;
   const auto function = [&](const at::Tensor& x) {
