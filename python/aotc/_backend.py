@@ -2,12 +2,14 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 import torch._functorch.config
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX
 from torch._dynamo.tensor_version_op import _unsafe_set_version_counter
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
@@ -17,6 +19,7 @@ from torch.fx import GraphModule
 from aotc._fx.compile import compile_function, settle_options
 from aotc._fx.decompositions import decompositions, training_decompositions
 from aotc._fx.lease import Lease
+from aotc._fx.modules import globs_in, kept_among
 from aotc._fx.nodes import written_by
 from aotc._fx.split import Convention
 
@@ -33,6 +36,7 @@ def backend(
     threads = 0 if "AOTC_NUM_THREADS" in os.environ else torch.get_num_threads()
     settled = settle_options(options, target="native", threads=threads)
     compiler = functools.partial(_compile_graph, options=settled, lease=Lease())
+    _warn_of_idle_globs(module, globs_in(settled))
     _keep_preserved_versions(module)
     trains = torch.is_grad_enabled() and any(
         isinstance(x, torch.Tensor) and x.requires_grad for x in example_inputs
@@ -45,6 +49,23 @@ def backend(
         decompositions=training_decompositions() if trains else decompositions(),
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+
+
+def _warn_of_idle_globs(module: GraphModule, globs: list[str]) -> None:
+    """Beside a graph break nothing can be said, since a glob may be meant for the other side."""
+    idle = [glob for glob in globs if not kept_among(module.graph.nodes, [glob])]
+    reason = getattr(module, "compile_subgraph_reason", None)
+    if not idle or (reason is not None and reason.graph_break):
+        return
+    traced = TracingContext.get_traced_code() or []
+    if any(code.co_name.startswith(TORCH_DYNAMO_RESUME_IN_PREFIX) for code in traced):
+        return
+    for glob in idle:
+        warnings.warn(
+            f"keep_float32 '{glob}' matches no module that this graph runs; "
+            "use the paths that named_modules() gives for the module that is traced",
+            stacklevel=1,
+        )
 
 
 def _partition(*args: Any, **kwargs: Any) -> Any:

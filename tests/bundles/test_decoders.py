@@ -186,6 +186,21 @@ def test_a_checkpoint_that_lacks_weights_is_refused(tmp_path):
         aotc.compile_decoder(tmp_path)
 
 
+def test_an_encoder_decoder_is_refused(cli, tmp_path):
+    """transformers would load Whisper's decoder alone, as a causal model."""
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    halves = {f"{half}_{key}": n for half in ("encoder", "decoder") for key, n in sizes.items()}
+    tokens = {f"{name}_token_id": 1 for name in ("pad", "bos", "eos", "decoder_start")}
+    config = transformers.WhisperConfig(vocab_size=16, d_model=8, **halves, **tokens)
+    whisper = transformers.WhisperForConditionalGeneration(config).eval()
+    with pytest.raises(aotc.Error, match="it has an encoder"):
+        aotc.compile_decoder(whisper)
+    whisper.save_pretrained(tmp_path / "whisper")
+    (tmp_path / "bundle.toml").write_text("[decoder]\nfolder = 'whisper'")
+    python = {"AOTC_PYTHON": sys.executable}
+    cli("bundle", tmp_path / "bundle.toml", env=python, fails="it has an encoder")
+
+
 @pytest.mark.pretrained
 def test_smollm2_generates_the_same_64_tokens_from_cpp(cli, tmp_path):
     artifact = tmp_path / "smollm2.so"

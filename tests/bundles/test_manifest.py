@@ -53,6 +53,16 @@ def test_a_manifest_from_windows_works_from_any_directory(cli, folder, tmp_path,
     assert model.metadata()["labels"] == [{"key": "owner", "value": "Zoë"}]
 
 
+def test_bare_carriage_returns_end_lines(cli, folder):
+    text = "# Saved on a Mac\nlabels.owner = 'search'\n" + ENTRY
+    (folder / "mac.toml").write_text(text, newline="\r")
+    cli("bundle", folder / "mac.toml", "--target=native")
+    model = aotc.CompiledArtifact.load(folder / "mac.so")
+    assert model.metadata()["labels"] == [{"key": "owner", "value": "search"}]
+    (folder / "mac.toml").write_text(text + "what = 1", newline="\r")
+    cli("bundle", folder / "mac.toml", fails="mac.toml:5: there is no key 'what'")
+
+
 def test_options_shape_the_bundle_and_flags_override_them(cli, folder):
     options = """
         target = ["x86-64-v2", "x86-64-v3"]

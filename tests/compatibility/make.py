@@ -1,10 +1,10 @@
 """Writes artifacts for every later loader to run, with eager's results for them.
 
-Run it once for each released format, and never again for that folder:
-python -m tests.compatibility.make tests/compatibility/format1
+Run it once for each folder, and never again: python -m tests.compatibility.make FOLDER
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -90,6 +90,26 @@ class Foreign(nn.Module):
         return torch.fft.rfft(x * 2, n=6, norm="ortho").abs() + 1
 
 
+class Powers(nn.Module):
+    """Has a size that is a power of another, and arguments with defaults."""
+
+    def forward(self, x, shift=1, gain=2):
+        return x.sum() * gain + shift + torch.arange(torch.sym_int(x.shape[0] ** 1.5))
+
+
+class Blank(nn.Module):
+    """Reads state that starts as zeros, so its test starts from noise."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(4))
+
+    def forward(self, x):
+        y = x * self.total
+        self.total.add_(x.sum(0))
+        return y
+
+
 def save(module, path, *example, **options):
     sizes = [{0: Dim("rows", max=64)}] + [None] * (len(example) - 1)
     options.setdefault("dynamic_shapes", sizes)
@@ -152,13 +172,52 @@ def make_others(folder):
     return {"x": x}
 
 
+def make_saved_parts(folder):
+    """A checkpoint has each expert apart, where the model has them stacked."""
+    import transformers
+
+    sizes = {"vocab_size": 16, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1, "num_local_experts": 2}
+    config = transformers.MixtralConfig(**sizes, **heads, use_cache=False)
+    first, other = (transformers.MixtralModel(config).eval() for _ in range(2))
+    ids = torch.tensor([[3, 9, 4]])
+    aotc.compile(first, (ids,), target="x86-64-v3").save(path=folder / "experts.so")
+    other.save_pretrained("other")
+    shutil.copyfile("other/model.safetensors", folder / "experts.safetensors")
+    return {"experts.ids": ids, "experts.other": other(ids).last_hidden_state}
+
+
+def make_later_fields(folder):
+    x, ids = torch.randn(9, 4), torch.randint(11, (3, 7))
+    rows = {"x": {0: Dim.DYNAMIC}, "shift": None, "gain": None}
+    model = aotc.compile(Powers(), (x, 1, 3), dynamic_shapes=rows, target="x86-64-v3")
+    model.save(path=folder / "powers.so")
+    save(Blank(), "blank.pt2", x)
+    run("export", "blank.pt2", "--embed-test", "--target", "x86-64-v3", "-o", folder / "blank.so")
+    graph = torch.fx.symbolic_trace(lambda a: (a + torch.rand_like(a),))
+    aotc.standalone_compile(graph, [x], dynamic_shapes="from_example_inputs").save(
+        path=folder / "seeded.so"
+    )
+    encoder = Encoder()
+    save(encoder, "encoder.pt2", ids)
+    cuda = "--device", "cuda", "--target", "sm_80"
+    run("export", "encoder.pt2", *cuda, "--compress", "-o", folder / "libraries.so")
+    return {"x": x, "encoder.ids": ids, "encoder.y": encoder(ids)}
+
+
+MAKERS = {
+    "format1": [make_stateful, make_encoders, make_quantized, make_others],
+    "format1-additions": [make_saved_parts, make_later_fields],
+}
+
+
 def main(folder):
     folder.mkdir()
     torch.manual_seed(0)
     values = {}
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         os.chdir(scratch)
-        for make in make_stateful, make_encoders, make_quantized, make_others:
+        for make in MAKERS[folder.name]:
             values |= make(folder)
     np.savez(folder / "values.npz", **{name: x.detach().numpy() for name, x in values.items()})
 

@@ -66,5 +66,12 @@ TEST(Schemas, AreReadAsTorchPrintsThem) {
   EXPECT_THROW(foreign::parseSchema("a::b() -> () | needs_contiguous_stride"), UserError);
 }
 
+TEST(Schemas, RefuseATagThatIsNotKnown) {
+  EXPECT_THAT(foreign::parseSchema("a::b() -> () | nondeterministic_seeded").tags,
+              testing::ElementsAre("nondeterministic_seeded"));
+  EXPECT_THAT([] { foreign::parseSchema("a::b() -> () | pointwise nondeterministic"); },
+              testing::ThrowsMessage<UserError>(testing::HasSubstr("'nondeterministic' is not")));
+}
+
 }  // namespace
 }  // namespace aotc::lowering

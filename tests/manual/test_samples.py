@@ -48,10 +48,13 @@ def test_a_caller_agrees_with_eager_and_reports_a_bad_file(heading, mlp, folder)
 
 
 class Service:
-    def __init__(self, process):
-        self.process = process
+    def __init__(self, process, log):
+        self.process, self.log = process, log
         line = process.stdout.readline()
         self.host, self.port = re.fullmatch(r"listening on (.*):(\d+)\n", line).groups()
+
+    def last_error(self):
+        return self.log.read_text().rpartition("error: ")[2]
 
     def connect(self):
         return contextlib.closing(
@@ -70,10 +73,13 @@ class Service:
 @contextlib.contextmanager
 def serving(artifact):
     """On a free port. It must end cleanly on SIGTERM."""
-    command = ["./serve", artifact, "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command, log = ["./serve", artifact, "0"], Path("serve.log")
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+    ):
         try:
-            yield Service(process)
+            yield Service(process, log)
             process.send_signal(signal.SIGTERM)
             assert process.wait(60) == 0
         finally:
@@ -131,6 +137,8 @@ def check_bad_requests(service):
         ({"features": [["1"] * 16]}, "elements of float32"),
         ({"features": [[1e300] * 16]}, "elements of float32"),
         ({"features": [[1] * 5]}, "dimension 1 must be 16"),
+        ("[" * (16 << 20), "nested too deeply"),
+        ('{"features": [[' + "0," * (1 << 21) + "0]]}", "too many values"),
     ]:
         status, answer, _ = service.post("/predict", body)
         assert status == 400 and message in answer["error"]
@@ -188,7 +196,8 @@ def check_swaps_under_load(service, mlp):
                     assert swap("new.so", in_place) == (200, {"model": second})
                     status, answer = swap(path, in_place)
                     assert (status, answer["model"]) == (409, second)
-                    assert message in answer["error"]
+                    assert message in service.last_error()
+                    assert ".so" not in answer["error"]
         finally:
             is_over.set()
             for client in clients:
@@ -214,12 +223,15 @@ class Lookup(torch.nn.Module):
 
 def check_integers_and_state():
     example = torch.zeros(3, dtype=torch.int32), torch.ones(3, dtype=torch.bool)
-    aotc.compile(Lookup(), example, output="lookup.so")
+    model = aotc.compile(Lookup(), example, output="lookup.so")
     keep = [True, False, True]
+    with pytest.raises(aotc.Error, match=r"test_samples\.py:\d+: rows = torch"):
+        model(example[0] + 9, example[1])
     with serving("lookup.so") as service:
         for ids, message in ([0, 1, 2**32], "elements of int32"), ([0, 1, 9], "out of"):
             status, answer, _ = service.post("/predict", {"ids": ids, "keep": keep})
             assert status == 400 and message in answer["error"]
+            assert not re.search(r"\.py|torch", answer["error"])
         for _ in range(2):
             _, answer, _ = service.post("/predict", {"ids": [3, 2, 1], "keep": keep})
             assert answer == {"columns": [[6, 0, 2], [7, 0, 3]], "calls": 1}

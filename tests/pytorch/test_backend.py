@@ -1,4 +1,5 @@
 import gc
+import re
 from pathlib import Path
 
 import numpy
@@ -118,6 +119,40 @@ def test_a_failed_check_names_its_line():
 
     with pytest.raises(aotc.Error, match=r"test_backend.py:\d+: return table\[ids\] \* 3"):
         compiled(function)(torch.ones(3), torch.tensor([7]))
+
+
+class Layers(torch.nn.Module):
+    def __init__(self, breaks):
+        super().__init__()
+        self.body = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU())
+        self.head, self.breaks = torch.nn.Linear(8, 3), breaks
+
+    def forward(self, x):
+        x = self.body(x)
+        if self.breaks:
+            torch._dynamo.graph_break()
+        return self.head(x)
+
+
+@pytest.mark.parametrize(
+    ("breaks", "globs", "kept"),
+    [
+        (False, ["head"], [["head"]]),
+        (False, ["body.0", "haed"], [["body.0"]]),
+        (True, ["head"], [[], ["head"]]),
+        (True, ["head", "body"], [["body"], ["head"]]),
+    ],
+)
+@torch.no_grad()
+def test_keep_float32_takes_the_paths_of_named_modules(exports, breaks, globs, kept):
+    module, x = Layers(breaks), torch.randn(4, 8)
+    options = {"precision": "bfloat16", "keep_float32": globs}
+    with pytest.warns(UserWarning, match="precision has no effect on a CPU") as warned:
+        assert_close(torch.compile(module, backend="aotc", options=options)(x), module(x))
+    flag = "--keep-float32="
+    assert [[x.removeprefix(flag) for x in run if x.startswith(flag)] for run in exports] == kept
+    idle = re.findall(r"'(\S+)' matches no module", " ".join(str(x.message) for x in warned))
+    assert idle == [glob for glob in globs if glob == "haed"]
 
 
 def test_pytensor_compiles_nested_graphs_as_one(exports, tmp_path, monkeypatch):

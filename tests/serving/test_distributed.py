@@ -136,6 +136,25 @@ def test_a_call_with_no_process_group_is_an_error(compiled):
         aotc.CompiledArtifact.load(compiled)(torch.ones(3, 4))
 
 
+@pytest.mark.parametrize(
+    ("size", "rank", "message"),
+    [
+        (1, 0, "for 2 ranks, but the process group has 1"),
+        (3, 0, "for 2 ranks, but the process group has 3"),
+        (2, 1, "shard of rank 0, but the process has rank 1"),
+    ],
+)
+def test_a_shard_refuses_another_group(folder, llama, size, rank, message):
+    shard = aotc.CompiledArtifact.load(folder / "exported/decoder.so", rank=0)
+    dist.init_process_group("fake", store=dist.HashStore(), rank=rank, world_size=size)
+    try:
+        for caller in shard, shard.session():
+            with pytest.raises(aotc.Error, match=message):
+                caller(torch.arange(3), torch.arange(3))
+    finally:
+        dist.destroy_process_group()
+
+
 def test_the_shards_give_the_unsharded_logits(results, llama):
     expected = llama(torch.arange(12)[None] * 7).logits[0, [4, 5, 6, 11]]
     for result in results:

@@ -1,0 +1,57 @@
+"""Artifacts with the fields that format 1 has gained. They are never written again either."""
+
+import json
+import platform
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import aotc
+from compatibility.test_artifacts import assert_close
+from cuda.conftest import emulator, gpu, libraries  # noqa: F401
+
+FOLDER = Path(__file__).with_name("format1-additions")
+VALUES = dict(np.load(FOLDER / "values.npz"))
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="they hold x86-64 code")
+
+
+def load(name, **options):
+    return aotc.CompiledArtifact.load(FOLDER / name, **options)
+
+
+def test_a_checkpoint_in_parts():
+    model = load("experts.so")
+    model.load_weights(FOLDER / "experts.safetensors")
+    assert_close(model(VALUES["experts.ids"])["last_hidden_state"], VALUES["experts.other"])
+
+
+def test_a_power_of_a_size_and_defaults():
+    model, x = load("powers.so"), VALUES["x"][:4]
+    assert_close(model(x, gain=3), x.sum() * 3 + 1 + np.arange(8, dtype=np.float32))
+    with pytest.raises(aotc.Error, match="gain"):
+        model(x)
+
+
+def test_an_embedded_test_that_starts_from_noise(cli):
+    checks = json.loads(cli("verify", FOLDER / "blank.so", "--json").stdout)["checks"]
+    assert {c["name"]: c["status"] for c in checks} == {"integrity": "passed", "test": "passed"}
+
+
+def test_a_graph_that_takes_its_seed_as_a_tensor():
+    model, x = load("seeded.so"), torch.from_numpy(VALUES["x"])
+
+    def noise(seed):
+        torch.manual_seed(seed)
+        return model(x)[0] - x
+
+    assert torch.equal(noise(1), noise(1)) and not torch.equal(noise(1), noise(2))
+
+
+def test_kernels_that_name_their_library(libraries):  # noqa: F811
+    model = load("libraries.so")
+    assert_close(model(VALUES["encoder.ids"]), VALUES["encoder.y"])
+    kernels = model.metadata()["entries"][0]["kernels"]
+    assert len({kernel.get("library") for kernel in kernels} - {"", None}) == 2
