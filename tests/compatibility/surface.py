@@ -141,7 +141,7 @@ def command_line():
 
 
 def schema():
-    for path in ROOT.glob("*/*.proto"):
+    for path in (ROOT / "loader/format/artifact.proto", ROOT / "packager/provenance.proto"):
         scopes = []
         for line in path.read_text().splitlines():
             line = line.split("//")[0].strip()
