@@ -407,6 +407,12 @@ Expr rewrite(const Expr& root, const Rewrite& changes) {
   return Rewriter(std::move(variables), changes)(root);
 }
 
+Expr withAccumulator(const Expr& root, const Expr& value) {
+  return rewrite(root, {.replace = [&](const Expr& x) {
+                   return x->op == Op::Accumulator ? std::optional(value) : std::nullopt;
+                 }});
+}
+
 Expr at(const Expr& body, const Shape& shape, const Index& index) {
   Rewrite changes;
   const Index own = indexOver(shape);

@@ -80,6 +80,8 @@ struct ExprNode;
 /// An immutable expression. `==` is structural, and holds whatever the bound variables were called.
 class Expr {
  public:
+  /// Stands for a field that has yet to be set. Nothing may be done with it.
+  Expr() = default;
   explicit Expr(std::shared_ptr<const ExprNode> node) : node_(std::move(node)) {}
 
   const ExprNode* operator->() const { return node_.get(); }
@@ -155,6 +157,9 @@ struct Rewrite {
   std::function<std::optional<Expr>(const Expr&)> replace;
 };
 Expr rewrite(const Expr& root, const Rewrite& changes);
+
+/// `root`, with `value` for its accumulator.
+Expr withAccumulator(const Expr& root, const Expr& value);
 
 /// `body`, an expression of `indexOver(shape)`, at the element `index`.
 Expr at(const Expr& body, const Shape& shape, const Index& index);

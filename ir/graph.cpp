@@ -1,7 +1,6 @@
 #include "ir/graph.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "ir/parsing.h"
 #include "support/compiler_error.h"
@@ -9,41 +8,10 @@
 namespace aotc::ir {
 namespace {
 
-template <typename A, typename F>
-void walkLeaves(A& arg, const F& visitor) {
-  if (auto* list = std::get_if<Arg::List>(&arg.content)) {
-    for (auto& item : *list) walkLeaves(item, visitor);
-  } else {
-    visitor(arg);
-  }
+/// For visitors that change nothing.
+void readFields(const Node& node, const FieldVisitor& visitor) {
+  visitFields(const_cast<Prim&>(node.prim), visitor);
 }
-
-struct ArgHasher {
-  Hash& hash;
-
-  void add(const Arg& arg) {
-    hash.add(static_cast<int64_t>(arg.content.index()));
-    std::visit(*this, arg.content);
-  }
-  void operator()(Arg::None /*none*/) {}
-  void operator()(bool flag) { hash.add(flag ? 1 : 0); }
-  void operator()(const Sym& number) { hash.add(number.hash()); }
-  void operator()(double number) { hash.add(std::bit_cast<int64_t>(number)); }
-  void operator()(const SymBool& flag) { hash.add(flag.condition.hash()); }
-  void operator()(const SymFloat& number) { hash.add(number.bits.hash()); }
-  void operator()(const std::string& text) { hash.add(text); }
-  void operator()(DType dtype) { hash.add(name(dtype)); }
-  void operator()(Value value) { hash.add(value.id); }
-  void operator()(const Expr& expr) { hash.add(expr.hash()); }
-  void operator()(const Arg::List& list) {
-    hash.add(std::ssize(list));
-    for (const Arg& item : list) add(item);
-  }
-  void operator()(const std::shared_ptr<const Block>& block) {
-    for (const Node& node : block->nodes) hash.add(hashOf(node));
-    for (const Value result : block->results) hash.add(result.id);
-  }
-};
 
 }  // namespace
 
@@ -71,25 +39,7 @@ std::string Location::summary() const {
   return modulePath.empty() ? node : modulePath;
 }
 
-const Arg* Node::find(std::string_view name) const {
-  const auto found = std::ranges::find(args, name, &NamedArg::name);
-  return found == args.end() ? nullptr : &found->value;
-}
-
-const Arg& Node::arg(std::string_view name) const {
-  const Arg* found = find(name);
-  if (found == nullptr) throw InternalError("{} has no argument '{}'", op, name);
-  return *found;
-}
-
-void Node::set(std::string_view name, Arg value) {
-  const auto found = std::ranges::find(args, name, &NamedArg::name);
-  if (found == args.end()) {
-    args.push_back({std::string(name), std::move(value)});
-  } else {
-    found->value = std::move(value);
-  }
-}
+void Node::throwWrongKind() const { throw InternalError("{} is not expected here", op()); }
 
 Value Graph::add(Tensor tensor) {
   tensors.push_back(std::move(tensor));
@@ -100,23 +50,28 @@ std::string Graph::source(int location) const {
   return location < 0 ? "" : locations.at(location).summary();
 }
 
-void forEachLeaf(Node& node, const std::function<void(Arg&)>& change) {
-  for (NamedArg& arg : node.args) walkLeaves(arg.value, change);
+void forEachExpr(const Node& node, const std::function<void(const Expr&)>& visitor) {
+  readFields(node, {.expr = std::cref(visitor)});
 }
 
-void forEachLeaf(const Node& node, const std::function<void(const Arg&)>& visitor) {
-  for (const NamedArg& arg : node.args) walkLeaves(arg.value, visitor);
+void forEachSize(const Node& node, const std::function<void(const Sym&)>& visitor) {
+  const auto visitIndices = [&](const Expr& root) {
+    visit(root, [&](const Expr& x) { std::ranges::for_each(x->indices, std::cref(visitor)); });
+  };
+  readFields(node, {.expr = visitIndices, .size = std::cref(visitor)});
+}
+
+void forEachBlock(const Node& node, const std::function<void(const Block&)>& visitor) {
+  readFields(node, {.block = [&](const auto& block) { visitor(*block); }});
 }
 
 void forEachOperand(const Node& node, const std::function<void(Value)>& visitor) {
-  forEachLeaf(node, [&](const Arg& arg) {
-    if (const auto* value = arg.getIf<Value>()) visitor(*value);
-    if (const auto* expr = arg.getIf<Expr>()) {
-      visit(*expr, [&](const Expr& x) {
-        if (x->op == Op::Load) visitor(x->source);
-      });
-    }
-  });
+  const auto visitLoads = [&](const Expr& root) {
+    visit(root, [&](const Expr& x) {
+      if (x->op == Op::Load) visitor(x->source);
+    });
+  };
+  readFields(node, {.tensor = std::cref(visitor), .expr = visitLoads});
 }
 
 std::vector<Value> operandsOf(const Node& node) {
@@ -135,33 +90,11 @@ void replaceOperands(Node& node, const std::function<Value(Value)>& replacement)
     if (x->op != Op::Load) return std::nullopt;
     return load(replacement(x->source), x.dtype(), x->indices);
   }};
-  forEachLeaf(node, [&](Arg& arg) {
-    if (const auto* value = arg.getIf<Value>()) {
-      arg.content = replacement(*value);
-    } else if (const auto* expr = arg.getIf<Expr>()) {
-      arg.content = rewrite(*expr, loads);
-    }
-  });
+  visitFields(node.prim, {.tensor = [&](Value& value) { value = replacement(value); },
+                          .expr = [&](Expr& expr) { expr = rewrite(expr, loads); }});
 }
 
-Hash hashOf(const Node& node) {
-  Hash hash;
-  hash.add(node.op);
-  for (const NamedArg& arg : node.args) ArgHasher{hash.add(arg.name)}.add(arg.value);
-  return hash;
-}
-
-Arg listOf(const std::vector<Sym>& numbers) {
-  Arg::List list;
-  for (const Sym& number : numbers) list.push_back({number});
-  return {std::move(list)};
-}
-
-std::vector<Sym> symsOf(const Arg& list) {
-  std::vector<Sym> numbers;
-  for (const Arg& item : list.get<Arg::List>()) numbers.push_back(item.get<Sym>());
-  return numbers;
-}
+Hash hashOf(const Node& node) { return hashOf(node.op(), node.prim.arguments()); }
 
 std::set<Value> valuesRead(const Graph& graph) {
   std::set<Value> read(graph.body.results.begin(), graph.body.results.end());

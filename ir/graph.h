@@ -10,9 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/dtype.h"
-#include "ir/expr.h"
-#include "ir/sym.h"
+#include "ir/prims.h"
 
 namespace aotc::ir {
 
@@ -48,34 +46,7 @@ struct Tensor {
   int imported = -1;
 };
 
-struct Block;
-
-/// An argument of a node. Integers, fixed or not, are `Sym`. Devices, layouts, memory formats and
-/// operators are strings: "cpu", "strided", "channels_last", "aten.add.Tensor".
-struct Arg {
-  using None = std::monostate;
-  using List = std::vector<Arg>;
-  std::variant<None, bool, Sym, double, SymBool, SymFloat, std::string, DType, Value, Expr, List,
-               std::shared_ptr<const Block>>
-      content;
-
-  template <typename T>
-  const T* getIf() const {
-    return std::get_if<T>(&content);
-  }
-  template <typename T>
-  const T& get() const {
-    return std::get<T>(content);
-  }
-  bool isNone() const { return getIf<None>() != nullptr; }
-};
-
-struct NamedArg {
-  std::string name;  ///< Empty for the positional arguments of a higher-order operator.
-  Arg value;
-};
-
-/// A location's share in what a node does.
+/// A location's part in what a node does.
 struct Origin {
   int location;
   /// Otherwise it only moves or converts elements.
@@ -83,10 +54,7 @@ struct Origin {
 };
 
 struct Node {
-  /// Such as "aten.add.Tensor", "higher_order.cond" or "prim.compute".
-  std::string op;
-  /// An ATen node leaves out the arguments that have their defaults.
-  std::vector<NamedArg> args;
+  Prim prim;
   /// Tuples and lists are flattened, and None is left out.
   std::vector<Value> results;
   /// Symbols that get their values from this node's data: the result of `item`, or the length of
@@ -95,12 +63,38 @@ struct Node {
   /// A position in `Graph::locations`, or -1.
   int location = -1;
   /// Whose work it does, once it has taken over that of another node. Only reports read this.
-  std::vector<Origin> shares;
+  std::vector<Origin> origins;
 
-  const Arg* find(std::string_view name) const;
-  /// Throws InternalError if there is no such argument.
-  const Arg& arg(std::string_view name) const;
-  void set(std::string_view name, Arg value);
+  /// Such as "aten.add.Tensor" or "prim.compute".
+  const std::string& op() const { return prim.name(); }
+
+  template <typename... Kinds>
+  bool is() const {
+    return (std::holds_alternative<Kinds>(prim.content()) || ...);
+  }
+  template <typename T>
+  const T* getIf() const {
+    return std::get_if<T>(&prim.content());
+  }
+  template <typename T>
+  T* getIf() {
+    return std::get_if<T>(&prim.content());
+  }
+  /// These throw InternalError for a node of another kind.
+  template <typename T>
+  const T& as() const {
+    if (!is<T>()) throwWrongKind();
+    return *getIf<T>();
+  }
+  template <typename T>
+  T& as() {
+    if (!is<T>()) throwWrongKind();
+    return *getIf<T>();
+  }
+  const AtenCall& aten() const { return as<AtenCall>(); }
+  AtenCall& aten() { return as<AtenCall>(); }
+
+  [[noreturn]] void throwWrongKind() const;
 };
 
 /// Nodes in the order in which they run. A nested block sees only its parameters.
@@ -150,9 +144,11 @@ struct Graph {
 void forEachOperand(const Node& node, const std::function<void(Value)>& visitor);
 /// The same tensors, each once.
 std::vector<Value> operandsOf(const Node& node);
-/// Calls `change` on every argument that is not a list, those within lists included.
-void forEachLeaf(Node& node, const std::function<void(Arg&)>& change);
-void forEachLeaf(const Node& node, const std::function<void(const Arg&)>& visitor);
+void forEachExpr(const Node& node, const std::function<void(const Expr&)>& visitor);
+/// Visits its sizes and indices, those within its expressions included.
+void forEachSize(const Node& node, const std::function<void(const Sym&)>& visitor);
+/// Visits the blocks that it holds itself.
+void forEachBlock(const Node& node, const std::function<void(const Block&)>& visitor);
 
 /// What the outermost nodes take, and what leaves the graph.
 std::set<Value> valuesRead(const Graph& graph);
@@ -160,8 +156,5 @@ std::set<Value> valuesRead(const Graph& graph);
 void replaceOperands(Node& node, const std::function<Value(Value)>& replacement);
 /// Covers the operator and the arguments, but not the results or the location.
 Hash hashOf(const Node& node);
-
-Arg listOf(const std::vector<Sym>& numbers);
-std::vector<Sym> symsOf(const Arg& list);
 
 }  // namespace aotc::ir

@@ -1,5 +1,6 @@
 ir_lib = static_library(
   'aotc_ir',
+  'arg.cpp',
   'dtype.cpp',
   'expr.cpp',
   'graph.cpp',
@@ -7,10 +8,12 @@ ir_lib = static_library(
   'lexer.cpp',
   'parser.cpp',
   'parsing.cpp',
+  'prims.cpp',
   'printer.cpp',
   'sym.cpp',
   'sym_atoms.cpp',
   'verify.cpp',
+  'verify_prims.cpp',
   include_directories: root_include,
   dependencies: fmt_dep,
 )

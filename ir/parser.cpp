@@ -361,6 +361,7 @@ class Parser {
     if (in_.accept("true")) return {true};
     if (in_.accept("false")) return {false};
     if (in_.accept("{")) return {body()};
+    if (in_.sees("(") && (in_.sees("=", 2) || in_.sees(")", 1))) return {record()};
     if (in_.accept("[")) {
       Arg::List list;
       in_.list("]", [&] { list.push_back(argument()); });
@@ -376,6 +377,17 @@ class Parser {
     return {sum()};
   }
 
+  Arg::Record record() {
+    Arg::Record fields;
+    in_.expect("(");
+    in_.list(")", [&] {
+      std::string label;
+      if (in_.sees("=", 1)) label = closed(in_.expect(Kind::Word, "a name").text, "=");
+      fields.push_back({label, argument()});
+    });
+    return fields;
+  }
+
   Node node() {
     Node node;
     if (in_.peek().kind == Kind::Tensor)
@@ -384,13 +396,13 @@ class Parser {
       const Index index = indexOver(graph_[node.results[0]].shape);
       for (int d = 0; d < std::ssize(index); ++d) scope_.variables[variableName(d)] = index[d];
     }
-    node.op = in_.expect(Kind::Word, "an operator").text;
-    in_.expect("(");
-    in_.list(")", [&] {
-      std::string label;
-      if (in_.sees("=", 1)) label = closed(in_.expect(Kind::Word, "a name").text, "=");
-      node.args.push_back({label, argument()});
-    });
+    const Token& op = in_.expect(Kind::Word, "an operator");
+    Arg::Record arguments = record();
+    try {
+      node.prim = Prim::parse(std::string(op.text), std::move(arguments));
+    } catch (const UserError& error) {
+      Lexer::fail(op, error.what());
+    }
     scope_ = {};
     if (opens("binds")) node.binds = sums("]");
     return node;

@@ -99,6 +99,10 @@ class Printer {
     return fmt::format("{{\n{0}{1}  {2}\n{1}}}", lines, indent_, last);
   }
 
+  std::string argument(const Arg& arg) {
+    return std::visit([this](const auto& content) { return this->leaf(content); }, arg.content);
+  }
+
   /// Declares those of `variables` that do not range over the current node's result.
   std::string forClause(std::span<const Sym> variables) {
     std::vector<Sym> others;
@@ -225,6 +229,11 @@ class Printer {
   std::string leaf(const Arg::List& list) {
     return fmt::format("[{}]", commaList(list, [&](const Arg& item) { return argument(item); }));
   }
+  std::string leaf(const Arg::Record& record) {
+    return fmt::format("({})", commaList(record, [&](const NamedArg& arg) {
+                         return (arg.name.empty() ? "" : arg.name + "=") + argument(arg.value);
+                       }));
+  }
   std::string leaf(const std::shared_ptr<const Block>& block) {
     const Index outerIndex = resultIndex_;
     const std::string outerIndent = indent_;
@@ -237,18 +246,12 @@ class Printer {
     return text + indent_ + '}';
   }
 
-  std::string argument(const Arg& arg) {
-    return std::visit([this](const auto& content) { return this->leaf(content); }, arg.content);
-  }
-
   std::string line(const Node& node) {
     const bool hasResult = !node.results.empty() && isKnown(node.results[0]);
     resultIndex_ = hasResult ? indexOver((*graph_)[node.results[0]].shape) : Index{};
     std::string text = indent_;
     if (!node.results.empty()) text += definitions(node.results) + " = ";
-    text += fmt::format("{}({})", node.op, commaList(node.args, [&](const NamedArg& arg) {
-                          return (arg.name.empty() ? "" : arg.name + "=") + argument(arg.value);
-                        }));
+    text += node.op() + leaf(node.prim.arguments());
     if (!node.binds.empty()) text += fmt::format(" binds[{}]", syms(node.binds));
     if (node.location >= 0 && node.location < std::ssize(graph_->locations)) {
       const std::string source = graph_->source(node.location);
@@ -280,9 +283,8 @@ class Printer {
 
 std::string print(const Graph& graph) { return Printer(&graph).whole(); }
 
-std::string print(const Expr& expr) {
-  Printer printer(nullptr);
-  return printer.forClause(expr->freeVariables) + printer.expression(expr);
-}
+std::string print(const Expr& expr) { return print(Arg{expr}); }
+
+std::string print(const Arg& arg) { return Printer(nullptr).argument(arg); }
 
 }  // namespace aotc::ir

@@ -22,8 +22,9 @@
 //   f32(0.5)  true  index(2*i0 + 1)  index<bool>(nonneg(i0 - 1))  acc<f32>  cast<f16>(x)
 //   let(k0 < 100 = position: value)  check(holds, value, first, second, "message")
 //
-// Other arguments are `none`, numbers, sizes, dtypes, strings, tensors, `[lists]`, `bool(size)`,
-// `float(size)` and `block(parameters) { nodes return results }`. `binds[u0]` may follow a node.
+// Other arguments are `none`, numbers, sizes, dtypes, strings, tensors, `[lists]`,
+// `(name=records)`, `bool(size)`, `float(size)` and `block(parameters) { nodes return results }`. A
+// primitive leaves out the fields that have their defaults. `binds[u0]` may follow a node.
 #pragma once
 
 #include <string>
@@ -35,8 +36,9 @@ namespace aotc::ir {
 
 /// Prints all that `parse` needs to rebuild the graph, with locations as comments.
 std::string print(const Graph& graph);
-/// Prints an expression on its own. Tensors appear as %0, %1, ... by id.
+/// These print a part on its own. Tensors appear as %0, %1, ... by id.
 std::string print(const Expr& expr);
+std::string print(const Arg& arg);
 
 /// Throws UserError, with the line and column, if the text is malformed.
 Graph parse(std::string_view text);

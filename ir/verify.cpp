@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/verify_prims.h"
 #include "support/compiler_error.h"
 
 namespace aotc::ir {
@@ -52,7 +53,7 @@ class Verifier {
 
   [[noreturn]] void fail(const std::string& problem) const {
     if (node_ == nullptr) throw InternalError("invalid graph: {}", problem);
-    std::string where = node_->op;
+    std::string where = node_->op();
     if (!node_->results.empty()) where += " giving " + label(node_->results[0]);
     if (node_->location >= 0 && node_->location < std::ssize(graph_.locations)) {
       where += " at " + graph_.source(node_->location);
@@ -106,16 +107,17 @@ class Verifier {
   void checkBlock(const Block& block) {
     const Node* outer = node_;
     for (const Value parameter : block.parameters) define(parameter, block);
+    PrimVerifier prims(graph_);
     for (const Node& node : block.nodes) {
       node_ = &node;
       checkLocation(node.location);
-      forEachLeaf(node, [&](const Arg& arg) {
-        if (const auto* value = arg.getIf<Value>()) use(*value, block);
-        if (const auto* expr = arg.getIf<Expr>()) checkExpr(*expr, block);
-        if (const auto* nested = arg.getIf<std::shared_ptr<const Block>>()) checkBlock(**nested);
-      });
+      forEachExpr(node, [&](const Expr& expr) { checkExpr(expr, block); });
+      forEachOperand(node, [&](Value operand) { use(operand, block); });
+      forEachBlock(node, [&](const Block& nested) { checkBlock(nested); });
       for (const Value result : node.results) define(result, block);
+      if (const std::string problem = prims.problemOf(node); !problem.empty()) fail(problem);
     }
+    if (prims.isInRegion()) fail("a branch or a loop has no end");
     node_ = outer;
     for (const Value result : block.results) use(result, block);
   }

@@ -5,109 +5,78 @@
 #include <map>
 #include <mutex>
 
-#include "kernels/cpu/microkernel.h"
-#include "kernels/cpu/work.h"
-#include "kernels/cuda/device_code.h"
+#include "kernels/backend.h"
 #include "kernels/host/host.h"
-#include "kernels/identity.h"
 #include "support/thread_pool.h"
 
 namespace aotc::kernels {
 namespace {
 
-/// One object file.
-struct Job {
-  Target target;
-  std::function<void(Module&)> define;
-  bool optimizes = true;
-};
-
-using LauncherMaker = cuda::DeviceCode::LauncherMaker;
-
-std::string symbolOf(const Function& function, const std::string& part = "run") {
-  return fmt::format("{}.{}.{}", function.name, part, function.target.name);
-}
-
 class Generator {
  public:
-  Generator(const std::vector<Function>& functions, const Observer& observer,
-            const cuda::Assembler* assembler)
+  Generator(const std::vector<Function>& functions, const Observer& observer)
       : functions_(functions), observer_(observer) {
-    if (assembler != nullptr) gpu_.emplace(*assembler);
     for (const Function& function : functions) {
-      planHost(function, function.onGpu ? gpu_.value().add(function.name, *function.schedule)
-                                        : planTasks(function));
+      std::unique_ptr<Backend>& backend = backends_[function.device.kind];
+      if (!backend) backend = makeBackend(function.device);
+      planHost(function, *backend, backend->plan(function, jobs_));
     }
   }
 
   std::vector<std::string> run() {
-    const size_t modules = gpu_ ? gpu_->moduleCount() : 0;
-    total_ = modules + jobs_.size() + (gpu_ ? gpu_->cubinCount() : 0);
-    std::vector<std::string> objects(jobs_.size());
-    std::vector<std::string> texts(modules + jobs_.size());
-    inParallel(texts.size(), [&](size_t i) {
-      if (i >= modules) return void(objects[i - modules] = compile(jobs_[i - modules], &texts[i]));
-      gpu_->setPtx(
-          i, compile({ptxTarget(), [&](Module& module) { gpu_->define(i, module); }}, &texts[i]));
-    });
-    show("code", "ll", [&] { return fmt::format("{}", fmt::join(texts, "\n")); });
-    if (gpu_) {
-      show("kernels", "ptx", [&] { return gpu_->ptx(); });
-      inParallel(gpu_->cubinCount(), [&](size_t i) { gpu_->assemble(i); });
-      show("ptxas", "txt", [&] { return gpu_->report(); });
+    total_ = jobs_.size();
+    for (const auto& [kind, backend] : backends_) total_ += backend->assemblyCount();
+    std::vector<std::string> outputs(jobs_.size());
+    std::vector<std::string> texts(jobs_.size());
+    inParallel(jobs_.size(), [&](size_t i) { outputs[i] = compile(jobs_[i], &texts[i]); });
+    if (observer_.text)
+      observer_.text("code", "ll", [&] { return fmt::format("{}", fmt::join(texts, "\n")); });
+    std::vector<std::string> objects;
+    for (size_t i = 0; i < jobs_.size(); ++i) {
+      jobs_[i].take ? jobs_[i].take(std::move(outputs[i]))
+                    : objects.push_back(std::move(outputs[i]));
     }
+    for (const auto& [kind, backend] : backends_) assemble(*backend);
     objects.push_back(compile(queryJob(), nullptr));
     return objects;
   }
 
  private:
-  std::vector<LauncherMaker> planTasks(const Function& function) {
-    const Target& target = function.target;
-    std::vector<LauncherMaker> launchers;
-    for (const Kernel& kernel : function.schedule->kernels) {
-      LauncherMaker& launcher = tasks_[identityOf(kernel).add(target.name)];
-      if (launcher) {
-        launchers.push_back(launcher);
-        continue;
-      }
-      const Work work = planWork(kernel, target);
-      for (const std::pair<int, DType>& panel : work.microkernels) {
-        if (!microkernels_.emplace(target.name, panel).second) continue;
-        jobs_.push_back({target, [=](Module& module) {
-                           defineMicrokernel(module, panel.first, panel.second, target);
-                         }});
-      }
-      const std::string task = symbolOf(function, kernel.name);
-      jobs_.push_back(
-          {target, [=, &kernel](Module& module) { defineTask(module, task, kernel, work); }});
-      launcher = [=, &kernel](Module& module, const std::string& name) {
-        defineLauncher(module, name, task, kernel, work);
-      };
-      launchers.push_back(launcher);
-    }
-    return launchers;
-  }
-
   /// The host function and the launchers are long, and spend no time of their own.
-  void planHost(const Function& function, const std::vector<LauncherMaker>& launchers) {
-    const auto define = [launchers, &function](Module& module) {
-      const auto launcherOf = [&](const Kernel& kernel) {
-        return symbolOf(function, "launch_" + kernel.name);
-      };
+  void planHost(const Function& function, const Backend& backend,
+                const std::vector<LauncherMaker>& launchers) {
+    const auto define = [launchers, &function, &backend](Module& module) {
       for (size_t i = 0; i < launchers.size(); ++i)
-        launchers[i](module, launcherOf(function.schedule->kernels[i]));
-      defineHostFunction(module, symbolOf(function), *function.schedule, launcherOf,
-                         function.isObservable, function.onGpu, function.firstForeignCall);
+        launchers[i](module, launcherOf(function, function.schedule->kernels[i]));
+      defineHostFunction(module, function, backend);
     };
     jobs_.push_back({function.target, define, false});
+  }
+
+  /// Code that cannot be assembled is shown too, since that is when it is wanted most.
+  void assemble(Backend& backend) {
+    const auto show = [&] {
+      if (observer_.text) backend.show(observer_.text);
+    };
+    try {
+      inParallel(backend.assemblyCount(), [&](size_t i) { backend.assemble(i); });
+    } catch (...) {
+      show();
+      throw;
+    }
+    show();
   }
 
   Job queryJob() const {
     const auto define = [this](Module& module) {
       std::vector<std::string> symbols;
       for (const Function& function : functions_) symbols.push_back(symbolOf(function));
-      defineQuery(module, symbols,
-                  [&](Code& code) { return gpu_ ? gpu_->emitRecord(code) : code.null(); });
+      defineQuery(module, symbols, [&](Code& code) {
+        for (const auto& [kind, backend] : backends_) {
+          if (const std::optional<Val> record = backend->emitRecord(code)) return *record;
+        }
+        return code.null();
+      });
     };
     return {baselineOf(functions_.at(0).target), define, false};
   }
@@ -141,18 +110,10 @@ class Generator {
     }
   }
 
-  void show(std::string_view name, std::string_view extension,
-            const std::function<std::string()>& text) const {
-    if (observer_.text) observer_.text(name, extension, text);
-  }
-
   const std::vector<Function>& functions_;
   const Observer& observer_;
-  std::optional<cuda::DeviceCode> gpu_;
+  std::map<lowering::Device, std::unique_ptr<Backend>> backends_;
   std::vector<Job> jobs_;
-  std::set<std::pair<std::string_view, std::pair<int, DType>>> microkernels_;
-  /// By the identity of the kernel, and the target.
-  std::map<ir::Hash, LauncherMaker> tasks_;
   mutable std::mutex hostTurn_;
   size_t done_ = 0;
   size_t total_ = 0;
@@ -160,9 +121,9 @@ class Generator {
 
 }  // namespace
 
-std::vector<std::string> generate(const std::vector<Function>& functions, const Observer& observer,
-                                  const cuda::Assembler* assembler) {
-  return Generator(functions, observer, assembler).run();
+std::vector<std::string> generate(const std::vector<Function>& functions,
+                                  const Observer& observer) {
+  return Generator(functions, observer).run();
 }
 
 }  // namespace aotc::kernels

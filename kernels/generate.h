@@ -5,22 +5,32 @@
 #include <string>
 #include <vector>
 
-#include "kernels/cuda/assembler.h"
 #include "kernels/target.h"
 #include "lowering/lower.h"
 
 namespace aotc::kernels {
+
+/// What runs a function's kernels.
+struct Device {
+  lowering::Device kind = lowering::Device::Cpu;
+  /// Of a GPU, such as 80 for sm_80. They are the same for all functions of a library.
+  std::vector<int> architectures;
+};
+
+/// Changes whenever the other programs that compiling for the device needs do. Throws UserError,
+/// saying how to install one that is missing.
+std::string toolchainOf(const Device& device);
 
 /// One `aotc_abi_run` of a library.
 struct Function {
   /// Such as "forward". Functions for one target have different names.
   std::string name;
   const lowering::Schedule* schedule;
+  /// Of the host.
   Target target;
   /// Whether a profiler can watch its launches.
   bool isObservable = false;
-  /// Its kernels run on a GPU, and `target` is only the host's.
-  bool onGpu = false;
+  Device device;
   /// The position of its first foreign call among those of the metadata.
   int64_t firstForeignCall = 0;
 };
@@ -34,8 +44,7 @@ struct Observer {
 
 /// The object files of a library that lists `functions` in this order, and has each distinct kernel
 /// once for a target. They are compiled in parallel, and are the same whatever the number of
-/// threads. `assembler` is needed only for a GPU.
-std::vector<std::string> generate(const std::vector<Function>& functions, const Observer& observer,
-                                  const cuda::Assembler* assembler = nullptr);
+/// threads.
+std::vector<std::string> generate(const std::vector<Function>& functions, const Observer& observer);
 
 }  // namespace aotc::kernels

@@ -6,7 +6,7 @@ namespace aotc::kernels {
 
 /// Equal for kernels, of any schedules, that can share their code.
 inline ir::Hash identityOf(const lowering::Kernel& kernel) {
-  ir::Hash identity = hashOf(describe(kernel)).add(kernel.operandCount);
+  ir::Hash identity = hashOf(kernel);
   // Code relies on the ranges of its symbols, which their hashes leave out.
   for (const ir::Sym& symbol : kernel.symbols) {
     identity.add(symbol.hash()).add(symbol.bounds().min).add(symbol.bounds().max);

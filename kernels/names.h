@@ -7,6 +7,8 @@
 
 namespace aotc::kernels {
 
+namespace prim = ir::prim;
+
 using ir::DType;
 using ir::Expr;
 using ir::Index;

@@ -68,14 +68,24 @@ const Target& lowestOf(const Target& family) {
 Target preparationTarget(const Target& family) {
   const Target& lowest = lowestOf(family);
   // All that shapes the arithmetic is the same in every family.
-  return {"exact", lowest.family, 0,    lowest.triple, lowest.cpu, lowest.tuning, 16,
-          16,      false,         false};
+  return {.name = "exact",
+          .family = lowest.family,
+          .features = 0,
+          .triple = lowest.triple,
+          .cpu = lowest.cpu,
+          .tuning = lowest.tuning,
+          .vectorBytes = 16,
+          .vectorRegisters = 16,
+          .fusesMultiplyAdd = false,
+          .convertsHalf = false};
 }
 
-const Target& ptxTarget() {
-  static constexpr Target kPtx = {
-      "ptx", Family::Nvptx, 0, "nvptx64-nvidia-cuda", "sm_80", "sm_80", 16, 64, true, true, true};
-  return kPtx;
+int architectureOf(std::string_view name) {
+  for (const int architecture : loader::kCudaArchitectures) {
+    if (name == loader::cudaTargetName(architecture)) return architecture;
+  }
+  throw UserError("there is no target '{}'; expected one of sm_{}", name,
+                  fmt::join(loader::kCudaArchitectures, ", sm_"));
 }
 
 Target baselineOf(const Target& target) {

@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "kernels/codegen/thread_model.h"
 #include "loader/format/targets.h"
 
 namespace aotc::kernels {
@@ -20,8 +21,8 @@ struct Target {
   int vectorRegisters;
   bool fusesMultiplyAdd;
   bool convertsHalf;
-  /// On a GPU a vector is the few elements that one thread takes at a time.
-  bool isGpu = false;
+  bool roundsToBFloat16 = false;
+  const ThreadModel* threads = &kHostThreads;
 
   bool has(loader::Features needed) const { return loader::includes(features, needed); }
   int floatLanes() const { return vectorBytes / 4; }
@@ -37,8 +38,8 @@ const Target& lowestOf(const Target& family);
 /// prepared to the same bytes everywhere.
 Target preparationTarget(const Target& family);
 
-/// Every GPU gets the same PTX, which ptxas then assembles for each architecture.
-const Target& ptxTarget();
+/// Such as 80 for "sm_80". Throws UserError, listing the known names, if `name` is none of them.
+int architectureOf(std::string_view name);
 
 /// For the few instructions that run before the loader has chosen a variant.
 Target baselineOf(const Target& target);

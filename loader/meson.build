@@ -13,6 +13,7 @@ runtime_lib = static_library(
   'cpu/call.cpp',
   'cpu/host.cpp',
   'cpu/stack.cpp',
+  'cpu/thread_scratch.cpp',
   'foreign/calls.cpp',
   'foreign/operators.cpp',
   'foreign/schema_spelling.cpp',

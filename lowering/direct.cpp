@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lowering/epilogue.h"
 #include "lowering/ops/copies.h"
 
 namespace aotc::lowering {
@@ -11,15 +12,41 @@ constexpr int64_t kWidestWrittenOut = 9;
 
 }  // namespace
 
+bool multipliesMatrices(const prim::Product& product) {
+  return !product.window && product.extents[product.columns].bounds().max > 1 &&
+         product.extents.back().bounds().max > 1;
+}
+
+Matmul::Matmul(Builder& builder, const Node& node)
+    : product(node.as<prim::Product>()),
+      lhs(builder.tensor(product.lhs.element->source)),
+      batch(sliceOf(product.extents, 0, product.batch.size())),
+      rows(sliceOf(product.extents, batch.size(), product.columns)),
+      columns(product.extents[product.columns]),
+      depth(product.extents.back()) {}
+
+Expr Matmul::rhs(const Index& index) const {
+  const Index outer = concat(sliceOf(index, 0, batch.size()), Index(rows.size()));
+  return at(product.rhs.element, product.extents, concat(outer, {index.back(), index.end()[-2]}));
+}
+
+ElementFn Matmul::direct() const {
+  return [this](const Index& i) {
+    return reduce(Op::Add, {depth}, [&](const Index& k) {
+      return at(product.lhs.element * product.rhs.element, product.extents, concat(i, k));
+    });
+  };
+}
+
 Convolution::Convolution(Builder& builder, const Node& node)
     : builder(builder),
-      node(node),
-      input(builder.tensor(node.arg("input").get<Value>())),
-      weight(builder.tensor(node.arg("weight").get<Value>())),
-      stride(symsOf(node.arg("stride"))),
-      padding(symsOf(node.arg("padding"))),
-      dilation(symsOf(node.arg("dilation"))),
-      groups(node.arg("groups").get<Sym>()),
+      product(node.as<prim::Product>()),
+      input(builder.tensor(product.lhs.element->source)),
+      weight(builder.tensor(product.rhs.element->source)),
+      stride(product.window.value().stride),
+      padding(product.window.value().padding),
+      dilation(product.window.value().dilation),
+      groups(product.window.value().groups),
       kernel(spatial(weight.shape)),
       places(spatial(builder.graph()[node.results[0]].shape)),
       inputsPerGroup(weight.size(1)),
@@ -72,22 +99,8 @@ ElementFn Convolution::direct() const {
   };
 }
 
-void Convolution::finish(const ElementFn& sum) const {
-  const Arg& bias = node.arg("bias");
-  define(builder, node, [&](const Index& i) {
-    return bias.isNone() ? sum(i) : sum(i) + builder.tensor(bias.get<Value>())({i[1]});
-  });
-}
-
-void multiplyDirectly(Builder& builder, const Node& node) {
-  const Tensor a = builder.tensor(node.arg("lhs").get<Value>());
-  const Tensor b = builder.tensor(node.arg("rhs").get<Value>());
-  define(builder, node, [&](const Index& i) {
-    return reduce(Op::Add, {a.size(-1)}, [&](const Index& k) {
-      return a(with(i, i.size() - 1, k[0])) *
-             b(concat(sliceOf(i, 0, b.shape.size() - 2), {k[0], i.back()}));
-    });
-  });
+void finish(Builder& builder, const Node& node, const ElementFn& sum) {
+  define(builder, node, [&](const Index& i) { return finished(node.as<prim::Product>(), sum(i)); });
 }
 
 }  // namespace aotc::lowering

@@ -1,4 +1,5 @@
-// Matmul and convolution as plain loops, for the cases that a device has no better kernel for.
+// Unselected products, taken apart for the backends, and as plain loops for the cases that those
+// have no better kernel for.
 #pragma once
 
 #include "lowering/ops/builder.h"
@@ -6,7 +7,28 @@
 
 namespace aotc::lowering {
 
-/// The arguments of a `prim::kConv`.
+/// Whether it is a matmul whose right operand is more than one row or column, so that a kernel for
+/// products gains on plain loops.
+bool multipliesMatrices(const prim::Product& product);
+
+/// A product with no window: [batch..., rows..., depth] times [batch..., depth, columns].
+struct Matmul {
+  Matmul(Builder& builder, const Node& node);
+
+  /// The right operand's element, at an index of that shape.
+  Expr rhs(const Index& index) const;
+  /// The sums, as loops. It refers to this object.
+  ElementFn direct() const;
+
+  const prim::Product& product;
+  Tensor lhs;
+  Shape batch;
+  Shape rows;
+  Sym columns;
+  Sym depth;
+};
+
+/// A product with a window.
 struct Convolution {
   Convolution(Builder& builder, const Node& node);
 
@@ -20,11 +42,9 @@ struct Convolution {
   Index unpadded(const Sym& image, const Sym& channel, Index at) const;
   /// The sums, as loops over the window with vectors across the channels. It refers to this object.
   ElementFn direct() const;
-  /// Defines the node's result as `sum` and the bias.
-  void finish(const ElementFn& sum) const;
 
   Builder& builder;
-  const Node& node;
+  const prim::Product& product;
   Tensor input;
   Tensor weight;
   Shape stride;
@@ -37,14 +57,14 @@ struct Convolution {
   Sym outputsPerGroup;
 };
 
-/// Defines the result of a `prim::kMatmul`.
-void multiplyDirectly(Builder& builder, const Node& node);
+/// Defines the result of a product: its epilogues of these sums.
+void finish(Builder& builder, const Node& node, const ElementFn& sum);
 
 /// Defines the node's result, by a function of its index.
 inline void define(Builder& builder, const Node& node, const ElementFn& element) {
   const Index index = indexOver(builder.graph()[node.results[0]].shape);
   Node made = computeNode(node.results[0], element(index), node.location);
-  if (computes(made)) made.shares = node.shares;
+  if (computes(made)) made.origins = node.origins;
   builder.append(std::move(made));
 }
 

@@ -7,6 +7,8 @@
 
 namespace aotc::lowering {
 
+namespace prim = ir::prim;
+
 using ir::Arg;
 using ir::Block;
 using ir::DType;

@@ -28,22 +28,22 @@ bool onlyMoves(const Expr& expr, bool mayConvert) {
 bool onlyMoves(const Expr& expr) { return onlyMoves(expr, /*mayConvert=*/false); }
 
 bool computes(const Node& node) {
-  if (node.op != prim::kCompute && node.op != prim::kScatter) return true;
-  const Expr& element = node.op == prim::kCompute ? bodyOf(node) : node.arg("value").get<Expr>();
+  if (!node.is<prim::Compute, prim::Scatter>()) return true;
+  const Expr& element = node.is<prim::Compute>() ? bodyOf(node) : node.as<prim::Scatter>().value;
   return !onlyMoves(element, /*mayConvert=*/true);
 }
 
 std::vector<ir::Origin> originsOf(const Node& node) {
-  if (node.shares.empty()) return {{node.location, computes(node)}};
-  return node.shares;
+  if (node.origins.empty()) return {{node.location, computes(node)}};
+  return node.origins;
 }
 
-void mergeOrigins(Node& host, const std::vector<ir::Origin>& shares) {
-  if (host.shares.empty()) host.shares = originsOf(host);
-  std::vector<ir::Origin>& all = host.shares;
-  all.insert(all.end(), shares.begin(), shares.end());
-  const auto key = [](const ir::Origin& share) {
-    return std::tuple(!share.computes, share.location);
+void mergeOrigins(Node& host, const std::vector<ir::Origin>& origins) {
+  if (host.origins.empty()) host.origins = originsOf(host);
+  std::vector<ir::Origin>& all = host.origins;
+  all.insert(all.end(), origins.begin(), origins.end());
+  const auto key = [](const ir::Origin& origin) {
+    return std::tuple(!origin.computes, origin.location);
   };
   std::ranges::sort(all, {}, key);
   all.erase(std::ranges::unique(all, {}, key).begin(), all.end());

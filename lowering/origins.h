@@ -16,7 +16,7 @@ bool onlyMoves(const Expr& expr);
 std::vector<ir::Origin> originsOf(const Node& node);
 
 /// Notes that `host` takes over that work. Call it before the expressions of `host` change.
-void mergeOrigins(Node& host, const std::vector<ir::Origin>& shares);
+void mergeOrigins(Node& host, const std::vector<ir::Origin>& origins);
 
 /// Whether the node does more than move and convert elements.
 bool computes(const Node& node);

@@ -2,67 +2,55 @@
 
 #include <algorithm>
 
-#include "lowering/cuda/prims.h"
-#include "lowering/foreign/call.h"
-
 namespace aotc::lowering {
+namespace {
 
-Node marker(std::string_view op, std::vector<ir::NamedArg> args, std::vector<Sym> binds) {
-  return {.op = std::string(op), .args = std::move(args), .binds = std::move(binds)};
-}
-
-bool opensRegion(const Node& node) {
-  return node.op == prim::kIf || node.op == prim::kElse || node.op == prim::kLoop;
-}
-
-bool closesRegion(const Node& node) {
-  return node.op == prim::kElse || node.op == prim::kEndIf || node.op == prim::kEndLoop;
-}
-
-Arg listOfValues(const std::vector<Value>& values) {
-  Arg::List list;
-  for (const Value value : values) list.push_back({value});
-  return {list};
-}
-
-std::vector<Value> valuesOf(const Node& node) {
-  std::vector<Value> values;
-  if (const Arg* list = node.find("values")) {
-    for (const Arg& item : list->get<Arg::List>()) values.push_back(item.get<Value>());
+/// Whether the host has no kernel for it, so that it cannot be done when weights are prepared.
+bool needsDevice(const Node& node) {
+  using enum prim::Product::Method;
+  if (const auto* product = node.getIf<prim::Product>()) {
+    return product->method == Library || product->method == Tiled;
   }
-  return values;
+  const auto* attention = node.getIf<prim::Attention>();
+  return attention != nullptr && (attention->splits != 1 || attention->query.dtype() != DType::F32);
 }
+
+}  // namespace
 
 std::vector<int> loopDepths(const Graph& graph) {
   std::vector<int> depths;
   int depth = 0;
   for (const Node& node : graph.body.nodes) {
-    if (node.op == prim::kLoop) ++depth;
+    if (node.is<prim::Loop>()) ++depth;
     depths.push_back(depth);
-    if (node.op == prim::kEndLoop) --depth;
+    if (node.is<prim::EndLoop>()) --depth;
   }
   return depths;
 }
 
 Shape domainOf(const Graph& graph, const Node& node) {
-  const Arg* extents = node.find("extents");
-  return extents != nullptr ? symsOf(*extents) : graph[node.results.at(0)].shape;
+  if (const auto* scatter = node.getIf<prim::Scatter>()) return scatter->extents;
+  if (const auto* product = node.getIf<prim::Product>()) return product->extents;
+  if (const auto* attention = node.getIf<prim::Attention>()) return attention->extents;
+  return graph[node.results.at(0)].shape;
 }
 
 bool hasEffects(const Node& node) {
-  return node.op == prim::kAssert || node.op == prim::kWrite || node.op == prim::kWhile ||
-         node.op == prim::kForeign || opensRegion(node) || closesRegion(node) ||
-         !node.binds.empty();
+  return node.is<prim::Assert, prim::Write, prim::While, prim::Foreign>() || opensRegion(node) ||
+         closesRegion(node) || !node.binds.empty();
+}
+
+bool makesChecks(const Node& node) {
+  bool found = false;
+  forEachExpr(node, [&](const Expr& expr) { found = found || contains(expr, Op::Check); });
+  return found;
 }
 
 Node computeNode(Value result, const Expr& body, int location) {
-  return {.op = std::string(prim::kCompute),
-          .args = {{"body", {body}}},
-          .results = {result},
-          .location = location};
+  return {.prim = prim::Compute{body}, .results = {result}, .location = location};
 }
 
-const Expr& bodyOf(const Node& node) { return node.arg("body").get<Expr>(); }
+const Expr& bodyOf(const Node& node) { return node.as<prim::Compute>().body; }
 
 Expr loadOf(const Graph& graph, Value value, Index index) {
   return load(value, graph[value].dtype, std::move(index));
@@ -79,15 +67,7 @@ void collectSymbols(const Sym& x, std::vector<Sym>& symbols) {
 
 std::vector<Sym> symbolsOf(const Node& node) {
   std::vector<Sym> symbols;
-  forEachLeaf(node, [&](const Arg& arg) {
-    if (const auto* number = arg.getIf<Sym>()) collectSymbols(*number, symbols);
-    if (const auto* flag = arg.getIf<ir::SymBool>()) collectSymbols(flag->condition, symbols);
-    if (const auto* expr = arg.getIf<Expr>()) {
-      visit(*expr, [&](const Expr& x) {
-        for (const Sym& index : x->indices) collectSymbols(index, symbols);
-      });
-    }
-  });
+  forEachSize(node, [&](const Sym& size) { collectSymbols(size, symbols); });
   return symbols;
 }
 
@@ -96,8 +76,8 @@ std::vector<bool> findLeaving(const Graph& graph) {
   for (const Value result : graph.body.results) leaves[result.id] = true;
   for (const ir::Update& update : graph.updates) leaves[update.contents.id] = true;
   for (const Node& node : graph.body.nodes) {
-    if (node.op != prim::kEndLoop) continue;
-    for (const Value value : valuesOf(node)) leaves[value.id] = true;
+    if (!node.is<prim::EndLoop>()) continue;
+    for (const Value value : node.as<prim::EndLoop>().values) leaves[value.id] = true;
   }
   return leaves;
 }
@@ -116,7 +96,7 @@ std::vector<bool> findConstants(const Graph& graph) {
   }
   const auto isFixed = [](const Sym& size) { return size.constant().has_value(); };
   for (const Node& node : graph.body.nodes) {
-    if (hasEffects(node) || needsGpu(node) || node.results.size() != 1) continue;
+    if (hasEffects(node) || needsDevice(node) || node.results.size() != 1) continue;
     const Value result = node.results[0];
     if (leaves[result.id] || !std::ranges::all_of(graph[result].shape, isFixed)) continue;
     bool all = true;
@@ -124,16 +104,6 @@ std::vector<bool> findConstants(const Graph& graph) {
     constant[result.id] = all && symbolsOf(node).empty();
   }
   return constant;
-}
-
-std::vector<int> countUsers(const Graph& graph) {
-  std::vector<int> users(graph.tensors.size());
-  for (const Node& node : graph.body.nodes) {
-    for (const Value operand : operandsOf(node)) ++users[operand.id];
-  }
-  for (const Value result : graph.body.results) ++users[result.id];
-  for (const ir::Update& update : graph.updates) ++users[update.contents.id];
-  return users;
 }
 
 }  // namespace aotc::lowering

@@ -13,15 +13,17 @@ Expr bf16Bits(const Expr& x) { return cast(bitcast(cast(x, DType::BF16), DType::
 
 }  // namespace
 
-QuantizedWeights::QuantizedWeights(Builder& builder, const Node& node, const OperandCaster& narrow)
-    : weights_(builder.tensor(node.arg("rhs").get<Value>())), isGrouped_(weightBits(node) == 4) {
+QuantizedWeights::QuantizedWeights(Builder& builder, const prim::Product::Operand& operand,
+                                   const OperandCaster& narrow)
+    : weights_(builder.tensor(operand.element->source)),
+      quantization_(operand.quantization.value()) {
   const auto finite = [&](const Expr& extent, const Expr& scale) {
     return builder.check(extent < HUGE_VAL, scale,
                          fmt::format("{} has a value that is not finite, and cannot be quantized; "
                                      "name its module with --keep-float32",
-                                     narrow.describe(weights_.value)));
+                                     narrow.describe(operand.element)));
   };
-  if (!isGrouped_) {
+  if (!isGrouped()) {
     scales_ = builder.stored({columns()}, {0}, [&](const Index& i) {
       const Expr peak =
           reduce(Op::Max, {weights_.size(0)}, [&](const Index& k) { return abs(at(k[0], i[0])); });

@@ -23,20 +23,18 @@ struct Int4Packing {
   static Expr least(const Expr& header) { return bitcast(header << 16, DType::F32); }
 };
 
-/// 8 or 4 for a `prim::kMatmul` whose right operand is to be quantized, and otherwise 0.
-inline int64_t weightBits(const Node& node) {
-  return node.find("bits") != nullptr ? node.arg("bits").get<Sym>().hint() : 0;
-}
-
-/// The right operand of such a node. Constructing it emits the search for its scales.
+/// The right operand of a matmul that states its quantization. Constructing it emits the search for
+/// its scales.
 class QuantizedWeights {
  public:
-  QuantizedWeights(Builder& builder, const Node& node, const OperandCaster& narrow);
+  QuantizedWeights(Builder& builder, const prim::Product::Operand& operand,
+                   const OperandCaster& narrow);
 
-  bool isGrouped() const { return isGrouped_; }
+  const prim::Product::Quantization& quantization() const { return quantization_; }
+  bool isGrouped() const { return quantization_.group != 0; }
   /// With four bits, it is padded with whole weights to a whole group.
   Sym depth() const {
-    return isGrouped_ ? scales_.size(1) * Int4Packing::kGroup : weights_.size(0);
+    return isGrouped() ? scales_.size(1) * Int4Packing::kGroup : weights_.size(0);
   }
   Sym columns() const { return weights_.size(1); }
 
@@ -52,7 +50,7 @@ class QuantizedWeights {
   Expr at(const Sym& depth, const Sym& column) const;
 
   Tensor weights_;
-  bool isGrouped_;
+  prim::Product::Quantization quantization_;
   Tensor scales_;
 };
 

@@ -109,7 +109,8 @@ class FunctionTable {
     constexpr Stage kPrepare = &lowering::Lowered::prepare;
     *metadata.mutable_weights() = describeBlock(routines, kPrepare, build.shard->weights.parameters,
                                                 routines[0].lowered.fold.end);
-    if (!build.settings->assembler) describeTables(routines, *metadata.mutable_weights());
+    if (build.settings->device.kind == lowering::Device::Cpu)
+      describeTables(routines, *metadata.mutable_weights());
     const kernels::Target& family = kernels::findTarget(build.settings->targets.at(0));
     auto described = metadata.mutable_weights()->mutable_preparations()->begin();
     for (const auto& function : preparationsOf(routines, kPrepare, family, functions_.size()))
@@ -126,12 +127,11 @@ class FunctionTable {
       entry.set_name(routine.source->entry->name);
       const int firstForeignCall = metadata.foreign_calls_size();
       describe(routine, entry, metadata);
-      if (settings.assembler)
-        describeGpuNeeds(routine.lowered.run, settings.assembler->architectures(), metadata);
+      describeNeeds(routine.lowered.run, settings.device, metadata);
       for (const std::string& target : settings.targets) {
         add(*entry.add_variants(), target,
-            {routine.name, &routine.lowered.run, kernels::findTarget(target), true,
-             settings.assembler.has_value(), firstForeignCall});
+            {routine.name, &routine.lowered.run, kernels::findTarget(target), true, settings.device,
+             firstForeignCall});
       }
     }
   }
@@ -218,7 +218,6 @@ Compiled compileBuilds(const std::vector<Build>& builds, Stages& stages, Dump& d
   for (size_t i = 1; i < builds.size(); ++i) compiled.metadata.add_other_builds();
   const std::vector<format::Metadata*> described = compiled.builds();
   FunctionTable table;
-  const kernels::cuda::Assembler* assembler = nullptr;
   for (size_t i = 0; i < builds.size(); ++i) {
     describeState(routines[i], *described[i]);
     compiled.storage.push_back(
@@ -226,7 +225,6 @@ Compiled compileBuilds(const std::vector<Build>& builds, Stages& stages, Dump& d
     compiled.fixedWeights.push_back(compiled.storage.back().bytes());
 
     const Settings& settings = *builds[i].settings;
-    if (settings.assembler) assembler = &*settings.assembler;
     // Only now, so that the compiler's own errors have their source lines.
     for (Routine& routine : routines[i]) {
       if (settings.sourceInfo) break;
@@ -244,7 +242,7 @@ Compiled compileBuilds(const std::vector<Build>& builds, Stages& stages, Dump& d
       table.addEntries(builds[i], routines[i], *described[i]);
     kernels::Observer observer{[&](size_t done, size_t total) { stages.advance(done, total); }};
     if (dump.isWanted()) observer.text = observe;
-    compiled.code = link(kernels::generate(table.functions(), observer, assembler));
+    compiled.code = link(kernels::generate(table.functions(), observer));
     return true;
   });
   return compiled;
@@ -259,7 +257,7 @@ ir::Hash cacheKeyOf(const std::vector<Build>& builds) {
     const Settings& settings = *build.settings;
     addList(key, settings.recorded,
             [&key](const auto& option) { key.add(option.first).add(option.second); });
-    key.add(settings.assembler ? settings.assembler->identity() : "");
+    key.add(settings.toolchain);
   });
   return key;
 }

@@ -16,7 +16,7 @@ using lowering::LoopKernel;
 /// Null unless the kernel only copies. A scatter to positions that it looks up does more.
 const LoopKernel* asCopy(const lowering::Kernel& kernel) {
   const auto* loop = std::get_if<LoopKernel>(&kernel.body);
-  const bool copies = loop != nullptr && !loop->rounded && loop->target->op == ir::Op::Load &&
+  const bool copies = loop != nullptr && loop->others.empty() && loop->target->op == ir::Op::Load &&
                       lowering::onlyMoves(loop->value);
   return copies ? loop : nullptr;
 }

@@ -42,7 +42,7 @@ DryRun dryRunOf(const std::filesystem::path& archive) {
   const exporter::Program& program = shard.sources[0].archive->program;
 
   DryRun dryRun{.weightBytes = bytesOfWeights(program)};
-  for (const ir::Node* node : exportedNodes(program.graph)) ++dryRun.operators[node->op];
+  for (const ir::Node* node : exportedNodes(program.graph)) ++dryRun.operators[node->op()];
   try {
     dryRun.metadata = lowerAndDescribe(shard, settings);
   } catch (const UserError& error) {

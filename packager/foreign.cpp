@@ -24,12 +24,11 @@ using lowering::ForeignCall;
 
 void collectOperators(const ir::Block& block, std::set<std::string>& names) {
   for (const ir::Node& node : block.nodes) {
-    const bool isWrapper = node.op.starts_with("higher_order.");
-    if (!isWrapper && !node.op.starts_with("prim.")) names.insert(node.op);
-    forEachLeaf(node, [&](const ir::Arg& arg) {
-      if (const auto* nested = arg.getIf<std::shared_ptr<const ir::Block>>()) {
-        collectOperators(**nested, names);
-      }
+    if (!node.is<ir::AtenCall>()) continue;
+    const bool isWrapper = node.op().starts_with("higher_order.");
+    if (!isWrapper) names.insert(node.op());
+    forEachBlock(node, [&](const ir::Block& nested) { collectOperators(nested, names); });
+    forEachLeaf(node.aten().args, [&](const ir::Arg& arg) {
       const auto* wrapped = arg.getIf<std::string>();
       if (isWrapper && wrapped != nullptr && std::ranges::count(*wrapped, '.') == 2) {
         names.insert(*wrapped);
@@ -139,7 +138,7 @@ int intern(const foreign::Call& call, format::Metadata& metadata) {
   format::ForeignOperator& op = *metadata.add_foreign_operators();
   op.set_name(schema.name);
   op.set_schema(schema.text);
-  op.set_layout(std::string(tagOf(schema.layout)));
+  op.set_layout(std::string(foreign::tagOf(schema.layout)));
   for (const std::string& tag : schema.tags) op.add_tags(tag);
   return metadata.foreign_operators_size() - 1;
 }
@@ -197,12 +196,11 @@ void declareOperators(ir::Graph& graph, const CompileOptions& options) {
       missing.empty() && options.opLibraries.empty() ? "" : askLibtorch(missing, options, schemas);
 
   std::vector<ir::Node> declarations;
-  const std::string op(lowering::prim::kDeclare);
   for (const std::string& name : used) {
     if (const auto found = schemas.find(name); found != schemas.end()) {
-      declarations.push_back({op, {{"schema", {found->second.line()}}}});
+      declarations.push_back({ir::prim::Declare{.schema = found->second.line()}});
     } else if (std::ranges::count(missing, name) > 0) {
-      declarations.push_back({op, {{"operator", {name}}, {"problem", {problem}}}});
+      declarations.push_back({ir::prim::Declare{.op = name, .problem = problem}});
     }
   }
   graph.body.nodes.insert(graph.body.nodes.begin(), declarations.begin(), declarations.end());
@@ -213,7 +211,7 @@ void describeForeignCalls(const lowering::Lowered& lowered, format::Metadata& me
   for (const lowering::Step& step : lowered.run.steps) {
     const auto* made = std::get_if<ForeignCall>(&step.action);
     if (made == nullptr) continue;
-    const foreign::Call from = foreign::callOf(made->node);
+    const auto& from = made->node.as<foreign::Call>();
     format::ForeignCall& call = *metadata.add_foreign_calls();
     call.set_callee(intern(from, metadata));
     const foreign::Operand* next = from.operands.data();

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/complex.h"
+#include "loader/format/metadata.h"
 #include "loader/format/targets.h"
 #include "packager/foreign.h"
 #include "packager/provenance.h"
@@ -49,11 +50,12 @@ void describePorts(const ir::Graph& graph, const std::vector<exporter::Leaf>& gi
 
 /// The vendor library that its work is offered to, or nothing.
 std::string libraryOf(const lowering::Kernel& kernel) {
-  const auto* matmul = std::get_if<lowering::MatmulKernel>(&kernel.body);
-  const auto* convolution = std::get_if<lowering::ConvolutionKernel>(&kernel.body);
-  if (matmul != nullptr && isFloat(matmul->operands.lhs.dtype())) return "cublasLt";
-  if (convolution != nullptr && isFloat(convolution->operands.lhs.dtype())) return "cudnn";
-  return "";
+  const auto* product = std::get_if<lowering::ProductKernel>(&kernel.body);
+  if (product == nullptr || product->method != ir::prim::Product::Method::Library ||
+      !isFloat(product->lhs.dtype)) {
+    return "";
+  }
+  return product->window ? "cudnn" : "cublasLt";
 }
 
 void describeKernel(const lowering::Kernel& from, format::Kernel& kernel) {
@@ -130,8 +132,8 @@ int countSitesBeforeState(const lowering::Schedule& schedule) {
     } else if (const auto* launch = std::get_if<lowering::Launch>(&step.action)) {
       first = launch->firstSite;
       checksFirst = !hasWritten && loops == 0 && storesOnce(schedule.kernels[launch->kernel]);
-      hasWritten |=
-          isState(launch->operands[0]) || (launch->rounded && isState(launch->rounded->buffer));
+      hasWritten |= isState(launch->operands[0]) ||
+                    std::ranges::any_of(launch->otherResults, isState, &lowering::Binding::buffer);
     } else if (const auto* call = std::get_if<lowering::ForeignCall>(&step.action)) {
       hasWritten |= std::ranges::any_of(call->written, isState, &lowering::Binding::buffer);
     }
@@ -178,13 +180,16 @@ void describeSites(const lowering::Schedule& schedule, const ir::Graph& graph,
   }
 }
 
-void describeGpuNeeds(const lowering::Schedule& schedule, const std::vector<int>& architectures,
-                      format::Metadata& metadata) {
+void describeNeeds(const lowering::Schedule& schedule, const kernels::Device& device,
+                   format::Metadata& metadata) {
   const auto addOnce = [](auto* list, std::string item) {
     if (std::ranges::count(*list, item) == 0) list->Add(std::move(item));
   };
-  addOnce(metadata.mutable_required_features(), "cuda");
-  for (const int architecture : architectures)
+  auto* features = metadata.mutable_required_features();
+  if (device.kind == lowering::Device::Cuda) addOnce(features, std::string(loader::kCudaFeature));
+  if (std::ranges::any_of(schedule.kernels, lowering::needsScratch))
+    addOnce(features, std::string(loader::kThreadScratchFeature));
+  for (const int architecture : device.architectures)
     addOnce(metadata.mutable_cuda_targets(), loader::cudaTargetName(architecture));
   for (const char* library : {"cublasLt", "cudnn"}) {
     if (std::ranges::count(schedule.kernels, library, libraryOf) != 0)

@@ -20,8 +20,8 @@ void describeSites(const lowering::Schedule& schedule, const ir::Graph& graph,
 /// tuples that it needs to its build.
 void describe(const Routine& routine, format::Entry& entry, format::Metadata& metadata);
 
-/// Adds what a loader must have to run the schedule on a GPU.
-void describeGpuNeeds(const lowering::Schedule& schedule, const std::vector<int>& architectures,
-                      format::Metadata& metadata);
+/// Adds what a loader must have to run the schedule on that device.
+void describeNeeds(const lowering::Schedule& schedule, const kernels::Device& device,
+                   format::Metadata& metadata);
 
 }  // namespace aotc::packager

@@ -37,7 +37,7 @@ class NodeList {
       const ir::Location& at = locations.at(from->location);
       format::Node& node = *provenance.add_nodes();
       node.set_name(at.node);
-      node.set_op(intern(from->op));
+      node.set_op(intern(from->op()));
       node.set_module(intern(at.modulePath));
       node.set_source(intern(at.stackTrace.empty() ? "" : at.summary()));
       node.set_subgraph(subgraph);
@@ -63,7 +63,7 @@ class NodeList {
     std::vector<int> makers(graph_.tensors.size(), -1);
     for (int position = 0; position < size(); ++position) {
       const ir::Node& node = (*this)[position];
-      if (node.op.starts_with("higher_order.")) continue;
+      if (node.op().starts_with("higher_order.")) continue;
       for (const ir::Value result : node.results) makers[result.id] = position;
     }
     return makers;
@@ -78,16 +78,14 @@ class NodeList {
   void collect(const ir::Block& block) {
     const int subgraph = subgraphs_++;
     for (const ir::Node& node : block.nodes) {
-      if (node.location >= 0 && !node.op.starts_with("prim.")) nodes_.push_back({&node, subgraph});
-      forEachLeaf(node, [&](const ir::Arg& arg) {
-        if (const auto* nested = arg.getIf<Nested>()) collect(**nested);
-      });
+      if (node.location >= 0 && node.is<ir::AtenCall>()) nodes_.push_back({&node, subgraph});
+      forEachBlock(node, [&](const ir::Block& nested) { collect(nested); });
     }
   }
 
   /// Ids would shift with every change to an earlier node.
   uint32_t fingerprintOf(ir::Node node) const {
-    forEachLeaf(node, [&](ir::Arg& arg) {
+    forEachLeaf(node.aten().args, [&](ir::Arg& arg) {
       if (const auto* value = arg.getIf<ir::Value>()) arg = {graph_[*value].name};
       if (arg.getIf<Nested>() != nullptr) arg = {};
     });
@@ -112,7 +110,7 @@ class StepDescriber {
     for (const lowering::Step& step : lowered.run.steps) {
       const auto* launch = std::get_if<lowering::Launch>(&step.action);
       if (launch == nullptr) continue;
-      for (const ir::Origin& origin : launch->shares) {
+      for (const ir::Origin& origin : launch->origins) {
         if (origin.location >= 0 && origin.computes) computes_[origin.location] = true;
       }
     }
@@ -139,7 +137,7 @@ class StepDescriber {
   std::set<int> nodesOf(const lowering::Launch& launch) const {
     std::set<int> own;
     std::set<int> passing;
-    for (const auto& [location, computes] : launch.shares) {
+    for (const auto& [location, computes] : launch.origins) {
       if (location < 0 || nodeAt_[location] < 0) continue;
       (computes || !computes_[location] ? own : passing).insert(nodeAt_[location]);
     }

@@ -67,8 +67,7 @@ Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInf
     std::vector<std::string> hosts;
     for (const std::string& name : options.targets) {
       const bool namesHost = name == "native" || loader::findCpuTarget(name) != nullptr;
-      namesHost ? hosts.push_back(name)
-                : void(architectures.insert(kernels::cuda::architectureOf(name)));
+      namesHost ? hosts.push_back(name) : void(architectures.insert(kernels::architectureOf(name)));
     }
     const auto& defaults = loader::kDefaultCudaArchitectures;
     if (architectures.empty()) architectures.insert(defaults.begin(), defaults.end());
@@ -76,7 +75,8 @@ Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInf
     targets = {
         std::string(kernels::lowestOf(kernels::findTarget(chooseProcessors(hosts)[0])).name)};
     lowering.device = lowering::Device::Cuda;
-    assembler.emplace(std::vector(architectures.begin(), architectures.end()));
+    device = {lowering.device, {architectures.begin(), architectures.end()}};
+    toolchain = toolchainOf(device);
     for (const int architecture : architectures)
       names.push_back(loader::cudaTargetName(architecture));
   } else if (options.device == "cpu") {

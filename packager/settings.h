@@ -2,11 +2,10 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "kernels/cuda/assembler.h"
+#include "kernels/generate.h"
 #include "lowering/options.h"
 #include "packager/compile.h"
 
@@ -19,10 +18,11 @@ struct Settings {
   /// Processors, best first and all of one family. With a GPU there is one, its host's.
   std::vector<std::string> targets;
   lowering::Options lowering;
-  /// Set for CUDA.
-  std::optional<kernels::cuda::Assembler> assembler;
+  kernels::Device device;
+  /// As `kernels::toolchainOf` gives it.
+  std::string toolchain;
   bool sourceInfo;
-  /// As the metadata records them. They determine the above, but for the assembler's version.
+  /// As the metadata records them. They determine the above, but for the toolchain.
   std::map<std::string, std::string> recorded;
 };
 

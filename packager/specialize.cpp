@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "lowering/prims.h"
 #include "support/compiler_error.h"
 
 namespace aotc::packager {
@@ -53,20 +52,13 @@ class Substitution {
   }
 
   void apply(ir::Block& block) const {
+    const auto applyToCopy = [this](std::shared_ptr<const ir::Block>& nested) {
+      auto copy = std::make_shared<ir::Block>(*nested);
+      apply(*copy);
+      nested = std::move(copy);
+    };
     for (ir::Node& node : block.nodes) {
-      forEachLeaf(node, [this](ir::Arg& arg) {
-        if (const auto* integer = arg.getIf<Sym>()) {
-          arg.content = (*this)(*integer);
-        } else if (const auto* truth = arg.getIf<ir::SymBool>()) {
-          arg.content = ir::SymBool{(*this)(truth->condition)};
-        } else if (const auto* real = arg.getIf<ir::SymFloat>()) {
-          arg.content = ir::SymFloat{(*this)(real->bits)};
-        } else if (const auto* nested = arg.getIf<std::shared_ptr<const ir::Block>>()) {
-          auto copy = std::make_shared<ir::Block>(**nested);
-          apply(*copy);
-          arg.content = std::shared_ptr<const ir::Block>(std::move(copy));
-        }
-      });
+      visitFields(node.prim, {.size = [this](Sym& x) { x = (*this)(x); }, .block = applyToCopy});
     }
   }
 
@@ -108,6 +100,14 @@ std::vector<Equation> equationsOf(const ir::Graph& graph, const Bundle::Sizes& s
   return equations;
 }
 
+std::optional<ir::prim::Assert> asAssertion(const ir::Node& node) {
+  if (const auto* check = node.getIf<ir::prim::Assert>()) return *check;
+  if (node.op() != "aten._assert_scalar.default") return std::nullopt;
+  const auto* holds = node.aten().arg("self").getIf<ir::SymBool>();
+  if (holds == nullptr) return std::nullopt;
+  return ir::prim::Assert{holds->condition, node.aten().arg("assert_msg").get<std::string>()};
+}
+
 }  // namespace
 
 ir::Graph specialize(ir::Graph graph, const Bundle::Sizes& sizes) {
@@ -125,12 +125,10 @@ ir::Graph specialize(ir::Graph graph, const Bundle::Sizes& sizes) {
   }
   substitution.apply(graph.body);
   for (const ir::Node& node : graph.body.nodes) {
-    const bool isGuard = node.op == lowering::prim::kAssert;
-    if (!isGuard && node.op != "aten._assert_scalar.default") continue;
-    const auto* holds = node.arg(isGuard ? "condition" : "self").getIf<ir::SymBool>();
-    if (holds == nullptr || holds->condition != 0) continue;
-    throw UserError("the model does not take these sizes: {}",
-                    node.arg(isGuard ? "message" : "assert_msg").get<std::string>());
+    const std::optional<ir::prim::Assert> check = asAssertion(node);
+    if (check && check->condition == 0) {
+      throw UserError("the model does not take these sizes: {}", check->message);
+    }
   }
   return graph;
 }

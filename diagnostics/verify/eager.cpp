@@ -42,8 +42,8 @@ std::set<std::string> namespacesOf(const Archive& archive) {
   std::set<std::string> spaces;
   const auto add = [&](const std::string& op) { spaces.insert(op.substr(0, op.find('.'))); };
   for (const ir::Node* node : archive.nodes()) {
-    add(node->op);
-    for (const ir::NamedArg& arg : node->args) {
+    add(node->op());
+    for (const ir::NamedArg& arg : node->aten().args) {
       if (const auto* wrapped = arg.value.getIf<std::string>()) add(*wrapped);
     }
   }

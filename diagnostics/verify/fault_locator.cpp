@@ -31,10 +31,8 @@ void addOrigins(const Archive& archive, std::vector<ir::Value> pending,
     if (known.contains(value) || !maker || !nodes.insert(*maker).second) continue;
     const ir::Node& node = *archive.nodes()[*maker];
     std::ranges::copy(operandsOf(node), std::back_inserter(pending));
-    forEachLeaf(node, [&](const ir::Arg& arg) {
-      if (const auto* block = arg.getIf<std::shared_ptr<const ir::Block>>()) {
-        std::ranges::copy((*block)->results, std::back_inserter(pending));
-      }
+    forEachBlock(node, [&](const ir::Block& block) {
+      std::ranges::copy(block.results, std::back_inserter(pending));
     });
   }
 }
@@ -50,7 +48,7 @@ Nodes suspectsOf(const Archive& archive, const std::vector<ir::Value>& wrong,
   const size_t end = suspects.empty() ? archive.nodes().size() : *suspects.rbegin();
   for (size_t i = 0; i < end; ++i) {
     const ir::Node& node = *archive.nodes()[i];
-    if (plainName(node.op).ends_with('_') && !cleared.contains(i)) {
+    if (plainName(node.op()).ends_with('_') && !cleared.contains(i)) {
       addOrigins(archive, node.results, agreeing, suspects);
     }
   }

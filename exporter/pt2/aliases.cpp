@@ -45,16 +45,16 @@ void requireEqual(ir::Graph& graph, Value a, Value b, const std::string& message
   const Value all = graph.add({.dtype = ir::DType::Bool});
   graph.body.nodes.insert(
       std::ranges::find_if(graph.body.nodes,
-                           [](const ir::Node& node) { return node.op != "prim.assert"; }),
-      {{.op = "aten.isclose.default",
-        .args = {{"self", {a}},
-                 {"other", {b}},
-                 {"rtol", {0.0}},
-                 {"atol", {0.0}},
-                 {"equal_nan", {true}}},
-        .results = {close}},
-       {.op = "aten.all.default", .args = {{"self", {close}}}, .results = {all}},
-       {.op = "aten._assert_async.msg", .args = {{"self", {all}}, {"assert_msg", {message}}}}});
+                           [](const ir::Node& node) { return !node.is<ir::prim::Assert>(); }),
+      {{ir::AtenCall{"aten.isclose.default",
+                     {{"self", {a}},
+                      {"other", {b}},
+                      {"rtol", {0.0}},
+                      {"atol", {0.0}},
+                      {"equal_nan", {true}}}},
+        {close}},
+       {ir::AtenCall{"aten.all.default", {{"self", {close}}}}, {all}},
+       {ir::AtenCall{"aten._assert_async.msg", {{"self", {all}}, {"assert_msg", {message}}}}}});
 }
 
 }  // namespace

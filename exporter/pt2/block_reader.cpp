@@ -101,9 +101,7 @@ ir::Location locationOf(const Json& node) {
 }  // namespace
 
 ir::Node assertion(const Sym& condition, std::string message, int location) {
-  return {.op = "prim.assert",
-          .args = {{"condition", {ir::SymBool{condition}}}, {"message", {std::move(message)}}},
-          .location = location};
+  return {.prim = ir::prim::Assert{condition, std::move(message)}, .location = location};
 }
 
 std::optional<BlockReader::NamedScalar> BlockReader::namedScalar(const Json& argument) const {
@@ -180,9 +178,10 @@ ir::Value BlockReader::resultOf(const Json& argument) {
   const std::optional<NamedScalar> named = namedScalar(argument);
   const ir::Value value = graph_.add(
       {.name = named ? named->name : "", .dtype = scalar->dtype(), .traced = ir::Strided{}});
-  block_.nodes.push_back({.op = "aten.scalar_tensor.default",
-                          .args = {{"s", scalar->asArg()}, {"dtype", {scalar->dtype()}}},
-                          .results = {value}});
+  block_.nodes.push_back(
+      {.prim = ir::AtenCall{"aten.scalar_tensor.default",
+                            {{"s", scalar->asArg()}, {"dtype", {scalar->dtype()}}}},
+       .results = {value}});
   return value;
 }
 
@@ -287,8 +286,7 @@ void BlockReader::readScalarOfBlock(const Json& output, ir::Node& node,
   const Kind kind = scalar ? scalar->kind : scalarOf(output)->kind;
   node.results.push_back(graph_.add({.dtype = Scalar{kind, 0}.dtype(), .traced = ir::Strided{}}));
   if (!scalar) return;
-  ir::Node item{.op = "aten.item.default",
-                .args = {{"self", {node.results.back()}}},
+  ir::Node item{.prim = ir::AtenCall{"aten.item.default", {{"self", {node.results.back()}}}},
                 .location = static_cast<int>(graph_.locations.size())};
   graph_.locations.push_back(graph_.locations.at(node.location));
   const auto position = std::ssize(checks);
@@ -308,7 +306,7 @@ void BlockReader::readResult(const Json& output, ir::Node& node, std::vector<ir:
     readResult(content, node, checks);
   } else if (tag == "as_optional_tensors") {
     for (const Json& item : content.array()) readResult(item, node, checks);
-  } else if (node.op.starts_with("higher_order.") &&
+  } else if (node.op().starts_with("higher_order.") &&
              (namedScalar(output) || (tag != "as_none" && scalarOf(output)))) {
     readScalarOfBlock(output, node, checks);
   } else if (const std::optional<NamedScalar> scalar = namedScalar(output)) {
@@ -360,13 +358,13 @@ bool BlockReader::readArithmetic(const Json& source, std::string_view op) {
 }
 
 void BlockReader::readNode(const Json& source) {
-  ir::Node node{.op = operatorName(source["target"].string())};
-  if (readArithmetic(source, node.op)) return;
+  ir::Node node{ir::AtenCall{operatorName(source["target"].string())}};
+  if (readArithmetic(source, node.op())) return;
   node.location = static_cast<int>(graph_.locations.size());
   graph_.locations.push_back(locationOf(source));
   for (const Json& input : source["inputs"].array()) {
     const auto& [tag, content] = input["arg"].variant();
-    node.args.push_back({input["name"].string(), readArg(tag, content)});
+    node.aten().args.push_back({input["name"].string(), readArg(tag, content)});
   }
   std::vector<ir::Node> checks;
   for (const Json& output : source["outputs"].array()) readResult(output, node, checks);

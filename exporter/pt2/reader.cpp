@@ -244,11 +244,11 @@ class ProgramReader {
       if (!isView) continue;
       const ir::Tensor tensor = graph()[constant.value];
       const Value view = graph().add(tensor);
-      prologue_.push_back({.op = "aten.as_strided.default",
-                           .args = {{"self", {program_.weights[owner->value].read}},
-                                    {"size", ir::listOf(tensor.shape)},
-                                    {"stride", ir::listOf(tensor.traced->strides)},
-                                    {"storage_offset", {tensor.traced->offset}}},
+      prologue_.push_back({.prim = ir::AtenCall{"aten.as_strided.default",
+                                                {{"self", {program_.weights[owner->value].read}},
+                                                 {"size", ir::listOf(tensor.shape)},
+                                                 {"stride", ir::listOf(tensor.traced->strides)},
+                                                 {"storage_offset", {tensor.traced->offset}}}},
                            .results = {view}});
       body_.bindTensor(tensor.name, view);
     }
@@ -258,8 +258,8 @@ class ProgramReader {
   Value viewAsComplex(Value weight, Value first) {
     const Value view = graph().add(ir::Tensor(graph()[weight]));
     graph()[weight] = asReal(graph()[weight]);
-    prologue_.push_back(
-        {.op = "aten.view_as_complex.default", .args = {{"self", {first}}}, .results = {view}});
+    prologue_.push_back({.prim = ir::AtenCall{"aten.view_as_complex.default", {{"self", {first}}}},
+                         .results = {view}});
     return view;
   }
 
@@ -268,9 +268,9 @@ class ProgramReader {
     const std::string& name = spec["arg"]["name"].string();
     const Value value = graph().add({name, ir::DType::F32, {0}, ir::Strided{{1}, 0}});
     body_.bindTensor(name, value);
-    prologue_.push_back({.op = "aten.empty.memory_format",
-                         .args = {{"size", ir::listOf({0})}},
-                         .results = {value}});
+    prologue_.push_back(
+        {.prim = ir::AtenCall{"aten.empty.memory_format", {{"size", ir::listOf({0})}}},
+         .results = {value}});
   }
 
   void readInputs() {

@@ -349,7 +349,7 @@ Val Code::fold(const std::function<Val(const Val&, const Val&)>& combine, Val ve
 }
 
 Val Code::any(const Val& mask) {
-  if (target_.isGpu) return fold(Op::Or, mask);
+  if (!target_.threads->hasVectorUnit) return fold(Op::Or, mask);
   return mask.lanes == 1 ? mask : Val{this, state_->builder.CreateOrReduce(mask.raw), DType::Bool};
 }
 

@@ -110,7 +110,7 @@ class Code {
   /// Any operator from Neg to Select but the transcendental ones, as `Op` defines it.
   Val apply(Op op, std::vector<Val> operands);
   Val divideUnsigned(const Val& a, const Val& b);
-  /// Converts half precision only between f16 and f32 if the target can, and on a GPU to bf16.
+  /// Converts half precision only as the target can: between f16 and f32, and from f32 to bf16.
   Val cast(const Val& x, DType dtype);
   Val bitcast(const Val& x, DType dtype);
   /// The lanes of `a` and then `b` at these positions.

@@ -20,14 +20,15 @@ inline int64_t countGathers(const Expr& x, const Sym& variable) {
   });
 }
 
-/// Stores the loop's value, and its rounded form if it has one.
+/// Stores each of the loop's results.
 inline void emitElement(Emitter& emitter, const lowering::LoopKernel& loop) {
   emitter.update(loop.target, [&](const std::function<Val()>& old) {
     if (contains(loop.value, Op::Accumulator)) {
       emitter.bind(accumulator(loop.target.dtype()), old());
     }
-    if (loop.rounded)
-      emitter.store(*loop.rounded, emitter.value(cast(loop.value, loop.rounded->dtype())));
+    for (const auto& [target, value] : loop.others) {
+      emitter.store(target, emitter.value(withAccumulator(value, loop.value)));
+    }
     return emitter.value(loop.value);
   });
 }

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "kernels/codegen/math.h"
-#include "loader/format/abi_cuda.h"
 
 namespace aotc::kernels {
 namespace {
@@ -155,9 +154,10 @@ Val Emitter::load(const Address& address) {
 Val Emitter::convert(const Expr& x) {
   const Expr& source = x->operands[0];
   const auto [narrow, wide] = std::minmax({source.dtype(), x.dtype()});
-  const bool native = wide == DType::F32 &&
-                      (narrow == DType::F16 ? code_.target().convertsHalf
-                                            : code_.target().isGpu && x.dtype() == DType::BF16);
+  const bool native =
+      wide == DType::F32 &&
+      (narrow == DType::F16 ? code_.target().convertsHalf
+                            : code_.target().roundsToBFloat16 && x.dtype() == DType::BF16);
   if ((isHalf(narrow) || isHalf(wide)) && !native) return value(expandHalfCast(source, x.dtype()));
   return code_.cast(value(source), x.dtype());
 }
@@ -170,7 +170,7 @@ Val Emitter::zero(DType dtype, int lanes) {
 Val Emitter::let(const Expr& x) {
   const Val position = value(x->operands[0]);
   const auto at = [&](const Val& where) { return valueAt(x->operands[1], x->indices[0], where); };
-  if (!code_.target().isGpu) return at(position);
+  if (threads().stopsAtFailure) return at(position);
   const Sym extent = extentOf(x->indices[0]);
   const Val safe = select(isBelow(position, index(extent)), position, 0);
   Var result(zero(x.dtype(), varies(x) ? lanes_.count : 1));
@@ -214,25 +214,15 @@ Val Emitter::check(const Expr& x) {
            code_.lane(value(x->operands[2]), position),
            code_.lane(value(x->operands[3]), position));
     });
-    if (!code_.target().isGpu) code_.leave();
+    if (threads().stopsAtFailure) code_.leave();
   });
   const Val result = value(x->operands[1]);
   // It may be a position, and this one is out of every range.
-  return code_.target().isGpu && x.dtype() == DType::I64 ? select(holds, result, -1) : result;
+  return !threads().stopsAtFailure && x.dtype() == DType::I64 ? select(holds, result, -1) : result;
 }
 
 void Emitter::fail(const Val& site, const Val& first, const Val& second) {
-  if (code_.target().isGpu) {
-    static_assert(offsetof(aotc_abi_cuda_failure, second) == 3 * sizeof(int64_t));
-    const Val words = call_.as(DType::I64);
-    const Val before = code_.instruction("atom.global.exch.b64 $0, [$1], 1;", {DType::I64},
-                                         {code_.globalAddress(words)})[0];
-    return code_.when(eq(before, 0), [&] {
-      for (int i = 0; const Val& word : {site, first, second}) code_.store(words + ++i, word);
-    });
-  }
-  const Val host = code_.pointerAt(call_, offsetof(aotc_abi_call, host));
-  code_.call(code_.pointerAt(host, offsetof(aotc_abi_host, fail)), {call_, site, first, second});
+  threads().reportFailure(call_, site, first, second);
 }
 
 // The lets are closed before the element is computed, since it may bind the same variables.
@@ -262,10 +252,7 @@ void Emitter::whenValid(const Address& address, const Body& body) {
 
 void Emitter::commit(const Body& store) {
   if (!guardsStores_) return store();
-  static_assert(offsetof(aotc_abi_cuda_failure, failed) == 0);
-  const Val failed = code_.instruction("ld.volatile.global.u64 $0, [$1];", {DType::I64},
-                                       {code_.globalAddress(call_)})[0];
-  code_.when(eq(failed, 0), store);
+  code_.when(~threads().hasFailed(call_), store);
 }
 
 void Emitter::update(const Expr& target,

@@ -23,15 +23,14 @@ class Emitter {
  public:
   using Body = std::function<void()>;
 
-  /// `call` points to the `aotc_abi_call`. A failed check reports to it, and leaves the function.
-  ///
-  /// On a GPU it points to the `aotc_abi_cuda_failure`. A thread cannot leave the others waiting,
-  /// so it goes on, and every position that is looked up is kept in range. There the operands are
-  /// aligned to a whole vector, and the first of any lanes is a multiple of their number.
+  /// A failed check reports to `call`, as the target's `ThreadModel` says.
   Emitter(Code& code, const Val& call, std::vector<Val> operands);
 
   Code& code() const { return code_; }
   Val operand(ir::Value slot, DType dtype) const { return operands_.at(slot.id).as(dtype); }
+  /// Gives the next number to another array.
+  void addOperand(const Val& pointer) { operands_.push_back(pointer); }
+  const Val& call() const { return call_; }
   const Lanes& lanes() const { return lanes_; }
 
   /// What is bound or computed in `body` is forgotten after it. Any branch or loop of the code that
@@ -71,7 +70,8 @@ class Emitter {
   /// One step of such a loop.
   void withLanes(const Lanes& lanes, const Body& body);
 
-  /// On a GPU: makes every store wait on no check having failed, in this kernel or before it.
+  /// For threads that do not stop: makes every store wait on no check having failed, in this kernel
+  /// or before it.
   void guardStores() { guardsStores_ = true; }
   /// Does `store`, subject to that. The values to store must have been computed.
   void commit(const Body& store);
@@ -90,6 +90,7 @@ class Emitter {
     std::optional<Val> isValid;
   };
 
+  const ThreadModel& threads() const { return *code_.target().threads; }
   const Val* find(const ir::Hash& key) const;
   Val remember(const ir::Hash& key, const Val& value);
   bool isVector(const ir::Hash& key) const;

@@ -27,7 +27,7 @@ Val Emitter::narrowIndex(const Sym& x) {
   if (const Val* known = find(x.hash())) return *known;
   // Sums and products wrap, so only the total has to fit.
   const DType dtype =
-      (varies(x) || code_.target().isGpu) && fitsI32(x.bounds()) ? DType::I32 : DType::I64;
+      (varies(x) || threads().narrowsIndices) && fitsI32(x.bounds()) ? DType::I32 : DType::I64;
   // Terms are added from the outermost loop inward, so that partial sums can leave the loops.
   std::vector<std::pair<size_t, Val>> terms;
   for (const ir::Term& term : x.terms()) {
@@ -72,7 +72,7 @@ Val Emitter::atom(const ir::Atom& atom) {
 Val Emitter::isNonNegative(const Sym& x) {
   // A boundary that falls between vectors needs no mask.
   const std::optional<Sym> stride =
-      code_.target().isGpu && varies(x) ? strideOf(x, lanes_.variable) : std::nullopt;
+      threads().alignsLanes && varies(x) ? strideOf(x, lanes_.variable) : std::nullopt;
   if (stride == 1 || stride == -1) {
     const Sym rest = x - *stride * lanes_.variable;
     if (!varies(rest) && mod(stride == 1 ? rest : rest + 1, lanes_.count) == 0) {
@@ -86,12 +86,12 @@ Val Emitter::floorDivide(const ir::Atom& atom) {
   const ir::Interval top = atom.operands[0].bounds();
   const ir::Interval bottom = atom.operands[1].bounds();
   const bool isVector = varies(atom.operands[0]) || varies(atom.operands[1]);
-  const DType dtype = (isVector || code_.target().isGpu) && fitsI32(top) && fitsI32(bottom)
+  const DType dtype = (isVector || threads().narrowsIndices) && fitsI32(top) && fitsI32(bottom)
                           ? DType::I32
                           : DType::I64;
   const Val a = code_.cast(narrowIndex(atom.operands[0]), dtype);
   const Val b = code_.cast(narrowIndex(atom.operands[1]), dtype);
-  if (dtype == DType::I32 && !atom.operands[1].constant() && !code_.target().isGpu) {
+  if (dtype == DType::I32 && !atom.operands[1].constant() && threads().hasVectorUnit) {
     // There is no vector division of integers, and this is exact for ones so small.
     const Val quotient = code_.cast(a, DType::F64) / code_.cast(b, DType::F64);
     return code_.cast(code_.apply(Op::Floor, {quotient}), dtype);
@@ -141,7 +141,7 @@ Emitter::Address Emitter::addressOf(const Expr& load) {
   if (!stride || varies(*stride) || varies(rest)) return {base, count, narrowIndex(offset)};
   const Val first = base + index(rest) + index(*stride) * lanes_.first;
   if (*stride == 1) {
-    const bool isAligned = code_.target().isGpu && mod(rest, count) == 0;
+    const bool isAligned = threads().alignsLanes && mod(rest, count) == 0;
     const int bytes = std::min(count * byteSize(load.dtype()), code_.target().vectorBytes);
     return {first.alignedTo(isAligned ? bytes : 0), count};
   }

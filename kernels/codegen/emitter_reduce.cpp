@@ -25,7 +25,7 @@ class Emitter::Reduction {
         nodes_(nodes),
         node_(nodes[0]),
         body_(node_->operands[0]),
-        sharesOut_(!code_.target().isGpu && !emitter.varies(node_) &&
+        sharesOut_(emitter.threads().hasVectorUnit && !emitter.varies(node_) &&
                    !emitter.usesAccumulator(node_)),
         count_(countLanes()),
         carried_(carriedType()) {

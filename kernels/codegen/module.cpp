@@ -19,6 +19,9 @@
 namespace aotc::kernels {
 namespace {
 
+/// Its functions are kernels, with passes of their own, and its output is text.
+bool isPtx(const Target& target) { return target.family == loader::Family::Nvptx; }
+
 /// The generators vectorize, unroll and hoist for themselves, so little is left to do.
 constexpr const char* kPasses =
     "always-inline,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa("
@@ -44,7 +47,7 @@ std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(target.triple, error);
   if (backend == nullptr) throw InternalError("{}", error);
   return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(target.triple, target.cpu, target.isGpu ? "+ptx70" : "", {},
+      backend->createTargetMachine(target.triple, target.cpu, isPtx(target) ? "+ptx70" : "", {},
                                    llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::None));
 }
 
@@ -131,7 +134,7 @@ void Module::define(const Signature& signature,
   function.setDoesNotThrow();
   function.addFnAttr("target-cpu", target.cpu);
   function.addFnAttr("no-builtins");
-  if (target.isGpu) {
+  if (isPtx(target)) {
     markAsKernel(function, signature.threads);
   } else {
     function.setUWTableKind(llvm::UWTableKind::Default);
@@ -164,7 +167,7 @@ void Module::optimize() {
   // The C interface spares us the pass builder's header, which is slow to compile.
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
   LLVMErrorRef error =
-      LLVMRunPasses(llvm::wrap(&state_->module), state_->target.isGpu ? kGpuPasses : kPasses,
+      LLVMRunPasses(llvm::wrap(&state_->module), isPtx(state_->target) ? kGpuPasses : kPasses,
                     reinterpret_cast<LLVMTargetMachineRef>(state_->machine.get()), options);
   LLVMDisposePassBuilderOptions(options);
   if (error != nullptr) throw InternalError("{}", llvm::toString(llvm::unwrap(error)));
@@ -187,10 +190,10 @@ std::string Module::compile() {
   llvm::raw_svector_ostream stream(object);
   llvm::legacy::PassManager passes;
   // Without this, the back end cannot tell which memory a pointer is into.
-  if (state_->target.isGpu)
+  if (isPtx(state_->target))
     passes.add(llvm::createTargetTransformInfoWrapperPass(state_->machine->getTargetIRAnalysis()));
-  const auto form = state_->target.isGpu ? llvm::CodeGenFileType::AssemblyFile
-                                         : llvm::CodeGenFileType::ObjectFile;
+  const auto form = isPtx(state_->target) ? llvm::CodeGenFileType::AssemblyFile
+                                          : llvm::CodeGenFileType::ObjectFile;
   if (state_->machine->addPassesToEmitFile(passes, stream, nullptr, form)) {
     throw InternalError("LLVM cannot write objects for {}", state_->target.triple);
   }

@@ -29,6 +29,10 @@ int64_t wholeLines(int64_t floats) {
   return (floats + kLineFloats - 1) / kLineFloats * kLineFloats;
 }
 
+TileFunction tileOf(int64_t width, const Target& target) {
+  return {&findMicrokernel({DType::F32, DType::F32, DType::F32}, target), static_cast<int>(width)};
+}
+
 /// The code for some queries of one head.
 class Head {
  public:
@@ -38,7 +42,7 @@ class Head {
         attention_(attention),
         variables_(indexOver(kernel.extents)),
         lanes_(code_.target().floatLanes()),
-        height_(tileHeight(kPanel, code_.target())),
+        height_(tileOf(kPanel, code_.target()).height(code_.target())),
         depth_(kernel.extents[AttentionKernel::kDepth].hint()),
         paddedDepth_(wholeLines(depth_)),
         valueDepth_(wholeLines(kernel.extents[AttentionKernel::kValueDepth].hint())),
@@ -214,8 +218,9 @@ class Head {
         product.out = scores_ + key;
         product.outStride = code_.integer(keysPerBlock_);
         product.accumulates = zero;
-        code_.choose(panelWidth(block, key) / kLineFloats, 1, kPanel / kLineFloats,
-                     [&](int lines) { callMicrokernel(code_, lines * kLineFloats, product); });
+        code_.choose(panelWidth(block, key) / kLineFloats, 1, kPanel / kLineFloats, [&](int lines) {
+          tileOf(lines * kLineFloats, code_.target()).call(code_, product);
+        });
       });
       // In two loops, so that one row's long chain of dependent steps overlaps with the next row's.
       forQueries(begin, end,
@@ -232,8 +237,8 @@ class Head {
         product.out = results_ + (begin - block.firstQuery) * valueDepth_ + column;
         product.outStride = code_.integer(valueDepth_);
         product.accumulates = block.first;
-        callMicrokernel(code_, static_cast<int>(std::min<int64_t>(valueDepth_ - column, kPanel)),
-                        product);
+        tileOf(std::min<int64_t>(valueDepth_ - column, kPanel), code_.target())
+            .call(code_, product);
       }
     });
   }
@@ -343,7 +348,7 @@ class Head {
 
 Work planWork(const Kernel& kernel, const AttentionKernel& attention, const Target& target) {
   const Shape& extents = kernel.extents;
-  const int height = tileHeight(kPanel, target);
+  const int height = tileOf(kPanel, target).height(target);
   const Sym tiles = RowTiles::count(extents[AttentionKernel::kQuery], height);
   const Sym units = ceilDiv(tiles, kTilesPerUnit);
   const Sym tilesPerUnit = ceilDiv(tiles, max(units, 1));
@@ -361,7 +366,7 @@ Work planWork(const Kernel& kernel, const AttentionKernel& attention, const Targ
           Head(emitter, kernel, attention).emit(begin * step, end * step);
         });
       },
-      {{16, DType::F32}, {32, DType::F32}, {48, DType::F32}, {kPanel, DType::F32}}};
+      {tileOf(16, target), tileOf(32, target), tileOf(48, target), tileOf(kPanel, target)}};
 }
 
 }  // namespace aotc::kernels

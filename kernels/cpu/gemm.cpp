@@ -7,13 +7,13 @@
 #include "kernels/cpu/work.h"
 #include "lowering/indexing.h"
 #include "lowering/inlining.h"
-#include "lowering/quantize.h"
 
 namespace aotc::kernels {
 namespace {
 
-using lowering::GemmKernel;
-using lowering::Int4Packing;
+namespace packed = lowering::packed;
+
+using lowering::ProductKernel;
 
 /// Two slabs of a panel, and the rows that meet them, should fit in the second-level cache.
 constexpr int64_t kDeepestSlab = 768;
@@ -31,15 +31,19 @@ constexpr int64_t kStreamingBytes = 4096;
 
 class Gemm {
  public:
-  Gemm(const Kernel& kernel, const GemmKernel& gemm, const Target& target)
+  Gemm(const Kernel& kernel, const ProductKernel& gemm, const Target& target)
       : gemm_(gemm),
+        epilogue_(gemm.epilogues.at(0)),
+        form_(formOf(gemm)),
+        panel_(gemm.rhs.packing.value().panel),
+        tile_{&findMicrokernel(form_, target), panel_},
         variables_(indexOver(kernel.extents)),
-        rows_(kernel.extents[GemmKernel::kRow]),
-        columns_(kernel.extents[GemmKernel::kColumn]),
-        depth_(lowering::sliceOf(kernel.extents, GemmKernel::kFirstDepth, kernel.extents.size())),
-        height_(tileHeight(gemm.panel, target)),
-        lanes_(lanesFor(columns_, target.floatLanes())),
-        panels_(ceilDiv(columns_, gemm.panel)),
+        rows_(kernel.extents[packed::kRow]),
+        columns_(kernel.extents[packed::kColumn]),
+        depth_(lowering::sliceOf(kernel.extents, packed::kFirstDepth, kernel.extents.size())),
+        height_(tile_.height(target)),
+        lanes_(lanesFor(columns_, target.vectorBytes / byteSize(form_.sums))),
+        panels_(ceilDiv(columns_, panel_)),
         slabs_(lowering::without(depth_, depth_.size() - 1)),
         run_(depth_.back()) {
     const Sym tiles = RowTiles::count(rows_, height_);
@@ -52,25 +56,27 @@ class Gemm {
     }
     Sym count = max(ceilDiv(run_, kDeepestSlab), 1);
     isOneDeepSlab_ = product(slabs_) * count == 1;
-    if (!cached && !isGrouped() && segments_ == 1) {
-      const int64_t shallow = kShallowSlabBytes / (gemm.panel * byteSize(gemm.rhsType));
+    if (!cached && form_.group == 0 && segments_ == 1) {
+      const int64_t shallow = kShallowSlabBytes / (panel_ * byteSize(form_.rhs));
       const Sym isFew = both(less(height_, rows_), lessEqual(rows_, kFewRows));
       count = choose(isFew, max(ceilDiv(run_, shallow), count), count);
     }
     slabs_.push_back(count);
     run_ = ceilDiv(run_, slabs_.back());
-    if (isGrouped()) run_ = ceilDiv(run_, Int4Packing::kGroup) * Int4Packing::kGroup;
+    const int granule = std::max(form_.group, form_.depthInterleave);
+    run_ = ceilDiv(run_, granule) * granule;
   }
 
+  const TileFunction& tile() const { return tile_; }
   Shape units() const {
-    return {extentOf(variables_[GemmKernel::kBatch]), blocks_, panels_, tilesPerBlock_};
+    return {extentOf(variables_[packed::kBatch]), blocks_, panels_, tilesPerBlock_};
   }
-  Sym cyclesPerUnit() const { return (product(depth_) + 8) * (gemm_.panel * height_ / 32); }
+  Sym cyclesPerUnit() const { return (product(depth_) + 8) * (panel_ * height_ / 32); }
 
   void emit(Emitter& emitter, const std::vector<Val>& outer, const Val& begin,
             const Val& end) const {
     Code& code = emitter.code();
-    emitter.bind(variables_[GemmKernel::kBatch], outer[0]);
+    emitter.bind(variables_[packed::kBatch], outer[0]);
     const RowTiles tiles(emitter.index(rows_), height_);
     const Val tilesPerBlock = emitter.index(tilesPerBlock_);
     const Val blockStart = outer[1] * tilesPerBlock;
@@ -80,15 +86,16 @@ class Gemm {
     const Val rowOffsets = code.array(DType::I64, kRowsPerBlock);
     code.loop(tiles.firstRow(blockStart + begin), tiles.firstRow(endTile), 1, [&](const Val& row) {
       emitter.scoped([&] {
-        emitter.bind(variables_[GemmKernel::kRow], row);
+        emitter.bind(variables_[packed::kRow], row);
         code.store(rowOffsets + (row - firstRow), emitter.index(rowOffset()));
       });
     });
 
     const int64_t rowsOfSums = product(slabs_) == 1 ? height_ : kRowsPerBlock;
-    const Val sums = code.array(DType::F32, rowsOfSums * gemm_.panel);
+    const Val sums = code.array(form_.sums, rowsOfSums * panel_);
     const Val panelElements = elementsOf(emitter.index(product(depth_)));
-    Var weights(emitter.operand(gemm_.rhs, gemm_.rhsType) +
+    Var weights(emitter.operand(gemm_.rhs.element->source, form_.rhs) +
+                emitter.index(gemm_.rhs.element->indices[0]) +
                 (outer[0] * emitter.index(panels_) + outer[2]) * panelElements);
     const Val slabCount = emitter.index(product(slabs_));
     code.loop(0, slabCount, 1, [&](const Val& slab) {
@@ -107,9 +114,9 @@ class Gemm {
         const Val row = tiles.firstRow(tile);
         product.rows = tiles.firstRow(tile + 1) - row;
         product.rowOffsets = rowOffsets + (row - firstRow);
-        product.out = sums + select(eq(slabCount, 1), 0, (row - firstRow) * gemm_.panel);
+        product.out = sums + select(eq(slabCount, 1), 0, (row - firstRow) * panel_);
         product.ahead =
-            product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes / byteSize(gemm_.rhsType),
+            product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes / byteSize(form_.rhs),
                                    slabElements + (tile - firstSharer) * share);
         if (isOneDeepSlab_ && rowsAreDense()) {
           // Past the first block the weights are in a cache, and it is the rows that are new.
@@ -118,41 +125,39 @@ class Gemm {
               product.lhs + code.load(product.rowOffsets) + product.run * (2 * height_);
           product.ahead = select(wantsRows, next, product.ahead);
           product.aheadPerLine = select(
-              wantsRows, (height_ * kLineBytes * 4 / byteSize(gemm_.rhsType) - 1) / gemm_.panel + 1,
+              wantsRows,
+              (height_ * kLineBytes * byteSize(form_.lhs) / byteSize(form_.rhs) - 1) / panel_ + 1,
               aheadPerLine);
         }
-        code.when(isLast,
-                  [&] { prefetchForEpilogue(emitter, product, row, outer[2] * gemm_.panel); });
-        callMicrokernel(code, gemm_.panel, product);
-        code.when(isLast, [&] { emitEpilogue(emitter, product, row, outer[2] * gemm_.panel); });
+        code.when(isLast, [&] { prefetchForEpilogue(emitter, product, row, outer[2] * panel_); });
+        tile_.call(code, product);
+        code.when(isLast, [&] { emitEpilogue(emitter, product, row, outer[2] * panel_); });
       });
     });
   }
 
  private:
-  bool isGrouped() const { return gemm_.rhsType == DType::U32; }
-
   /// How many elements of a panel hold this much of the depth.
   Val elementsOf(const Val& depth) const {
-    return (isGrouped() ? depth / Int4Packing::kGroup * (1 + Int4Packing::kWordsInGroup) : depth) *
-           gemm_.panel;
+    if (form_.group == 0) return depth / form_.depthInterleave * panel_;
+    return depth / form_.group * (1 + form_.group / form_.depthInterleave) * panel_;
   }
 
-  Sym depthVariable(size_t d) const { return variables_[GemmKernel::kFirstDepth + d]; }
+  Sym depthVariable(size_t d) const { return variables_[packed::kFirstDepth + d]; }
 
   Sym strideAlong(size_t d) const {
-    return depth_[d] == 1 ? 0 : strideOf(gemm_.lhs->indices[0], depthVariable(d)).value();
+    return depth_[d] == 1 ? 0 : strideOf(gemm_.lhs.element->indices[0], depthVariable(d)).value();
   }
 
   /// Where a row of the left operand starts.
   Sym rowOffset() const {
-    Sym offset = gemm_.lhs->indices[0];
+    Sym offset = gemm_.lhs.element->indices[0];
     for (size_t d = 0; d < depth_.size(); ++d) offset = offset - strideAlong(d) * depthVariable(d);
     return offset;
   }
 
   bool rowsAreDense() const {
-    const Sym& row = variables_[GemmKernel::kRow];
+    const Sym& row = variables_[packed::kRow];
     return row != 0 && strideOf(rowOffset(), row) == depth_.back() &&
            product(depth_) == depth_.back();
   }
@@ -160,8 +165,8 @@ class Gemm {
   /// The parts of a tile's product that depend only on the slab.
   TileProduct slabAt(Emitter& emitter, const Val& slab) const {
     Code& code = emitter.code();
-    TileProduct product{.lhs = emitter.operand(gemm_.lhs->source, DType::F32),
-                        .outStride = code.integer(gemm_.panel),
+    TileProduct product{.lhs = emitter.operand(gemm_.lhs.element->source, form_.lhs),
+                        .outStride = code.integer(panel_),
                         .accumulates = slab};
     emitter.scoped([&] {
       const size_t last = depth_.size() - 1;
@@ -183,10 +188,10 @@ class Gemm {
   void prefetchForEpilogue(Emitter& emitter, const TileProduct& product, const Val& firstRow,
                            const Val& firstColumn) const {
     Code& code = emitter.code();
-    const Sym& row = variables_[GemmKernel::kRow];
-    const Sym& column = variables_[GemmKernel::kColumn];
+    const Sym& row = variables_[packed::kRow];
+    const Sym& column = variables_[packed::kColumn];
     std::vector<Expr> streams = {gemm_.target};
-    visit(gemm_.epilogue, [&](const Expr& x) {
+    visit(epilogue_, [&](const Expr& x) {
       const auto isOwn = [&](const Sym& variable) {
         return variable.atom()->id < ir::kFirstBoundVariable;
       };
@@ -200,7 +205,7 @@ class Gemm {
       for (const Expr& stream : streams) {
         const Val first =
             emitter.operand(stream->source, stream.dtype()) + emitter.index(stream->indices[0]);
-        for (int i = 0; i < gemm_.panel; i += kLineBytes / byteSize(stream.dtype()))
+        for (int i = 0; i < panel_; i += kLineBytes / byteSize(stream.dtype()))
           code.prefetch(first + i);
       }
     });
@@ -209,32 +214,36 @@ class Gemm {
   void emitEpilogue(Emitter& emitter, const TileProduct& product, const Val& firstRow,
                     const Val& firstColumn) const {
     Code& code = emitter.code();
-    const Sym& column = variables_[GemmKernel::kColumn];
+    const Sym& column = variables_[packed::kColumn];
     code.loop(0, product.rows, 1, [&](const Val& r) {
       emitter.scoped([&] {
-        emitter.bind(variables_[GemmKernel::kRow], firstRow + r);
-        emitter.hoist(gemm_.epilogue);
+        emitter.bind(variables_[packed::kRow], firstRow + r);
+        emitter.hoist(epilogue_);
         const auto finish = [&] {
-          const Val sums = product.out + r * gemm_.panel + (emitter.lanes().first - firstColumn);
-          emitter.bind(accumulator(DType::F32), code.load(sums, lanes_));
-          emitter.store(gemm_.target, emitter.value(gemm_.epilogue));
+          const Val sums = product.out + r * panel_ + (emitter.lanes().first - firstColumn);
+          emitter.bind(accumulator(form_.sums), code.load(sums, lanes_));
+          emitter.store(gemm_.target, emitter.value(epilogue_));
         };
         constexpr int kLargestUnrolled = 64;
-        const int vectors = gemm_.panel / lanes_;
-        if (mod(columns_, gemm_.panel) == 0 &&
-            lowering::sizeOf(gemm_.epilogue) * vectors <= kLargestUnrolled) {
+        const int vectors = panel_ / lanes_;
+        if (mod(columns_, panel_) == 0 &&
+            lowering::sizeOf(epilogue_) * vectors <= kLargestUnrolled) {
           for (int v = 0; v < vectors; ++v)
             emitter.withLanes({column, firstColumn + v * lanes_, lanes_}, finish);
           return;
         }
         emitter.forLanes(column, firstColumn,
-                         minimum(firstColumn + gemm_.panel, emitter.index(columns_)), lanes_,
+                         minimum(firstColumn + panel_, emitter.index(columns_)), lanes_,
                          mod(columns_, lanes_).constant(), finish);
       });
     });
   }
 
-  const GemmKernel& gemm_;
+  const ProductKernel& gemm_;
+  Expr epilogue_;
+  Microkernel::Form form_;
+  int panel_;
+  TileFunction tile_;
   Index variables_;
   Sym rows_;
   Sym columns_;
@@ -254,12 +263,14 @@ class Gemm {
 
 }  // namespace
 
-Work planWork(const Kernel& kernel, const GemmKernel& gemm, const Target& target) {
+Work planWork(const Kernel& kernel, const ProductKernel& gemm, const Target& target) {
+  if (gemm.method != prim::Product::Method::Packed)
+    throw InternalError("a CPU cannot run {}", kernel.name);
   const Gemm plan(kernel, gemm, target);
   return {plan.units(),
           plan.cyclesPerUnit(),
           [plan](auto&&... arguments) { plan.emit(arguments...); },
-          {{gemm.panel, gemm.rhsType}}};
+          {plan.tile()}};
 }
 
 }  // namespace aotc::kernels

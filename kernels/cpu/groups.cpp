@@ -51,10 +51,11 @@ std::optional<Group> groupRows(const lowering::LoopKernel& loop, const Sym& row,
   return distinct.size() * 2 <= loads ? std::optional(group) : std::nullopt;
 }
 
-/// Whether the iterations may be done in any order, and even twice.
+/// Whether it has one result, and the iterations may be done in any order, and even twice.
 bool onlyWrites(const lowering::LoopKernel& loop) {
   const auto readsResult = [&](const Expr& x) { return x->source == loop.target->source; };
-  return loop.distinct && loop.target->op == Op::Load && !contains(loop.value, Op::Accumulator) &&
+  return loop.distinct && loop.others.empty() && loop.target->op == Op::Load &&
+         !contains(loop.value, Op::Accumulator) &&
          std::ranges::none_of(findAll(loop.value, Op::Load), readsResult);
 }
 

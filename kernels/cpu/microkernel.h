@@ -2,6 +2,8 @@
 // and attention of a library shares.
 #pragma once
 
+#include <span>
+
 #include "kernels/codegen/emitter.h"
 #include "kernels/codegen/module.h"
 
@@ -10,9 +12,6 @@ namespace aotc::kernels {
 /// Panels are a whole number of cache lines wide.
 inline constexpr int kLineFloats = 16;
 inline constexpr int kLineBytes = 64;
-
-/// The most rows that the microkernel for this width takes.
-int tileHeight(int width, const Target& target);
 
 /// out[r][c] is the sum over s and k of lhs[rowOffsets[r] + s*segmentStride + k] times
 /// panel[(s*run + k)*width + c]. Strides count elements.
@@ -33,10 +32,50 @@ struct TileProduct {
   Val aheadPerLine;
 };
 
-void callMicrokernel(Code& code, int width, const TileProduct& product);
-/// `dtype` is that of the panel: f32, half precision, i8, or u32 for `Int4Packing`, of which `run`
-/// is then whole groups.
-void defineMicrokernel(Module& module, int width, DType dtype, const Target& target);
+/// A row of the table in microkernel.cpp.
+struct Microkernel {
+  /// What it multiplies.
+  struct Form {
+    DType lhs;
+    /// Of the panel's elements, as they are stored.
+    DType rhs;
+    DType sums;
+    /// As in `prim::Product::Packing`. A run is a multiple of it.
+    int depthInterleave = 1;
+    /// Unless it is 0, a run is whole groups of so much depth, and each starts with a row of
+    /// scales.
+    int group = 0;
+
+    bool operator==(const Form&) const = default;
+  };
+
+  /// Is a part of its symbols, so no two rows have the same.
+  std::string_view name;
+  Form form;
+  /// What a target has to have.
+  loader::Features features;
+  /// The most rows that it takes through a panel of this width.
+  int (*height)(int width, const Target& target);
+  /// Emits the code for just so many rows.
+  void (*emit)(Code& code, int width, int rows, const TileProduct& product);
+};
+
+/// Of a packed product.
+Microkernel::Form formOf(const prim::Product& product);
+std::span<const Microkernel> microkernels();
+/// Throws InternalError if there is none.
+const Microkernel& findMicrokernel(const Microkernel::Form& form, const Target& target);
+
+/// A microkernel for panels of one width, as a function of the library.
+struct TileFunction {
+  const Microkernel* microkernel;
+  int width;
+
+  int height(const Target& target) const { return microkernel->height(width, target); }
+  std::string symbol(const Target& target) const;
+  void define(Module& module, const Target& target) const;
+  void call(Code& code, const TileProduct& product) const;
+};
 
 /// Rows dealt into tiles as evenly as can be, since a short tile is a slow one.
 class RowTiles {

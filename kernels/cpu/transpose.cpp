@@ -98,7 +98,7 @@ std::optional<Work> planTranspose(const Kernel& kernel, const lowering::LoopKern
                                   const Target& target) {
   Index variables = indexOver(kernel.extents);
   const auto has = [&](Op op) { return contains(loop.value, op); };
-  if (variables.empty() || !loop.distinct || loop.target->op != Op::Load ||
+  if (variables.empty() || !loop.distinct || !loop.others.empty() || loop.target->op != Op::Load ||
       loop.value.dtype() != DType::F32 || has(Op::Reduce) || has(Op::Let) || has(Op::Accumulator) ||
       !isDense(loop.target, variables.back()) || countGathers(loop.value, variables.back()) == 0) {
     return std::nullopt;

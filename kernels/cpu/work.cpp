@@ -12,8 +12,10 @@ using Type = Module::Type;
 /// The least work that is worth handing to another thread.
 constexpr int64_t kCyclesPerItem = 4000;
 
-/// Cuts the units [begin, end) into runs along the last dimension.
-void emitRuns(Emitter& emitter, const Work& work, const Val& begin, const Val& end) {
+}  // namespace
+
+// It cuts them into runs along the last dimension.
+void emitUnits(Emitter& emitter, const Work& work, const Val& begin, const Val& end) {
   std::vector<Val> sizes;
   for (const Sym& size : work.units) sizes.push_back(emitter.index(size));
   if (sizes.size() == 1) return work.emit(emitter, {}, begin, end);
@@ -30,17 +32,8 @@ void emitRuns(Emitter& emitter, const Work& work, const Val& begin, const Val& e
   });
 }
 
-}  // namespace
-
 Work planWork(const Kernel& kernel, const Target& target) {
-  const auto plan = [&](const auto& body) -> Work {
-    if constexpr (requires { planWork(kernel, body, target); }) {
-      return planWork(kernel, body, target);
-    } else {
-      throw InternalError("a CPU cannot run {}", kernel.name);
-    }
-  };
-  return std::visit(plan, kernel.body);
+  return std::visit([&](const auto& body) { return planWork(kernel, body, target); }, kernel.body);
 }
 
 Work workOver(const Index& variables, const Sym& cyclesPerUnit,
@@ -65,7 +58,7 @@ void defineTask(Module& module, const std::string& name, const Kernel& kernel, c
   module.define({body, types, Type::Void, Module::Visibility::Inlined},
                 [&](Code& code, const auto& values) {
                   Emitter emitter = parameters.emitter(code, values);
-                  emitRuns(emitter, work, values[count], values.back());
+                  emitUnits(emitter, work, values[count], values.back());
                 });
 
   module.define({name, {Type::Pointer, Type::I64, Type::I64}},

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <functional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "kernels/codegen/emitter.h"
 #include "kernels/codegen/module.h"
+#include "kernels/cpu/microkernel.h"
 
 namespace aotc::kernels {
 
@@ -20,8 +20,8 @@ struct Work {
   /// Emits the code for neighbouring units: those at `outer` whose last index is in [begin, end).
   std::function<void(Emitter&, const std::vector<Val>& outer, const Val& begin, const Val& end)>
       emit;
-  /// The microkernels that it calls, by the width and the dtype of their panels.
-  std::set<std::pair<int, DType>> microkernels;
+  /// Those that it calls.
+  std::vector<TileFunction> microkernels;
 };
 
 /// Each keeps references to its arguments.
@@ -29,12 +29,16 @@ Work planWork(const Kernel& kernel, const Target& target);
 Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Target& target);
 Work planWork(const Kernel& kernel, const lowering::ScanKernel& scan, const Target& target);
 Work planWork(const Kernel& kernel, const lowering::ArgsortKernel& sort, const Target& target);
-Work planWork(const Kernel& kernel, const lowering::GemmKernel& gemm, const Target& target);
+Work planWork(const Kernel& kernel, const lowering::ProductKernel& gemm, const Target& target);
+Work planWork(const Kernel& kernel, const lowering::StagedKernel& staged, const Target& target);
 Work planWork(const Kernel& kernel, const lowering::AttentionKernel& attention,
               const Target& target);
 
 /// Work whose units are the iterations of `variables`, which are bound when `body` is called.
 Work workOver(const Index& variables, const Sym& cyclesPerUnit, std::function<void(Emitter&)> body);
+
+/// Emits the units [begin, end), of which there must be some.
+void emitUnits(Emitter& emitter, const Work& work, const Val& begin, const Val& end);
 
 /// Defines `name`, an `aotc_abi_task` that does some of the work.
 void defineTask(Module& module, const std::string& name, const Kernel& kernel, const Work& work);

@@ -8,7 +8,6 @@
 #include <fstream>
 #include <sstream>
 
-#include "loader/format/targets.h"
 #include "support/compiler_error.h"
 #include "support/file.h"
 #include "support/process.h"
@@ -18,8 +17,6 @@ namespace aotc::kernels::cuda {
 namespace {
 
 namespace fs = std::filesystem;
-
-using loader::kCudaArchitectures;
 
 constexpr const char* kHowToInstall =
     "help: run `pip install nvidia-cuda-nvcc` where aotc is installed, or install the CUDA Toolkit "
@@ -73,14 +70,6 @@ std::string contentsOf(const std::string& path) {
 }
 
 }  // namespace
-
-int architectureOf(std::string_view target) {
-  for (const int architecture : kCudaArchitectures) {
-    if (target == fmt::format("sm_{}", architecture)) return architecture;
-  }
-  throw UserError("there is no target '{}'; expected one of sm_{}", target,
-                  fmt::join(kCudaArchitectures, ", sm_"));
-}
 
 Assembler::Assembler(std::vector<int> architectures)
     : program_(findProgram()), architectures_(std::move(architectures)) {}

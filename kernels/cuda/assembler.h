@@ -8,9 +8,6 @@
 
 namespace aotc::kernels::cuda {
 
-/// Such as 80 for "sm_80". Throws UserError, listing the known names, if `target` is none of them.
-int architectureOf(std::string_view target);
-
 class Assembler {
  public:
   struct Output {

@@ -61,7 +61,10 @@ lowering::LoopKernel substituted(lowering::LoopKernel loop, const Sym& variable,
                                  const Sym& replacement) {
   loop.target = substituted(loop.target, variable, replacement);
   loop.value = substituted(loop.value, variable, replacement);
-  if (loop.rounded) loop.rounded = substituted(*loop.rounded, variable, replacement);
+  for (auto& [target, value] : loop.others) {
+    target = substituted(target, variable, replacement);
+    value = substituted(value, variable, replacement);
+  }
   return loop;
 }
 

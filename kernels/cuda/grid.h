@@ -22,7 +22,7 @@ Grid planGrid(const Kernel& kernel, const lowering::LoopKernel& loop);
 Grid planGrid(const Kernel& kernel, const lowering::ScanKernel& scan);
 Grid planGrid(const Kernel& kernel, const lowering::ArgsortKernel& sort);
 Grid planGrid(const Kernel& kernel, const lowering::AttentionKernel& attention);
-Grid planGrid(const Kernel& kernel, const lowering::TiledKernel& tiled);
+Grid planGrid(const Kernel& kernel, const lowering::ProductKernel& tiled);
 
 // The ways to run a loop, of which `planGrid` takes the first that applies.
 

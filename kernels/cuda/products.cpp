@@ -3,10 +3,15 @@
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/tiled_product.h"
 #include "loader/format/abi_cuda.h"
+#include "lowering/cuda/library.h"
+#include "lowering/epilogue.h"
 #include "lowering/indexing.h"
 
 namespace aotc::kernels::cuda {
 namespace {
+
+using lowering::LibraryEpilogue;
+using lowering::ProductKernel;
 
 using Common = aotc_abi_product;
 using Matmul = aotc_abi_matmul;
@@ -22,8 +27,21 @@ struct Types {
   DType result;
 };
 
-Types typesOf(const lowering::ProductOperands& operands) {
-  return {operands.lhs.dtype(), operands.result.dtype()};
+Types typesOf(const ProductKernel& product) { return {product.lhs.dtype, product.target.dtype()}; }
+
+/// The load, with every variable at 0.
+Expr firstOf(const Expr& load) {
+  ir::Rewrite origin;
+  for (const Sym& variable : load->freeVariables) origin.variables.emplace_back(variable, 0);
+  return rewrite(load, origin);
+}
+
+Shape stridesOf(const Expr& load, const Index& variables) {
+  Shape strides;
+  for (const Sym& variable : variables) {
+    strides.push_back(variable == 0 ? 1 : strideOf(load->indices[0], variable).value());
+  }
+  return strides;
 }
 
 Module::Signature signatureOf(std::string name, size_t bytes) {
@@ -34,22 +52,24 @@ Module::Signature signatureOf(std::string name, size_t bytes) {
           .threads = TiledProduct::kThreads};
 }
 
-Record startRecord(Emitter& emitter, const lowering::ProductOperands& operands, size_t bytes) {
+Record startRecord(Emitter& emitter, const ProductKernel& product, size_t bytes) {
   Code& code = emitter.code();
+  const Types types = typesOf(product);
+  const LibraryEpilogue epilogue = LibraryEpilogue::of(product);
   Record record(std::vector<Val>(bytes / sizeof(int64_t)));
-  record(offsetof(Common, dtype)) = code.integer(static_cast<int64_t>(operands.lhs.dtype()));
-  record(offsetof(Common, result_dtype)) =
-      code.integer(static_cast<int64_t>(operands.result.dtype()));
-  record(offsetof(Common, tf32)) = code.integer(operands.tf32 ? 1 : 0);
+  record(offsetof(Common, dtype)) = code.integer(static_cast<int64_t>(types.operands));
+  record(offsetof(Common, result_dtype)) = code.integer(static_cast<int64_t>(types.result));
+  record(offsetof(Common, tf32)) = code.integer(product.tf32 ? 1 : 0);
   const auto point = [&](size_t offset, const std::optional<Expr>& load) {
     record(offset) = code.null();
-    if (load) emitter.withAddress(*load, [&](const Val& pointer) { record(offset) = pointer; });
+    if (load)
+      emitter.withAddress(firstOf(*load), [&](const Val& pointer) { record(offset) = pointer; });
   };
-  point(offsetof(Common, result), operands.result);
-  point(offsetof(Common, lhs), operands.lhs);
-  point(offsetof(Common, rhs), operands.rhs);
-  point(offsetof(Common, bias), operands.bias);
-  point(offsetof(Common, addend), operands.addend);
+  point(offsetof(Common, result), product.target);
+  point(offsetof(Common, lhs), product.lhs.element);
+  point(offsetof(Common, rhs), product.rhs.element);
+  point(offsetof(Common, bias), epilogue.bias);
+  point(offsetof(Common, addend), epilogue.addend);
   return record;
 }
 
@@ -229,9 +249,71 @@ std::optional<size_t> serviceFor(Types types, size_t service) {
   return isFloat(types.operands) ? std::optional(service) : std::nullopt;
 }
 
+ProductCall planMatmul(const ProductKernel& matmul) {
+  const Index v = indexOver(matmul.extents);
+  const Shape lhsStrides = stridesOf(matmul.lhs.element, {v[0], v[1], v[3]});
+  const Shape rhsStrides = stridesOf(matmul.rhs.element, {v[0], v[3], v[2]});
+  const Types types = typesOf(matmul);
+  const bool lhsAlongDepth = lhsStrides[2] == 1;
+  const bool rhsAlongDepth = rhsStrides[1] == 1;
+  const auto record = [=, &matmul](Emitter& emitter) {
+    Record words = startRecord(emitter, matmul, sizeof(Matmul));
+    fill(emitter, words, offsetof(Matmul, batch), matmul.extents);
+    fill(emitter, words, offsetof(Matmul, lhs_strides), lhsStrides);
+    fill(emitter, words, offsetof(Matmul, rhs_strides), rhsStrides);
+    return words;
+  };
+  const auto body = [=](Code& code, const std::vector<Val>& words) {
+    emitMatmul(code, Record(words), types, lhsAlongDepth, rhsAlongDepth);
+  };
+  const std::string variety =
+      fmt::format("matmul_{}_{}_{}{}", name(types.operands), name(types.result),
+                  lhsAlongDepth ? 'n' : 't', rhsAlongDepth ? 't' : 'n');
+  return {serviceFor(types, offsetof(aotc_abi_cuda_host, matmul)),
+          record,
+          {signatureOf(variety, sizeof(Matmul)), body, true},
+          blocksFor(matmul.extents[0], matmul.extents[1], matmul.extents[2])};
+}
+
+ProductCall planConvolution(const ProductKernel& convolution) {
+  const prim::Product::Window& window = convolution.window.value();
+  const Types types = typesOf(convolution);
+  const Shape& extents = convolution.extents;
+  const size_t dims = window.image.size();
+  const Shape places = lowering::sliceOf(extents, 1, dims + 1);
+  const Sym outputs = extents[dims + 1];
+  const auto record = [=, &convolution](Emitter& emitter) {
+    Record words = startRecord(emitter, convolution, sizeof(Convolution));
+    fill(emitter, words, offsetof(Convolution, relu),
+         {LibraryEpilogue::of(convolution).relu ? 1 : 0, extents[0], extents.back() * window.groups,
+          outputs, window.groups});
+    const auto spatial = [&](size_t field, const Shape& numbers, int64_t neutral = 1) {
+      fill(emitter, words, field, lowering::concat(Shape(3 - dims, neutral), numbers));
+    };
+    spatial(offsetof(Convolution, image), window.image);
+    spatial(offsetof(Convolution, window), lowering::sliceOf(extents, dims + 2, 2 * dims + 2));
+    spatial(offsetof(Convolution, places), places);
+    spatial(offsetof(Convolution, stride), window.stride);
+    spatial(offsetof(Convolution, padding), window.padding, 0);
+    spatial(offsetof(Convolution, dilation), window.dilation);
+    return words;
+  };
+  const auto body = [=](Code& code, const std::vector<Val>& words) {
+    const Record fields(words);
+    ConvolutionBlock(code, fields, types).emit();
+  };
+  return {serviceFor(types, offsetof(aotc_abi_cuda_host, convolve)),
+          record,
+          {signatureOf(fmt::format("convolution_{}", name(types.operands)), sizeof(Convolution)),
+           body, true},
+          blocksFor(window.groups, extents[0] * product(places), floorDiv(outputs, window.groups))};
+}
+
 }  // namespace
 
-Grid planGrid(const Kernel& kernel, const lowering::TiledKernel& tiled) {
+Grid planGrid(const Kernel& kernel, const ProductKernel& tiled) {
+  if (tiled.method != prim::Product::Method::Tiled)
+    throw InternalError("a GPU cannot run {}", kernel.name);
   const auto body = [&](Emitter& emitter) {
     Code& code = emitter.code();
     const Index v = indexOver(kernel.extents);
@@ -255,70 +337,18 @@ Grid planGrid(const Kernel& kernel, const lowering::TiledKernel& tiled) {
       code.when((place.row + wide(r) < extent(0)) & (place.column + wide(c) < extent(1)), [&] {
         emitter.bind(v[0], place.row + wide(r));
         emitter.bind(v[1], place.column + wide(c));
-        emitter.store(tiled.target, sum);
+        emitter.bind(accumulator(tiled.accumulator), sum);
+        emitter.store(tiled.target, emitter.value(lowering::epilogueOf(tiled)));
       });
     };
-    emit(code, {tiled.lhs.dtype(), operand(tiled.lhs, 0, place.row),
-                operand(tiled.rhs, 1, place.column), extent(2), finish});
+    emit(code, {tiled.lhs.dtype, operand(tiled.lhs.element, 0, place.row),
+                operand(tiled.rhs.element, 1, place.column), extent(2), finish});
   };
   return {blocksFor(1, kernel.extents[0], kernel.extents[1]), TiledProduct::kThreads, body};
 }
 
-ProductCall planCall(const Kernel& kernel, const lowering::MatmulKernel& matmul) {
-  const Types types = typesOf(matmul.operands);
-  const bool lhsAlongDepth = matmul.lhsStrides[2] == 1;
-  const bool rhsAlongDepth = matmul.rhsStrides[1] == 1;
-  const auto record = [&](Emitter& emitter) {
-    Record words = startRecord(emitter, matmul.operands, sizeof(Matmul));
-    fill(emitter, words, offsetof(Matmul, batch), kernel.extents);
-    fill(emitter, words, offsetof(Matmul, lhs_strides), matmul.lhsStrides);
-    fill(emitter, words, offsetof(Matmul, rhs_strides), matmul.rhsStrides);
-    return words;
-  };
-  const auto body = [=](Code& code, const std::vector<Val>& words) {
-    emitMatmul(code, Record(words), types, lhsAlongDepth, rhsAlongDepth);
-  };
-  const std::string variety =
-      fmt::format("matmul_{}_{}_{}{}", name(types.operands), name(types.result),
-                  lhsAlongDepth ? 'n' : 't', rhsAlongDepth ? 't' : 'n');
-  return {serviceFor(types, offsetof(aotc_abi_cuda_host, matmul)),
-          record,
-          {signatureOf(variety, sizeof(Matmul)), body, true},
-          blocksFor(kernel.extents[0], kernel.extents[1], kernel.extents[2])};
-}
-
-ProductCall planCall(const Kernel& kernel, const lowering::ConvolutionKernel& convolution) {
-  const Types types = typesOf(convolution.operands);
-  const Shape& extents = kernel.extents;
-  const size_t dims = convolution.image.size();
-  const Shape places = lowering::sliceOf(extents, 1, dims + 1);
-  const Sym outputs = extents[dims + 1];
-  const auto record = [=, &convolution](Emitter& emitter) {
-    Record words = startRecord(emitter, convolution.operands, sizeof(Convolution));
-    fill(emitter, words, offsetof(Convolution, relu),
-         {convolution.relu ? 1 : 0, extents[0], extents.back() * convolution.groups, outputs,
-          convolution.groups});
-    const auto spatial = [&](size_t field, const Shape& numbers, int64_t neutral = 1) {
-      fill(emitter, words, field, lowering::concat(Shape(3 - dims, neutral), numbers));
-    };
-    spatial(offsetof(Convolution, image), convolution.image);
-    spatial(offsetof(Convolution, window), lowering::sliceOf(extents, dims + 2, 2 * dims + 2));
-    spatial(offsetof(Convolution, places), places);
-    spatial(offsetof(Convolution, stride), convolution.stride);
-    spatial(offsetof(Convolution, padding), convolution.padding, 0);
-    spatial(offsetof(Convolution, dilation), convolution.dilation);
-    return words;
-  };
-  const auto body = [=](Code& code, const std::vector<Val>& words) {
-    const Record fields(words);
-    ConvolutionBlock(code, fields, types).emit();
-  };
-  return {serviceFor(types, offsetof(aotc_abi_cuda_host, convolve)),
-          record,
-          {signatureOf(fmt::format("convolution_{}", name(types.operands)), sizeof(Convolution)),
-           body, true},
-          blocksFor(convolution.groups, extents[0] * product(places),
-                    floorDiv(outputs, convolution.groups))};
+ProductCall planCall(const ProductKernel& product) {
+  return product.window ? planConvolution(product) : planMatmul(product);
 }
 
 }  // namespace aotc::kernels::cuda

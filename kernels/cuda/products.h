@@ -17,8 +17,7 @@ struct ProductCall {
   Sym blocks;
 };
 
-/// Each keeps references to its arguments.
-ProductCall planCall(const Kernel& kernel, const lowering::MatmulKernel& matmul);
-ProductCall planCall(const Kernel& kernel, const lowering::ConvolutionKernel& convolution);
+/// For a product whose method is a library. Keeps a reference to it.
+ProductCall planCall(const lowering::ProductKernel& product);
 
 }  // namespace aotc::kernels::cuda

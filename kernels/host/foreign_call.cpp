@@ -76,7 +76,8 @@ int64_t mostForeignWords(const Schedule& schedule) {
   int64_t most = 0;
   for (const lowering::Step& step : schedule.steps) {
     if (const auto* call = std::get_if<lowering::ForeignCall>(&step.action)) {
-      most = std::max(most, std::ssize(Words(foreign::callOf(call->node), call->node.binds).all));
+      most =
+          std::max(most, std::ssize(Words(call->node.as<foreign::Call>(), call->node.binds).all));
     }
   }
   return most;
@@ -86,7 +87,7 @@ std::vector<Val> emitForeignCall(Emitter& emitter, const lowering::ForeignCall& 
                                  const Val& words, const std::function<Val(int)>& pointerTo,
                                  const std::function<void()>& invoke) {
   Code& code = emitter.code();
-  const foreign::Call call = foreign::callOf(step.node);
+  const auto& call = step.node.as<foreign::Call>();
   const std::vector<Word> all = Words(call, step.node.binds).all;
   for (int64_t at = 0; at < std::ssize(all); ++at) {
     if (const std::optional<size_t> position = all[at].operand) {

@@ -2,7 +2,7 @@
 
 #include "kernels/codegen/emitter.h"
 #include "kernels/host/foreign_call.h"
-#include "loader/format/abi_cuda.h"
+#include "loader/format/abi.h"
 #include "lowering/prims.h"
 #include "lowering/schedule/cost.h"
 
@@ -53,17 +53,15 @@ int64_t mostDimensions(const Schedule& schedule) {
 
 class HostFunction {
  public:
-  HostFunction(Code& code, const Val& call, const Schedule& schedule,
-               const std::function<std::string(const Kernel&)>& launcherOf, bool onGpu,
-               int64_t firstForeignCall)
+  HostFunction(Code& code, const Val& call, const Function& function, const Backend& backend)
       : code_(code),
         call_(call),
-        schedule_(schedule),
-        launcherOf_(launcherOf),
-        onGpu_(onGpu),
+        function_(function),
+        schedule_(*function.schedule),
+        backend_(backend),
         emitter_(code, call, {}),
-        foreignCalls_(firstForeignCall),
-        requested_(schedule.buffers.size()) {}
+        foreignCalls_(function.firstForeignCall),
+        requested_(schedule_.buffers.size()) {}
 
   /// Makes the function report its launches, if the host asks for that, and otherwise call
   /// `ignore`. Branches around the reports would take most of the memory that compiling needs.
@@ -225,9 +223,9 @@ class HostFunction {
                  {call_, code_.integer(launches_++), emitter_.index(cost.operations()),
                   emitter_.index(cost.bytes(schedule_, launch))});
     });
-    code_.call(launcherOf_(kernel), arguments);
+    code_.call(launcherOf(function_, kernel), arguments);
     ifObservable([&] { code_.call(*endLaunch_, {call_, arguments.at(1), openSizes(launch)}); });
-    if (canFail(kernel)) stopIfFailed();
+    if (canFail(kernel) || needsScratch(kernel)) stopIfFailed();
   }
 
   /// The sizes of the launch's result that are not fixed.
@@ -259,16 +257,10 @@ class HostFunction {
 
   void emitStep(const lowering::ReadScalar& read) {
     const DType stored = read.dtype == DType::Bool ? DType::Bool : DType::I64;
-    Val source = pointerTo(read.source.buffer);
-    if (onGpu_ && !read.onHost) {
-      const Val copy = code_.array(stored, 1);
-      const Val gpu = code_.pointerAt(call_, offsetof(aotc_abi_call, cuda));
-      code_.call(code_.pointerAt(gpu, offsetof(aotc_abi_cuda_host, read)),
-                 {call_, copy, source, code_.integer(byteSize(stored))});
-      stopIfFailed();
-      source = copy;
-    }
-    emitter_.bind(read.symbol, code_.cast(code_.load(source.as(stored)), DType::I64));
+    const Val source = pointerTo(read.source.buffer).as(stored);
+    const std::optional<Val> copy = read.onHost ? std::nullopt : backend_.fetch(call_, source);
+    if (copy) stopIfFailed();
+    emitter_.bind(read.symbol, code_.cast(code_.load(copy.value_or(source)), DType::I64));
   }
 
   void emitStep(const lowering::Define& define) {
@@ -343,9 +335,9 @@ class HostFunction {
 
   Code& code_;
   Val call_;
+  const Function& function_;
   const Schedule& schedule_;
-  const std::function<std::string(const Kernel&)>& launcherOf_;
-  bool onGpu_;
+  const Backend& backend_;
   Emitter emitter_;
   /// For each step, the buffers that it is the last to use and that the host allocated.
   std::vector<std::vector<int>> released_;
@@ -364,22 +356,20 @@ class HostFunction {
 
 }  // namespace
 
-void defineHostFunction(Module& module, const std::string& name, const Schedule& schedule,
-                        const std::function<std::string(const Kernel&)>& launcherOf,
-                        bool isObservable, bool onGpu, int64_t firstForeignCall) {
+void defineHostFunction(Module& module, const Function& function, const Backend& backend) {
+  const std::string name = symbolOf(function);
   const std::string ignore = name + ".ignore";
-  if (isObservable) module.define({ignore}, [](Code&, const std::vector<Val>&) {});
+  if (function.isObservable) module.define({ignore}, [](Code&, const std::vector<Val>&) {});
   module.define({name, {Module::Type::Pointer}, Module::Type::I32},
                 [&](Code& code, const std::vector<Val>& parameters) {
-                  HostFunction function(code, parameters[0], schedule, launcherOf, onGpu,
-                                        firstForeignCall);
-                  if (isObservable) function.offerLaunches(code.function(ignore));
-                  function.emit();
+                  HostFunction host(code, parameters[0], function, backend);
+                  if (function.isObservable) host.offerLaunches(code.function(ignore));
+                  host.emit();
                 });
 }
 
 void defineQuery(Module& module, const std::vector<std::string>& functions,
-                 const std::function<Val(Code&)>& gpuCode) {
+                 const std::function<Val(Code&)>& deviceCode) {
   const Module::Signature signature{AOTC_ABI_QUERY_SYMBOL,
                                     {Module::Type::I32},
                                     Module::Type::Pointer,
@@ -388,10 +378,10 @@ void defineQuery(Module& module, const std::vector<std::string>& functions,
     std::vector<Val> addresses;
     addresses.reserve(functions.size());
     for (const std::string& name : functions) addresses.push_back(code.function(name));
-    const Val model = code.constantRecord(
-        {code.integer(AOTC_ABI_VERSION, DType::U32),
-         code.integer(sizeof(aotc_abi_model), DType::U32), code.integer(std::ssize(functions)),
-         code.constantRecord(addresses), gpuCode ? gpuCode(code) : code.null()});
+    const Val model = code.constantRecord({code.integer(AOTC_ABI_VERSION, DType::U32),
+                                           code.integer(sizeof(aotc_abi_model), DType::U32),
+                                           code.integer(std::ssize(functions)),
+                                           code.constantRecord(addresses), deviceCode(code)});
     code.leave(select(parameters[0] < AOTC_ABI_VERSION, code.null(), model));
   });
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "loader/cpu/stack.h"
+#include "loader/cpu/thread_scratch.h"
 #include "loader/foreign/calls.h"
 #include "loader/names.h"
 #include "loader/runtime/stop.h"
@@ -140,6 +141,10 @@ const aotc_abi_host Call::kServices = {
             call.foreign_->releaseResult(*base, memory);
             return nullptr;
           });
+        },
+    .thread_scratch =
+        [](aotc_abi_call* base, int64_t bytes) {
+          return static_cast<Call*>(base)->guarded([&] { return threadScratch(bytes); });
         },
 };
 

@@ -10,7 +10,8 @@
 #define AOTC_ABI_VERSION 1
 #define AOTC_ABI_QUERY_SYMBOL "aotc_query_v1"
 
-/// Every pointer from `arena`, `output` and `allocate`, and `weights`, is aligned to this.
+/// Every pointer from `arena`, `output`, `allocate` and `thread_scratch`, and `weights`, is aligned
+/// to this.
 #define AOTC_ABI_ALIGNMENT 64
 
 // NOLINTBEGIN(modernize-use-using)
@@ -58,6 +59,9 @@ typedef struct aotc_abi_host {
   const void* (*call_operator)(aotc_abi_call* call, int64_t index, int64_t* words);
   /// As `release`, for a tensor from `call_operator` that is not an output.
   void (*release_result)(aotc_abi_call* call, void* memory);
+  /// For a task on the CPU, in an artifact that lists the feature "thread-scratch": uninitialised
+  /// memory that no other thread uses, until the task returns or asks again.
+  void* (*thread_scratch)(aotc_abi_call* call, int64_t bytes);
 } aotc_abi_host;
 
 /// A dense tensor, aligned to its element, whose dimensions lie in the order that the metadata

@@ -33,6 +33,7 @@ using DType = Aotc__Format__DType;
 /// The names in `required_features` that this release understands.
 constexpr std::string_view kExternalWeightsFeature = "external-weights";
 constexpr std::string_view kCudaFeature = "cuda";
+constexpr std::string_view kThreadScratchFeature = "thread-scratch";
 
 /// Copies share the message.
 class Metadata {

@@ -57,7 +57,9 @@ void checkSupported(const Metadata& metadata) {
   std::string missing;
   for (const char* feature :
        std::span(metadata->required_features, metadata->n_required_features)) {
-    if (feature == kExternalWeightsFeature || feature == kCudaFeature) continue;
+    if (feature == kExternalWeightsFeature || feature == kCudaFeature ||
+        feature == kThreadScratchFeature)
+      continue;
     missing += concat(missing.empty() ? "" : ", ", feature);
   }
   if (!missing.empty()) {

@@ -23,19 +23,23 @@ int64_t choosePanel(const Sym& columns) {
       .width;
 }
 
-Tensor multiplyPacked(Builder& builder, const Contraction& c, const Tensor& packed) {
+Tensor multiplyPacked(Builder& builder, const Contraction& c, const Tensor& packed,
+                      int depthInterleave = 1) {
   const Shape extents = concat(c.result, c.depth);
   const Index i = indexOver(extents);
-  const size_t rank = c.result.size();
-  return builder.emit(prim::kGemm,
-                      {{"extents", listOf(extents)},
-                       {"rank", {Sym(static_cast<int64_t>(rank))}},
-                       {"batch", listOf(Shape(c.batch.begin(), c.batch.end()))},
-                       {"lhs", {c.lhs(sliceOf(i, 0, rank), sliceOf(i, rank, i.size()))}},
-                       {"rhs", {packed.value}},
-                       {"panel", {packed.size(-1)}},
-                       {"epilogue", {accumulator(DType::F32)}}},
-                      DType::F32, c.result);
+  const auto rank = static_cast<int>(c.result.size());
+  const prim::Product product{
+      .extents = extents,
+      .rank = rank,
+      .columns = rank - 1,
+      .batch = c.batch,
+      .lhs = {c.lhs(sliceOf(i, 0, rank), sliceOf(i, rank, i.size()))},
+      .rhs = {.element = packed(Index(packed.rank())),
+              .dtype = packed.dtype,
+              .quantization = c.quantization,
+              .packing = {{static_cast<int>(packed.size(-1).hint()), depthInterleave}}},
+      .method = prim::Product::Method::Packed};
+  return builder.emit(product, DType::F32, c.result);
 }
 
 }  // namespace
@@ -69,7 +73,8 @@ Tensor emitGemm(const Tensor& lhs, const QuantizedWeights& weights) {
       .result = with(lhs.shape, last, weights.columns()),
       .depth = {weights.depth()},
       .lhs = [&](const Index& i, const Index& k) { return rows(with(i, last, k[0])); },
-      .rhs = [&](const Index& i, const Index& k) { return weights.byte(k[0], i.back()); }};
+      .rhs = [&](const Index& i, const Index& k) { return weights.byte(k[0], i.back()); },
+      .quantization = weights.quantization()};
   if (!weights.isGrouped()) {
     const Tensor sums = emitGemm(builder, c);
     return builder.compute(sums.shape,
@@ -79,14 +84,14 @@ Tensor emitGemm(const Tensor& lhs, const QuantizedWeights& weights) {
   const Shape shape = {ceilDiv(weights.columns(), panel),
                        floorDiv(weights.depth(), Int4Packing::kGroup),
                        1 + Int4Packing::kWordsInGroup, panel};
-  return multiplyPacked(builder, c,
-                        builder.stored(shape, rowMajor(shape.size()), [&](const Index& i) {
-                          const Sym column = i[0] * panel + i[3];
-                          return guarded(less(column, weights.columns()),
-                                         guarded(equal(i[2], 0), weights.header(i[1], column),
-                                                 weights.word(i[1], max(i[2] - 1, 0), column)),
-                                         0);
-                        }));
+  const Tensor packed = builder.stored(shape, rowMajor(shape.size()), [&](const Index& i) {
+    const Sym column = i[0] * panel + i[3];
+    return guarded(less(column, weights.columns()),
+                   guarded(equal(i[2], 0), weights.header(i[1], column),
+                           weights.word(i[1], max(i[2] - 1, 0), column)),
+                   0);
+  });
+  return multiplyPacked(builder, c, packed, Int4Packing::kInWord);
 }
 
 }  // namespace aotc::lowering

@@ -19,9 +19,11 @@ struct Contraction {
   /// that, an i8, or of half precision.
   std::function<Expr(const Index&, const Index&)> lhs;
   std::function<Expr(const Index&, const Index&)> rhs;
+  /// Of the right.
+  std::optional<prim::Product::Quantization> quantization;
 };
 
-/// Emits the packing, and a `prim::kGemm`.
+/// Emits the packing, and a packed product.
 Tensor emitGemm(Builder& builder, const Contraction& c);
 
 /// [rows..., depth] times those weights.

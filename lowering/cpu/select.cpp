@@ -1,10 +1,10 @@
 // Chooses how the CPU does each matmul and convolution.
+#include "lowering/cpu/backend.h"
 #include "lowering/cpu/contraction.h"
 #include "lowering/cpu/sensitivity.h"
 #include "lowering/cpu/winograd.h"
 #include "lowering/direct.h"
 #include "lowering/ops/copies.h"
-#include "lowering/passes/passes.h"
 #include "lowering/precision.h"
 
 namespace aotc::lowering {
@@ -12,36 +12,31 @@ namespace {
 
 /// An element of the right operand, as it is packed. Arithmetic is in f32 whatever that is, so
 /// rounding pays only for weights, which then take half the memory and bandwidth.
-Expr packed(const OperandCaster& narrow, const Node& node, const Tensor& rhs, const Index& index) {
-  const bool stays = isSet(node, "rounds") && !narrow.isConstant(rhs.value);
-  return stays ? rhs(index) : narrow(node, rhs.value, index);
+Expr packed(const OperandCaster& narrow, const prim::Product::Operand& rhs, const Expr& element) {
+  return rhs.isRounded && !narrow.isConstant(element) ? element : narrow(rhs, element);
 }
 
-void selectMatmul(Builder& builder, const Node& node, const OperandCaster& narrow) {
-  const Tensor a = builder.tensor(node.arg("lhs").get<Value>());
-  const Tensor b = builder.tensor(node.arg("rhs").get<Value>());
-  if (a.dtype != DType::F32 || b.size(-1) == 1 || a.size(-1) == 1) {
-    return multiplyDirectly(builder, node);
-  }
-  if (weightBits(node) != 0) {
-    const Tensor product = emitGemm(a, QuantizedWeights(builder, node, narrow));
-    return define(builder, node, [&](const Index& i) { return product(i); });
-  }
-  const size_t batchRank = b.shape.size() - 2;
+/// The sums. They refer to `m`.
+ElementFn selectMatmul(const Matmul& m, const OperandCaster& narrow) {
+  const Tensor& a = m.lhs;
+  Builder& builder = *a.builder;
+  if (a.dtype != DType::F32 || m.columns == 1 || m.depth == 1) return m.direct();
+  if (m.product.rhs.quantization)
+    return emitGemm(a, QuantizedWeights(builder, m.product.rhs, narrow));
   const Tensor rows =
       builder.stored(a.shape, rowMajor(a.rank()), [&](const Index& i) { return a(i); });
   const auto left = [&](const Index& i, const Index& k) {
     return rows(with(i, i.size() - 1, k[0]));
   };
   const auto right = [&](const Index& i, const Index& k) {
-    return packed(narrow, node, b, concat(sliceOf(i, 0, batchRank), {k[0], i.back()}));
+    return packed(narrow, m.product.rhs,
+                  m.rhs(concat(sliceOf(i, 0, m.batch.size()), {k[0], i.back()})));
   };
-  const Tensor product = emitGemm(builder, {.result = with(a.shape, a.rank() - 1, b.size(-1)),
-                                            .batch = rowMajor(batchRank),
-                                            .depth = {a.size(-1)},
-                                            .lhs = left,
-                                            .rhs = right});
-  define(builder, node, [&](const Index& i) { return product(i); });
+  return emitGemm(builder, {.result = with(a.shape, a.rank() - 1, m.columns),
+                            .batch = m.product.batch,
+                            .depth = {m.depth},
+                            .lhs = left,
+                            .rhs = right});
 }
 
 /// An implicit GEMM: each row is a window of the padded, channels-last input, read where it lies.
@@ -81,7 +76,8 @@ ElementFn asGemm(const Convolution& c, const OperandCaster& narrow) {
            [&](const Index& i, const Index& depth) {
              const Index k = tapAndChannel(depth);
              const Sym channel = i[dims + 1] * c.outputsPerGroup + i.back();
-             return packed(narrow, c.node, c.weight, concat({channel, k.back()}, without(k, dims)));
+             return packed(narrow, c.product.rhs,
+                           c.weight(concat({channel, k.back()}, without(k, dims))));
            }});
   return [&c, product](const Index& i) {
     return product(concat(concat({i[0]}, Convolution::spatial(i)),
@@ -89,31 +85,32 @@ ElementFn asGemm(const Convolution& c, const OperandCaster& narrow) {
   };
 }
 
-void selectConvolution(const Convolution& c, const OperandCaster& narrow, size_t position) {
-  if (c.isDepthwise() || c.input.dtype != DType::F32) return c.finish(c.direct());
+ElementFn selectConvolution(const Convolution& c, const OperandCaster& narrow, size_t position) {
+  if (c.isDepthwise() || c.input.dtype != DType::F32) return c.direct();
   const Shape ones(c.kernel.size(), 1);
   // Winograd's transforms would magnify the rounding of half-precision weights.
-  const bool mayTransform = narrow.isConstant(c.weight.value) && !isHalf(operandType(c.node)) &&
+  const bool mayTransform = narrow.isConstant(c.weight.value) && !isHalf(c.product.rhs.dtype) &&
                             c.groups == 1 && c.stride == ones && c.dilation == ones &&
                             gainsFromWinograd(c) &&
                             !isSensitiveToRounding(c.builder.graph(), position);
-  c.finish(mayTransform ? convolveByWinograd(c) : asGemm(c, narrow));
+  return mayTransform ? convolveByWinograd(c) : asGemm(c, narrow);
 }
 
 }  // namespace
 
-void selectCpuKernels(Graph& graph) {
+void CpuBackend::select(Graph& graph) const {
   Builder builder(graph);
   const OperandCaster narrow(builder);
   for (size_t i = 0; i < graph.body.nodes.size(); ++i) {
     Node& node = graph.body.nodes[i];
-    builder.setOrigin(node.location, node.shares);
-    if (node.op == prim::kMatmul) {
-      selectMatmul(builder, node, narrow);
-    } else if (node.op == prim::kConv) {
-      selectConvolution(Convolution(builder, node), narrow, i);
-    } else {
+    builder.setOrigin(node.location, node.origins);
+    const auto* product = node.getIf<prim::Product>();
+    if (product == nullptr || product->method != prim::Product::Method::Unselected) {
       builder.append(std::move(node));
+    } else if (product->window) {
+      finish(builder, node, selectConvolution(Convolution(builder, node), narrow, i));
+    } else {
+      finish(builder, node, selectMatmul(Matmul(builder, node), narrow));
     }
   }
   graph.body.nodes = builder.takeNodes();

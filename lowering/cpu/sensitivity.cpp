@@ -78,14 +78,11 @@ bool isSensitiveToRounding(const Graph& graph, size_t position) {
   for (const Node& node : std::span(graph.body.nodes).subspan(position + 1)) {
     bool reads = false;
     forEachOperand(node, [&](Value operand) { reads = reads || tensors.contains(operand); });
-    if (!reads || node.find("operands") != nullptr) continue;
+    if (!reads || node.is<prim::Product, prim::Attention>()) continue;
     // Any other sorts it, makes a size of it, or carries it where this cannot follow.
-    if (node.op != prim::kCompute && node.op != prim::kScatter && node.op != prim::kScan)
-      return true;
-    Reach reach = node.op == prim::kCompute ? Reach::None : Reach::Whole;
-    forEachLeaf(node, [&](const Arg& arg) {
-      if (const auto* body = arg.getIf<Expr>()) reach = std::max(reach, reachOf(*body, tensors));
-    });
+    if (!node.is<prim::Compute, prim::Scatter, prim::Scan>()) return true;
+    Reach reach = node.is<prim::Compute>() ? Reach::None : Reach::Whole;
+    forEachExpr(node, [&](const Expr& body) { reach = std::max(reach, reachOf(body, tensors)); });
     if (reach >= Reach::Ordered) return true;
     if (reach != Reach::None) tensors[node.results[0]] = reach;
   }

@@ -3,8 +3,6 @@
 #include <cmath>
 
 #include "lowering/direct.h"
-#include "lowering/precision.h"
-#include "lowering/schedule/kernel.h"
 
 namespace aotc::lowering {
 namespace {
@@ -16,9 +14,9 @@ constexpr int64_t kKeysInRun = 128;
 
 /// Decoding has too few queries to fill a GPU, unless blocks share out the keys as well.
 Sym chooseSplits(const Shape& domain) {
-  const Sym& keys = domain[AttentionKernel::kKey];
-  const Sym heads = domain[AttentionKernel::kBatch] * domain[AttentionKernel::kHead];
-  if (domain[AttentionKernel::kQuery].bounds().max > kFewQueries ||
+  const Sym& keys = domain[prim::Attention::kKey];
+  const Sym heads = domain[prim::Attention::kBatch] * domain[prim::Attention::kHead];
+  if (domain[prim::Attention::kQuery].bounds().max > kFewQueries ||
       keys.bounds().max <= 2 * kKeysInRun) {
     return 1;
   }
@@ -48,20 +46,13 @@ Tensor combineRuns(const Tensor& runs) {
 }  // namespace
 
 void selectCudaAttention(Builder& builder, const Node& node) {
-  const DType dtype = operandType(node);
-  const Shape domain = domainOf(builder.graph(), node);
-  const Sym splits = chooseSplits(domain);
-  Node own = node;
-  for (const char* name : {"query", "key", "value"}) {
-    own.set(name, {cast(node.arg(name).get<Expr>(), dtype)});
-  }
-  own.set("splits", {splits});
+  prim::Attention own = node.as<prim::Attention>();
+  for (Expr* operand : {&own.query, &own.key, &own.value}) *operand = cast(*operand, own.operands);
+  own.splits = chooseSplits(own.extents);
   const Shape shape = builder.graph()[node.results[0]].shape;
-  const Tensor result =
-      splits == 1 ? builder.emit(node.op, own.args, dtype, shape)
-                  : combineRuns(builder.emit(
-                        node.op, own.args, DType::F32,
-                        concat(without(shape, shape.size() - 1), {splits, shape.back() + 2})));
+  const Shape runs = concat(without(shape, shape.size() - 1), {own.splits, shape.back() + 2});
+  const Tensor result = own.splits == 1 ? builder.emit(own, own.operands, shape)
+                                        : combineRuns(builder.emit(own, DType::F32, runs));
   define(builder, node, [&](const Index& i) { return cast(result(i), DType::F32); });
 }
 

@@ -1,6 +1,5 @@
 #include "lowering/cuda/quantized.h"
 
-#include "lowering/cuda/prims.h"
 #include "lowering/direct.h"
 
 namespace aotc::lowering {
@@ -40,9 +39,10 @@ class Packed {
 }  // namespace
 
 void selectCudaQuantized(Builder& builder, const Node& node, const OperandCaster& narrow) {
-  const QuantizedWeights weights(builder, node, narrow);
+  const auto& matmul = node.as<prim::Product>();
+  const QuantizedWeights weights(builder, matmul.rhs, narrow);
   const Packed right(builder, weights);
-  const Tensor left = builder.tensor(node.arg("lhs").get<Value>());
+  const Tensor left = builder.tensor(matmul.lhs.element->source);
   const Shape rows = without(left.shape, left.rank() - 1);
   const Sym depth = left.size(-1);
   const auto scaled = [&](const Expr& sum, const Sym& column) {
@@ -50,7 +50,7 @@ void selectCudaQuantized(Builder& builder, const Node& node, const OperandCaster
   };
 
   if (product(rows).bounds().max <= kFewRows) {
-    return define(builder, node, [&](const Index& i) {
+    return finish(builder, node, [&](const Index& i) {
       const auto terms = [&](const Index& element) {
         std::optional<Expr> sum;
         for (int j = 0; j < right.perElement(); ++j) {
@@ -66,13 +66,16 @@ void selectCudaQuantized(Builder& builder, const Node& node, const OperandCaster
   }
   const Shape extents = {product(rows), weights.columns(), depth};
   const Index v = indexOver(extents);
-  const Tensor sums =
-      builder.emit(prim::kTiledMatmul,
-                   {{"extents", listOf(extents)},
-                    {"lhs", {cast(left(concat(unflatten(v[0], rows), {v[2]})), operandType(node))}},
-                    {"rhs", {cast(right(v[2], v[1]), operandType(node))}}},
-                   DType::F32, without(extents, 2));
-  define(builder, node, [&](const Index& i) {
+  const DType dtype = matmul.rhs.dtype;
+  const prim::Product tiled{
+      .extents = extents,
+      .rank = 2,
+      .columns = 1,
+      .lhs = {cast(left(concat(unflatten(v[0], rows), {v[2]})), dtype), dtype},
+      .rhs = {cast(right(v[2], v[1]), dtype), dtype},
+      .method = prim::Product::Method::Tiled};
+  const Tensor sums = builder.emit(tiled, DType::F32, without(extents, 2));
+  finish(builder, node, [&](const Index& i) {
     return scaled(sums({flatten(without(i, rows.size()), rows), i.back()}), i.back());
   });
 }

@@ -10,41 +10,6 @@ namespace {
 
 using List = Arg::List;
 
-int integerOf(const Arg& arg) { return static_cast<int>(arg.get<Sym>().constant().value()); }
-
-List encode(const View& view) {
-  return {{view.dtype}, listOf(view.shape), listOf(view.strides), {view.isComplex}};
-}
-
-View viewOf(const List& fields) {
-  return {fields[0].get<DType>(), symsOf(fields[1]), symsOf(fields[2]), fields[3].get<bool>()};
-}
-
-/// A window is a list of expressions, since only those carry the extents of their variables.
-Arg placeOf(const Operand& operand) {
-  if (operand.elements) return {*operand.elements};
-  if (operand.storage != Value{}) return {operand.storage};
-  List window;
-  for (const Sym& index : operand.window) window.push_back({indexValue(index)});
-  return {std::move(window)};
-}
-
-Operand operandOf(const List& fields) {
-  Operand operand{viewOf(fields)};
-  operand.isWritten = fields[4].get<bool>();
-  if (const auto* elements = fields[5].getIf<Expr>()) operand.elements = *elements;
-  if (const auto* storage = fields[5].getIf<Value>()) operand.storage = *storage;
-  if (const auto* window = fields[5].getIf<List>()) {
-    for (const Arg& item : *window) {
-      const Expr& index = item.get<Expr>();
-      operand.window.push_back(index->op == Op::Constant ? index->integer : index->indices.at(0));
-    }
-  }
-  operand.base = integerOf(fields[6]);
-  operand.offset = fields[7].get<Sym>();
-  return operand;
-}
-
 Sym plain(const Sym& stride) {
   const auto dropFloor = [](const ir::Atom& atom) -> std::optional<Sym> {
     if (atom.kind != ir::AtomKind::Max) return std::nullopt;
@@ -71,58 +36,16 @@ bool isTensorArg(const Arg& arg) {
          (*list)[0].getIf<std::string>() != nullptr && (*list)[0].get<std::string>() == "tensor";
 }
 
-Call callOf(const Node& node) {
-  Call call{.schema = node.arg("schema").get<std::string>(),
-            .layout = static_cast<Layout>(integerOf(node.arg("layout"))),
-            .checksStrides = node.arg("checks_strides").get<bool>(),
-            .arguments = node.arg("arguments").get<List>()};
-  for (const Arg& item : node.arg("operands").get<List>()) {
-    call.operands.push_back(operandOf(item.get<List>()));
-  }
-  for (const Arg& item : node.arg("bases").get<List>()) call.bases.push_back(item.get<Expr>());
-  for (const Arg& item : node.arg("results").get<List>()) {
-    const auto& fields = item.get<List>();
-    Result& result = call.results.emplace_back(Result{viewOf(fields)});
-    result.kind = static_cast<Result::Kind>(integerOf(fields[4]));
-    if (!fields[5].isNone()) result.symbol = fields[5].get<Sym>();
-  }
-  return call;
-}
-
-void setCall(Node& node, const Call& call) {
-  List operands;
-  for (const Operand& operand : call.operands) {
-    operands.push_back({concat<Arg>(
-        encode(operand),
-        {{operand.isWritten}, placeOf(operand), {Sym(operand.base)}, {operand.offset}})});
-  }
-  List bases;
-  for (const Expr& base : call.bases) bases.push_back({base});
-  List results;
-  for (const Result& result : call.results) {
-    results.push_back({concat<Arg>(encode(result), {{Sym(static_cast<int>(result.kind))},
-                                                    result.symbol ? Arg{*result.symbol} : Arg{}})});
-  }
-  node.op = prim::kForeign;
-  node.args = {{"schema", {call.schema}},
-               {"layout", {Sym(static_cast<int>(call.layout))}},
-               {"checks_strides", {call.checksStrides}},
-               {"arguments", {call.arguments}},
-               {"operands", {std::move(operands)}},
-               {"bases", {std::move(bases)}},
-               {"results", {std::move(results)}}};
-}
-
 std::vector<Value> writtenBy(const Node& node) {
-  const size_t count = node.arg("bases").get<List>().size();
+  const size_t count = node.as<Call>().bases.size();
   return sliceOf(node.results, node.results.size() - count, node.results.size());
 }
 
 std::vector<Node> fillsOf(const Node& node) {
   std::vector<Node> fills;
-  if (node.op != prim::kForeign) return fills;
+  if (!node.is<Call>()) return fills;
   for (const Value written : writtenBy(node)) {
-    const Expr& base = node.arg("bases").get<List>()[fills.size()].get<Expr>();
+    const Expr& base = node.as<Call>().bases[fills.size()];
     fills.push_back(computeNode(written, base, node.location));
   }
   return fills;
@@ -158,7 +81,7 @@ std::vector<std::pair<int, int>> fusionZones(const Graph& graph) {
   for (const int depth : loopDepths(graph)) {
     const Node& node = graph.body.nodes[zones.size()];
     zones.emplace_back(depth, writes);
-    if (node.op == prim::kForeign && !writtenBy(node).empty()) ++writes;
+    if (node.is<Call>() && !writtenBy(node).empty()) ++writes;
   }
   return zones;
 }

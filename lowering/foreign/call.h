@@ -1,86 +1,25 @@
-// A call of an operator that the host supplies, as a node. It is never removed, merged or moved
-// past another, whatever its schema says.
+// What the passes ask of a call of an operator that the host supplies.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "lowering/foreign/schema.h"
 
-namespace aotc::lowering::prim {
-
-/// (schema) or (operator, problem): in an imported graph, lets an operator be called if it cannot
-/// be compiled, or says why it may not be.
-inline constexpr std::string_view kDeclare = "prim.declare";
-/// A `foreign::Call`. Its results are the tensors that the operator returns, and then the new
-/// contents of each base.
-inline constexpr std::string_view kForeign = "prim.foreign";
-
-}  // namespace aotc::lowering::prim
-
 namespace aotc::lowering::foreign {
 
-/// A tensor as the operator sees it. One that is complex has a last dimension of 2 here.
-struct View {
-  DType dtype = DType::F32;
-  Shape shape;
-  std::vector<Sym> strides;
-  bool isComplex = false;
-};
+using Call = prim::Foreign;
+using View = Call::View;
+using Operand = Call::Operand;
+using Result = Call::Result;
 
-/// Its strides are the traced ones until `constrainOperands`, and then those that it is given.
-struct Operand : View {
-  bool isWritten = false;
-  /// Until `constrainOperands`, one of these two gives each element: an expression, or an index
-  /// into the base.
-  std::optional<Expr> elements;
-  Index window;
-  /// Which of the call's bases it is a part of, or -1.
-  int base = -1;
-  /// From then on, it starts this many elements into the base, or else into `storage`.
-  Sym offset;
-  Value storage;
-};
-
-struct Result : View {
-  enum class Kind : uint8_t {
-    Tensor,    ///< A size that depends on data is a symbol that the node binds.
-    Argument,  ///< The operator returns what it wrote to.
-    Number,
-  };
-  Kind kind = Kind::Tensor;
-  /// For a number that is used.
-  std::optional<Sym> symbol;
-};
-
-struct Call {
-  /// As `parseSchema` takes it.
-  std::string schema;
-  Layout layout = Layout::Exact;
-  /// Whether a result with other strides than the traced ones is the operator's fault.
-  bool checksStrides = false;
-  /// One for each parameter. Each `tensorArg()` in them stands for the next operand.
-  Arg::List arguments;
-  std::vector<Operand> operands;
-  /// From functionalization on: what each tensor that is written holds beforehand, element by
-  /// element.
-  std::vector<Expr> bases;
-  std::vector<Result> results;
-};
-
+/// Among a call's arguments, it stands for the next operand.
 Arg tensorArg();
 bool isTensorArg(const Arg& arg);
 
-Call callOf(const Node& node);
-/// Leaves the node's results and symbols as they are.
-void setCall(Node& node, const Call& call);
-
 /// The new contents of each base.
 std::vector<Value> writtenBy(const Node& node);
-/// For each base, a `prim.compute` that gives its new tensor the old contents. None for another
+/// For each base, a loop that gives its new tensor the old contents. None for another
 /// kind of node.
 std::vector<Node> fillsOf(const Node& node);
 

@@ -28,38 +28,38 @@ ComplexTensors::ComplexTensors(Graph& graph) {
 
 bool ComplexTensors::areIn(const Node& node) const {
   const auto isComplex = [&](Value value) { return has(value); };
-  return std::ranges::any_of(node.args,
+  return std::ranges::any_of(node.aten().args,
                              [](const ir::NamedArg& arg) { return !!complexOf(arg.value); }) ||
          (!values_.empty() && (std::ranges::any_of(node.results, isComplex) ||
                                std::ranges::any_of(operandsOf(node), isComplex)));
 }
 
 std::optional<Node> ComplexTensors::realForm(const Node& node) const {
-  if (node.args.empty() || !node.op.starts_with("aten.")) return std::nullopt;
-  const std::string_view op = std::string_view(node.op).substr(std::size("aten"));
+  if (node.aten().args.empty() || !node.op().starts_with("aten.")) return std::nullopt;
+  const std::string_view op = std::string_view(node.op()).substr(std::size("aten"));
   Node real = node;
   if (op == "_assert_tensor_metadata.default") return real;
   if (isAmong(op, {"view_as_real.default", "view_as_complex.default", "alias.default",
                    "detach.default", "detach_.default", "resolve_conj.default"})) {
-    real.op = "aten.alias.default";
+    real.aten().op = "aten.alias.default";
     return real;
   }
   if (isAmong(op, {"clone.default", "lift_fresh_copy.default"})) {
-    real.op = "aten.clone.default";
-    real.args.resize(1);
+    real.aten().op = "aten.clone.default";
+    real.aten().args.resize(1);
     return real;
   }
   if (isAmong(op, {"real.default", "imag.default"})) {
-    real.op = "aten.select.int";
-    real.set("dim", {Sym(-1)});
-    real.set("index", {Sym(op == "imag.default" ? 1 : 0)});
+    real.aten().op = "aten.select.int";
+    real.aten().set("dim", {Sym(-1)});
+    real.aten().set("index", {Sym(op == "imag.default" ? 1 : 0)});
     return real;
   }
   if (!isAmong(op, {"slice.Tensor", "select.int", "narrow.default", "unsqueeze.default",
                     "view.default", "reshape.default", "expand.default", "permute.default"})) {
     return std::nullopt;
   }
-  for (ir::NamedArg& arg : real.args) {
+  for (ir::NamedArg& arg : real.aten().args) {
     if (arg.name == "dim") skipLastDimension(arg.value);
     auto* list = std::get_if<Arg::List>(&arg.value.content);
     if (list == nullptr) continue;

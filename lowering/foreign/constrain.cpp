@@ -25,7 +25,7 @@ class Constrainer {
       : builder_(builder),
         graph_(builder.graph()),
         node_(std::move(node)),
-        call_(callOf(node_)),
+        call_(node_.as<Call>()),
         oldBases_(std::exchange(call_.bases, {})),
         oldWritten_(writtenBy(node_)) {}
 
@@ -48,7 +48,7 @@ class Constrainer {
       const Operand& operand = call_.operands[i];
       if (!sameStrides(operand.shape, operand.strides, traced[i])) call_.checksStrides = false;
     }
-    setCall(node_, call_);
+    node_.prim = call_;
     builder_.append(std::move(node_));
     for (Node& copyBack : after_) builder_.append(std::move(copyBack));
   }
@@ -187,12 +187,11 @@ class Constrainer {
     const bool repeats = std::ranges::any_of(indexOver(operand.shape), [&](const Sym& variable) {
       return variable != 0 && !loadOf(graph_, contents, operand.window).uses(variable);
     });
-    after_.push_back({.op = std::string(prim::kScatter),
-                      .args = {{"base", {contents}},
-                               {"extents", listOf(operand.shape)},
-                               {"target", {loadOf(graph_, contents, operand.window)}},
-                               {"value", {loadOf(graph_, copy, index)}},
-                               {"distinct", {!repeats}}},
+    after_.push_back({.prim = prim::Scatter{.base = contents,
+                                            .extents = operand.shape,
+                                            .target = loadOf(graph_, contents, operand.window),
+                                            .value = loadOf(graph_, copy, index),
+                                            .distinct = !repeats},
                       .results = {graph_.add(whole)},
                       .location = node_.location});
     return after_.back().results[0];
@@ -212,7 +211,7 @@ class Constrainer {
 void constrainOperands(Graph& graph) {
   Builder builder(graph);
   for (Node& node : graph.body.nodes) {
-    if (node.op == prim::kForeign) {
+    if (node.is<prim::Foreign>()) {
       Constrainer(builder, std::move(node)).run();
     } else {
       builder.append(std::move(node));

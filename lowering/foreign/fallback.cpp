@@ -37,7 +37,7 @@ class CallBuilder {
         schema_(schema),
         complex_(complex),
         operandOf_(operandOf),
-        isTorchs_(node.op.starts_with("aten.") || node.op.starts_with("prims.")),
+        isTorchs_(node.op().starts_with("aten.") || node.op().starts_with("prims.")),
         // torch's own operators take any strides, and their traced results are only predictions.
         call_{.schema = schema.line(),
               .layout = isTorchs_ ? Layout::Exact : schema.layout,
@@ -47,7 +47,7 @@ class CallBuilder {
     if (schema_.hasTag("inplace_view")) {
       throw Unsupported("it would change the shape or the storage of a tensor");
     }
-    for (const ir::NamedArg& arg : node_.args) {
+    for (const ir::NamedArg& arg : node_.aten().args) {
       if (std::ranges::count(schema_.parameters, arg.name, &Slot::name) == 0) {
         throw Unsupported("its schema, {}, has no parameter '{}'", schema_.text, arg.name);
       }
@@ -62,7 +62,7 @@ class CallBuilder {
     graph_.locations.push_back(node_.location < 0 ? ir::Location{}
                                                   : graph_.locations[node_.location]);
     graph_.locations.back().original = node_.location;
-    setCall(made_, call_);
+    made_.prim = call_;
     builder_.append(made_);
     Tensors results;
     for (size_t i = 0, next = 0; i < node_.results.size(); ++i) {
@@ -113,21 +113,21 @@ class CallBuilder {
   bool writes(const Slot& parameter) const {
     if (parameter.isWritten) return true;
     if (!isTorchs_ || !parameter.name.starts_with("running_") ||
-        node_.op.find("backward") != std::string::npos ||
-        node_.op.find("_no_") != std::string::npos ||
-        node_.op.find("_functional") != std::string::npos) {
+        node_.op().find("backward") != std::string::npos ||
+        node_.op().find("_no_") != std::string::npos ||
+        node_.op().find("_functional") != std::string::npos) {
       return false;
     }
-    const Arg* trains =
-        node_.find(node_.find("training") != nullptr ? "training" : "use_input_stats");
+    const Arg* trains = node_.aten().find(
+        node_.aten().find("training") != nullptr ? "training" : "use_input_stats");
     return trains == nullptr || trains->getIf<bool>() == nullptr || trains->get<bool>();
   }
 
   void addArgument(const Slot& parameter) {
     std::optional<Arg> arg;
     try {
-      arg =
-          node_.find(parameter.name) != nullptr ? node_.arg(parameter.name) : defaultOf(parameter);
+      arg = node_.aten().find(parameter.name) != nullptr ? node_.aten().arg(parameter.name)
+                                                         : defaultOf(parameter);
     } catch (const UserError& error) {
       throw Unsupported("{}", error.what());
     }
@@ -279,7 +279,7 @@ class CallBuilder {
         made_.binds.push_back(theirs[d]);
       }
     }
-    for (const Tensor& base : aliased(i)) builder_.standIn(tensor, base, node_.op);
+    for (const Tensor& base : aliased(i)) builder_.standIn(tensor, base, node_.op());
     return tensor;
   }
 
@@ -303,28 +303,28 @@ Fallback::Fallback(Graph& graph) : complex_(takeDeclarations(graph)) {}
 
 Graph& Fallback::takeDeclarations(Graph& graph) {
   for (const Node& node : graph.body.nodes) {
-    if (node.op != prim::kDeclare) continue;
-    if (const Arg* line = node.find("schema")) {
-      Schema schema = parseSchema(line->get<std::string>());
-      schemas_.emplace(std::string(schema.name), std::move(schema));
+    const auto* declared = node.getIf<prim::Declare>();
+    if (declared == nullptr) continue;
+    if (declared->schema.empty()) {
+      problems_.emplace(declared->op, declared->problem);
     } else {
-      problems_.emplace(node.arg("operator").get<std::string>(),
-                        node.arg("problem").get<std::string>());
+      Schema schema = parseSchema(declared->schema);
+      schemas_.emplace(std::string(schema.name), std::move(schema));
     }
   }
-  std::erase_if(graph.body.nodes, [](const Node& node) { return node.op == prim::kDeclare; });
+  std::erase_if(graph.body.nodes, [](const Node& node) { return node.is<prim::Declare>(); });
   unwrapOperators(graph, schemas_);
   return graph;
 }
 
 std::string Fallback::problemOf(const Node& node) const {
-  const auto found = problems_.find(node.op);
+  const auto found = problems_.find(node.op());
   return found == problems_.end() ? "" : found->second;
 }
 
 Tensors Fallback::call(Builder& builder, const Node& node,
                        const std::function<Tensor(Value)>& operandOf) const {
-  return CallBuilder(builder, node, schemas_.at(node.op), complex_, operandOf).run();
+  return CallBuilder(builder, node, schemas_.at(node.op()), complex_, operandOf).run();
 }
 
 }  // namespace aotc::lowering::foreign

@@ -21,7 +21,7 @@ class Fallback {
   const ComplexTensors& complexTensors() const { return complex_; }
   /// Whether the graph came with any declaration.
   bool wasAsked() const { return !schemas_.empty() || !problems_.empty(); }
-  bool declares(const Node& node) const { return schemas_.contains(node.op); }
+  bool declares(const Node& node) const { return schemas_.contains(node.op()); }
   /// Why an operator has no schema, if that is known.
   std::string problemOf(const Node& node) const;
 

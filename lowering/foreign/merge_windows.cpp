@@ -38,7 +38,7 @@ class Merger {
     for (at_ = 0; at_ < nodes_.size(); ++at_) {
       Node& node = nodes_[at_];
       std::vector<Node> parts;
-      if (node.op == prim::kForeign) {
+      if (node.is<prim::Foreign>()) {
         while (mergeSomeBases(node, parts)) {
         }
         joinReads(node);
@@ -60,11 +60,11 @@ class Merger {
   };
 
   static bool isView(const Node& node) {
-    return node.op == prim::kCompute && bodyOf(node)->op == Op::Load;
+    return node.is<prim::Compute>() && bodyOf(node)->op == Op::Load;
   }
 
   bool mergeSomeBases(Node& node, std::vector<Node>& parts) {
-    const Call call = callOf(node);
+    const Call call = node.as<Call>();
     const std::vector<Value> written = writtenBy(node);
     for (size_t first = 0; first < written.size(); ++first) {
       const Expr& base = call.bases[first];
@@ -85,17 +85,17 @@ class Merger {
   }
 
   /// Which of the bases the scatter puts back just where it came from, all of it.
-  std::optional<size_t> returnedBy(const Node& scatter, const Expr& view, const Call& call,
+  std::optional<size_t> returnedBy(const prim::Scatter& scatter, const Expr& view, const Call& call,
                                    const std::vector<Value>& written) const {
-    const Expr& target = scatter.arg("target").get<Expr>();
-    const Expr& value = scatter.arg("value").get<Expr>();
-    if (target->op != Op::Load || value->op != Op::Load || !scatter.arg("distinct").get<bool>()) {
+    const Expr& target = scatter.target;
+    const Expr& value = scatter.value;
+    if (target->op != Op::Load || value->op != Op::Load || !scatter.distinct) {
       return std::nullopt;
     }
     const auto k = static_cast<size_t>(std::ranges::find(written, value->source) - written.begin());
     if (k == written.size()) return std::nullopt;
     const Shape& shape = graph_[written[k]].shape;
-    const Shape extents = symsOf(scatter.arg("extents"));
+    const Shape& extents = scatter.extents;
     const Shape& wholeShape = graph_[view->source].shape;
     const Expr from = at(call.bases[k], shape, value->indices);
     const Expr to = at(view, graph_[target->source].shape, target->indices);
@@ -134,13 +134,13 @@ class Merger {
     // The scatters come before any other call or marker.
     for (size_t at = at_ + 1; at < nodes_.size(); ++at) {
       Node& next = nodes_[at];
-      if (next.op == prim::kForeign || opensRegion(next) || closesRegion(next)) break;
+      if (next.is<prim::Foreign>() || opensRegion(next) || closesRegion(next)) break;
       if (isView(next)) laterViews.emplace(next.results[0], bodyOf(next));
-      if (next.op != prim::kScatter) continue;
-      std::optional<Version> version =
-          versionOf(next.arg("base").get<Value>(), versions, laterViews);
+      const auto* scatter = next.getIf<prim::Scatter>();
+      if (scatter == nullptr) continue;
+      std::optional<Version> version = versionOf(scatter->base, versions, laterViews);
       const std::optional<size_t> k =
-          version ? returnedBy(next, version->view, call, written) : std::nullopt;
+          version ? returnedBy(*scatter, version->view, call, written) : std::nullopt;
       if (!k || !chosen.contains(*k)) continue;
       version->scattered.insert(*k);
       versions.emplace(next.results[0], *version);
@@ -179,13 +179,13 @@ class Merger {
       }
       operand.base = renumbered[k];
     }
-    setCall(node, call);
+    node.prim = std::move(call);
   }
 
   /// An operand that is read from the old contents of a base is as well read from the new ones, if
   /// nothing is written to its part.
   void joinReads(Node& node) const {
-    Call call = callOf(node);
+    Call& call = node.as<Call>();
     const std::vector<Value> written = writtenBy(node);
     for (Operand& operand : call.operands) {
       for (int k = 0; k < std::ssize(written) && operand.elements; ++k) {
@@ -201,7 +201,6 @@ class Merger {
         }
       }
     }
-    setCall(node, call);
   }
 
   Graph& graph_;

@@ -13,8 +13,7 @@
 
 namespace aotc::lowering::foreign {
 
-/// The strides that an operator has to be given.
-enum class Layout : uint8_t { Exact, Contiguous, FixedOrder, Flexible };
+using Layout = prim::Foreign::Layout;
 
 /// Such as "needs_exact_strides".
 std::string_view tagOf(Layout layout);

@@ -17,19 +17,17 @@ class Unwrapper {
 
   std::vector<Node> run(std::vector<Node> nodes) {
     for (Node& node : nodes) {
-      forEachLeaf(node, [&](Arg& arg) {
-        const auto* nested = arg.getIf<std::shared_ptr<const Block>>();
-        if (nested == nullptr) return;
-        Block block = **nested;
-        block.nodes = Unwrapper(graph_, schemas_).run(std::move(block.nodes));
-        arg.content = std::make_shared<const Block>(std::move(block));
-      });
+      visitFields(node.prim, {.block = [&](std::shared_ptr<const Block>& nested) {
+                    Block block = *nested;
+                    block.nodes = Unwrapper(graph_, schemas_).run(std::move(block.nodes));
+                    nested = std::make_shared<const Block>(std::move(block));
+                  }});
       location_ = node.location;
-      wrapper_ = node.op;
+      wrapper_ = node.op();
       if (wrapper_ == "higher_order.with_effects") dropToken(node);
-      if (node.op == "higher_order.auto_functionalized") {
+      if (node.op() == "higher_order.auto_functionalized") {
         unwrapFirstVersion(std::move(node));
-      } else if (node.op == "higher_order.auto_functionalized_v2") {
+      } else if (node.op() == "higher_order.auto_functionalized_v2") {
         unwrapSecondVersion(std::move(node));
       } else {
         nodes_.push_back(std::move(node));
@@ -51,23 +49,24 @@ class Unwrapper {
   }
 
   Value emit(std::string op, std::vector<ir::NamedArg> args, Value result) {
-    nodes_.push_back(
-        {.op = std::move(op), .args = std::move(args), .results = {result}, .location = location_});
+    nodes_.push_back({.prim = ir::AtenCall{std::move(op), std::move(args)},
+                      .results = {result},
+                      .location = location_});
     return result;
   }
 
   /// Makes the node one of the operator that is its first argument.
   void takeOperator(Node& node) const {
-    if (node.args.empty()) refuse();
-    node.op = expect<std::string>(node.args[0].value);
-    node.args.erase(node.args.begin());
+    if (node.aten().args.empty()) refuse();
+    node.aten().op = expect<std::string>(node.aten().args[0].value);
+    node.aten().args.erase(node.aten().args.begin());
   }
 
   static std::optional<Arg> take(Node& node, const std::string& name) {
-    const auto found = std::ranges::find(node.args, name, &ir::NamedArg::name);
-    if (found == node.args.end()) return std::nullopt;
+    const auto found = std::ranges::find(node.aten().args, name, &ir::NamedArg::name);
+    if (found == node.aten().args.end()) return std::nullopt;
     Arg value = std::move(found->value);
-    node.args.erase(found);
+    node.aten().args.erase(found);
     return value;
   }
 
@@ -80,22 +79,22 @@ class Unwrapper {
   }
 
   void dropToken(Node& node) {
-    if (node.args.empty() || node.results.empty()) refuse();
+    if (node.aten().args.empty() || node.results.empty()) refuse();
     const Value token = node.results[0];
     emit("aten.empty.memory_format",
          {{"size", listOf(graph_[token].shape)}, {"dtype", {graph_[token].dtype}}}, token);
     node.results.erase(node.results.begin());
-    node.args.erase(node.args.begin());
+    node.aten().args.erase(node.aten().args.begin());
     takeOperator(node);
 
     std::vector<std::string> names;
-    if (const auto schema = schemas_.find(node.op); schema != schemas_.end()) {
+    if (const auto schema = schemas_.find(node.op()); schema != schemas_.end()) {
       for (const Slot& parameter : schema->second.parameters) names.push_back(parameter.name);
-    } else if (const Operator* native = operatorTable().find(node.op)) {
+    } else if (const Operator* native = operatorTable().find(node.op())) {
       for (const Parameter& parameter : native->parameters) names.push_back(parameter.name);
     }
-    for (size_t i = 0; i < std::min(names.size(), node.args.size()); ++i) {
-      if (node.args[i].name.empty()) node.args[i].name = names[i];
+    for (size_t i = 0; i < std::min(names.size(), node.aten().args.size()); ++i) {
+      if (node.aten().args[i].name.empty()) node.aten().args[i].name = names[i];
     }
   }
 
@@ -111,10 +110,10 @@ class Unwrapper {
   void unwrapFirstVersion(Node node) {
     takeOperator(node);
     std::vector<Arg*> written;
-    if (const auto schema = schemas_.find(node.op); schema != schemas_.end()) {
+    if (const auto schema = schemas_.find(node.op()); schema != schemas_.end()) {
       for (const Slot& parameter : schema->second.parameters) {
-        const auto given = std::ranges::find(node.args, parameter.name, &ir::NamedArg::name);
-        if (!parameter.isWritten || given == node.args.end()) continue;
+        const auto given = std::ranges::find(node.aten().args, parameter.name, &ir::NamedArg::name);
+        if (!parameter.isWritten || given == node.aten().args.end()) continue;
         if (given->value.getIf<Value>() != nullptr) written.push_back(&given->value);
         if (auto* items = std::get_if<Arg::List>(&given->value.content)) {
           for (Arg& item : *items) {
@@ -141,17 +140,17 @@ class Unwrapper {
     for (const std::string& name : namesEndingIn(node, "_length")) {
       const Arg length = take(node, fmt::format("_{}_length", name)).value();
       if (length.isNone()) {
-        node.set(name, {});
+        node.aten().set(name, {});
         continue;
       }
       Arg::List items;
       for (int64_t i = 0; i < expect<Sym>(length).hint(); ++i) {
         items.push_back(takeView(node, fmt::format("_{}_{}", name, i), bases));
       }
-      node.set(name, {std::move(items)});
+      node.aten().set(name, {std::move(items)});
     }
     for (const std::string& name : namesEndingIn(node, "_base_index")) {
-      node.set(name, takeView(node, "_" + name, bases));
+      node.aten().set(name, takeView(node, "_" + name, bases));
     }
     nodes_.push_back(std::move(node));
   }
@@ -159,7 +158,7 @@ class Unwrapper {
   /// Each NAME of an argument called _NAME + `suffix`.
   static std::vector<std::string> namesEndingIn(const Node& node, std::string_view suffix) {
     std::vector<std::string> names;
-    for (const ir::NamedArg& arg : node.args) {
+    for (const ir::NamedArg& arg : node.aten().args) {
       if (arg.name.starts_with('_') && arg.name.ends_with(suffix) && arg.name != suffix) {
         names.push_back(arg.name.substr(1, arg.name.size() - suffix.size() - 1));
       }

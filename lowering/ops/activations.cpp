@@ -84,7 +84,7 @@ void addRectifiers(OperatorTable& ops) {
   // These two compare with a limit that has been rounded to the tensor's dtype.
   ops.add("hardshrink softshrink (self, lambd=0.5)", [](const Call& c) {
     const Expr limit = widen(c.scalar("lambd", c.self().dtype));
-    const bool soft = c.node().op.starts_with("aten.soft");
+    const bool soft = c.node().op().starts_with("aten.soft");
     return pointwise({c.self()}, Promote::Common, [&](const Scalars& x) {
       return select(abs(x[0]) <= limit, 0, soft ? x[0] - copySign(limit, x[0]) : x[0]);
     });

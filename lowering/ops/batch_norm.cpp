@@ -49,7 +49,7 @@ Tensor updated(const Call& call, const Tensor& running, const Tensor& found,
 /// Normalizes over `axes` if it trains, and otherwise by the running statistics. Functional
 /// overloads give the new statistics as their last two results, and the others write them.
 Results normalize(const Call& call, const Axes& axes, bool trains) {
-  const bool functional = call.node().op.find("_functional") != std::string::npos;
+  const bool functional = call.node().op().find("_functional") != std::string::npos;
   const size_t saved = call.node().results.size() - (functional ? 2 : 0);
   Tensors results;
   Tensors statistics;

@@ -37,14 +37,14 @@ Expr Tensor::broadcast(const Index& index) const {
   return (*this)(own);
 }
 
-void Builder::setOrigin(int location, std::vector<ir::Origin> shares) {
+void Builder::setOrigin(int location, std::vector<ir::Origin> origins) {
   location_ = location;
-  shares_ = std::move(shares);
+  origins_ = std::move(origins);
 }
 
 void Builder::append(Node node) {
-  if (node.op == prim::kLoop) iterations_.push_back(node.binds.at(0));
-  if (node.op == prim::kEndLoop) iterations_.pop_back();
+  if (node.is<prim::Loop>()) iterations_.push_back(node.binds.at(0));
+  if (node.is<prim::EndLoop>()) iterations_.pop_back();
   nodes_.push_back(std::move(node));
 }
 
@@ -57,18 +57,16 @@ Tensor Builder::number(const Expr& value) {
   return {.builder = this, .dtype = value.dtype(), .number = value};
 }
 
-Tensor Builder::emit(std::string_view op, std::vector<ir::NamedArg> args, DType dtype,
-                     const Shape& shape) {
+Tensor Builder::emit(ir::Prim prim, DType dtype, const Shape& shape) {
   const Value result = graph_.add({.dtype = dtype, .shape = shape});
-  nodes_.push_back(
-      {.op = std::string(op), .args = std::move(args), .results = {result}, .location = location_});
-  if (op != prim::kCompute) nodes_.back().shares = shares_;
+  nodes_.push_back({.prim = std::move(prim), .results = {result}, .location = location_});
+  if (!nodes_.back().is<prim::Compute>()) nodes_.back().origins = origins_;
   return tensor(result);
 }
 
 Tensor Builder::compute(const Shape& shape, const ElementFn& element) {
   const Expr body = element(indexOver(shape));
-  return emit(prim::kCompute, {{"body", {body}}}, body.dtype(), shape);
+  return emit(prim::Compute{body}, body.dtype(), shape);
 }
 
 Tensor Builder::stored(const Shape& shape, const Order& order, const ElementFn& element) {
@@ -80,17 +78,15 @@ Tensor Builder::stored(const Shape& shape, const Order& order, const ElementFn& 
 Tensor Builder::view(const Tensor& base, const Shape& shape,
                      const std::function<Index(const Index&)>& source) {
   const Expr body = base(source(indexOver(shape)));
-  Tensor result =
-      emit(base.number ? prim::kCompute : prim::kView, {{"body", {body}}}, base.dtype, shape);
-  if (!base.number) roots_[result.value] = rootOf(base);
+  if (base.number) return emit(prim::Compute{body}, base.dtype, shape);
+  Tensor result = emit(prim::View{body}, base.dtype, shape);
+  roots_[result.value] = rootOf(base);
   return result;
 }
 
 Tensor Builder::stridedView(const Tensor& base, const Shape& shape, const ir::Strided& layout) {
-  Tensor result = emit(
-      prim::kStridedView,
-      {{"source", {base.value}}, {"strides", listOf(layout.strides)}, {"offset", {layout.offset}}},
-      base.dtype, shape);
+  Tensor result =
+      emit(prim::StridedView{base.value, layout.strides, layout.offset}, base.dtype, shape);
   roots_[result.value] = rootOf(base);
   return result;
 }
@@ -118,21 +114,18 @@ void Builder::write(const Tensor& target, const Tensor& source) {
   const Tensor contents = fits ? source : compute(target.shape, [&](const Index& i) {
     return cast(source.broadcast(i), target.dtype);
   });
-  nodes_.push_back({.op = std::string(prim::kWrite),
-                    .args = {{"target", {target.value}}, {"source", {contents.value}}},
-                    .location = location_});
+  nodes_.push_back({.prim = prim::Write{target.value, contents.value}, .location = location_});
 }
 
 Tensor Builder::scatter(const Tensor& base, const Shape& domain, const ElementFn& target,
                         const std::function<Expr(const Index&, const Expr&)>& value,
                         bool distinct) {
   const Index index = indexOver(domain);
-  return emit(prim::kScatter,
-              {{"base", {base.value}},
-               {"extents", listOf(domain)},
-               {"target", {target(index)}},
-               {"value", {cast(value(index, accumulator(base.dtype)), base.dtype)}},
-               {"distinct", {distinct}}},
+  return emit(prim::Scatter{.base = base.value,
+                            .extents = domain,
+                            .target = target(index),
+                            .value = cast(value(index, accumulator(base.dtype)), base.dtype),
+                            .distinct = distinct},
               base.dtype, base.shape);
 }
 
@@ -142,19 +135,13 @@ void Builder::bind(const Sym& symbol, const Tensor& source) {
       ((*source.number)->op == Op::Index || (*source.number)->op == Op::Constant)) {
     const Expr& number = *source.number;
     const Sym value = number->op == Op::Index ? number->indices[0] : number->integer;
-    return append({.op = std::string(prim::kItem),
-                   .args = {{"value", {value}}},
-                   .binds = {symbol},
-                   .location = location_});
+    return append({.prim = prim::Item{.value = value}, .binds = {symbol}, .location = location_});
   }
   const DType integral = source.dtype == DType::Bool ? DType::Bool : DType::I64;
   const Tensor scalar = compute({}, [&](const Index&) {
     return cast(source(Index(source.rank())), isFloat(source.dtype) ? DType::F64 : integral);
   });
-  nodes_.push_back({.op = std::string(prim::kItem),
-                    .args = {{"source", {scalar.value}}},
-                    .binds = {symbol},
-                    .location = location_});
+  nodes_.push_back({.prim = prim::Item{scalar.value}, .binds = {symbol}, .location = location_});
 }
 
 Sym Builder::measure(const Tensor& source, int64_t hint, ir::Interval range) {
@@ -166,12 +153,8 @@ Sym Builder::measure(const Tensor& source, int64_t hint, ir::Interval range) {
 void Builder::require(const Sym& holds, std::string message, const Sym& first, const Sym& second) {
   if (holds == 1) return;
   if (holds == 0) throw Unsupported("{}", quoting(message, first.str(), second.str()));
-  nodes_.push_back({.op = std::string(prim::kAssert),
-                    .args = {{"condition", {ir::SymBool{holds}}},
-                             {"message", {std::move(message)}},
-                             {"first", {first}},
-                             {"second", {second}}},
-                    .location = location_});
+  nodes_.push_back(
+      {.prim = prim::Assert{holds, std::move(message), first, second}, .location = location_});
 }
 
 Expr Builder::check(const Expr& holds, const Expr& value, std::string message) const {

@@ -55,9 +55,9 @@ class Builder {
   explicit Builder(Graph& graph) : graph_(graph) {}
 
   /// The location of the nodes and checks that follow.
-  void setLocation(int location) { location_ = location, shares_.clear(); }
-  /// As `setLocation`, for the nodes that replace a product. Any that is not a loop gets `shares`.
-  void setOrigin(int location, std::vector<ir::Origin> shares);
+  void setLocation(int location) { location_ = location, origins_.clear(); }
+  /// As `setLocation`, for the nodes that replace a product. Any that is not a loop gets `origins`.
+  void setOrigin(int location, std::vector<ir::Origin> origins);
   Graph& graph() { return graph_; }
   std::vector<Node> takeNodes() { return std::move(nodes_); }
   void append(Node node);
@@ -81,11 +81,11 @@ class Builder {
   Tensor stridedView(const Tensor& base, const Shape& shape, const ir::Strided& layout);
   /// Overwrites `target` with `source`, broadcast and cast.
   void write(const Tensor& target, const Tensor& source);
-  /// See `prim::kScatter`. `value` gets the index into the domain and the old element.
+  /// See `prim::Scatter`. `value` gets the index into the domain and the old element.
   Tensor scatter(const Tensor& base, const Shape& domain, const ElementFn& target,
                  const std::function<Expr(const Index&, const Expr&)>& value, bool distinct);
   /// Any other primitive with one result.
-  Tensor emit(std::string_view op, std::vector<ir::NamedArg> args, DType dtype, const Shape& shape);
+  Tensor emit(ir::Prim prim, DType dtype, const Shape& shape);
   /// Gives `symbol` the value of a one-element tensor.
   void bind(const Sym& symbol, const Tensor& source);
   /// A new symbol for the integer in a one-element tensor, by default a count. `hint` is a likely
@@ -108,7 +108,7 @@ class Builder {
   Graph& graph_;
   std::vector<Node> nodes_;
   int location_ = -1;
-  std::vector<ir::Origin> shares_;
+  std::vector<ir::Origin> origins_;
   std::vector<Sym> iterations_;
   std::optional<Expr> seed_;
   std::map<Value, Value> roots_;

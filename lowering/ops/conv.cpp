@@ -1,4 +1,5 @@
 // Convolutions, their transposes and their gradients.
+#include "lowering/epilogue.h"
 #include "lowering/ops/copies.h"
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/matmul.h"
@@ -23,17 +24,25 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const std::optional<T
                 const Window& window, const Sym& groups, const Shape& places) {
   requireChannels(input, weight.size(1) * groups);
   const DType dtype = mathType(input.dtype);
-  const Tensor result =
-      input.builder->emit(prim::kConv,
-                          {{"input", {convert(input, dtype).value}},
-                           {"weight", {convert(weight, dtype).value}},
-                           {"bias", bias ? Arg{convert(*bias, dtype).value} : Arg{}},
-                           {"stride", listOf(window.stride)},
-                           {"padding", listOf(window.padding)},
-                           {"dilation", listOf(window.dilation)},
-                           {"groups", {groups}},
-                           {"operands", {input.dtype}}},
-                          dtype, concat({input.size(0), weight.size(0)}, places));
+  const Shape shape = concat({input.size(0), weight.size(0)}, places);
+  const Shape extents = concat(shape, without(weight.shape, 0));
+  const Index i = indexOver(extents);
+  const Index k = sliceOf(i, shape.size(), i.size());
+  Index pixel = {i[0], floorDiv(i[1], floorDiv(weight.size(0), groups)) * weight.size(1) + k[0]};
+  for (size_t d = 0; d < places.size(); ++d) {
+    pixel.push_back(i[d + 2] * window.stride[d] + k[d + 1] * window.dilation[d] -
+                    window.padding[d]);
+  }
+  prim::Product product{.extents = extents,
+                        .rank = input.rank(),
+                        .columns = 1,
+                        .lhs = {convert(input, dtype)(pixel), input.dtype},
+                        .rhs = {convert(weight, dtype)(concat({i[1]}, k)), input.dtype},
+                        .window = {{sliceOf(input.shape, 2, input.shape.size()), window.stride,
+                                    window.padding, window.dilation, groups}},
+                        .accumulator = dtype};
+  if (bias) product.epilogues.push_back(adding(product, convert(*bias, dtype)({i[1]})));
+  const Tensor result = input.builder->emit(product, dtype, shape);
   return convert(result, input.dtype);
 }
 

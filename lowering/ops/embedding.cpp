@@ -56,11 +56,11 @@ std::optional<Sym> commonLength(const Call& call) {
   const Value offsets = call.arg("offsets").get<Value>();
   std::optional<Sym> length;
   for (const Node& node : call.builder().graph().body.nodes) {
-    if (node.op != call.node().op && std::ranges::count(operandsOf(node), offsets) != 0)
+    if (node.op() != call.node().op() && std::ranges::count(operandsOf(node), offsets) != 0)
       return std::nullopt;
-    if (node.op != "aten.arange.start_step" || node.results.at(0) != offsets) continue;
+    if (node.op() != "aten.arange.start_step" || node.results.at(0) != offsets) continue;
     const auto number = [&](std::string_view name) {
-      return node.find(name) != nullptr ? node.arg(name).getIf<Sym>() : nullptr;
+      return node.aten().find(name) != nullptr ? node.aten().arg(name).getIf<Sym>() : nullptr;
     };
     if (number("start") != nullptr && *number("start") == 0 && number("step") != nullptr)
       length = *number("step");
@@ -86,7 +86,7 @@ Results embeddingBag(const Call& call) {
   const Sym bags = offsets.size(0) - (call.flag("include_last_offset") ? 1 : 0);
   builder.require(lessEqual(0, bags), "include_last_offset needs at least one offset");
   Sym padding = call.has("padding_idx") ? call.size("padding_idx") : -1;
-  if (call.has("padding_idx") && call.node().op.ends_with(".padding_idx")) {
+  if (call.has("padding_idx") && call.node().op().ends_with(".padding_idx")) {
     padding = mod(padding, table.size(0));
   }
 

@@ -16,17 +16,18 @@ using ir::isAmong;
 /// The node as a call of `op`, if their arguments agree. An in-place form's `self` may have another
 /// name in the pure one.
 std::optional<Form> fit(const Operator& op, Node node) {
-  if (!node.args.empty() && node.args[0].name == "self" && !takes(op, "self") &&
-      node.find(op.parameters.at(0).name) == nullptr) {
-    node.args[0].name = op.parameters[0].name;
+  if (!node.aten().args.empty() && node.aten().args[0].name == "self" && !takes(op, "self") &&
+      node.aten().find(op.parameters.at(0).name) == nullptr) {
+    node.aten().args[0].name = op.parameters[0].name;
   }
-  const bool fits = std::ranges::all_of(
-                        node.args, [&](const ir::NamedArg& arg) { return takes(op, arg.name); }) &&
-                    std::ranges::all_of(op.parameters, [&](const Parameter& parameter) {
-                      return parameter.defaultValue || node.find(parameter.name) != nullptr;
-                    });
+  const bool fits =
+      std::ranges::all_of(node.aten().args,
+                          [&](const ir::NamedArg& arg) { return takes(op, arg.name); }) &&
+      std::ranges::all_of(op.parameters, [&](const Parameter& parameter) {
+        return parameter.defaultValue || node.aten().find(parameter.name) != nullptr;
+      });
   if (!fits) return std::nullopt;
-  node.op = op.name;
+  node.aten().op = op.name;
   return Form{.op = &op, .node = std::move(node)};
 }
 
@@ -49,7 +50,7 @@ std::optional<Form> inPlaceForm(std::string packet, const std::string& overload,
   // "aten.add_", but "aten.__ior__".
   constexpr std::string_view kAugmented = "aten.__i";
   packet.erase(packet.starts_with(kAugmented) ? kAugmented.size() - 1 : packet.size() - 1, 1);
-  const Value* self = node.args.empty() ? nullptr : node.args[0].value.getIf<Value>();
+  const Value* self = node.aten().args.empty() ? nullptr : node.aten().args[0].value.getIf<Value>();
   std::optional<Form> form = self != nullptr ? findOverload(packet, overload, node) : std::nullopt;
   if (!form) return std::nullopt;
   form->changesView = isAmong(packet, {"aten.t", "aten.transpose", "aten.swapdims", "aten.swapaxes",
@@ -62,9 +63,10 @@ std::optional<Form> inPlaceForm(std::string packet, const std::string& overload,
 std::optional<Form> outForm(const Graph& graph, const std::string& packet, std::string overload,
                             Node node) {
   const size_t count = std::max<size_t>(node.results.size(), 1);
-  if (node.args.size() <= count) return std::nullopt;
-  const Node outputs{.args = sliceOf(node.args, node.args.size() - count, node.args.size())};
-  node.args.resize(node.args.size() - count);
+  Arg::Record& args = node.aten().args;
+  if (args.size() <= count) return std::nullopt;
+  const Node outputs{ir::AtenCall{.args = sliceOf(args, args.size() - count, args.size())}};
+  args.resize(args.size() - count);
   std::vector<Value> targets;
   forEachOperand(outputs, [&](Value target) { targets.push_back(target); });
   if (node.results.empty()) node.results = targets;
@@ -76,9 +78,9 @@ std::optional<Form> outForm(const Graph& graph, const std::string& packet, std::
   }
   std::optional<Form> form = findOverload(packet, overload.empty() ? "default" : overload, node);
   if (!form) return std::nullopt;
-  const Arg* dtype = node.find("dtype");
+  const Arg* dtype = node.aten().find("dtype");
   if (takes(*form->op, "dtype") && (dtype == nullptr || dtype->isNone())) {
-    form->node.set("dtype", {graph[targets[0]].dtype});
+    form->node.aten().set("dtype", {graph[targets[0]].dtype});
   }
   form->targets = std::move(targets);
   return form;
@@ -87,10 +89,10 @@ std::optional<Form> outForm(const Graph& graph, const std::string& packet, std::
 }  // namespace
 
 std::optional<Form> formOf(const Graph& graph, const Node& node) {
-  const size_t dot = node.op.rfind('.');
-  const std::string packet = node.op.substr(0, dot);
-  const std::string overload = node.op.substr(dot + 1);
-  if (const Operator* op = operatorTable().find(node.op)) {
+  const size_t dot = node.op().rfind('.');
+  const std::string packet = node.op().substr(0, dot);
+  const std::string overload = node.op().substr(dot + 1);
+  if (const Operator* op = operatorTable().find(node.op())) {
     return Form{.op = op, .node = node, .changesView = packet.starts_with("aten.resize_")};
   }
   if (!packet.starts_with("aten.")) return std::nullopt;

@@ -139,7 +139,7 @@ Tensor filtered(const Call& call, size_t dims, FilterOf filterOf) {
   const bool bytes = x.dtype == DType::U8 && dims == 2 && filterOf != areaFilter;
   if (!bytes && !isFloat(x.dtype)) throw Unsupported("it takes floats, not {}", name(x.dtype));
   // These forms leave alone a dimension that keeps its size, whatever its scale factor.
-  const bool skips = bytes || call.node().op.find("_aa.") != std::string::npos;
+  const bool skips = bytes || call.node().op().find("_aa.") != std::string::npos;
   // The pass along the last dimension gathers, so it is made while the image is smallest. Bytes are
   // rounded after each pass, and so keep eager's order.
   std::vector<Resize> resizes = resizesOf(call, dims);

@@ -15,7 +15,7 @@ constexpr std::string_view kElementwise =
     "tanh to";
 
 bool isAmong(const Node& node, std::string_view names) {
-  const std::vector<std::string_view> parts = ir::split(node.op, '.');
+  const std::vector<std::string_view> parts = ir::split(node.op(), '.');
   if (parts.size() != 3 || parts[0] != "aten") return false;
   const std::string_view name = parts[1].substr(0, parts[1].find_last_not_of('_') + 1);
   return std::ranges::count(ir::split(names, ' '), name) > 0;
@@ -25,22 +25,23 @@ bool passesOn(const Graph& graph, const Node& node, const std::set<Value>& short
   if (isAmong(node, kElementwise)) return true;
   bool onlyFirst = true;
   forEachOperand(node, [&](Value operand) {
-    const auto* first = node.args[0].value.getIf<Value>();
+    const auto* first = node.aten().args[0].value.getIf<Value>();
     onlyFirst =
         onlyFirst && (!shorter.contains(operand) || (first != nullptr && *first == operand));
   });
   if (!onlyFirst) return false;
-  if (isAmong(node, "softmax log_softmax")) return node.arg("dim").get<Sym>() == -1;
-  if (isAmong(node, "matmul")) return graph[node.arg("other").get<Value>()].shape.size() == 2;
+  if (isAmong(node, "softmax log_softmax")) return node.aten().arg("dim").get<Sym>() == -1;
+  if (isAmong(node, "matmul"))
+    return graph[node.aten().arg("other").get<Value>()].shape.size() == 2;
   return isAmong(node, "linear layer_norm rms_norm");
 }
 
 /// A size that is not fixed may have been read from the tensor, by its position.
 bool forgets(const Node& node) {
-  if (node.op == "aten.sum.default" || node.op == "aten.mean.default") return true;
+  if (node.op() == "aten.sum.default" || node.op() == "aten.mean.default") return true;
   if (isAmong(node, "_assert_tensor_metadata")) return true;
   if (!isAmong(node, "view reshape _unsafe_view")) return false;
-  const auto* sizes = node.args.back().value.getIf<Arg::List>();
+  const auto* sizes = node.aten().args.back().value.getIf<Arg::List>();
   return sizes != nullptr && std::ranges::all_of(*sizes, [](const Arg& size) {
            return size.get<Sym>().constant().has_value();
          });

@@ -14,11 +14,11 @@ Sym freshSymbol(Builder& builder, std::string_view prefix, ir::Interval range) {
 void repeatWhile(Builder& builder, const std::function<Sym(const Sym&)>& holds,
                  const std::function<void(const Sym&)>& body) {
   const Sym iteration = freshSymbol(builder, "iteration", {.min = 0});
-  builder.append(marker(prim::kLoop, {}, {iteration}));
+  builder.append({.prim = prim::Loop{}, .binds = {iteration}});
   const Sym again = holds(iteration);
-  builder.append(marker(prim::kWhile, {{"condition", {ir::SymBool{again}}}}));
+  builder.append({prim::While{again}});
   body(iteration);
-  builder.append(marker(prim::kEndLoop));
+  builder.append({prim::EndLoop{}});
 }
 
 void repeat(Builder& builder, const Sym& count, const std::function<void(const Sym&)>& body) {

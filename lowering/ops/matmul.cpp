@@ -8,10 +8,10 @@
 #include "lowering/ops/attention_training.h"
 #include "lowering/ops/copies.h"
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/fused_attention.h"
 #include "lowering/ops/norms.h"
 #include "lowering/ops/random.h"
 #include "lowering/ops/views.h"
-#include "lowering/ragged.h"
 
 namespace aotc::lowering {
 namespace {
@@ -42,7 +42,7 @@ Expr biasOf(const Attention& parts, const Index& index) {
 }
 
 bool isFused(const Call& call) {
-  return call.node().op.starts_with("aten._") && !call.node().op.ends_with("_math.default");
+  return call.node().op().starts_with("aten._") && !call.node().op().ends_with("_math.default");
 }
 
 /// Repeats each head of grouped keys or values for the query heads that share it.
@@ -86,7 +86,7 @@ std::pair<Attention, Shape> attentionOf(const Call& call) {
                   .scale = call.has("scale") ? call.scalar("scale", dtype)
                                              : 1 / sqrt(cast(indexValue(query.size(-1)), dtype)),
                   .causal = call.flag("is_causal")};
-  if (parts.causal && call.node().op == "aten._scaled_dot_product_flash_attention.default") {
+  if (parts.causal && call.node().op() == "aten._scaled_dot_product_flash_attention.default") {
     // It alone would align the mask to the last key.
     builder.require(equal(query.size(-2), key.size(-2)),
                     "causal flash attention needs as many queries as keys, not {0} and {1}",
@@ -104,11 +104,8 @@ std::pair<Attention, Shape> attentionOf(const Call& call) {
 bool isRead(const Block& block, Value value) {
   bool found = std::ranges::find(block.results, value) != block.results.end();
   for (const Node& node : block.nodes) {
-    forEachLeaf(node, [&](const Arg& arg) {
-      const auto* inner = arg.getIf<std::shared_ptr<const Block>>();
-      const auto* operand = arg.getIf<Value>();
-      found = found || (inner != nullptr ? isRead(**inner, value) : operand && *operand == value);
-    });
+    forEachOperand(node, [&](Value operand) { found = found || operand == value; });
+    forEachBlock(node, [&](const Block& inner) { found = found || isRead(inner, value); });
   }
   return found;
 }
@@ -189,12 +186,21 @@ Tensor multiplyRows(const Tensor& a, const Tensor& b, Rounding rounding) {
   const Tensor rhs = convert(b, lhs.dtype);
   // An f32 that meets half precision is one that eager would have rounded.
   const DType operands = isHalf(b.dtype) && lhs.dtype == DType::F32 ? b.dtype : lhs.dtype;
-  std::vector<ir::NamedArg> args = {
-      {"lhs", {lhs.value}}, {"rhs", {rhs.value}}, {"operands", {operands}}};
-  if (rounding == Rounding::Forbidden) args.push_back({"exact", {true}});
-  if (rounding == Rounding::WithBias) args.push_back({"biased", {true}});
-  return a.builder->emit(prim::kMatmul, std::move(args), lhs.dtype,
-                         with(lhs.shape, lhs.rank() - 1, b.size(-1)));
+  const Shape shape = with(lhs.shape, lhs.rank() - 1, b.size(-1));
+  const Shape extents = concat(shape, {lhs.size(-1)});
+  const Index i = indexOver(extents);
+  const size_t columns = shape.size() - 1;
+  const size_t batchRank = rhs.shape.size() - 2;
+  const prim::Product product{
+      .extents = extents,
+      .rank = lhs.rank(),
+      .columns = lhs.rank() - 1,
+      .batch = rowMajor(batchRank),
+      .lhs = {lhs(without(i, columns)), operands},
+      .rhs = {rhs(concat(sliceOf(i, 0, batchRank), {i.back(), i[columns]})), operands},
+      .accumulator = lhs.dtype,
+      .rounding = rounding};
+  return a.builder->emit(product, lhs.dtype, shape);
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {
@@ -220,16 +226,18 @@ Tensor Attention::result() const {
   const Shape domain = {query.size(0), query.size(2), query.size(1),
                         value.size(3), key.size(2),   key.size(3)};
   const Index i = indexOver(domain);
-  const Tensor result = query.builder->emit(prim::kAttention,
-                                            {{"extents", listOf(domain)},
-                                             {"query", {widen(query({i[0], i[2], i[1], i[5]}))}},
-                                             {"key", {widen(key({i[0], i[2], i[4], i[5]}))}},
-                                             {"value", {widen(value({i[0], i[2], i[4], i[3]}))}},
-                                             {"bias", {biasOf(*this, {i[0], i[2], i[1], i[4]})}},
-                                             {"scale", {scale}},
-                                             {"causal", {causal}},
-                                             {"operands", {query.dtype}}},
-                                            DType::F32, sliceOf(domain, 0, 4));
+  const prim::Attention fused{
+      .extents = domain,
+      .query = widen(query({i[0], i[2], i[1], i[5]})),
+      .key = widen(key({i[0], i[2], i[4], i[5]})),
+      .value = widen(value({i[0], i[2], i[4], i[3]})),
+      .bias = biasOf(*this, {i[0], i[2], i[1], i[4]}),
+      .scale = scale,
+      .queryCount = indexValue(query.size(2)),
+      .visible = indexValue(causal ? min(i[1] + 1, key.size(2)) : key.size(2)),
+      .causal = causal,
+      .operands = query.dtype};
+  const Tensor result = query.builder->emit(fused, DType::F32, sliceOf(domain, 0, 4));
   return transpose(result, 1, 2);
 }
 

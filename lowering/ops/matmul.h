@@ -8,9 +8,7 @@
 
 namespace aotc::lowering {
 
-/// Whether `--precision` and `--quantize` may round a product's operands. `WithBias` also covers
-/// what its operator adds next, as autocast does.
-enum class Rounding : uint8_t { Allowed, WithBias, Forbidden };
+using Rounding = prim::Product::Rounding;
 
 /// As `torch.matmul`.
 Tensor matmul(const Tensor& a, const Tensor& b, Rounding rounding = Rounding::Allowed);

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/fused_attention.h"
 #include "lowering/ops/views.h"
-#include "lowering/ragged.h"
 
 namespace aotc::lowering {
 namespace {
@@ -111,22 +111,20 @@ class PagedAttention {
     const Expr isHidden = condition(less(0, window)) & (indexValue(i[4] + window) < visible);
     const Expr zero = constant(DType::F32, 0);
     const bool isNarrow = keys_.dtype == query_.dtype && values_.dtype == query_.dtype;
-    const Tensor rows = builder_.emit(
-        prim::kAttention,
-        {{"extents", listOf(domain)},
-         {"query", {widen(query)}},
-         {"key", {cast(element(keys_, i, i[5]), DType::F32)}},
-         {"value", {cast(element(values_, i, i[3]), DType::F32)}},
-         {"bias", {window == 0 ? zero : select(isHidden, -HUGE_VAL, zero)}},
-         {"scale",
-          {call_.has("scale") ? call_.scalar("scale", DType::F32)
-                              : constant(DType::F32, 1 / std::sqrt(keys_.size(3).hint()))}},
-         {"causal", {false}},
-         {"operands", {isNarrow ? query_.dtype : DType::F32}},
-         {"query_count", {count * indexValue(group_)}},
-         {"visible", {visible}},
-         {"row", {token * indexValue(query_.size(1)) + indexValue(head)}}},
-        DType::F32, {tokens_ * query_.size(1), values_.size(3)});
+    const prim::Attention fused{
+        .extents = domain,
+        .query = widen(query),
+        .key = cast(element(keys_, i, i[5]), DType::F32),
+        .value = cast(element(values_, i, i[3]), DType::F32),
+        .bias = window == 0 ? zero : select(isHidden, -HUGE_VAL, zero),
+        .scale = call_.has("scale") ? call_.scalar("scale", DType::F32)
+                                    : constant(DType::F32, 1 / std::sqrt(keys_.size(3).hint())),
+        .queryCount = count * indexValue(group_),
+        .visible = visible,
+        .row = token * indexValue(query_.size(1)) + indexValue(head),
+        .operands = isNarrow ? query_.dtype : DType::F32};
+    const Tensor rows =
+        builder_.emit(fused, DType::F32, {tokens_ * query_.size(1), values_.size(3)});
     return reshape(convert(rows, query_.dtype), with(query_.shape, 2, values_.size(3)));
   }
 

@@ -283,11 +283,8 @@ Tensor scan(const Tensor& like, int64_t dim, DType dtype, const Expr& initial,
   if (like.rank() == 0) {
     return like.builder->compute({}, [&](const Index& i) { return cast(step(i, initial), dtype); });
   }
-  return like.builder->emit(prim::kScan,
-                            {{"axis", {Sym(like.axis(dim))}},
-                             {"initial", {initial}},
-                             {"step", {step(indexOver(like.shape), accumulator(initial.dtype()))}}},
-                            dtype, like.shape);
+  const Expr next = step(indexOver(like.shape), accumulator(initial.dtype()));
+  return like.builder->emit(prim::Scan{like.axis(dim), initial, next}, dtype, like.shape);
 }
 
 Tensor runningCount(const Tensor& x, int64_t dim) {

@@ -56,7 +56,7 @@ struct Moments {
 };
 Moments moments(const Tensor& x, const Axes& axes, DType dtype);
 
-/// See `prim::kScan`. `step` gets the index and the previous step.
+/// See `prim::Scan`. `step` gets the index and the previous step.
 Tensor scan(const Tensor& like, int64_t dim, DType dtype, const Expr& initial,
             const std::function<Expr(const Index&, const Expr&)>& step);
 /// The running total of integers or bools, as i64.

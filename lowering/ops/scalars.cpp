@@ -7,7 +7,7 @@ namespace aotc::lowering {
 void addScalarOperators(OperatorTable& ops) {
   ops.add("item _local_scalar_dense is_nonzero (self)", [](const Call& c) {
     const Tensor x = c.self();
-    const bool asksTruth = c.node().op.starts_with("aten.is_nonzero");
+    const bool asksTruth = c.node().op().starts_with("aten.is_nonzero");
     c.builder().require(equal(x.numel(), 1), "a tensor of {0} elements is not a number", x.numel());
     for (const Sym& symbol : c.node().binds) {
       c.builder().bind(symbol, asksTruth ? convert(x, DType::Bool) : x);

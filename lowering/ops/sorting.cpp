@@ -203,8 +203,7 @@ Tensor isIn(const Call& call) {
 Tensor argsort(const Tensor& x, bool descending) {
   const Expr element = widen(x(indexOver(x.shape)));
   const Expr key = x.dtype == DType::Bool ? cast(element, DType::U8) : element;
-  return x.builder->emit(prim::kArgsort, {{"key", {key}}, {"descending", {descending}}}, DType::I64,
-                         x.shape);
+  return x.builder->emit(prim::Argsort{key, descending}, DType::I64, x.shape);
 }
 
 Expr elementAt(const Tensor& x, const Index& index, int axis, const Expr& position) {

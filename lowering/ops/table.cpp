@@ -55,9 +55,9 @@ bool Call::has(std::string_view name) const {
 }
 
 const Arg& Call::arg(std::string_view name) const {
-  if (const Arg* given = node_.find(name)) return *given;
+  if (const Arg* given = node_.aten().find(name)) return *given;
   const auto parameter = std::ranges::find(parameters_, name, &Parameter::name);
-  if (parameter == parameters_.end()) throw InternalError("{} has no '{}'", node_.op, name);
+  if (parameter == parameters_.end()) throw InternalError("{} has no '{}'", node_.op(), name);
   const std::optional<Arg>& fallback = parameter->defaultValue;
   if (!fallback) throw Unsupported("the argument '{}' is missing", name);
   return *fallback;

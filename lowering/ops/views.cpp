@@ -78,7 +78,7 @@ Tensor resize(const Call& call, const Shape& shape) {
   Tensor grown = builder.compute(shape, [&](const Index& i) {
     return guarded(less(flatten(i, shape), x.numel()), flat({flatten(i, shape)}), 0);
   });
-  if (x.numel() != 0) builder.standIn(grown, x, call.node().op);
+  if (x.numel() != 0) builder.standIn(grown, x, call.node().op());
   return grown;
 }
 
@@ -114,7 +114,7 @@ void addReshapes(OperatorTable& ops) {
     const Tensor x = c.self();
     if (c.dtypeOr(x.dtype) == x.dtype) return x;
     const Tensor result = reinterpret(x, c.dtypeOr(x.dtype));
-    c.builder().standIn(result, x, c.node().op);
+    c.builder().standIn(result, x, c.node().op());
     return result;
   });
   ops.add("resize_ (self, size, memory_format=None)",

@@ -26,14 +26,14 @@ class Advancer {
       for (const Value result : node.results) madeAt_[result.id] = at + 1;
       anyBinds = anyBinds || !node.binds.empty();
       // An assertion on the sizes of the inputs will be made before everything else.
-      if (hasEffects(node) && (node.op != prim::kAssert || anyBinds)) ++barriers;
+      if (hasEffects(node) && (!node.is<prim::Assert>() || anyBinds)) ++barriers;
       barriers_[at] = barriers;
     }
   }
 
   void run() {
     for (size_t at = 0; at < nodes_.size(); ++at) {
-      if (nodes_[at].op == prim::kScatter && !constant_[nodes_[at].results[0].id]) clearWayFor(at);
+      if (nodes_[at].is<prim::Scatter>() && !constant_[nodes_[at].results[0].id]) clearWayFor(at);
       builder_.append(std::move(nodes_[at]));
     }
     graph_.body.nodes = builder_.takeNodes();
@@ -41,14 +41,14 @@ class Advancer {
 
  private:
   void clearWayFor(size_t write) {
-    const Value base = nodes_[write].arg("base").get<Value>();
-    const Expr target = nodes_[write].arg("target").get<Expr>();
+    const Value base = nodes_[write].as<prim::Scatter>().base;
+    const Expr target = nodes_[write].as<prim::Scatter>().target;
     for (const size_t at : readers_[base.id]) {
       if (at < write || barriers_[at] != barriers_[write]) continue;
       Node& reader = nodes_[at];
-      if (reader.op != prim::kCompute && reader.op != prim::kScatter) continue;
-      const std::string_view name = reader.op == prim::kCompute ? "body" : "value";
-      const Expr body = reader.arg(name).get<Expr>();
+      if (!reader.is<prim::Compute, prim::Scatter>()) continue;
+      Expr& body = reader.is<prim::Compute>() ? reader.as<prim::Compute>().body
+                                              : reader.as<prim::Scatter>().value;
       // What is under a guard may be out of range.
       if (contains(body, Op::If)) continue;
       builder_.setLocation(reader.location);
@@ -60,7 +60,7 @@ class Advancer {
         const bool isOwnElement = at == write && x == target && target->op == Op::Load;
         return isOwnElement ? std::nullopt : storedEarly(x, base, write);
       };
-      reader.set(name, {rewrite(body, {.replace = replace})});
+      body = rewrite(body, {.replace = replace});
     }
   }
 

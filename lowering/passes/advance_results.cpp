@@ -1,8 +1,7 @@
-#include "lowering/passes/advance_results.h"
-
 #include <algorithm>
 #include <utility>
 
+#include "lowering/passes/passes.h"
 #include "lowering/prims.h"
 
 namespace aotc::lowering {
@@ -27,14 +26,14 @@ void advanceResults(Graph& graph) {
   int depth = 0;
   for (Node& node : std::exchange(graph.body.nodes, {})) {
     size_t group = groups.size();
-    if (node.op == prim::kCompute && isResult[node.results[0].id]) {
+    if (node.is<prim::Compute>() && isResult[node.results[0].id]) {
       group = usesData(node) ? settled : 0;
       forEachOperand(node, [&](Value operand) { group = std::max(group, groupOf[operand.id]); });
     } else {
       groups.emplace_back();
     }
     depth += (opensRegion(node) ? 1 : 0) - (closesRegion(node) ? 1 : 0);
-    if (depth == 0 && (!node.binds.empty() || (node.op == prim::kAssert && usesData(node)))) {
+    if (depth == 0 && (!node.binds.empty() || (node.is<prim::Assert>() && usesData(node)))) {
       bound.insert(bound.end(), node.binds.begin(), node.binds.end());
       settled = group;
     }

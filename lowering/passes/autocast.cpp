@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 namespace aotc::lowering {
 namespace {
@@ -16,12 +15,13 @@ bool isProduct(const Node& node) {
       "aten.mm.",       "aten.mv.",    "aten.prelu.",        "aten.scaled_dot_product_attention.",
       "aten.tensordot."};
   return std::ranges::any_of(kProducts,
-                             [&](const char* start) { return node.op.starts_with(start); });
+                             [&](const char* start) { return node.op().starts_with(start); });
 }
 
 bool namesDType(const Node& node) {
   bool names = false;
-  forEachLeaf(node, [&](const Arg& arg) { names = names || arg.getIf<DType>() != nullptr; });
+  forEachLeaf(node.aten().args,
+              [&](const Arg& arg) { names = names || arg.getIf<DType>() != nullptr; });
   return names;
 }
 
@@ -34,14 +34,13 @@ bool hasOperandOf(const Graph& graph, const Node& node, DType dtype) {
 bool showsAutocast(const Graph& graph, const Block& block) {
   return std::ranges::any_of(block.nodes, [&](Node node) {
     bool shows = false;
-    forEachLeaf(std::as_const(node), [&](const Arg& arg) {
-      const auto* inner = arg.getIf<std::shared_ptr<const Block>>();
-      if (inner == nullptr || node.op == "higher_order.wrap_with_autocast") return;
-      shows = shows || showsAutocast(graph, **inner);
-    });
+    if (node.op() != "higher_order.wrap_with_autocast") {
+      forEachBlock(node, [&](const Block& inner) { shows = shows || showsAutocast(graph, inner); });
+    }
     if (!isProduct(node) || node.results.empty() || namesDType(node)) return shows;
     // A mask may be float32 in any case.
-    std::erase_if(node.args, [](const ir::NamedArg& arg) { return arg.name == "attn_mask"; });
+    std::erase_if(node.aten().args,
+                  [](const ir::NamedArg& arg) { return arg.name == "attn_mask"; });
     return isHalf(graph[node.results[0]].dtype) && hasOperandOf(graph, node, DType::F32);
   });
 }
@@ -57,8 +56,9 @@ std::optional<DType> autocastType(const Graph& graph, const Node& node) {
   if (namesDType(node)) return std::nullopt;
   // An operator of ATen that gives float32 has widened the rest, by autocast or by promotion. Only
   // those that write to several operands have not.
-  const bool widens = result == DType::F32 && node.op.starts_with("aten.") &&
-                      !node.op.starts_with("aten._foreach") && node.find("running_mean") == nullptr;
+  const bool widens = result == DType::F32 && node.op().starts_with("aten.") &&
+                      !node.op().starts_with("aten._foreach") &&
+                      node.aten().find("running_mean") == nullptr;
   // For any other, a result of a dtype that came from nowhere shows a conversion.
   return widens || !hasOperandOf(graph, node, result) ? std::optional(result) : std::nullopt;
 }

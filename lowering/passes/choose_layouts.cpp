@@ -3,11 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "lowering/cuda/passes.h"
-#include "lowering/cuda/prims.h"
 #include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
-#include "lowering/inlining.h"
 #include "lowering/passes/passes.h"
 #include "lowering/prims.h"
 
@@ -33,34 +30,27 @@ Order inheritedOrder(const Graph& graph, const Shape& shape, const Expr& body) {
   return orderOf(shape, steps);
 }
 
-/// Whether the kernel can read its left operand from there.
-bool suitsGemm(const Graph& graph, const Node& gemm) {
-  const Expr& lhs = gemm.arg("lhs").get<Expr>();
-  if (lhs->op != Op::Load) return false;
-  const Sym offset = offsetOf(graph, lhs);
-  const Index index = indexOver(domainOf(graph, gemm));
-  for (auto d = static_cast<size_t>(gemm.arg("rank").get<Sym>().hint()); d < index.size(); ++d) {
-    if (index[d] == 0) continue;
-    const std::optional<Sym> stride = strideOf(offset, index[d]);
-    if (!stride || !stride->variables().empty()) return false;
-    if (d + 1 == index.size() && *stride != 1) return false;
-  }
-  return true;
-}
-
-void dropCopies(const Graph& graph, Node& call, const std::unordered_map<int, Expr>& copies) {
-  for (ir::NamedArg& arg : call.args) {
-    const Expr* load = arg.value.getIf<Expr>();
-    const auto copy = load == nullptr ? copies.end() : copies.find((*load)->source.id);
-    if (copy == copies.end()) continue;
-    const Expr direct = at(copy->second, graph[(*load)->source].shape, (*load)->indices);
-    if (suitsLibrary(graph, call, arg.name, direct)) arg.value = {direct};
-  }
+/// `bodies` has that of each loop so far, by the id of its result.
+void dropCopies(const Graph& graph, const Backend& backend, prim::Product& product,
+                const std::unordered_map<int, Expr>& bodies) {
+  const auto dropFrom = [&](Expr& root, Backend::Reader reader) {
+    root = rewrite(root, {.replace = [&](const Expr& x) -> std::optional<Expr> {
+                     const auto body = x->op == Op::Load ? bodies.find(x->source.id) : bodies.end();
+                     if (body == bodies.end()) return std::nullopt;
+                     const Expr source = at(body->second, graph[x->source].shape, x->indices);
+                     if (!backend.acceptsOperand(graph, product, reader, x, source))
+                       return std::nullopt;
+                     return source;
+                   }});
+  };
+  dropFrom(product.lhs.element, Backend::Reader::Lhs);
+  dropFrom(product.rhs.element, Backend::Reader::Rhs);
+  for (Expr& step : product.epilogues) dropFrom(step, Backend::Reader::Epilogue);
 }
 
 }  // namespace
 
-void chooseLayouts(Graph& graph) {
+void chooseLayouts(Graph& graph, const Backend& backend) {
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     ir::Tensor& input = graph[graph.body.parameters[i]];
     if (graph.inputs[i].role != ir::Role::Argument) continue;
@@ -74,22 +64,15 @@ void chooseLayouts(Graph& graph) {
   }
   // What a loop carries is row-major, and its next value has to match to take its place.
   for (const Node& node : graph.body.nodes) {
-    if (node.op != prim::kEndLoop) continue;
-    for (const Value value : valuesOf(node))
+    if (!node.is<prim::EndLoop>()) continue;
+    for (const Value value : node.as<prim::EndLoop>().values)
       graph[value].order = rowMajor(graph[value].shape.size());
   }
 
-  std::unordered_map<int, Expr> copies;
+  std::unordered_map<int, Expr> bodies;
   for (Node& node : graph.body.nodes) {
-    if (node.op == prim::kGemm) {
-      Node direct = node;
-      const auto copy = copies.find(node.arg("lhs").get<Expr>()->source.id);
-      inlineInto(graph, direct,
-                 [&](Value) { return copy == copies.end() ? nullptr : &copy->second; });
-      if (suitsGemm(graph, direct)) node = std::move(direct);
-    }
-    if (isLibraryCall(node)) dropCopies(graph, node, copies);
-    if (node.op == prim::kCompute) copies.emplace(node.results[0].id, bodyOf(node));
+    if (auto* product = node.getIf<prim::Product>()) dropCopies(graph, backend, *product, bodies);
+    if (node.is<prim::Compute>()) bodies.emplace(node.results[0].id, bodyOf(node));
     for (const Node& fill : foreign::fillsOf(node)) {
       ir::Tensor& base = graph[fill.results[0]];
       if (base.order.empty()) base.order = inheritedOrder(graph, base.shape, bodyOf(fill));
@@ -97,10 +80,10 @@ void chooseLayouts(Graph& graph) {
     for (const Value value : node.results) {
       ir::Tensor& result = graph[value];
       if (!result.order.empty()) continue;
-      if (node.op == prim::kCompute) {
+      if (node.is<prim::Compute>()) {
         result.order = inheritedOrder(graph, result.shape, bodyOf(node));
-      } else if (node.op == prim::kScatter) {
-        const Expr old = loadOf(graph, node.arg("base").get<Value>(), indexOver(result.shape));
+      } else if (node.is<prim::Scatter>()) {
+        const Expr old = loadOf(graph, node.as<prim::Scatter>().base, indexOver(result.shape));
         result.order = inheritedOrder(graph, result.shape, old);
       } else {
         result.order = rowMajor(result.shape.size());

@@ -78,7 +78,7 @@ class Decomposer final : BlockLowerer {
         lowerNode(node);
         noteMaker(node);
       } catch (const Unsupported& reason) {
-        refusals_[{node.op, reason.what()}].push_back(node.location);
+        refusals_[{node.op(), reason.what()}].push_back(node.location);
       }
     }
   }
@@ -89,12 +89,12 @@ class Decomposer final : BlockLowerer {
       const auto found = lowered_.find(result.id);
       if (found == lowered_.end()) continue;
       const auto [maker, isNew] = makers_.try_emplace(found->second.id, node.location);
-      if (!isNew && !node.op.starts_with("higher_order.")) maker->second = node.location;
+      if (!isNew && !node.op().starts_with("higher_order.")) maker->second = node.location;
     }
   }
 
   void lowerNode(const Node& node) {
-    if (node.op == prim::kAssert) return builder_.append(node);
+    if (node.is<prim::Assert>()) return builder_.append(node);
     if (const std::optional<Tensors> results = lowerHigherOrder(builder_, node, *this)) {
       for (size_t i = 0; i < results->size(); ++i) define(node, node.results.at(i), (*results)[i]);
       return;
@@ -127,14 +127,14 @@ class Decomposer final : BlockLowerer {
   void lowerOperator(const Form& form) {
     const Node& node = form.node;
     const std::vector<Parameter>& parameters = form.op->parameters;
-    for (const ir::NamedArg& arg : node.args) {
+    for (const ir::NamedArg& arg : node.aten().args) {
       if (std::ranges::find(parameters, arg.name, &Parameter::name) == parameters.end()) {
         throw Unsupported("its argument '{}' is not known", arg.name);
       }
     }
     const Call call(builder_, node, parameters,
                     [&](Value value) { return operandOf(node, value); });
-    if (form.changesView && isInput(node.args.at(0).value.get<Value>())) {
+    if (form.changesView && isInput(node.aten().args.at(0).value.get<Value>())) {
       throw Unsupported("it would change the shape or the strides of an input");
     }
     const auto firstNew = std::ssize(graph_.tensors);
@@ -168,8 +168,8 @@ class Decomposer final : BlockLowerer {
     std::set<int> writers;
     for (const Node& node : graph_.body.nodes) {
       for (const Value result : node.results) madeAt[result.id] = node.location;
-      if (node.op != prim::kWrite) continue;
-      const Value root = builder_.rootOf(builder_.tensor(node.arg("target").get<Value>()));
+      if (!node.is<prim::Write>()) continue;
+      const Value root = builder_.rootOf(builder_.tensor(node.as<prim::Write>().target));
       if (madeAt[root.id] == node.location) writers.insert(node.location);
     }
     for (size_t id = 0; id < madeAt.size(); ++id) {
@@ -194,9 +194,7 @@ class Decomposer final : BlockLowerer {
 
   /// What a refused node contains is reported along with it.
   [[noreturn]] void refuse(const Node& node) {
-    forEachLeaf(node, [&](const Arg& arg) {
-      if (const auto* block = arg.getIf<std::shared_ptr<const Block>>()) lowerNodes(**block);
-    });
+    forEachBlock(node, [&](const Block& block) { lowerNodes(block); });
     std::string reason = fallback_.problemOf(node);
     if (reason.empty() && fallback_.complexTensors().areIn(node)) reason = "it has complex numbers";
     throw Unsupported("{}", reason);

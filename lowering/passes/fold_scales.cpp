@@ -1,65 +1,93 @@
-#include "lowering/passes/fold_scales.h"
+#include <algorithm>
 
-#include <unordered_map>
-
+#include "lowering/epilogue.h"
+#include "lowering/ops/builder.h"
 #include "lowering/origins.h"
 #include "lowering/passes/passes.h"
 
 namespace aotc::lowering {
 namespace {
 
-/// The scale, if the node is `x[n, c, ...] * scale[c]`.
-std::optional<Value> channelScale(const Graph& graph, const Node& node) {
-  if (node.op != prim::kCompute || bodyOf(node)->op != Op::Mul) return std::nullopt;
-  const Shape& shape = graph[node.results[0]].shape;
-  const Index index = indexOver(shape);
-  const Expr& x = bodyOf(node)->operands[0];
-  const Expr& scale = bodyOf(node)->operands[1];
-  if (x->op != Op::Load || scale->op != Op::Load || shape.size() < 2) return std::nullopt;
-  const bool matches =
-      x->indices == index && graph[x->source].shape == shape && scale->indices == Index{index[1]};
-  return matches ? std::optional(scale->source) : std::nullopt;
-}
+class ScaleFolder {
+ public:
+  ScaleFolder(Graph& graph, const Backend& backend)
+      : graph_(graph), backend_(backend), flow_(graph), builder_(graph) {}
+
+  void run() {
+    // A convolution that has been scaled stays behind too, unused.
+    for (const Node& node : graph_.body.nodes) builder_.append(folded(node).value_or(node));
+    graph_.body.nodes = builder_.takeNodes();
+  }
+
+ private:
+  /// The node that makes what `x` loads, if only `reader` reads that, element for element.
+  const Node* makerOf(const Expr& x, const Node& reader) const {
+    const Shape& shape = graph_[reader.results[0]].shape;
+    const bool isOwn = x->op == Op::Load && graph_[x->source].shape == shape &&
+                       x->indices == indexOver(shape) && flow_.soleReaderOf(x->source) == &reader;
+    return isOwn ? flow_.producerOf(x->source) : nullptr;
+  }
+
+  static bool roundsToHalf(const Node* node) {
+    return node != nullptr && node->is<prim::Compute>() && bodyOf(*node)->op == Op::Cast &&
+           isHalf(bodyOf(*node).dtype());
+  }
+
+  std::optional<Node> folded(const Node& node) {
+    if (!node.is<prim::Compute>() || bodyOf(node)->op != Op::Mul) return std::nullopt;
+    const Expr& scale = bodyOf(node)->operands[1];
+    const Node* maker = makerOf(withoutWidening(bodyOf(node)->operands[0]), node);
+    const Node* rounding = roundsToHalf(maker) ? maker : nullptr;
+    if (rounding != nullptr) maker = makerOf(bodyOf(*rounding)->operands[0], *rounding);
+    if (maker == nullptr || !maker->is<prim::Product>()) return std::nullopt;
+    prim::Product product = maker->as<prim::Product>();
+    if (!product.window || !isPerColumn(graph_, product, scale) || !flow_.isConstant(scale) ||
+        !flow_.isConstant(product.rhs.element) || scale.dtype() != product.accumulator) {
+      return std::nullopt;
+    }
+    if (rounding != nullptr && !mayMoveRounding(product, bodyOf(*rounding).dtype(), node))
+      return std::nullopt;
+
+    builder_.setLocation(node.location);
+    product.rhs.element = scaled(product.rhs.element, scale->source);
+    product.rhs.isRounded = product.rhs.isRounded || rounding != nullptr;
+    // Until epilogues are fused, the only one is the convolution's own bias.
+    for (Expr& step : product.epilogues) {
+      step = adding(product, scaled(termOf(step, Op::Add).value(), scale->source));
+    }
+    Node result = *maker;
+    result.prim = std::move(product);
+    result.results = node.results;
+    if (rounding != nullptr) mergeOrigins(result, originsOf(*rounding));
+    mergeOrigins(result, originsOf(node));
+    return result;
+  }
+
+  /// A model in half precision rounds before the scale and after it. A kernel that has to round its
+  /// result anyway may do so just once.
+  bool mayMoveRounding(const prim::Product& product, DType half, const Node& scaling) const {
+    const Node* next = flow_.soleReaderOf(scaling.results[0]);
+    return backend_.storedType(flow_, product) == half && roundsToHalf(next) &&
+           bodyOf(*next).dtype() == half &&
+           std::ranges::all_of(product.epilogues,
+                               [&](const Expr& step) { return flow_.isConstant(step); });
+  }
+
+  /// The same load, from a tensor whose rows have been multiplied by their factors.
+  Expr scaled(const Expr& load, Value factors) {
+    const Tensor old = builder_.tensor(load->source);
+    const auto element = [&](const Index& i) { return old(i) * loadOf(graph_, factors, {i[0]}); };
+    return builder_.compute(old.shape, element)(load->indices);
+  }
+
+  Graph& graph_;
+  const Backend& backend_;
+  Dataflow flow_;
+  Builder builder_;
+};
 
 }  // namespace
 
-Node scaledConvolution(Builder& builder, Node convolution, Value scale) {
-  const Tensor factors = builder.tensor(scale);
-  for (const std::string_view name : {"weight", "bias"}) {
-    if (convolution.arg(name).isNone()) continue;
-    const Tensor old = builder.tensor(convolution.arg(name).get<Value>());
-    const auto element = [&](const Index& i) { return old(i) * factors({i[0]}); };
-    convolution.set(name, {builder.compute(old.shape, element).value});
-  }
-  return convolution;
-}
-
-void foldScales(Graph& graph) {
-  const std::vector<bool> constant = findConstants(graph);
-  const std::vector<int> users = countUsers(graph);
-  std::unordered_map<int, Node> convolutions;
-  Builder builder(graph);
-  for (Node& node : graph.body.nodes) {
-    if (node.op == prim::kConv && users[node.results[0].id] == 1 &&
-        constant[node.arg("weight").get<Value>().id]) {
-      convolutions.emplace(node.results[0].id, node);
-    }
-    const std::optional<Value> scale = channelScale(graph, node);
-    const auto found = scale && constant[scale->id]
-                           ? convolutions.find(bodyOf(node)->operands[0]->source.id)
-                           : convolutions.end();
-    if (found == convolutions.end()) {
-      builder.append(std::move(node));
-      continue;
-    }
-    // The first convolution stays behind, unused.
-    builder.setLocation(node.location);
-    Node scaled = scaledConvolution(builder, found->second, *scale);
-    scaled.results = node.results;
-    mergeOrigins(scaled, originsOf(node));
-    builder.append(std::move(scaled));
-  }
-  graph.body.nodes = builder.takeNodes();
-}
+void foldScales(Graph& graph, const Backend& backend) { ScaleFolder(graph, backend).run(); }
 
 }  // namespace aotc::lowering

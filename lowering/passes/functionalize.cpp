@@ -62,10 +62,11 @@ std::unordered_set<int> findTrackedRoots(const Graph& graph) {
   std::unordered_set<int> tracked;
   for (size_t at = graph.body.nodes.size(); at-- > 0;) {
     const Node& node = graph.body.nodes[at];
-    if (node.op == prim::kWrite) tracked.insert(node.arg("target").get<Value>().id);
-    if (node.op == prim::kStridedView) tracked.insert(node.arg("source").get<Value>().id);
-    if (node.op == prim::kView && tracked.contains(node.results[0].id))
-      tracked.insert(bodyOf(node)->source.id);
+    if (const auto* write = node.getIf<prim::Write>()) tracked.insert(write->target.id);
+    if (const auto* view = node.getIf<prim::StridedView>()) tracked.insert(view->source.id);
+    const auto* view = node.getIf<prim::View>();
+    if (view != nullptr && tracked.contains(node.results[0].id))
+      tracked.insert(view->element->source.id);
   }
   return tracked;
 }
@@ -79,16 +80,15 @@ std::unordered_map<size_t, std::vector<Value>> findWrittenRoots(const Graph& gra
   const auto rootOf = [&](Value value) { return roots.try_emplace(value.id, value).first->second; };
   for (size_t at = 0; at < graph.body.nodes.size(); ++at) {
     const Node& node = graph.body.nodes[at];
-    if (node.op == prim::kIf || node.op == prim::kLoop) open.push_back(at);
-    if (node.op == prim::kEndIf || node.op == prim::kEndLoop) open.pop_back();
+    if (node.is<prim::If, prim::Loop>()) open.push_back(at);
+    if (node.is<prim::EndIf, prim::EndLoop>()) open.pop_back();
     for (const Value result : node.results) depths[result.id] = open.size();
-    if (node.op == prim::kView || node.op == prim::kStridedView) {
-      const Value base =
-          node.op == prim::kView ? bodyOf(node)->source : node.arg("source").get<Value>();
-      roots.emplace(node.results[0].id, rootOf(base));
-    }
-    if (node.op != prim::kWrite) continue;
-    const Value root = rootOf(node.arg("target").get<Value>());
+    if (const auto* view = node.getIf<prim::View>())
+      roots.emplace(node.results[0].id, rootOf(view->element->source));
+    if (const auto* view = node.getIf<prim::StridedView>())
+      roots.emplace(node.results[0].id, rootOf(view->source));
+    if (!node.is<prim::Write>()) continue;
+    const Value root = rootOf(node.as<prim::Write>().target);
     for (size_t depth = depths[root.id]; depth < open.size(); ++depth) {
       std::vector<Value>& all = written[open[depth]];
       if (std::ranges::find(all, root) == all.end()) all.push_back(root);
@@ -117,31 +117,31 @@ class Functionalizer {
     for (size_t at = 0; at < graph_.body.nodes.size(); ++at) {
       Node& node = graph_.body.nodes[at];
       builder_.setLocation(node.location);
-      if (node.op == prim::kIf || node.op == prim::kLoop) {
+      if (node.is<prim::If, prim::Loop>()) {
         startRegion(std::move(node), written[at]);
       } else if (closesRegion(node)) {
         endRegion(std::move(node));
-      } else if (node.op == prim::kWhile &&
-                 contentsOf(open_.back().written) != open_.back().entry) {
+      } else if (node.is<prim::While>() && contentsOf(open_.back().written) != open_.back().entry) {
         throw UserError(
             "the condition of a while_loop writes to a tensor\n"
             "  help: move the write into the loop's body, then export again");
-      } else if (node.op == prim::kView &&
-                 !tracked.contains(window(bodyOf(node)->source).root.id) &&
-                 isTangled(bodyOf(node)->source)) {
-        const Expr element = loadOf(graph_, read(bodyOf(node)->source), bodyOf(node)->indices);
-        builder_.append(computeNode(node.results[0], element, node.location));
-      } else if (node.op == prim::kView) {
-        addView(node.results[0], bodyOf(node)->source, bodyOf(node)->indices);
-      } else if (node.op == prim::kStridedView) {
+      } else if (const auto* view = node.getIf<prim::View>()) {
+        const Value base = view->element->source;
+        if (!tracked.contains(window(base).root.id) && isTangled(base)) {
+          const Expr element = loadOf(graph_, read(base), view->element->indices);
+          builder_.append(computeNode(node.results[0], element, node.location));
+        } else {
+          addView(node.results[0], base, view->element->indices);
+        }
+      } else if (node.is<prim::StridedView>()) {
         addStridedView(node);
-      } else if (node.op == prim::kWrite) {
-        write(node.arg("target").get<Value>(), node.arg("source").get<Value>(), node.location);
-      } else if (node.op == prim::kForeign) {
+      } else if (const auto* overwrite = node.getIf<prim::Write>()) {
+        write(overwrite->target, overwrite->source, node.location);
+      } else if (node.is<prim::Foreign>()) {
         addForeignCall(std::move(node));
       } else {
         replaceOperands(node, [&](Value operand) { return read(operand); });
-        if (node.op == prim::kCompute && bodyOf(node)->freeVariables.empty())
+        if (node.is<prim::Compute>() && bodyOf(node)->freeVariables.empty())
           uniform_.insert(node.results[0].id);
         builder_.append(std::move(node));
       }
@@ -169,8 +169,8 @@ class Functionalizer {
   }
 
   void startRegion(Node node, const std::vector<Value>& written) {
-    if (node.op == prim::kLoop) {
-      node.set("values", listOfValues(contentsOf(written)));
+    if (auto* loop = node.getIf<prim::Loop>()) {
+      loop->values = contentsOf(written);
       defineContents(node, written);
     }
     open_.push_back({.written = written, .entry = contentsOf(written), .iteration = node.binds});
@@ -179,14 +179,15 @@ class Functionalizer {
 
   void endRegion(Node node) {
     OpenRegion& region = open_.back();
-    std::vector<Value> values = valuesOf(node);
+    std::vector<Value>& values = node.is<prim::Else>()    ? node.as<prim::Else>().values
+                                 : node.is<prim::EndIf>() ? node.as<prim::EndIf>().values
+                                                          : node.as<prim::EndLoop>().values;
     for (Value& value : values) value = read(value);
     for (const Value root : region.written) {
-      values.push_back(node.op == prim::kEndLoop ? ownedContents(root) : contents(root));
+      values.push_back(node.is<prim::EndLoop>() ? ownedContents(root) : contents(root));
     }
-    node.set("values", listOfValues(values));
     for (const Value value : std::exchange(region.snapshots, {})) window(value).snapshotOf = {};
-    if (node.op == prim::kElse) {
+    if (node.is<prim::Else>()) {
       for (size_t i = 0; i < region.written.size(); ++i)
         contents_[region.written[i].id] = region.entry[i];
     } else {
@@ -248,14 +249,15 @@ class Functionalizer {
   }
 
   void addStridedView(const Node& node) {
-    const Value base = window(node.arg("source").get<Value>()).tracedBase.value();
+    const auto& view = node.as<prim::StridedView>();
+    const Value base = window(view.source).tracedBase.value();
     const ir::Tensor owner = graph_[base];
     const ir::Strided layout = owner.traced.value();
     const Order order = orderOf(owner.shape, layout.strides);
 
     const Shape shape = graph_[node.results[0]].shape;
-    const std::vector<Sym> strides = symsOf(node.arg("strides"));
-    const Sym first = node.arg("offset").get<Sym>() - layout.offset;
+    const std::vector<Sym>& strides = view.strides;
+    const Sym first = view.offset - layout.offset;
     Sym last = first;
     for (size_t d = 0; d < shape.size(); ++d) last = last + (shape[d] - 1) * strides.at(d);
     const Sym inside = either(equal(product(shape), 0),
@@ -267,7 +269,7 @@ class Functionalizer {
       dense = both(dense, either(equal(owner.shape[d], 1), equal(layout.strides[d], wanted[d])));
     }
     dense = either(dense, equal(product(shape), 0));
-    if (inside == 0 || dense.hint() == 0 || movesWithLoop(node.arg("source").get<Value>())) {
+    if (inside == 0 || dense.hint() == 0 || movesWithLoop(view.source)) {
       throw OperatorError("aten.as_strided",
                           "aten.as_strided reaches storage that is not part of '{}'\n  at {}\n"
                           "  help: make that tensor contiguous, then export again",
@@ -302,7 +304,7 @@ class Functionalizer {
   /// Each root that the operator writes becomes a base. Every operand that is a window onto one
   /// stays so, and thus sees the writes as it would in eager.
   void addForeignCall(Node node) {
-    foreign::Call call = foreign::callOf(node);
+    auto& call = node.as<foreign::Call>();
     std::vector<Value> roots;
     for (const foreign::Operand& operand : call.operands) {
       const Value root = window(operand.elements.value()->source).root;
@@ -325,7 +327,6 @@ class Functionalizer {
     for (int k = 0; k < std::ssize(roots); ++k) {
       graph_[contents(roots[k])].order = foreign::orderForBase(call, k, graph_[roots[k]]);
     }
-    setCall(node, call);
     builder_.append(std::move(node));
   }
 

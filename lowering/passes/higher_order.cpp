@@ -15,7 +15,7 @@ class HigherOrder {
       : builder_(builder), node_(node), blocks_(blocks) {}
 
   std::optional<Tensors> lower() {
-    const std::string_view name = node_.op;
+    const std::string_view name = node_.op();
     if (name == "higher_order.cond") return cond();
     if (name == "higher_order.while_loop") return whileLoop();
     if (name == "higher_order.scan") return scan(tensors(1), tensors(2), tensors(3));
@@ -28,8 +28,8 @@ class HigherOrder {
 
  private:
   const Arg& arg(size_t position) const {
-    if (position >= node_.args.size()) throw Unsupported("it has too few arguments");
-    return node_.args[position].value;
+    if (position >= node_.aten().args.size()) throw Unsupported("it has too few arguments");
+    return node_.aten().args[position].value;
   }
 
   const Block& block(size_t position) const {
@@ -41,14 +41,15 @@ class HigherOrder {
   /// Sizes are left out: a block names them by the same symbols.
   Tensors tensors(size_t position) const {
     Tensors found;
-    ir::forEachOperand({.args = {{"", arg(position)}}},
+    ir::forEachOperand({ir::AtenCall{.args = {{"", arg(position)}}}},
                        [&](Value value) { found.push_back(blocks_.lowered(value)); });
     return found;
   }
 
   Tensors tensorsFrom(size_t position) const {
     Tensors found;
-    for (; position < node_.args.size(); ++position) found = concat(found, tensors(position));
+    for (; position < node_.aten().args.size(); ++position)
+      found = concat(found, tensors(position));
     return found;
   }
 
@@ -89,9 +90,9 @@ class HigherOrder {
           merged.push_back(size);
       }
     }
-    builder_.append(marker(prim::kIf, {{"condition", {ir::SymBool{predicate()}}}}));
-    builder_.append(branch(1, prim::kElse, merged));
-    Node end = branch(2, prim::kEndIf, merged);
+    builder_.append({prim::If{predicate()}});
+    builder_.append({branch<prim::Else>(1, merged)});
+    Node end{branch<prim::EndIf>(2, merged)};
     end.binds = merged;
     Tensors results;
     for (const Value result : node_.results) {
@@ -103,8 +104,9 @@ class HigherOrder {
     return results;
   }
 
-  /// Lowers one side of a `cond`, and returns the node that ends it.
-  Node branch(size_t position, std::string_view op, const Shape& merged) {
+  /// Lowers one side of a `cond`, and returns the marker that ends it.
+  template <typename End>
+  End branch(size_t position, const Shape& merged) {
     const Tensors given = call(position, tensors(3));
     std::vector<std::optional<Sym>> known(merged.size());
     std::vector<Value> values;
@@ -126,7 +128,7 @@ class HigherOrder {
     }
     Shape sizes;
     for (const std::optional<Sym>& size : known) sizes.push_back(size.value());
-    return marker(op, {{"values", listOfValues(values)}, {"sizes", listOf(sizes)}});
+    return {values, sizes};
   }
 
   /// Copies to write to, which have the layouts that the body was traced with.

@@ -7,8 +7,8 @@ namespace aotc::lowering {
 namespace {
 
 /// The scatter that does what the node does, if it keeps all of a tensor but one slice.
-std::optional<Node> asScatter(const Graph& graph, const Node& node) {
-  if (node.op != prim::kCompute || bodyOf(node)->op != Op::Select) return std::nullopt;
+std::optional<prim::Scatter> asScatter(const Graph& graph, const Node& node) {
+  if (!node.is<prim::Compute>() || bodyOf(node)->op != Op::Select) return std::nullopt;
   const Expr& chosen = bodyOf(node)->operands[0];
   const Expr& kept = bodyOf(node)->operands[2];
   const Shape& shape = graph[node.results[0]].shape;
@@ -27,15 +27,11 @@ std::optional<Node> asScatter(const Graph& graph, const Node& node) {
   const auto d = static_cast<size_t>(variable.atom()->id);
   const Shape domain = with(shape, d, both(lessEqual(0, row), less(row, shape[d])));
   const Index place = with(indexOver(domain), d, row);
-  return Node{.op = std::string(prim::kScatter),
-              .args = {{"base", {kept->source}},
-                       {"extents", listOf(domain)},
-                       {"target", {at(kept, shape, place)}},
-                       {"value", {at(bodyOf(node)->operands[1], shape, place)}},
-                       {"distinct", {true}}},
-              .results = node.results,
-              .location = node.location,
-              .shares = node.shares};
+  return prim::Scatter{.base = kept->source,
+                       .extents = domain,
+                       .target = at(kept, shape, place),
+                       .value = at(bodyOf(node)->operands[1], shape, place),
+                       .distinct = true};
 }
 
 }  // namespace
@@ -45,10 +41,10 @@ void recoverWrites(Graph& graph) {
   std::vector<bool> isUpdated(graph.tensors.size());
   for (const ir::Update& update : graph.updates) isUpdated[update.input.id] = true;
   for (Node& node : graph.body.nodes) {
-    std::optional<Node> scatter = asScatter(graph, node);
-    if (scatter && isUpdated[scatter->arg("base").get<Value>().id]) node = std::move(*scatter);
-    if (node.op == prim::kScatter)
-      isUpdated[node.results[0].id] = isUpdated[node.arg("base").get<Value>().id];
+    const std::optional<prim::Scatter> recovered = asScatter(graph, node);
+    if (recovered && isUpdated[recovered->base.id]) node.prim = *recovered;
+    if (const auto* scatter = node.getIf<prim::Scatter>())
+      isUpdated[node.results[0].id] = isUpdated[scatter->base.id];
   }
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 /// The source, if the node copies a whole tensor and need not store it in any particular way.
 std::optional<Value> copiedTensor(const Graph& graph, const Node& node) {
-  if (node.op != prim::kCompute || bodyOf(node)->op != Op::Load) return std::nullopt;
+  if (!node.is<prim::Compute>() || bodyOf(node)->op != Op::Load) return std::nullopt;
   const Expr& body = bodyOf(node);
   const ir::Tensor& result = graph[node.results[0]];
   const ir::Tensor& source = graph[body->source];
@@ -37,8 +37,8 @@ void mergeEqualNodes(Graph& graph) {
       const auto found = replaced.find(value.id);
       return found == replaced.end() ? value : found->second;
     });
-    if (node.op == prim::kAssert) {
-      const ir::Hash key = node.arg("condition").get<ir::SymBool>().condition.hash();
+    if (const auto* check = node.getIf<prim::Assert>()) {
+      const ir::Hash key = check->condition.hash();
       if (!asserted.insert(key).second) continue;
       learned.back().push_back(key);
     } else if (!hasEffects(node) && node.results.size() == 1 && !leaves[node.results[0].id]) {

@@ -6,15 +6,6 @@
 namespace aotc::lowering {
 namespace {
 
-struct Sharing {
-  /// With this many results there are tasks enough.
-  int64_t enoughResults;
-  /// The elements in one piece.
-  int64_t piece;
-};
-constexpr Sharing kAmongCores = {64, 32 * 1024};
-constexpr Sharing kAmongBlocks = {256, 8 * 1024};
-
 /// Reduces pieces of the outermost variable apart, and then combines them.
 Tensor partialResults(Builder& builder, const Shape& shape, const Expr& whole, int64_t piece) {
   Shape extents;
@@ -37,11 +28,12 @@ Tensor partialResults(Builder& builder, const Shape& shape, const Expr& whole, i
 
 }  // namespace
 
-void splitReductions(Graph& graph, Device device) {
-  const auto [enoughResults, piece] = device == Device::Cuda ? kAmongBlocks : kAmongCores;
+void splitReductions(Graph& graph, const Backend& backend) {
+  const int64_t enoughResults = backend.limits().enoughResults;
+  const int64_t piece = backend.limits().reductionPiece;
   Builder builder(graph);
   for (Node& node : graph.body.nodes) {
-    if (node.op == prim::kCompute && bodyOf(node)->op == Op::Reduce) {
+    if (node.is<prim::Compute>() && bodyOf(node)->op == Op::Reduce) {
       const Expr whole = bodyOf(node);
       const Shape shape = graph[node.results[0]].shape;
       Sym count = 1;
@@ -49,9 +41,9 @@ void splitReductions(Graph& graph, Device device) {
       if (product(shape).hint() < enoughResults && count.hint() >= 4 * piece) {
         builder.setLocation(node.location);
         const Tensor parts = partialResults(builder, shape, whole, piece);
-        node.set("body", {reduce(whole->combine, {parts.size(-1)}, [&](const Index& k) {
-                   return parts(concat(indexOver(shape), k));
-                 })});
+        node.as<prim::Compute>().body =
+            reduce(whole->combine, {parts.size(-1)},
+                   [&](const Index& k) { return parts(concat(indexOver(shape), k)); });
       }
     }
     builder.append(std::move(node));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/fields.h"
 #include "lowering/indexing.h"
 
 namespace aotc::lowering {
@@ -79,25 +80,38 @@ class KernelCost::Counter {
   std::vector<std::pair<Sym, Index>> lookedUp_;
 };
 
+template <typename Body>
+void KernelCost::countExprs(Body body) {
+  const Expr target = std::exchange(body.target, {});
+  Counter(*this, true).walk(target);
+  visitField(body,
+             ir::FieldVisitor{.expr = [&](const Expr& expr) { Counter(*this, false).walk(expr); }});
+}
+
+void KernelCost::count(const Kernel& /*kernel*/, const auto& body) { countExprs(body); }
+
+void KernelCost::count(const Kernel& kernel, const AttentionKernel& attention) {
+  countExprs(attention);
+  operations_ = operationsOfAttention(kernel.extents, attention.causal);
+}
+
+void KernelCost::count(const Kernel& kernel, const ProductKernel& product) {
+  countExprs(product);
+  operations_ = 2 * ir::product(kernel.extents);
+  if (product.rhs.packing) readsAll_.at(product.rhs.element->source.id) = true;
+  if (product.method == prim::Product::Method::Library) readsAll_.assign(readsAll_.size(), true);
+}
+
+void KernelCost::count(const Kernel& kernel, const StagedKernel& staged) {
+  readsAll_.assign(readsAll_.size(), true);
+  for (const Kernel& stage : staged.stages) {
+    operations_ = operations_ + KernelCost(stage).operations() * product(kernel.extents);
+  }
+}
+
 KernelCost::KernelCost(const Kernel& kernel)
     : read_(kernel.operandCount), readsAll_(kernel.operandCount) {
-  for (const ir::NamedArg& arg : describe(kernel).args) {
-    if (const auto* whole = arg.value.getIf<Value>()) readsAll_.at(whole->id) = true;
-    if (const auto* expr = arg.value.getIf<Expr>())
-      Counter(*this, arg.name == "target").walk(*expr);
-  }
-  const bool callsLibrary = std::holds_alternative<MatmulKernel>(kernel.body) ||
-                            std::holds_alternative<ConvolutionKernel>(kernel.body);
-  if (callsLibrary) {
-    // Its expressions name only the first elements.
-    std::fill(readsAll_.begin(), readsAll_.end(), true);
-  }
-  if (callsLibrary || std::holds_alternative<GemmKernel>(kernel.body) ||
-      std::holds_alternative<TiledKernel>(kernel.body))
-    operations_ = 2 * product(kernel.extents);
-  if (const auto* attention = std::get_if<AttentionKernel>(&kernel.body)) {
-    operations_ = operationsOfAttention(kernel.extents, attention->causal);
-  }
+  std::visit([&](const auto& body) { count(kernel, body); }, kernel.body);
 }
 
 Sym KernelCost::bytes(const Schedule& schedule, const Launch& launch) const {

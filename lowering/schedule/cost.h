@@ -22,6 +22,13 @@ class KernelCost {
  private:
   class Counter;
 
+  template <typename Body>
+  void countExprs(Body body);
+  void count(const Kernel& kernel, const auto& body);
+  void count(const Kernel& kernel, const AttentionKernel& attention);
+  void count(const Kernel& kernel, const ProductKernel& product);
+  void count(const Kernel& kernel, const StagedKernel& staged);
+
   Sym operations_;
   /// By operand. These may exceed the buffers, where windows overlap.
   std::vector<Sym> read_;

@@ -4,8 +4,9 @@
 // index, an offset in elements. Its variables i0, i1, ... range over `extents`.
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -16,104 +17,71 @@ namespace aotc::lowering {
 /// Stores `value` where `target` loads. The variables are in loop order, outermost first, and none
 /// has extent 1. The accumulator is the element being replaced.
 struct LoopKernel {
+  /// A further result. Its accumulator is the loop's value.
+  struct Store {
+    Expr target;
+    Expr value;
+
+    static void fields(auto& self, const auto& f) {
+      f("target", self.target);
+      f("value", self.value);
+    }
+  };
+
   Expr target;
   Expr value;
   /// No two iterations have the same target, so they may run in any order.
-  bool distinct;
-  /// Where the value also goes, rounded to half precision. Only on a GPU.
-  std::optional<Expr> rounded;
+  bool distinct = false;
+  std::vector<Store> others;
+
+  static void fields(auto& self, const auto& f) {
+    f("target", self.target);
+    f("value", self.value);
+    f("distinct", self.distinct);
+    f("others", self.others);
+  }
 };
 
-/// As `prim::kScan`, along the last variable.
-struct ScanKernel {
+/// A primitive whose loads are flat, and the element of its result.
+template <typename Primitive>
+struct Flat : Primitive {
   Expr target;
-  Expr initial;
-  Expr step;
+
+  static void fields(auto& self, const auto& f) {
+    f("target", self.target);
+    Primitive::fields(self, f);
+  }
 };
 
-/// As `prim::kArgsort`, along the last variable.
-struct ArgsortKernel {
-  Expr target;
-  Expr key;
-  bool descending;
-};
+/// Its axis is the last.
+using ScanKernel = Flat<prim::Scan>;
+using ArgsortKernel = Flat<prim::Argsort>;
+/// Its row is a part of its target. If it splits the keys, that is the start of a query's results.
+using AttentionKernel = Flat<prim::Attention>;
+/// A packed one has the axes below, and one epilogue. A library's target is its first element.
+using ProductKernel = Flat<prim::Product>;
 
-/// As `prim::kGemm`. The variables are the batch, the row, the column, and those that are summed.
-struct GemmKernel {
-  static constexpr size_t kBatch = 0;
-  static constexpr size_t kRow = 1;
-  static constexpr size_t kColumn = 2;
-  static constexpr size_t kFirstDepth = 3;
-  Expr target;
-  Expr lhs;
-  Value rhs;
-  /// A u32 stands for `Int4Packing`: each group is a row of headers, and then rows of words.
-  DType rhsType;
-  int panel;
-  Expr epilogue;
-};
+namespace packed {
+inline constexpr int kBatch = 0;
+inline constexpr int kRow = 1;
+inline constexpr int kColumn = 2;
+inline constexpr int kFirstDepth = 3;
+}  // namespace packed
 
-/// As `prim::kAttention`.
-struct AttentionKernel {
-  static constexpr size_t kBatch = 0;
-  static constexpr size_t kQuery = 1;
-  static constexpr size_t kHead = 2;
-  static constexpr size_t kValueDepth = 3;
-  static constexpr size_t kKey = 4;
-  static constexpr size_t kDepth = 5;
-  Expr target;
-  Expr query;
-  Expr key;
-  Expr value;
-  Expr bias;
-  Expr scale;
-  bool causal;
-  /// As in ragged.h, whatever the kind of attention.
-  Expr queryCount;
-  Expr visible;
-  /// As in cuda/attention.h. Unless it is 1, `target` is the start of a query's results.
-  Sym splits;
-};
+struct Kernel;
 
-/// As `prim::kTiledMatmul`.
-struct TiledKernel {
-  Expr target;
-  Expr lhs;
-  Expr rhs;
-};
-
-/// As `aotc_abi_product`. Each operand is a load of its first element.
-struct ProductOperands {
-  Expr result;
-  Expr lhs;
-  Expr rhs;
-  std::optional<Expr> bias;
-  std::optional<Expr> addend;
-  bool tf32;
-};
-
-/// As `aotc_abi_matmul`. The extents are its batch, rows, columns and depth.
-struct MatmulKernel {
-  ProductOperands operands;
-  Shape lhsStrides;
-  Shape rhsStrides;
-};
-
-/// As `prim::kDenseConv`.
-struct ConvolutionKernel {
-  ProductOperands operands;
-  bool relu;
-  Sym groups;
-  Shape image;
-  Shape stride;
-  Shape padding;
-  Shape dilation;
+/// Its extents are its tiles. The stages have its operands, and then one for each local tensor.
+struct StagedKernel {
+  std::vector<Sym> position;
+  std::vector<Kernel> stages;
+  /// Where each local tensor starts in the thread's scratch memory.
+  std::vector<int64_t> locals;
+  int64_t scratchBytes = 0;
 };
 
 struct Kernel {
   Shape extents;
-  std::variant<LoopKernel, ScanKernel, ArgsortKernel, GemmKernel, AttentionKernel, TiledKernel,
-               MatmulKernel, ConvolutionKernel>
+  std::variant<LoopKernel, ScanKernel, ArgsortKernel, ProductKernel, AttentionKernel, StagedKernel>
       body;
   /// Such as "gemm_3".
   std::string name;
@@ -128,13 +96,18 @@ Sym firstSiteSymbol();
 
 /// Whether it makes checks.
 bool canFail(const Kernel& kernel);
+/// Whether it asks the host for memory for each thread, and so can fail for want of that.
+inline bool needsScratch(const Kernel& kernel) {
+  return std::holds_alternative<StagedKernel>(kernel.body);
+}
 
-/// The kernel's contents as a node, to hash, search and print.
-Node describe(const Kernel& kernel);
-
-/// The kernel that runs a node of a graph whose layouts are chosen. `operandOf` numbers the
-/// tensors; those that share memory get one number.
-Kernel makeKernel(const Graph& graph, const Node& node,
-                  const std::function<Value(Value)>& operandOf);
+/// Such as "gemm" or "reduce".
+std::string_view kindOf(const Kernel& kernel);
+/// Its extents and its body, to search and print.
+Arg::Record fieldsOf(const Kernel& kernel);
+/// Equal for kernels of one schedule that can share their code.
+ir::Hash hashOf(const Kernel& kernel);
+/// What belongs in its `symbols`.
+std::vector<Sym> findSymbols(const Kernel& kernel);
 
 }  // namespace aotc::lowering

@@ -41,7 +41,7 @@ std::vector<Stage> findStages(const Graph& graph) {
 /// Whether the node reads nothing, and gives the same bits wherever it is computed. Products of
 /// floats do not, since only a call fuses them with sums.
 bool isPlainFormula(const Node& node) {
-  if (node.op != prim::kCompute) return false;
+  if (!node.is<prim::Compute>()) return false;
   bool isPlain = true;
   visit(bodyOf(node), [&](const Expr& x) {
     const bool mayRound =

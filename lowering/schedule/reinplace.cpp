@@ -34,9 +34,9 @@ class Reinplacer {
   Sharing run() {
     for (int at = 0; at < std::ssize(region_.nodes); ++at) {
       const Node& node = *region_.nodes[at];
-      if (node.op == prim::kEndLoop) {
+      if (node.is<prim::EndLoop>()) {
         endLoop(node, at);
-      } else if (node.op == prim::kForeign) {
+      } else if (node.is<prim::Foreign>()) {
         considerCall(node, at);
       } else if (node.results.size() == 1 && !hasEffects(node)) {
         consider(node, at);
@@ -65,13 +65,13 @@ class Reinplacer {
         const auto outermost = std::ranges::upper_bound(open, madeAt(operand), {}, &Loop::start);
         if (outermost != open.end()) outermost->older.push_back(operand);
       });
-      if (node.op == prim::kLoop) open.push_back({at});
-      if (node.op == prim::kWhile) open.back().test = at;
-      if (node.op != prim::kEndLoop) continue;
+      if (node.is<prim::Loop>()) open.push_back({at});
+      if (node.is<prim::While>()) open.back().test = at;
+      if (!node.is<prim::EndLoop>()) continue;
       const Loop& loop = open.back();
       for (const Value value : loop.older) lastRead_[value.id] = std::max(lastRead(value), at);
       const std::vector<Value>& carried = carried_[at] = region_.nodes[loop.start]->results;
-      const std::vector<Value> next = valuesOf(node);
+      const std::vector<Value>& next = node.as<prim::EndLoop>().values;
       for (size_t i = 0; i < carried.size(); ++i) {
         foreign_.insert(carried[i].id);
         bindFor(next[i], carried[i], loop.test);
@@ -103,7 +103,7 @@ class Reinplacer {
 
   /// The tensor that a copy leaves just as it lies.
   std::optional<Value> copied(const Node& node) const {
-    if (node.op != prim::kCompute || bodyOf(node)->op != Op::Load) return std::nullopt;
+    if (!node.is<prim::Compute>() || bodyOf(node)->op != Op::Load) return std::nullopt;
     const Value source = bodyOf(node)->source;
     const ir::Tensor& result = graph_[node.results[0]];
     const bool same = bytesOf(graph_[source]) == bytesOf(result) &&
@@ -117,7 +117,7 @@ class Reinplacer {
     for (const Node& fill : foreign::fillsOf(node)) {
       if (fill.results[0] == tensor) return copied(fill);
     }
-    return node.op == prim::kScatter ? node.arg("base").get<Value>() : copied(node);
+    return node.is<prim::Scatter>() ? node.as<prim::Scatter>().base : copied(node);
   }
 
   bool sameLayout(Value a, Value b) const {
@@ -130,10 +130,11 @@ class Reinplacer {
   /// replace.
   bool readsOnlyItsOwn(const Node& node, Value owner) const {
     const ir::Tensor& result = graph_[node.results[0]];
-    const bool scatters = node.op == prim::kScatter;
-    const Expr place = scatters ? node.arg("target").get<Expr>()
-                                : loadOf(graph_, node.results[0], indexOver(result.shape));
-    const bool once = place->op == Op::Load && (!scatters || node.arg("distinct").get<bool>());
+    const auto* scatter = node.getIf<prim::Scatter>();
+    const Expr place = scatter != nullptr
+                           ? scatter->target
+                           : loadOf(graph_, node.results[0], indexOver(result.shape));
+    const bool once = place->op == Op::Load && (scatter == nullptr || scatter->distinct);
     bool safe = true;
     const auto inspect = [&](const Expr& root) {
       visit(root, [&](const Expr& x) {
@@ -141,7 +142,7 @@ class Reinplacer {
         safe = safe && once && offsetOf(graph_, x) == offsetOf(graph_, place);
       });
     };
-    inspect(node.arg(scatters ? "value" : "body").get<Expr>());
+    inspect(scatter != nullptr ? scatter->value : bodyOf(node));
     for (Expr x = place; x->op == Op::Let; x = Expr(x->operands[1])) inspect(x->operands[0]);
     return safe;
   }
@@ -166,11 +167,11 @@ class Reinplacer {
     if (source && !tooEarly && !isUnlike && mayUse(sharing_.owner(*source))) {
       sharing_.sources[result.id] = *source;
       share(result, sharing_.owner(*source));
-    } else if (node.op == prim::kScatter) {
-      const Value base = node.arg("base").get<Value>();
+    } else if (node.is<prim::Scatter>()) {
+      const Value base = node.as<prim::Scatter>().base;
       if (sameLayout(base, result) && mayOverwrite(sharing_.owner(base)))
         share(result, sharing_.owner(base));
-    } else if (node.op == prim::kCompute && home != Value{} && sameLayout(home, result) &&
+    } else if (node.is<prim::Compute>() && home != Value{} && sameLayout(home, result) &&
                mayOverwrite(home)) {
       share(result, home);
     }
@@ -184,7 +185,7 @@ class Reinplacer {
     for (size_t i = 0; i + fills.size() < node.results.size(); ++i)
       returned_.insert(node.results[i].id);
     std::unordered_set<int> taken;
-    for (const foreign::Operand& operand : foreign::callOf(node).operands) {
+    for (const foreign::Operand& operand : node.as<foreign::Call>().operands) {
       if (operand.base < 0) taken.insert(sharing_.owner(operand.storage).id);
     }
     for (const Node& fill : fills) {

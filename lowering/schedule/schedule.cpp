@@ -10,17 +10,6 @@
 namespace aotc::lowering {
 namespace {
 
-std::string argText(const Arg& arg) {
-  if (const auto* expr = arg.getIf<Expr>()) return ir::print(*expr);
-  if (const auto* number = arg.getIf<Sym>()) return number->str();
-  if (const auto* value = arg.getIf<Value>()) return fmt::format("%{}", value->id);
-  if (const auto* flag = arg.getIf<bool>()) return *flag ? "true" : "false";
-  if (const auto* dtype = arg.getIf<DType>()) return std::string(name(*dtype));
-  std::vector<std::string> items;
-  for (const Arg& item : arg.get<Arg::List>()) items.push_back(argText(item));
-  return fmt::format("[{}]", fmt::join(items, ", "));
-}
-
 std::string bufferText(const Buffer& buffer) {
   constexpr std::array kKinds = {"input", "output",  "state",  "weights",
                                  "arena", "dynamic", "foreign"};
@@ -43,7 +32,7 @@ struct StepText {
       for (const Binding& held : all) names.push_back(fmt::format("b{}", held.buffer));
       return fmt::format("({})", fmt::join(names, ", "));
     };
-    const auto& schema = step.node.arg("schema").get<std::string>();
+    const std::string& schema = step.node.as<prim::Foreign>().schema;
     return fmt::format("call {}{} -> {}", schema.substr(0, schema.find('(')), list(step.operands),
                        list(step.results));
   }
@@ -112,8 +101,8 @@ std::string print(const Schedule& schedule, const Graph& graph) {
   }
   for (const Kernel& kernel : schedule.kernels) {
     text += fmt::format("\n{}\n", kernel.name);
-    for (const ir::NamedArg& arg : describe(kernel).args) {
-      text += fmt::format("  {} = {}\n", arg.name, argText(arg.value));
+    for (const ir::NamedArg& arg : fieldsOf(kernel)) {
+      text += fmt::format("  {} = {}\n", arg.name, ir::print(arg.value));
     }
   }
   text += '\n';

@@ -51,21 +51,21 @@ struct Launch {
   std::vector<int> operands;
   Value result;
   std::vector<Binding> reads;
-  /// A loop's second result.
-  std::optional<Binding> rounded;
+  /// Its results after the first.
+  std::vector<Binding> otherResults;
   /// The value of `firstSiteSymbol`.
   int firstSite = 0;
   CopyReason copyReason = CopyReason::None;
   /// As in `Node`, but its own too.
-  std::vector<ir::Origin> shares;
-  /// The tensor whose shape and layout it writes. Only for an copyReason is that not `result`.
+  std::vector<ir::Origin> origins;
+  /// The tensor whose shape and layout it writes. Only for a copy is that not `result`.
   Value place;
   Shape shape;
 };
 
 /// Calls an operator that the host supplies.
 struct ForeignCall {
-  /// A `prim::kForeign`.
+  /// A `prim::Foreign`.
   Node node;
   /// For each of its operands, what that is a part of.
   std::vector<Binding> operands;
@@ -104,7 +104,7 @@ struct Assert {
   Sym second;
 };
 
-// Steps that enclose others, as the markers of prims.h do.
+// Steps that enclose others, as the markers of ir/prims.h do.
 
 struct If {
   Sym condition;

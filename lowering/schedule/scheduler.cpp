@@ -7,6 +7,7 @@
 #include "lowering/indexing.h"
 #include "lowering/origins.h"
 #include "lowering/prims.h"
+#include "lowering/schedule/flatten.h"
 #include "lowering/schedule/reinplace.h"
 
 namespace aotc::lowering {
@@ -37,8 +38,8 @@ class Scheduler {
     int depth = 0;
     for (const Node* node : region_.nodes) {
       depth += (opensRegion(*node) ? 1 : 0) - (closesRegion(*node) ? 1 : 0);
-      if (node->op == prim::kElse) branches.push_back(node);
-      if (node->op == prim::kEndIf) ends_[branches.back()] = node, branches.pop_back();
+      if (node->is<prim::Else>()) branches.push_back(node);
+      if (node->is<prim::EndIf>()) ends_[branches.back()] = node, branches.pop_back();
       if (depth == 0 && isGuard(*node)) {
         addAssert(*node, true);
       } else {
@@ -52,7 +53,7 @@ class Scheduler {
         addCopy(update.contents, update.input, -1, CopyReason::WriteBack);
       schedule_.results.push_back({update.contents, home});
     }
-    for (Binding& result : schedule_.results) result.tensor = held(result.tensor).tensor;
+    for (Binding& result : schedule_.results) result.tensor = bindingOf(result.tensor).tensor;
     return std::move(schedule_);
   }
 
@@ -80,36 +81,34 @@ class Scheduler {
   }
 
   bool isGuard(const Node& node) const {
-    return node.op == prim::kAssert && !dependsOnData(symbolsOf(node));
+    return node.is<prim::Assert>() && !dependsOnData(symbolsOf(node));
   }
 
   void addAssert(const Node& node, bool guard) {
-    const auto quoted = [&](std::string_view name) {
-      return node.find(name) != nullptr ? node.arg(name).get<Sym>() : Sym(0);
-    };
+    const auto& check = node.as<prim::Assert>();
+    const auto site = static_cast<int>(schedule_.sites.size());
     schedule_.steps.push_back(
-        {Assert{node.arg("condition").get<ir::SymBool>().condition,
-                static_cast<int>(schedule_.sites.size()), quoted("first"), quoted("second")},
-         node.location});
-    schedule_.sites.push_back({node.arg("message").get<std::string>(), node.location, guard});
+        {Assert{check.condition, site, check.first, check.second}, node.location});
+    schedule_.sites.push_back({check.message, node.location, guard});
   }
 
-  /// Copies each of the marker's values to where `places` live, which then hold them.
-  void handOver(const Node& node, const std::vector<Value>& places) {
-    const std::vector<Value> values = valuesOf(node);
+  /// Copies each of a marker's values to where `places` live, which then hold them.
+  void handOver(const std::vector<Value>& values, const std::vector<Value>& places, int location) {
     for (size_t i = 0; i < values.size(); ++i) {
-      addCopy(values[i], places[i], node.location, CopyReason::HandOver);
+      addCopy(values[i], places[i], location, CopyReason::HandOver);
       std::get<Launch>(schedule_.steps.back().action).result = places[i];
     }
   }
 
-  void endBranch(const Node& node) {
-    const Node& end = node.op == prim::kElse ? *ends_.at(&node) : node;
-    const Shape sizes = symsOf(node.arg("sizes"));
-    for (size_t i = 0; i < sizes.size(); ++i)
-      schedule_.steps.push_back({Define{end.binds[i], sizes[i]}});
-    handOver(node, end.results);
-    if (node.op == prim::kElse) return schedule_.steps.push_back({Else{}});
+  /// Gives the results and the symbols of `end` what a branch has made.
+  void leaveBranch(const auto& marker, int location, const Node& end) {
+    for (size_t i = 0; i < marker.sizes.size(); ++i)
+      schedule_.steps.push_back({Define{end.binds[i], marker.sizes[i]}});
+    handOver(marker.values, end.results, location);
+  }
+
+  void endBranches(const Node& end) {
+    leaveBranch(end.as<prim::EndIf>(), end.location, end);
     --openBranches_;
     EndIf step{end.binds};
     for (const Value result : end.results) step.buffers.push_back(bufferOf(result));
@@ -118,51 +117,66 @@ class Scheduler {
 
   void endLoop(const Node& node) {
     EndLoop step;
-    const std::vector<Value> next = valuesOf(node);
+    const std::vector<Value>& next = node.as<prim::EndLoop>().values;
     for (size_t i = 0; i < next.size(); ++i) {
       const Value current = sharing_.owner(node.results[i]);
       if (bufferOf(next[i]) != bufferOf(current))
         addCopy(next[i], current, node.location, CopyReason::HandOver);
-      step.carried.push_back({bufferOf(current), current, held(next[i]).tensor, node.results[i]});
+      step.carried.push_back(
+          {bufferOf(current), current, bindingOf(next[i]).tensor, node.results[i]});
     }
     schedule_.steps.push_back({std::move(step)});
   }
 
   void addNode(const Node& node) {
-    const auto condition = [&] { return node.arg("condition").get<ir::SymBool>().condition; };
-    if (node.op == prim::kIf) ++openBranches_;
-    if (node.op == prim::kIf) return schedule_.steps.push_back({If{condition()}});
-    if (node.op == prim::kElse || node.op == prim::kEndIf) return endBranch(node);
-    if (node.op == prim::kLoop) {
-      handOver(node, node.results);
-      return schedule_.steps.push_back({Loop{node.binds.at(0)}});
+    std::vector<Step>& steps = schedule_.steps;
+    if (const auto* branch = node.getIf<prim::If>()) {
+      ++openBranches_;
+      steps.push_back({If{branch->condition}});
+    } else if (const auto* middle = node.getIf<prim::Else>()) {
+      leaveBranch(*middle, node.location, *ends_.at(&node));
+      steps.push_back({Else{}});
+    } else if (node.is<prim::EndIf>()) {
+      endBranches(node);
+    } else if (const auto* loop = node.getIf<prim::Loop>()) {
+      handOver(loop->values, node.results, node.location);
+      steps.push_back({Loop{node.binds.at(0)}});
+    } else if (const auto* test = node.getIf<prim::While>()) {
+      steps.push_back({While{test->condition}});
+    } else if (node.is<prim::EndLoop>()) {
+      endLoop(node);
+    } else if (node.is<prim::Assert>()) {
+      addAssert(node, false);
+    } else if (node.is<prim::Foreign>()) {
+      addForeignCall(node);
+    } else if (node.is<prim::Item>()) {
+      addItem(node);
+    } else {
+      addWork(node);
     }
-    if (node.op == prim::kWhile) return schedule_.steps.push_back({While{condition()}});
-    if (node.op == prim::kEndLoop) return endLoop(node);
-    if (node.op == prim::kAssert) return addAssert(node, false);
-    if (node.op == prim::kForeign) return addForeignCall(node);
-    if (node.op == prim::kItem && node.find("value") != nullptr) {
-      return schedule_.steps.push_back({Define{node.binds.at(0), node.arg("value").get<Sym>()}});
-    }
-    if (node.op == prim::kItem) {
-      const Value source = node.arg("source").get<Value>();
-      schedule_.steps.push_back(
-          {ReadScalar{node.binds.at(0), held(source), graph_[source].dtype}, node.location});
-      return;
-    }
+  }
+
+  void addItem(const Node& node) {
+    const auto& [source, value] = node.as<prim::Item>();
+    if (value) return schedule_.steps.push_back({Define{node.binds.at(0), *value}});
+    schedule_.steps.push_back(
+        {ReadScalar{node.binds.at(0), bindingOf(source), graph_[source].dtype}, node.location});
+  }
+
+  void addWork(const Node& node) {
     const Value result = node.results.at(0);
     if (const std::optional<Value> source = sharing_.renamed(result)) {
-      renamed_[result.id] = held(*source).tensor;
+      renamed_[result.id] = bindingOf(*source).tensor;
       return;
     }
-    if (node.op == prim::kScatter) {
-      const Value base = node.arg("base").get<Value>();
+    if (node.is<prim::Scatter>()) {
+      const Value base = node.as<prim::Scatter>().base;
       if (bufferOf(base) != bufferOf(result)) {
         addCopy(base, result, node.location, CopyReason::KeepOld);
         addLaunch(node);
         // The scatter finds its base where the copy put it.
         std::get<Launch>(schedule_.steps.back().action)
-            .reads.push_back({held(base).tensor, bufferOf(result)});
+            .reads.push_back({bindingOf(base).tensor, bufferOf(result)});
         return;
       }
     }
@@ -176,22 +190,22 @@ class Scheduler {
       const Value written = fill.results[0];
       const bool isInPlace = sharing_.owner(written) != written;
       if (!isInPlace) addLaunch(fill);
-      bases.push_back(held(isInPlace ? bodyOf(fill)->source : written));
-      step.written.push_back(held(written));
+      bases.push_back(bindingOf(isInPlace ? bodyOf(fill)->source : written));
+      step.written.push_back(bindingOf(written));
     }
-    for (const foreign::Operand& operand : foreign::callOf(node).operands) {
-      step.operands.push_back(operand.base < 0 ? held(operand.storage) : bases[operand.base]);
+    for (const foreign::Operand& operand : node.as<foreign::Call>().operands) {
+      step.operands.push_back(operand.base < 0 ? bindingOf(operand.storage) : bases[operand.base]);
     }
     for (const Value result : sliceOf(node.results, 0, node.results.size() - bases.size())) {
       if (!buffers_.contains(result.id)) {
         place({result, {.kind = Buffer::Kind::Foreign, .bytes = bytesOf(graph_[result])}});
       }
-      step.results.push_back(held(result));
+      step.results.push_back(bindingOf(result));
     }
     schedule_.steps.push_back({std::move(step), node.location});
   }
 
-  Binding held(Value tensor) {
+  Binding bindingOf(Value tensor) {
     const auto found = renamed_.find(tensor.id);
     return {found == renamed_.end() ? tensor : found->second, bufferOf(tensor)};
   }
@@ -201,16 +215,17 @@ class Scheduler {
     const Expr element = loadOf(graph_, source, indexOver(graph_[place].shape));
     addLaunch(computeNode(place, element, location));
     auto& launch = std::get<Launch>(schedule_.steps.back().action);
-    launch.result = held(source).tensor;
+    launch.result = bindingOf(source).tensor;
     launch.copyReason = copyReason;
   }
 
   void addLaunch(const Node& node) {
     Launch launch{.result = node.results[0], .firstSite = static_cast<int>(schedule_.sites.size())};
-    launch.shares = originsOf(node);
+    launch.origins = originsOf(node);
     launch.place = launch.result;
     launch.shape = graph_[launch.place].shape;
-    if (node.results.size() == 2) launch.rounded = held(node.results[1]);
+    for (size_t i = 1; i < node.results.size(); ++i)
+      launch.otherResults.push_back(bindingOf(node.results[i]));
     const std::function<Value(Value)> operandOf = [&](Value tensor) {
       const int buffer = bufferOf(tensor);
       if (std::ranges::count(launch.operands, buffer) == 0) launch.operands.push_back(buffer);
@@ -220,9 +235,8 @@ class Scheduler {
     Kernel kernel = makeKernel(graph_, withSites(node), operandOf);
     for (const Value operand : operandsOf(node)) {
       if (std::ranges::count(launch.operands, bufferOf(operand)) > 0)
-        launch.reads.push_back(held(operand));
+        launch.reads.push_back(bindingOf(operand));
     }
-    kernel.operandCount = static_cast<int>(launch.operands.size());
     launch.kernel = intern(std::move(kernel));
     schedule_.steps.push_back({std::move(launch), node.location});
   }
@@ -241,26 +255,18 @@ class Scheduler {
       return check(parts[0], parts[1], parts[2], parts[3], "",
                    static_cast<int>(site - sites.begin() - first));
     };
-    forEachLeaf(node, [&](Arg& arg) {
-      const auto* expr = arg.getIf<Expr>();
-      if (expr != nullptr && contains(*expr, Op::Check))
-        arg = {rewrite(*expr, {.replace = number})};
-    });
+    visitFields(node.prim, {.expr = [&](Expr& expr) {
+                  if (contains(expr, Op::Check)) expr = rewrite(expr, {.replace = number});
+                }});
     return node;
   }
 
   int intern(Kernel kernel) {
-    const Node contents = describe(kernel);
-    const auto [found, isNew] = kernels_.try_emplace(hashOf(contents).add(kernel.operandCount),
-                                                     static_cast<int>(schedule_.kernels.size()));
+    const auto [found, isNew] =
+        kernels_.try_emplace(hashOf(kernel), static_cast<int>(schedule_.kernels.size()));
     if (!isNew) return found->second;
-    kernel.name = fmt::format("{}_{}", contents.op, found->second);
-    kernel.symbols = symbolsOf(contents);
-    bool checks = false;
-    forEachLeaf(contents, [&](const Arg& arg) {
-      if (const auto* expr = arg.getIf<Expr>()) checks = checks || contains(*expr, Op::Check);
-    });
-    if (checks) kernel.symbols.push_back(firstSiteSymbol());
+    kernel.name = fmt::format("{}_{}", kindOf(kernel), found->second);
+    kernel.symbols = findSymbols(kernel);
     schedule_.kernels.push_back(std::move(kernel));
     return found->second;
   }
@@ -276,7 +282,7 @@ class Scheduler {
   std::unordered_map<ir::Hash, int, ir::ByHash> kernels_;
   std::vector<Sym> dataSymbols_;
   int openBranches_ = 0;
-  /// The `prim::kEndIf` of each `prim::kElse`.
+  /// The `prim::EndIf` of each `prim::Else`.
   std::unordered_map<const Node*, const Node*> ends_;
 };
 

@@ -7,9 +7,13 @@
 
 namespace aotc::lowering {
 
-/// Looks a table's rows up in its packed copy, where a product needs one, so that an embedding that
-/// is also an output projection is stored once.
-void tieTables(Graph& graph);
+inline constexpr int64_t kLeastTableBytes = int64_t{1} << 20;
+
+/// Whether a position, which is known only at run time, selects the row that the load is from.
+using SelectsRow = std::function<bool(const Expr& load, const Sym& position)>;
+
+/// Whether the fields of a node or a kernel read `table` only in rows that are so selected.
+bool onlyLooksUp(const Arg::Record& fields, Value table, const SelectsRow& selectsRow);
 
 /// The buffers of weights that these schedules only look up, each once, in the block's order. Rows
 /// that are short, or very long, leave few of a buffer's pages untouched, so it is left out.

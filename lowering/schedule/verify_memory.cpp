@@ -71,7 +71,7 @@ class MemoryVerifier {
   void play(const Launch& launch) {
     for (const Binding& read : launch.reads) expect(read);
     write(launch, {launch.result, launch.operands.at(0)});
-    if (launch.rounded) write(launch, *launch.rounded);
+    for (const Binding& other : launch.otherResults) write(launch, other);
   }
 
   void write(const Launch& launch, const Binding& written) {
@@ -88,7 +88,7 @@ class MemoryVerifier {
 
   /// Nothing but the operands in a base may lie in its memory.
   void play(const ForeignCall& call) {
-    const std::vector<foreign::Operand> operands = foreign::callOf(call.node).operands;
+    const std::vector<foreign::Operand>& operands = call.node.as<foreign::Call>().operands;
     for (const Binding& read : call.operands) expect(read);
     for (int k = 0; k < std::ssize(call.written); ++k) {
       const Binding& written = call.written[k];

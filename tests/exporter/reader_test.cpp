@@ -41,7 +41,7 @@ std::vector<std::string> namesOf(const std::vector<Leaf>& leaves) {
 
 std::vector<ir::Node> nodesOf(const Program& program, std::string_view op) {
   std::vector<ir::Node> nodes = program.graph.body.nodes;
-  std::erase_if(nodes, [&](const ir::Node& node) { return node.op != op; });
+  std::erase_if(nodes, [&](const ir::Node& node) { return node.op() != op; });
   return nodes;
 }
 
@@ -76,7 +76,7 @@ TEST_P(EveryRelease, ReadsNodesSizesAndLocations) {
                                               "parameter %p_fc1_weight: f32\\[16, 8\\] "
                                               "strides\\[8, 1\\] as \"fc1.weight\""));
   ASSERT_EQ(graph.body.nodes.size(), 3);
-  EXPECT_EQ(graph.body.nodes[0].op, "aten.linear.default");
+  EXPECT_EQ(graph.body.nodes[0].op(), "aten.linear.default");
   const ir::Location& location = graph.locations.at(graph.body.nodes[2].location);
   EXPECT_EQ(location.node, "linear_1");
   EXPECT_EQ(location.modulePath, "fc2");
@@ -190,9 +190,12 @@ TEST(Reader, DataDependentSymbolsKeepTheirChecks) {
   ASSERT_EQ(items.size(), 4);
   const Sym count = items[0].binds.at(0);
   EXPECT_EQ(count.bounds().min, ir::Interval::kLowest);
-  EXPECT_EQ(
-      nodesOf(program, "aten._assert_scalar.default")[0].arg("self").get<ir::SymBool>().condition,
-      ir::lessEqual(3, count));
+  EXPECT_EQ(nodesOf(program, "aten._assert_scalar.default")[0]
+                .aten()
+                .arg("self")
+                .get<ir::SymBool>()
+                .condition,
+            ir::lessEqual(3, count));
   // Tracing replaced this item by the size that it was asserted to equal.
   EXPECT_EQ(nodesOf(program, "prim.assert").at(0).arg("condition").get<ir::SymBool>().condition,
             ir::equal(items[1].binds.at(0), program.graph[inputOf(program, 0)].shape[0]));
@@ -205,11 +208,11 @@ TEST(Reader, DataDependentSymbolsKeepTheirChecks) {
 TEST(Reader, SubgraphsBecomeBlocksWithoutScalarParameters) {
   const Program program = read("branches");
   const ir::Node cond = nodesOf(program, "higher_order.cond").at(0);
-  const ir::Block& taken = *cond.args.at(1).value.get<std::shared_ptr<const ir::Block>>();
+  const ir::Block& taken = *cond.aten().args.at(1).value.get<std::shared_ptr<const ir::Block>>();
   const Sym n = program.graph[inputOf(program, 0)].shape[0];
   EXPECT_EQ(taken.parameters.size(), 1);
   EXPECT_EQ(taken.nodes.at(0).arg("other").get<Sym>(), n);
-  EXPECT_EQ(cond.args.at(3).value.get<ir::Arg::List>().at(1).get<Sym>(), n);
+  EXPECT_EQ(cond.aten().args.at(3).value.get<ir::Arg::List>().at(1).get<Sym>(), n);
 }
 
 TEST(Reader, MutationOutputsBecomeUpdates) {

@@ -18,7 +18,7 @@ inline std::vector<std::string> launchesOf(const Schedule& schedule) {
   std::vector<std::string> kinds;
   for (const Step& step : schedule.steps) {
     const auto* launch = std::get_if<Launch>(&step.action);
-    if (launch != nullptr) kinds.push_back(describe(schedule.kernels[launch->kernel]).op);
+    if (launch != nullptr) kinds.emplace_back(kindOf(schedule.kernels[launch->kernel]));
   }
   return kinds;
 }

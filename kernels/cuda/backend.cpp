@@ -1,10 +1,11 @@
-#include "kernels/cuda/device_code.h"
+#include "kernels/cuda/backend.h"
 
 #include <algorithm>
 
 #include "kernels/codegen/parameters.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/products.h"
+#include "kernels/cuda/target.h"
 #include "kernels/identity.h"
 #include "loader/format/abi_cuda.h"
 
@@ -48,7 +49,7 @@ class Launcher {
   Val call_;
 };
 
-DeviceCode::LauncherMaker launcherMaker(
+LauncherMaker launcherMaker(
     const Kernel& kernel,
     std::function<void(Emitter&, const Launcher&, const std::vector<Val>&)> body) {
   return [&kernel, body = std::move(body)](Module& module, const std::string& name) {
@@ -61,7 +62,7 @@ DeviceCode::LauncherMaker launcherMaker(
   };
 }
 
-DeviceCode::LauncherMaker launcherFor(const Kernel& kernel, const Sym& blocks, int64_t number) {
+LauncherMaker launcherFor(const Kernel& kernel, const Sym& blocks, int64_t number) {
   return launcherMaker(
       kernel, [=](Emitter& emitter, const Launcher& launcher, std::vector<Val> values) {
         values[0] = emitter.code().pointerAt(values[0], offsetof(aotc_abi_call, cuda_failure));
@@ -69,8 +70,7 @@ DeviceCode::LauncherMaker launcherFor(const Kernel& kernel, const Sym& blocks, i
       });
 }
 
-DeviceCode::LauncherMaker launcherFor(const Kernel& kernel, const ProductCall& call,
-                                      int64_t number) {
+LauncherMaker launcherFor(const Kernel& kernel, const ProductCall& call, int64_t number) {
   return launcherMaker(kernel, [=, &kernel](Emitter& emitter, const Launcher& launcher,
                                             const std::vector<Val>& /*values*/) {
     Code& code = emitter.code();
@@ -129,34 +129,38 @@ DeviceKernel deviceKernelFor(const std::string& name, const Kernel& kernel, cons
 
 }  // namespace
 
-std::vector<DeviceCode::LauncherMaker> DeviceCode::add(const std::string& prefix,
-                                                       const Schedule& schedule) {
-  const std::vector<bool> isLateWriter = findLateWriters(schedule);
+std::vector<LauncherMaker> CudaBackend::plan(const Function& function, std::vector<Job>& jobs) {
+  const std::vector<bool> lateWriters = findLateWriters(*function.schedule);
   std::vector<LauncherMaker> launchers;
-  for (const Kernel& kernel : schedule.kernels) {
-    const auto plan = [&](const auto& body) -> LauncherMaker {
-      if constexpr (requires { planCall(kernel, body); }) {
-        const ProductCall call = planCall(kernel, body);
-        return launcherFor(kernel, call, add(call.kernel));
-      } else if constexpr (requires { planGrid(kernel, body); }) {
-        const Grid grid = planGrid(kernel, body);
-        const std::string name = prefix + "_" + kernel.name;
-        return launcherFor(
-            kernel, grid.blocks,
-            add(deviceKernelFor(name, kernel, grid, isLateWriter[launchers.size()])));
-      } else {
-        throw InternalError("a GPU cannot run {}", kernel.name);
-      }
-    };
-    LauncherMaker& launcher =
-        launchers_[identityOf(kernel).add(isLateWriter[launchers.size()] ? 1 : 0)];
-    if (!launcher) launcher = std::visit(plan, kernel.body);
+  for (const Kernel& kernel : function.schedule->kernels) {
+    const bool isLateWriter = lateWriters[launchers.size()];
+    LauncherMaker& launcher = launchers_[identityOf(kernel).add(isLateWriter ? 1 : 0)];
+    if (!launcher) launcher = planKernel(function.name + "_" + kernel.name, kernel, isLateWriter);
     launchers.push_back(launcher);
   }
+  while (modulesWithJobs_ < modules_.size()) jobs.push_back(jobFor(modulesWithJobs_++));
   return launchers;
 }
 
-int64_t DeviceCode::add(DeviceKernel kernel) {
+LauncherMaker CudaBackend::planKernel(const std::string& name, const Kernel& kernel,
+                                      bool isLateWriter) {
+  const auto* product = std::get_if<lowering::ProductKernel>(&kernel.body);
+  if (product != nullptr && product->method == prim::Product::Method::Library) {
+    const ProductCall call = planCall(*product);
+    return launcherFor(kernel, call, add(call.kernel));
+  }
+  const auto plan = [&](const auto& body) -> Grid {
+    if constexpr (requires { planGrid(kernel, body); }) {
+      return planGrid(kernel, body);
+    } else {
+      throw InternalError("a GPU cannot run {}", kernel.name);
+    }
+  };
+  const Grid grid = std::visit(plan, kernel.body);
+  return launcherFor(kernel, grid.blocks, add(deviceKernelFor(name, kernel, grid, isLateWriter)));
+}
+
+int64_t CudaBackend::add(DeviceKernel kernel) {
   const auto isSame = [&](const DeviceKernel& known) {
     return known.signature.name == kernel.signature.name;
   };
@@ -171,32 +175,42 @@ int64_t DeviceCode::add(DeviceKernel kernel) {
   return std::ssize(kernels_) - 1;
 }
 
-void DeviceCode::define(size_t module, Module& into) const {
-  for (const size_t k : modules_[module].kernels)
-    into.define(kernels_[k].signature, kernels_[k].body);
+Job CudaBackend::jobFor(size_t module) {
+  const auto define = [this, module](Module& into) {
+    for (const size_t k : modules_[module].kernels)
+      into.define(kernels_[k].signature, kernels_[k].body);
+  };
+  const auto take = [this, module](std::string ptx) { modules_[module].ptx = std::move(ptx); };
+  return {.target = ptxTarget(), .define = define, .take = take};
 }
 
-void DeviceCode::assemble(size_t cubin) {
-  DeviceModule& module = modules_[cubin % modules_.size()];
-  const size_t target = cubin / modules_.size();
+std::optional<Val> CudaBackend::fetch(const Val& call, const Val& element) const {
+  Code& code = *call.code;
+  const Val copy = code.array(element.dtype, 1);
+  const Val services = code.pointerAt(call, offsetof(aotc_abi_call, cuda));
+  code.call(code.pointerAt(services, offsetof(aotc_abi_cuda_host, read)),
+            {call, copy, element, code.integer(byteSize(element.dtype))});
+  return copy;
+}
+
+void CudaBackend::assemble(size_t step) {
+  DeviceModule& module = modules_[step % modules_.size()];
+  const size_t target = step / modules_.size();
   module.assembled[target] = assembler_.assemble(module.ptx, assembler_.architectures()[target]);
 }
 
-std::string DeviceCode::ptx() const {
-  std::string text;
-  for (const DeviceModule& module : modules_) text += module.ptx;
-  return text;
-}
-
-std::string DeviceCode::report() const {
-  std::string text;
+void CudaBackend::show(const lowering::StageObserver& observe) const {
+  std::string ptx;
+  std::string report;
   for (const DeviceModule& module : modules_) {
-    for (const Assembler::Output& output : module.assembled) text += output.report;
+    ptx += module.ptx;
+    for (const Assembler::Output& output : module.assembled) report += output.report;
   }
-  return text;
+  observe("kernels", "ptx", [&] { return ptx; });
+  observe("ptxas", "txt", [&] { return report; });
 }
 
-Val DeviceCode::emitRecord(Code& code) const {
+std::optional<Val> CudaBackend::emitRecord(Code& code) const {
   std::vector<Val> modules;
   std::vector<Val> kernels(kernels_.size() * 4);
   for (int64_t m = 0; m < std::ssize(modules_); ++m) {

@@ -1,0 +1,144 @@
+// The one primitive for matmuls and convolutions, from decomposition to a kernel, on any device.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "ir/expr.h"
+
+namespace aotc::ir::prim {
+
+/// Sums of `lhs` times `rhs`, each of which then goes through the epilogues.
+///
+/// The first `rank` extents index the sums, and the others are summed over. Until a backend has
+/// selected its method, those first extents are the result's shape, the left operand is a load of a
+/// whole tensor, and a convolution has ATen's order of dimensions.
+struct Product {
+  static constexpr std::string_view kName = "prim.product";
+
+  /// The operand is held as integers of fewer bits, which share a scale along the depth.
+  struct Quantization {
+    int bits = 0;
+    /// How many share one, or 0 for all of them.
+    int group = 0;
+
+    static void fields(auto& self, const auto& f) {
+      f("bits", self.bits);
+      f("group", self.group);
+    }
+  };
+
+  /// The operand lies as [batch..., panels, summed..., panel], and its element is only the first.
+  struct Packing {
+    /// How many columns lie side by side.
+    int panel = 0;
+    /// How many neighbours along the depth share one stored element.
+    int depthInterleave = 1;
+
+    static void fields(auto& self, const auto& f) {
+      f("panel", self.panel);
+      f("depth_interleave", self.depthInterleave);
+    }
+  };
+
+  struct Operand {
+    Expr element;
+    /// What a kernel may round it to as it reads it.
+    DType dtype = DType::F32;
+    /// Whether that loses bits which the model had.
+    bool isRounded = false;
+    std::optional<Quantization> quantization;
+    std::optional<Packing> packing;
+
+    static void fields(auto& self, const auto& f) {
+      f("element", self.element);
+      f("dtype", self.dtype);
+      f("rounded", self.isRounded);
+      f("quantization", self.quantization);
+      f("packing", self.packing);
+    }
+  };
+
+  /// Of a convolution, whose left operand is zero outside the image. `padding` is what comes before
+  /// each dimension; the extents imply what comes after.
+  struct Window {
+    Shape image;
+    Shape stride;
+    Shape padding;
+    Shape dilation;
+    Sym groups = 1;
+
+    static void fields(auto& self, const auto& f) {
+      f("image", self.image);
+      f("stride", self.stride);
+      f("padding", self.padding);
+      f("dilation", self.dilation);
+      f("groups", self.groups);
+    }
+  };
+
+  /// Whether `--precision` and `--quantize` may round the operands. `WithBias` also covers what the
+  /// operator adds next, as autocast does.
+  enum class Rounding : uint8_t { Allowed, WithBias, Forbidden };
+
+  enum class Method : uint8_t {
+    Unselected,
+    /// Microkernels take rows of the left operand, a load whose last summed index has unit stride,
+    /// through a packed right one. The columns are the last axis of the sums. The result's memory
+    /// holds those in row-major order, whatever its shape.
+    Packed,
+    /// A vendor's library is offered the work. A matmul's extents are [batch, rows, columns,
+    /// depth], and each operand is a load with a stride of 1 along the depth or along its other
+    /// side. A convolution's are [batch, places..., outputs, window..., inputs in a group], and
+    /// each operand is a dense load over variables of its own.
+    Library,
+    /// A block of threads takes a tile through shared memory. The extents are [rows, columns,
+    /// depth], and the operands may be any expressions.
+    Tiled,
+  };
+
+  Shape extents;
+  int rank = 0;
+  /// The axis along which the right operand, and a bias, have their columns.
+  int columns = 0;
+  /// The other axes of the sums on which the right operand depends.
+  std::vector<int> batch;
+  Operand lhs;
+  Operand rhs;
+  std::optional<Window> window;
+  /// The dtype of the sums.
+  DType accumulator = DType::F32;
+  Rounding rounding = Rounding::Allowed;
+  /// Whether f32 operands may be rounded to that format.
+  bool tf32 = false;
+  /// The accumulator of each is the value of the one before. The last gives the result.
+  std::vector<Expr> epilogues;
+  Method method = Method::Unselected;
+
+  static void fields(auto& self, const auto& f) {
+    f("extents", self.extents);
+    f("rank", self.rank);
+    f("columns", self.columns);
+    f("batch", self.batch);
+    f("lhs", self.lhs);
+    f("rhs", self.rhs);
+    f("window", self.window);
+    f("accumulator", self.accumulator);
+    f("rounding", self.rounding);
+    f("tf32", self.tf32);
+    f("epilogues", self.epilogues);
+    f("method", self.method);
+  }
+};
+
+constexpr auto namesOf(Product::Rounding /*any*/) {
+  return std::array{"allowed", "with_bias", "forbidden"};
+}
+
+constexpr auto namesOf(Product::Method /*any*/) {
+  return std::array{"unselected", "packed", "library", "tiled"};
+}
+
+}  // namespace aotc::ir::prim

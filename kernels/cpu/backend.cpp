@@ -1,0 +1,34 @@
+#include "kernels/cpu/backend.h"
+
+#include "kernels/cpu/work.h"
+#include "kernels/identity.h"
+
+namespace aotc::kernels {
+
+std::vector<LauncherMaker> CpuBackend::plan(const Function& function, std::vector<Job>& jobs) {
+  std::vector<LauncherMaker> launchers;
+  for (const Kernel& kernel : function.schedule->kernels) {
+    LauncherMaker& launcher = launchers_[identityOf(kernel).add(function.target.name)];
+    if (!launcher) launcher = planTask(function, kernel, jobs);
+    launchers.push_back(launcher);
+  }
+  return launchers;
+}
+
+LauncherMaker CpuBackend::planTask(const Function& function, const Kernel& kernel,
+                                   std::vector<Job>& jobs) {
+  const Target& target = function.target;
+  const Work work = planWork(kernel, target);
+  for (const TileFunction& tile : work.microkernels) {
+    if (!microkernels_.insert(tile.symbol(target)).second) continue;
+    jobs.push_back({target, [=](Module& module) { tile.define(module, target); }});
+  }
+  const std::string task = symbolOf(function, kernel.name);
+  jobs.push_back(
+      {target, [=, &kernel](Module& module) { defineTask(module, task, kernel, work); }});
+  return [=, &kernel](Module& module, const std::string& name) {
+    defineLauncher(module, name, task, kernel, work);
+  };
+}
+
+}  // namespace aotc::kernels

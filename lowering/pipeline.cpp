@@ -1,0 +1,61 @@
+#include "lowering/pipeline.h"
+
+#include "ir/verify.h"
+#include "lowering/foreign/passes.h"
+#include "lowering/passes/passes.h"
+
+namespace aotc::lowering {
+
+void Pass::run(Graph& graph) const {
+  try {
+    change(graph);
+    // Until writes are gone, equal nodes need not have equal results.
+    if (name != "decompose") simplify(graph);
+    verify(graph);
+  } catch (const InternalError& error) {
+    throw InternalError("in {}: {}", name, error.what());
+  }
+}
+
+std::vector<Pass> passesToPrimitives() {
+  return {{"decompose", decompose}, {"functionalize", functionalize}};
+}
+
+std::vector<Pass> passesToKernels(const Options& options) {
+  const Backend& backend = backendFor(options.device);
+  const auto forDevice = [&](void (*pass)(Graph&, const Backend&)) {
+    return [pass, &backend](Graph& graph) { pass(graph, backend); };
+  };
+  return {
+      {"choose-precision", [options](Graph& graph) { choosePrecision(graph, options); }},
+      // Before kernel selection, which hides the convolutions.
+      {"fold-scales", forDevice(foldScales)},
+      // For kernels whose epilogues are fixed, and decide how they are selected.
+      {"fuse-epilogues", forDevice(fuseEpilogues)},
+      // After epilogues, since siblings have to agree in what they store.
+      {"merge-siblings", forDevice(mergeSiblings)},
+      {"select-kernels", [&backend](Graph& graph) { backend.select(graph); }},
+      // Before layouts, which follow from what a node really loads.
+      {"inline-views", inlineViews},
+      // After views, which hide that a product's operand is a table.
+      {"tie-tables", tieTables},
+      // After views, so that its conditions are formulas of the index.
+      {"recover-writes", recoverWrites},
+      {"merge-windows", foreign::mergeWindows},
+      {"advance-results", advanceResults},
+      {"split-reductions", forDevice(splitReductions)},
+      // Before fusion, which has to know the order of the loops.
+      {"choose-layouts", forDevice(chooseLayouts)},
+      // Before fusion, so that a copy can be made by whatever computes its source.
+      {"constrain-operands", foreign::constrainOperands},
+      {"fuse-loops", forDevice(fuseLoops)},
+      // Again, for kernels that can take a whole fused loop.
+      {"fuse-epilogues", forDevice(fuseEpilogues)},
+      {"advance-reads", advanceReads},
+      // These come last, since no other pass expects several results or stages.
+      {"fuse-casts", fuseCasts},
+      {"group-stages", forDevice(groupStages)},
+  };
+}
+
+}  // namespace aotc::lowering
