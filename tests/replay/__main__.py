@@ -13,7 +13,7 @@ from . import __doc__ as usage
 from .compare import differences, errors
 from .compiler import VARIANTS, compile_into, digest, identity_of, remember, staged
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aotc/replay"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aotc-dev/replay"
 
 
 def program(text):
@@ -35,11 +35,14 @@ def make_parser():
     add("--compiler", type=program, required=True, help="the base's `aotc`, in place of BASE")
     add("--new", type=program, default=installed, help="the other, by default this checkout's")
     add("--keep", type=Path, metavar="DIR", help="leave both sides here, with their dumps")
+    add(
+        "--cache", type=Path, default=CACHE, metavar="DIR", help="for the corpus and base's results"
+    )
     return parser
 
 
-def find_corpus():
-    folder = CACHE / digest(Path(__file__).with_name("corpus.py").read_bytes()) / "corpus"
+def find_corpus(cache):
+    folder = cache / digest(Path(__file__).with_name("corpus.py").read_bytes()) / "corpus"
     if not folder.exists():
         print(f"writing the corpus to {folder}", file=sys.stderr)
         from . import corpus
@@ -75,7 +78,7 @@ def main():
     parser = make_parser()
     options = parser.parse_intermixed_args()
     variants = choose(parser, VARIANTS, options.variants)
-    corpus = find_corpus()
+    corpus = find_corpus(options.cache.absolute())
     cases = json.loads((corpus / "cases.json").read_text())
     chosen = {
         f"{name}.{variant}": cases[name]["command"] + VARIANTS[variant]
@@ -99,4 +102,5 @@ def main():
     return 0 if counts["equal"] == len(chosen) else 1
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

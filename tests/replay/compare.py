@@ -6,6 +6,7 @@ A result is a folder. It holds `error.txt`, or else `inspect.json` and the unpac
 import codecs
 import itertools
 import json
+import re
 import struct
 import subprocess
 from pathlib import Path
@@ -29,14 +30,13 @@ def changes(base, new):
 
 
 def describe_fields(base, new):
-    lines = [f"{key}: {old!r:.60} -> {fresh!r:.60}" for key, old, fresh in changes(base, new)]
+    lines = [f"{key}: {old!r:.200} -> {fresh!r:.200}" for key, old, fresh in changes(base, new)]
     return first_few(lines, "\n  ")
 
 
 def parts_of(result):
-    """Each part's size and digest."""
-    rows = [line.split() for line in (result / "artifact/manifest.txt").read_text().splitlines()]
-    return {name: (int(size), digest) for name, size, digest in rows[1:-1]}
+    """The files themselves, since the manifest's digests are the compiler's own word."""
+    return {file.name: file.read_bytes() for file in sorted((result / "artifact").iterdir())}
 
 
 def flattened(value, path=""):
@@ -102,15 +102,31 @@ def symbols_of(result):
     return symbols
 
 
+def gpu_kernels_of(result):
+    """The text of each kernel's PTX, without the numbers that place it in its module."""
+    library = (result / "artifact/code.so").read_bytes()
+    kernels = re.findall(rb"\.entry (\w+)(\(.*?\n\}\n)", library, re.DOTALL)
+    return {name.decode(): re.sub(rb"\$L__BB\d+", b"", text) for name, text in kernels}
+
+
 def describe_code(base, new):
     """Names first what changed its size, since that moves the addresses in all the rest."""
-    changed = list(changes(symbols_of(base), symbols_of(new)))
+    changed = list(changes(base, new))
     resized = [
         f"{name} ({len(old or '')} -> {len(fresh or '')} bytes)"
         for name, old, fresh in changed
         if len(old or "") != len(fresh or "")
     ]
-    return first_few(resized or [name for name, _, _ in changed]) or "only in data with no name"
+    return first_few(resized or [name for name, _, _ in changed])
+
+
+def describe_bytes(base, new):
+    if base is None or new is None:
+        return "only in " + ("new" if base is None else "base")
+    if len(base) != len(new):
+        return f"{len(base)} -> {len(new)} bytes"
+    first = next(i for i, (old, fresh) in enumerate(zip(base, new, strict=True)) if old != fresh)
+    return f"other contents from byte {first}"
 
 
 def errors(base, new):
@@ -125,12 +141,18 @@ def differences(base, new):
     fields = describe_fields(inspected_fields(base), inspected_fields(new))
     parts = {name: sides for name, *sides in changes(parts_of(base), parts_of(new))}
     if parts.pop("code.so", None):
-        found.append(f"code: {describe_code(base, new)}")
+        on_gpu = describe_code(gpu_kernels_of(base), gpu_kernels_of(new))
+        on_host = describe_code(symbols_of(base), symbols_of(new))
+        found += [f"PTX: {on_gpu}"] if on_gpu else []
+        found += (
+            [f"code: {on_host or 'only in data with no name'}"] if on_host or not on_gpu else []
+        )
     stored, readable = parts.pop("metadata.pb.zst", None), parts.pop("metadata.json", None)
-    if fields or stored or readable:
+    if stored or readable:
         fields = fields or describe_metadata(base, new) or "only in how it is written"
         found.append(f"metadata:\n  {fields}")
-    for name, sides in parts.items():
-        old, fresh = (f"{side[0]} bytes" if side else "absent" for side in sides)
-        found.append(f"{name}: {'other contents' if old == fresh else f'{old} -> {fresh}'}")
-    return found
+    elif fields and not found:
+        found.append(f"only what `aotc inspect` prints:\n  {fields}")
+    manifest = parts.pop("manifest.txt", None)
+    found += [f"{name}: {describe_bytes(*sides)}" for name, sides in parts.items()]
+    return found or ([f"manifest.txt: {describe_bytes(*manifest)}"] if manifest else [])

@@ -10,17 +10,20 @@ from pathlib import Path
 
 CUDA = ["--device", "cuda", "--target", "sm_80"]
 VARIANTS = {
-    "cpu": [],
+    "cpu": ["--target", "x86-64-v3,x86-64-v4"],
     "cuda": CUDA,
     "x86-64-v2": ["--target", "x86-64-v2"],
     "aarch64": ["--target", "aarch64"],
     "cpu-bfloat16": ["--precision", "bfloat16"],
+    "cpu-float16": ["--precision", "float16"],
+    "cuda-float16": [*CUDA, "--precision", "float16"],
     "cuda-bfloat16": [*CUDA, "--precision", "bfloat16"],
     "cuda-tf32": [*CUDA, "--precision", "tf32"],
     "cpu-int8": ["--quantize", "int8-weights"],
     "cpu-int4": ["--quantize", "int4-weights"],
     "cuda-int8": [*CUDA, "--quantize", "int8-weights"],
     "cuda-int4": [*CUDA, "--quantize", "int4-weights"],
+    "both-devices": ["--device", "cuda,cpu", "--no-source-info"],
 }
 
 
@@ -63,8 +66,9 @@ def compile_into(result, executable, arguments, corpus, dump=False):
 
 
 def remember(result, cached):
-    """Leaves out the weights, whose digest is in the manifest, and never keeps a failure."""
+    """Never keeps a failure, which may be the machine's."""
     if not (result / "error.txt").exists():
         with staged(cached) as draft:
-            bulk = shutil.ignore_patterns("weights.bin", "dump")
-            shutil.copytree(result, draft, ignore=bulk, dirs_exist_ok=True)
+            shutil.copytree(
+                result, draft, ignore=shutil.ignore_patterns("dump"), dirs_exist_ok=True
+            )

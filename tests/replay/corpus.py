@@ -4,6 +4,7 @@ A change to this file has the archives written again.
 """
 
 import json
+import warnings
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from oracle import export
 
 OTHER_CPUS = ["x86-64-v2", "aarch64"]
 NARROWED = ["cpu-bfloat16", "cuda-bfloat16", "cuda-tf32"]
+HALF = ["cpu-float16", "cuda-float16"]
 QUANTIZED = ["cpu-int8", "cpu-int4", "cuda-int8", "cuda-int4"]
 SCHEMA = "replay::shift_(Tensor(a!) x, Tensor by, float step=0.5) -> ()"
 MANIFEST = """
@@ -74,7 +76,7 @@ def normed(inputs, outputs, kernel, **options):
     return nn.Sequential(conv, norm)
 
 
-@case(*OTHER_CPUS, *NARROWED, *QUANTIZED)
+@case(*OTHER_CPUS, *NARROWED, *HALF, *QUANTIZED, "both-devices")
 def linear():
     def f(m, x):
         return m.last(m.first(x).relu()) + x
@@ -138,7 +140,7 @@ def transformer_of(dtype):
     return exported(f, [randn(2, 40, 64)], ["bn."], dtype, **parts)
 
 
-@case("aarch64", *NARROWED)
+@case("aarch64", *NARROWED, *HALF)
 def transformer():
     return transformer_of(torch.float32)
 
@@ -227,6 +229,36 @@ def conv_grouped_transposed():
         "line": nn.Conv1d(16, 24, 5),
     }
     return exported(f, [randn(2, 32, 8, 8)], ["n"], **parts)
+
+
+@case()
+def conv_unusual():
+    """One whose result is too sensitive for Winograd's rounding, and one padded unevenly."""
+
+    def f(m, x):
+        return m.sensitive(x).sign(), m.uneven(x[:, :16])
+
+    parts = {"sensitive": nn.Conv2d(48, 48, 3), "uneven": nn.Conv2d(16, 16, 2, padding="same")}
+    return exported(f, [randn(1, 48, 26, 26)], None, **parts)
+
+
+@case()
+def recurrent_and_bags():
+    def f(m, ids):
+        return m.lstm(m.bags(ids)[None])[0]
+
+    parts = {"bags": nn.EmbeddingBag(50, 16), "lstm": nn.LSTM(16, 16, batch_first=True)}
+    return exported(f, [randint(50, (3, 4))], None, **parts)
+
+
+@case()
+def strided_views():
+    def f(x):
+        y = x.cos()
+        y.as_strided((3, 4), (8, 2), 1).mul_(2)
+        return y, y.unfold(1, 3, 2).sum(-1), F.interpolate(y[None], scale_factor=2, mode="linear")
+
+    return export(f, (randn(6, 8),))
 
 
 @case(*OTHER_CPUS)
@@ -335,21 +367,36 @@ def data_dependent():
     return export(f, (randn(9, 4),), ["n"])
 
 
-@case()
-def foreign(folder):
+def foreign_of(archive, v2):
+    """`v2` chooses between torch's two ways to make a write by an operator functional."""
+
     def f(m, x):
         y = x.sin()
         torch.ops.replay.shift_(m.cache[2:6], y.T)
         torch.ops.replay.shift_(y, m.cache[0], 2.0)
+        torch.ops.replay.shift_(*x.split(4, -1))
         return y + m.cache[3]
 
-    with torch.library._scoped_library("replay", "DEF") as library:
+    with (
+        torch.library._scoped_library("replay", "DEF") as library,
+        torch._export.config.patch(enable_auto_functionalized_v2_for_export=v2),
+    ):
         library.define(SCHEMA.removeprefix("replay::"))
         library.impl("shift_", lambda x, by, step=0.5: None, "CompositeExplicitAutograd")
         program = exported(f, [randn(4, 8)], None, cache=torch.zeros(16, 8))
-        torch.export.save(program.run_decompositions(), folder / "foreign.pt2")
-    (folder / "foreign.txt").write_text(SCHEMA + "\n")
-    return ["export", "foreign.pt2", "--op-schema", "foreign.txt"]
+        torch.export.save(program.run_decompositions(), archive)
+    archive.with_name("foreign.txt").write_text(SCHEMA + "\n")
+    return ["export", archive.name, "--op-schema", "foreign.txt"]
+
+
+@case()
+def foreign(folder):
+    return foreign_of(folder / "foreign.pt2", v2=True)
+
+
+@case()
+def foreign_windows(folder):
+    return foreign_of(folder / "foreign_windows.pt2", v2=False)
 
 
 @case("cpu-int8")
@@ -371,6 +418,7 @@ def bundle(folder):
 
 def write(folder):
     """Writes the archives, and `cases.json`, which has each case's command and variants."""
+    warnings.simplefilter("ignore", UserWarning)
     cases = {}
     for name, (make, variants) in CASES.items():
         torch.manual_seed(0)

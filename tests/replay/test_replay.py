@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -5,7 +6,7 @@ import torch
 from torch import nn
 
 from .compare import describe_metadata, differences, errors
-from .compiler import compile_into, remember
+from .compiler import CUDA, compile_into, remember
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +38,28 @@ def test_the_same_compilation_is_equal(base, result_of):
 
 def test_other_weights_are_noticed(base, result_of):
     found = differences(base, result_of(seed=1))
-    assert "weights.bin: other contents" in found
+    assert any(sentence.startswith("weights.bin: other contents") for sentence in found)
     assert not any(sentence.startswith("code") for sentence in found)
 
 
 def test_other_code_is_named(base, result_of):
     assert "code: forward." in differences(base, result_of(activation=nn.Tanh))[0]
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+def test_another_gpu_kernel_is_named(result_of):
+    sides = [result_of(*CUDA, activation=activation) for activation in (nn.Tanh, nn.Sigmoid)]
+    assert re.match(r"PTX: \w+", differences(*sides)[0])
+
+
+@pytest.mark.parametrize("part", ["code.so", "weights.bin", "manifest.txt"])
+def test_one_bit_is_noticed(base, tmp_path, part):
+    shutil.copytree(base, tmp_path, dirs_exist_ok=True)
+    contents = bytearray((base / "artifact" / part).read_bytes())
+    contents[-1] ^= 1
+    (tmp_path / "artifact" / part).write_bytes(contents)
+    (found,) = differences(base, tmp_path)
+    assert found.startswith(part.removesuffix(".so"))
 
 
 def test_other_metadata_is_named(base, result_of):
