@@ -20,9 +20,12 @@ def seconds_of(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def compile_with_aotc(archive: Path, output: Path, *options: str) -> float:
+def compile_with_aotc(
+    archive: Path, output: Path, *options: str, compiler: Path | None = None
+) -> float:
     """Times the whole process, with the default targets and an empty cache."""
-    command: list[str | Path] = [os.environ.get("AOTC_COMPILER", "aotc"), "export", "-q", archive]
+    program = compiler or os.environ.get("AOTC_COMPILER", "aotc")
+    command: list[str | Path] = [program, "export", "-q", archive]
     output.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"AOTC_CACHE_DIR": cache}

@@ -1,5 +1,6 @@
 """Measures competing runtimes so that a noisy machine treats them alike."""
 
+import os
 import re
 import signal
 import statistics
@@ -8,12 +9,20 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
+
+
+class TakesTurns(Protocol):
+    def turn(self) -> float:
+        """Does the work, and returns its time in seconds."""
 
 
 class Contestant:
     """A process of runners.py. It is stopped between turns, so its idle threads cannot spin."""
 
-    def __init__(self, arguments: Sequence[object]) -> None:
+    def __init__(
+        self, arguments: Sequence[object], environment: Mapping[str, str] | None = None
+    ) -> None:
         script = Path(__file__).with_name("runners.py")
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -22,6 +31,7 @@ class Contestant:
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,
+            env={**os.environ, **(environment or {})},
         )
         self._await_reply()
 
@@ -50,7 +60,7 @@ class Contestant:
         return reply
 
 
-def interleaved(contestants: Mapping[str, Contestant], rounds: int) -> dict[str, float]:
+def interleaved(contestants: Mapping[str, TakesTurns], rounds: int) -> dict[str, float]:
     """Returns each one's median time in seconds. They take turns, and the order rotates."""
     names = list(contestants)
     turns: dict[str, list[float]] = {name: [] for name in names}
