@@ -41,7 +41,7 @@ subdir('install')
 if not wheel
   subdir('samples')
   subdir('benchmarks/programs')
-  subdir('tests/targets')
+  subdir('tests/loader/targets')
 endif
 if get_option('loader_only')
   subdir_done()

@@ -7,7 +7,7 @@ gtest_dep = declare_dependency(
 subdir('cuda')
 subdir('ir')
 subdir('exporter')
-subdir('foreign')
+subdir('e2e/foreign')
 subdir('loader')
 subdir('lowering')
 subdir('fuzz')

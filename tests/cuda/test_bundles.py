@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import aotc
-from bundles.small import assert_batches_as_alone, assert_decodes_as, causal_model, feed, save
+from small_models import assert_batches_as_alone, assert_decodes_as, causal_model, feed, save
 
 load = aotc.CompiledArtifact.load
 

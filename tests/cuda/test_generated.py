@@ -9,7 +9,7 @@ from torch import nn, randn
 from torch.utils._pytree import tree_leaves
 
 import aotc
-import test_kernels as families
+from e2e import test_kernels as families
 from oracle import assert_close, check, export, launches, schedule_of
 
 pytestmark = pytest.mark.usefixtures("compile_for_gpu")

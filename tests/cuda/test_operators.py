@@ -2,9 +2,9 @@
 
 import pytest
 
-from opinfo import verdicts
-from opinfo.cases import Suite
-from opinfo.test_slice import SLICE
+from e2e.opinfo import verdicts
+from e2e.opinfo.cases import Suite
+from e2e.opinfo.test_slice import SLICE
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from bundles.small import ROOT, greedy
+from small_models import ROOT, greedy
 
 pytestmark = pytest.mark.pretrained
 

@@ -8,7 +8,7 @@ import pytest
 
 import aotc
 import zoo
-from test_models import assert_matches_eager
+from e2e.test_models import assert_matches_eager
 
 pytestmark = pytest.mark.usefixtures("compile_for_gpu")
 

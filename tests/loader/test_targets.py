@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
-ROOT = Path(__file__).parents[1]
-X86_RUNNER = ROOT / "build" / "tests" / "targets" / "run_raw"
-ARM_RUNNER = ROOT / "build-aarch64" / "tests" / "targets" / "run_raw"
+ROOT = Path(__file__).parents[2]
+X86_RUNNER = ROOT / "build" / "tests" / "loader" / "targets" / "run_raw"
+ARM_RUNNER = ROOT / "build-aarch64" / "tests" / "loader" / "targets" / "run_raw"
 
 
 class Mixed(nn.Module):

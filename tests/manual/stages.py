@@ -162,7 +162,7 @@ def distributed():
 
 
 def foreign_operators():
-    library = ROOT / "build/tests/foreign/libtest_operators.so"
+    library = ROOT / "build/tests/e2e/foreign/libtest_operators.so"
     shutil.copy(library, "libmy_ops.so")
     with torch.library._scoped_library("my", "FRAGMENT") as operators:
         operators.define(

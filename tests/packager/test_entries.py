@@ -14,8 +14,7 @@ from torch.testing import assert_close
 
 import aotc
 from oracle import Function
-
-from .small import save
+from small_models import save
 
 load = aotc.CompiledArtifact.load
 

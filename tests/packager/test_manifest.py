@@ -8,8 +8,7 @@ import torch
 from torch.export import Dim
 
 import aotc
-
-from .small import save
+from small_models import save
 
 ENTRY = '[entries.main]\narchive = "models/net.pt2"\n'
 

@@ -10,8 +10,14 @@ import torch
 import transformers
 
 import aotc
-
-from .small import ROOT, assert_batches_as_alone, assert_decodes_as, causal_model, feed, greedy
+from small_models import (
+    ROOT,
+    assert_batches_as_alone,
+    assert_decodes_as,
+    causal_model,
+    feed,
+    greedy,
+)
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WINDOW = {"sliding_window": 5}

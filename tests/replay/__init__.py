@@ -6,5 +6,5 @@
 
 Both compilers compile each case of `corpus.py` in each of its variants. Code, weights and metadata
 must be equal to the byte. The archives and the base's results are cached under ~/.cache/aotc-dev.
-With both compilers at hand, `PYTHONPATH=tests python -m replay --compiler PATH` does the same.
+With both at hand, `PYTHONPATH=tests:tests/helpers python -m replay --compiler PATH` does the same.
 """

@@ -12,8 +12,7 @@ import transformers
 import yaml
 
 import aotc
-
-from .small import ROOT, sample
+from small_models import ROOT, sample
 
 
 def assert_translates_as(t5, model, ids, count):

@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import aotc
 
-from ... import oracle
+from ...helpers import oracle
 from . import libraries
 
 WIDTH = 64

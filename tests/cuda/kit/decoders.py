@@ -10,7 +10,7 @@ import transformers
 
 import aotc
 
-from ...bundles.small import feed, sample
+from ...helpers.small_models import feed, sample
 from .accuracy import assert_within_twice, error_of
 from .libraries import libraries_that_ran
 

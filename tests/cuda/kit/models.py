@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 import aotc
 import zoo
 
-from ... import oracle
+from ...helpers import oracle
 from .accuracy import assert_within_twice, error_of
 from .libraries import libraries_that_ran
 from .plan import TIMED_MODELS

@@ -7,8 +7,8 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-from ...opinfo import verdicts
-from ...opinfo.cases import Suite
+from ...e2e.opinfo import verdicts
+from ...e2e.opinfo.cases import Suite
 
 SUITES = ["float32", "bfloat16", "int64"]
 PRODUCTS = ["*mm", "*mv", "matmul", "einsum", "tensordot", "*.linear", "*.bilinear", "*.conv*"]

@@ -19,8 +19,8 @@ MOST_BYTES = 55_000_000
 SOURCES = """
     benchmarks/timing.py benchmarks/zoo.py loader/include/aotc/*.h
     python/aotc/**/*.py python/aotc/*.cpp python/aotc/*.h
-    tests/oracle.py tests/opinfo/*.py tests/cuda/__init__.py tests/cuda/emulated.py
-    tests/cuda/kit/*.py tests/bundles/__init__.py tests/bundles/small.py
+    tests/helpers/oracle.py tests/e2e/opinfo/*.py tests/cuda/__init__.py tests/cuda/emulated.py
+    tests/cuda/kit/*.py tests/e2e/__init__.py tests/helpers/small_models.py
     samples/continuous_batching.py
 """
 #: These come from the host, whose glibc must be at least as new as this machine's.

@@ -13,7 +13,7 @@ from torch import nn
 
 import aotc
 
-from ... import oracle
+from ...helpers import oracle
 from .libraries import libraries_that_ran
 
 WORDS, WIDTH = 50, 32

@@ -14,7 +14,7 @@ from torch import nn, randn
 
 import aotc.ops
 
-from ... import oracle
+from ...helpers import oracle
 from . import tensor_files
 from .accuracy import error_of
 

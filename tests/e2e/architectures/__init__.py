@@ -4,6 +4,6 @@
     ./dev architectures 'timm:*' '*:whisper' only these
     ./dev architectures transformers:olmo2   any other name that its library knows
 
-With a build already on PYTHONPATH, `python -m tests.architectures` does the same. Archives and
+With a build already on PYTHONPATH, `python -m tests.e2e.architectures` does the same. Archives and
 eager's results are cached under ~/.cache/aotc, so a failure can be compiled by hand.
 """

@@ -11,7 +11,7 @@ from torch.library import Library, register_fake
 from cuda import emulated
 from oracle import export
 
-HOST = Path(__file__).parents[2] / "build/tests/foreign/callback_host"
+HOST = Path(__file__).parents[3] / "build/tests/e2e/foreign/callback_host"
 SCHEMAS = {
     "duplicate(Tensor x) -> Tensor": lambda x: x.new_empty(x.shape),
     "shift_(Tensor(a!) x, int[2] steps, float unit=0.5, str why='too big') -> ()": lambda *_: None,

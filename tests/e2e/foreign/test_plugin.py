@@ -13,7 +13,7 @@ import torchvision
 import aotc
 from oracle import assert_close, export
 
-OPERATORS = Path(__file__).parents[2] / "build/tests/foreign/libtest_operators.so"
+OPERATORS = Path(__file__).parents[3] / "build/tests/e2e/foreign/libtest_operators.so"
 
 pytestmark = pytest.mark.skipif(not OPERATORS.exists(), reason="`./dev test` builds the plug-in")
 

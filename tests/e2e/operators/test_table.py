@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from opinfo import manual
+from e2e.opinfo import manual
 
 DTYPES = {"i64": 4}  # As ATen's schemas number them.
 MEMORY_FORMATS = {"contiguous_format": 0}

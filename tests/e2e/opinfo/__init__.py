@@ -6,6 +6,6 @@
     ./dev opinfo -s float64,float32-inplace      other suites: a dtype, and one of `cases.FORMS`
     ./dev opinfo --report                        the last verdicts, and the missing operators
 
-With a build already on PYTHONPATH, `python -m tests.opinfo` does the same. Archives and eager's
+With a build already on PYTHONPATH, `python -m tests.e2e.opinfo` does the same. Archives and eager's
 results are cached under ~/.cache/aotc, so a failure can be compiled by hand; `-v` prints the path.
 """

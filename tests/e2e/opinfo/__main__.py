@@ -10,14 +10,14 @@ from pathlib import Path
 
 import torch
 
-from ..cuda import emulated
+from ...cuda import emulated
 from . import __doc__ as usage
 from . import manual, verdicts
 from .cases import Suite, default_cache
 from .verdicts import Verdict
 
 SECONDS_PER_ENTRY = 180
-LAST_VERDICTS = Path(__file__).parents[2] / ".cache" / "opinfo"
+LAST_VERDICTS = Path(__file__).parents[3] / ".cache" / "opinfo"
 
 
 def judge_apart(suite, entry, *options):

@@ -12,7 +12,7 @@ from aotc._compile import _find_compiler
 
 from .exceptions import EXCUSES
 
-PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[3] / "docs" / "operators.md"
 
 # The operators tagged `core` that the table lacks.
 CORE_ELSEWHERE = {

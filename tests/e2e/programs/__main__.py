@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections import Counter
 
-from programs.compare import check
+from e2e.programs.compare import check
 
 BATCH = 5
 

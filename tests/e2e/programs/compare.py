@@ -10,7 +10,7 @@ import torch
 import aotc
 import oracle
 from aotc._tracing import trace
-from programs.generate import generate, view_of
+from e2e.programs.generate import generate, view_of
 
 
 class Together(torch.nn.Module):

@@ -1,6 +1,6 @@
 import pytest
 
-from programs.compare import check
+from e2e.programs.compare import check
 
 
 @pytest.mark.parametrize("first", range(0, 60, 5))

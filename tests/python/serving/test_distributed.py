@@ -17,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import aotc
 
-SAMPLE = Path(__file__).parents[2] / "samples/tensor_parallel"
+SAMPLE = Path(__file__).parents[3] / "samples/tensor_parallel"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 # Far less than Gloo's own half hour, which a call that missed its peer's death would wait.
 PATIENCE = 600
