@@ -7,7 +7,7 @@ executable(
   override_options: 'cpp_std=c++17',
 )
 
-# docs/samples.md builds these. This tells clang-tidy how.
+# docs/install.md and docs/tutorial.md build these. This tells clang-tidy how.
 static_library(
   'other_samples',
   'c/predict.c',

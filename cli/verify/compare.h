@@ -1,4 +1,4 @@
-// Whether the artifact's results agree with eager's. docs/verify.md gives the rules.
+// Whether the artifact's results agree with eager's. docs/debugging.md gives the rules.
 #pragma once
 
 #include <optional>

@@ -3,7 +3,7 @@
 //   POST /predict   {"features": [[...], ...]} gives {"probabilities": [[...], ...]}
 //   POST /reload    loads MODEL again, and keeps the old one if that fails
 //
-// docs/samples.md says how to build and use it.
+// docs/tutorial.md builds it, and docs/serving.md says how to use it.
 #include <httplib.h>
 #include <sys/socket.h>
 #include <unistd.h>

@@ -33,7 +33,7 @@ class Example:
     @property
     def file_name(self):
         """What the reader is to save it as."""
-        named = re.match(r"# (\S+\.\w+)\n", self.code)
+        named = re.match(r"(?:#|//) (\S+\.\w+)\n", self.code)
         return named and named[1]
 
 
@@ -55,6 +55,10 @@ def examples_of(page):
             examples.append(Example(*place, token.info, token.content, *marked))
         before = token
     return examples
+
+
+def scripts_under(page, heading):
+    return [x.code for x in examples_of(page) if x.heading == heading and x.language == "sh"]
 
 
 def _spans_of(page):

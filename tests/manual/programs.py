@@ -39,6 +39,8 @@ KINDS = {
 def kind_of(example):
     if example.language not in ("c", "cpp") or example.source or example.page == COMPILER_PAGE:
         return None
+    if example.file_name:  # A whole program, which the page itself builds.
+        return None
     return "torch" if re.search(r"<aotc/(torch|trace)\.h>", example.code) else example.language
 
 

@@ -32,13 +32,11 @@ const at::Tensor image = at::ones({2, 4}), mask = at::ones({2, 4});
 # The variables of C and C++ examples, by page and kind.
 DECLARATIONS = {
     ("README.md", "cpp"): FEATURES,
-    ("docs/aotinductor.md", "cpp"): FEATURES,
     ("docs/api.md", "c"): "float features[32] = {0};",
     ("docs/api.md", "cpp"): FEATURES + "const auto token = aotc::Tensor::scalar(int64_t{7});",
     ("docs/bundles.md", "cpp"): IDS + "const auto tokens = ids;",
-    ("docs/cpp-tracing.md", "torch"): NET,
-    ("docs/cuda-running.md", "cpp"): "int64_t* deviceIds = nullptr; void* stream = nullptr;",
-    ("docs/pytorch.md", "cpp"): IDS + "const auto targets = ids;",
+    ("docs/cuda.md", "cpp"): "int64_t* deviceIds = nullptr; void* stream = nullptr;",
+    ("docs/libtorch.md", "torch"): NET,
 }
 
 
@@ -102,12 +100,6 @@ def save(module, path, *example, **options):
     torch.export.save(torch.export.export(module, example, **options), path)
 
 
-def write(*paths):
-    for path in map(Path, paths):
-        path.parent.mkdir(exist_ok=True)
-        path.write_text("{}")
-
-
 def plain():
     return {"module": Classifier().eval(), "x": torch.randn(2, 16), "mask": torch.ones(2, 16)}
 
@@ -125,21 +117,16 @@ def bundles():
     save(Encoder(), "encoder.pt2", ids, dynamic_shapes=sizes)
     save(Decoder(), "decoder.pt2", ids, dynamic_shapes=sizes)
     np.savez("in.npz", input_ids=ids.numpy())
-    write("tokenizer.json", "assets/tokenizer.json", "assets/v2.json", "prompts/system.txt")
+    Path("tokenizer.json").write_text("{}")
     for rank in 0, 1:
         shutil.copy("model.pt2", f"shard{rank}.pt2")
     return {}
 
 
-def cpp_tracing():
-    with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated.
-        torch.jit._script.script(torch.nn.Linear(16, 4)).save("legacy.pt")
-    np.savez("example.npz", input=np.ones((2, 16), np.float32))
-    return {}
-
-
-def cuda_testing():
-    Path("build").symlink_to(ROOT / "build")
+def cli():
+    save(Classifier(), "model.pt2", torch.ones(2, 16))
+    shutil.copy("model.pt2", "decoder.pt2")
+    np.savez("in.npz", x=np.ones((2, 16), np.float32))
     return {}
 
 
@@ -157,11 +144,15 @@ def decoders():
     }
 
 
-def distributed():
-    return {"shards": [Shard(), Shard()], "example": (torch.ones(4),)}
+def developing():
+    Path("build").symlink_to(ROOT / "build")
+    return {}
 
 
-def foreign_operators():
+def libtorch():
+    with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated.
+        torch.jit._script.script(torch.nn.Linear(16, 4)).save("legacy.pt")
+    np.savez("example.npz", input=np.ones((2, 16), np.float32))
     library = ROOT / "build/tests/foreign/libtest_operators.so"
     shutil.copy(library, "libmy_ops.so")
     with torch.library._scoped_library("my", "FRAGMENT") as operators:
@@ -170,12 +161,6 @@ def foreign_operators():
         )
         operators.impl("shift_", lambda x, step=0.5: None, "Meta")
         save(Shifter(), "shift.pt2", torch.ones(4))
-    return {}
-
-
-def precision():
-    save(Classifier(), "model.pt2", torch.ones(2, 16))
-    shutil.copy("model.pt2", "decoder.pt2")
     return {}
 
 
@@ -191,16 +176,19 @@ def pytorch():
     }
 
 
+def serving():
+    return {"shards": [Shard(), Shard()], "example": (torch.ones(4),)}
+
+
 STAGES = {
     "docs/api.md": api,
     "docs/bundles.md": bundles,
-    "docs/cpp-tracing.md": cpp_tracing,
-    "docs/cuda-testing.md": cuda_testing,
+    "docs/cli.md": cli,
     "docs/decoders.md": decoders,
-    "docs/distributed.md": distributed,
-    "docs/foreign-operators.md": foreign_operators,
-    "docs/precision.md": precision,
+    "docs/developing.md": developing,
+    "docs/libtorch.md": libtorch,
     "docs/pytorch.md": pytorch,
+    "docs/serving.md": serving,
 }
 
 

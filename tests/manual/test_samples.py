@@ -1,13 +1,10 @@
-"""Builds and runs the samples with the commands of docs/samples.md."""
+"""Builds and runs the samples with the commands of the manual."""
 
-import contextlib
 import gzip
-import http.client
 import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -19,13 +16,9 @@ from torch.export import Dim
 
 import aotc
 
-from .pages import ROOT, examples_of
+from .pages import ROOT, scripts_under
+from .service import serving
 from .shell import run_script
-
-
-def scripts_under(heading):
-    examples = examples_of("docs/samples.md")
-    return [x.code for x in examples if x.heading == heading and x.language == "sh"]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +28,7 @@ def mlp():
 
 @pytest.mark.parametrize("heading", ["CMake", "C", "Rust"])
 def test_a_caller_agrees_with_eager_and_reports_a_bad_file(heading, mlp, folder):
-    (script,) = scripts_under(heading)
+    (script,) = scripts_under("docs/install.md", heading)
     printed = run_script(script, folder).rpartition("probabilities:")[2]
     values = torch.tensor([float(word) for word in printed.split()]).view(2, 4)
     features = (torch.arange(32) / 16 - 1).view(2, 16)
@@ -45,39 +38,6 @@ def test_a_caller_agrees_with_eager_and_reports_a_bad_file(heading, mlp, folder)
     result = subprocess.run([program, "absent.so"], capture_output=True, text=True)
     assert result.returncode == 1
     assert re.match(r"error: .*absent\.so", result.stderr)
-
-
-class Service:
-    def __init__(self, process):
-        self.process = process
-        line = process.stdout.readline()
-        self.host, self.port = re.fullmatch(r"listening on (.*):(\d+)\n", line).groups()
-
-    def connect(self):
-        return contextlib.closing(
-            http.client.HTTPConnection("127.0.0.1", int(self.port), timeout=60)
-        )
-
-    def post(self, path, body=None):
-        """Returns the status, the answer and the model that gave it. It never tries twice."""
-        text = body if isinstance(body, str) else json.dumps(body)
-        with self.connect() as connection:
-            connection.request("POST", path, text, {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            return response.status, json.load(response), response.getheader("Model-Id")
-
-
-@contextlib.contextmanager
-def serving(artifact):
-    """On a free port. It must end cleanly on SIGTERM."""
-    command = ["./serve", artifact, "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield Service(process)
-            process.send_signal(signal.SIGTERM)
-            assert process.wait(60) == 0
-        finally:
-            process.kill()
 
 
 class Scorer(torch.nn.Module):
@@ -115,11 +75,9 @@ def make_bad_artifacts():
 
 
 def check_the_pages_requests(service, folder):
-    _, _, requests, swap = scripts_under("An HTTP service")
+    requests, swap = scripts_under("docs/serving.md", "An HTTP service")
     for script, key in (requests, "probabilities"), (swap, "model"):
-        assert "127.0.0.1:8080" in script
-        printed = run_script(script.replace(":8080", f":{service.port}"), folder)
-        assert list(json.loads(printed)) == [key]
+        assert list(json.loads(service.run_script(script, folder))) == [key]
 
 
 def check_bad_requests(service):
@@ -227,7 +185,7 @@ def check_integers_and_state():
 
 def test_the_service(mlp, folder):
     """One test, so that only one worker builds the program."""
-    run_script(scripts_under("An HTTP service")[0], folder)
+    run_script(scripts_under("docs/tutorial.md", "4. Serve it")[0], folder)
     with serving("model.so") as service:
         assert service.host == "127.0.0.1"
         second = ["./serve", "model.so", service.port]

@@ -1,5 +1,5 @@
 /* Foreign operators: those that a model calls and the program that loads it supplies.
- * docs/foreign-operators.md is the manual. */
+ * docs/libtorch.md is the manual. */
 #ifndef AOTC_OPERATOR_H
 #define AOTC_OPERATOR_H
 

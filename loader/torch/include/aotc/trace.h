@@ -1,5 +1,5 @@
 // Records libtorch code as a program that `aotc export` compiles. Link with -laotc_torch, which has
-// to be built for the same libtorch. This interface is unstable. docs/cpp-tracing.md is the manual.
+// to be built for the same libtorch. This interface is unstable. docs/libtorch.md is the manual.
 #ifndef AOTC_TRACE_H
 #define AOTC_TRACE_H
 
