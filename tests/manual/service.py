@@ -6,15 +6,19 @@ import json
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 from .shell import run_script
 
 
 class Service:
-    def __init__(self, process):
-        self.process = process
+    def __init__(self, process, log):
+        self.process, self.log = process, log
         line = process.stdout.readline()
         self.host, self.port = re.fullmatch(r"listening on (.*):(\d+)\n", line).groups()
+
+    def last_error(self):
+        return self.log.read_text().rpartition("error: ")[2]
 
     def connect(self):
         return contextlib.closing(
@@ -38,10 +42,13 @@ class Service:
 @contextlib.contextmanager
 def serving(artifact):
     """On a free port. It must end cleanly on SIGTERM."""
-    command = ["./serve", artifact, "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command, log = ["./serve", artifact, "0"], Path("serve.log")
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+    ):
         try:
-            yield Service(process)
+            yield Service(process, log)
             process.send_signal(signal.SIGTERM)
             assert process.wait(60) == 0
         finally:

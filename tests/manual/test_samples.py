@@ -89,6 +89,8 @@ def check_bad_requests(service):
         ({"features": [["1"] * 16]}, "elements of float32"),
         ({"features": [[1e300] * 16]}, "elements of float32"),
         ({"features": [[1] * 5]}, "dimension 1 must be 16"),
+        ("[" * (16 << 20), "nested too deeply"),
+        ('{"features": [[' + "0," * (1 << 21) + "0]]}", "too many values"),
     ]:
         status, answer, _ = service.post("/predict", body)
         assert status == 400 and message in answer["error"]
@@ -146,7 +148,8 @@ def check_swaps_under_load(service, mlp):
                     assert swap("new.so", in_place) == (200, {"model": second})
                     status, answer = swap(path, in_place)
                     assert (status, answer["model"]) == (409, second)
-                    assert message in answer["error"]
+                    assert message in service.last_error()
+                    assert ".so" not in answer["error"]
         finally:
             is_over.set()
             for client in clients:
@@ -172,12 +175,15 @@ class Lookup(torch.nn.Module):
 
 def check_integers_and_state():
     example = torch.zeros(3, dtype=torch.int32), torch.ones(3, dtype=torch.bool)
-    aotc.compile(Lookup(), example, output="lookup.so")
+    model = aotc.compile(Lookup(), example, output="lookup.so")
     keep = [True, False, True]
+    with pytest.raises(aotc.Error, match=r"test_samples\.py:\d+: rows = torch"):
+        model(example[0] + 9, example[1])
     with serving("lookup.so") as service:
         for ids, message in ([0, 1, 2**32], "elements of int32"), ([0, 1, 9], "out of"):
             status, answer, _ = service.post("/predict", {"ids": ids, "keep": keep})
             assert status == 400 and message in answer["error"]
+            assert not re.search(r"\.py|torch", answer["error"])
         for _ in range(2):
             _, answer, _ = service.post("/predict", {"ids": [3, 2, 1], "keep": keep})
             assert answer == {"columns": [[6, 0, 2], [7, 0, 3]], "calls": 1}
