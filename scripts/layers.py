@@ -31,7 +31,6 @@ COMPILER_LIBRARIES = ["fmt/", "lld/", "llvm/", "llvm-c/", "spdlog/"]
 # The rest of support/ is linked into the loader.
 COMPILER_SUPPORT = [
     "support/compiler_error.",
-    "support/process.",
     "support/scratch_directory.",
     "support/spelling.",
 ]
