@@ -32,6 +32,8 @@ struct DTypeInfo {
   std::string_view numpy;
   /// The `ScalarType` of a .pt2 archive's schema.
   int64_t pt2;
+  /// The `c10::ScalarType`, as an operator's schema gives a default.
+  int64_t c10;
   /// The global by which `torch.save` names it.
   std::string_view pickle;
 
@@ -46,22 +48,22 @@ struct DTypeInfo {
 };
 
 inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
-    {1, "bool", "bool", 1, DTypeKind::Bool, 6, "BOOL", "b1", 12, "torch.BoolStorage"},
-    {2, "u8", "uint8", 1, DTypeKind::Unsigned, 1, "U8", "u1", 1, "torch.ByteStorage"},
-    {3, "i8", "int8", 1, DTypeKind::Signed, 0, "I8", "i1", 2, "torch.CharStorage"},
-    {4, "i16", "int16", 2, DTypeKind::Signed, 0, "I16", "i2", 3, "torch.ShortStorage"},
-    {5, "i32", "int32", 4, DTypeKind::Signed, 0, "I32", "i4", 4, "torch.IntStorage"},
-    {6, "i64", "int64", 8, DTypeKind::Signed, 0, "I64", "i8", 5, "torch.LongStorage"},
-    {7, "f16", "float16", 2, DTypeKind::Float, 2, "F16", "f2", 6, "torch.HalfStorage"},
-    {8, "bf16", "bfloat16", 2, DTypeKind::Float, 4, "BF16", "", 13, "torch.BFloat16Storage"},
-    {9, "f32", "float32", 4, DTypeKind::Float, 2, "F32", "f4", 7, "torch.FloatStorage"},
-    {10, "f64", "float64", 8, DTypeKind::Float, 2, "F64", "f8", 8, "torch.DoubleStorage"},
-    {11, "u16", "uint16", 2, DTypeKind::Unsigned, 1, "U16", "u2", 28, "torch.uint16"},
-    {12, "u32", "uint32", 4, DTypeKind::Unsigned, 1, "U32", "u4", 34, "torch.uint32"},
-    {13, "u64", "uint64", 8, DTypeKind::Unsigned, 1, "U64", "u8", 35, "torch.uint64"},
-    {kComplexBit | 7, "c32", "complex32", 4, DTypeKind::Complex, 5, "", "", 9, ""},
-    {kComplexBit | 9, "c64", "complex64", 8, DTypeKind::Complex, 5, "", "", 10, ""},
-    {kComplexBit | 10, "c128", "complex128", 16, DTypeKind::Complex, 5, "", "", 11, ""},
+    {1, "bool", "bool", 1, DTypeKind::Bool, 6, "BOOL", "b1", 12, 11, "torch.BoolStorage"},
+    {2, "u8", "uint8", 1, DTypeKind::Unsigned, 1, "U8", "u1", 1, 0, "torch.ByteStorage"},
+    {3, "i8", "int8", 1, DTypeKind::Signed, 0, "I8", "i1", 2, 1, "torch.CharStorage"},
+    {4, "i16", "int16", 2, DTypeKind::Signed, 0, "I16", "i2", 3, 2, "torch.ShortStorage"},
+    {5, "i32", "int32", 4, DTypeKind::Signed, 0, "I32", "i4", 4, 3, "torch.IntStorage"},
+    {6, "i64", "int64", 8, DTypeKind::Signed, 0, "I64", "i8", 5, 4, "torch.LongStorage"},
+    {7, "f16", "float16", 2, DTypeKind::Float, 2, "F16", "f2", 6, 5, "torch.HalfStorage"},
+    {8, "bf16", "bfloat16", 2, DTypeKind::Float, 4, "BF16", "", 13, 15, "torch.BFloat16Storage"},
+    {9, "f32", "float32", 4, DTypeKind::Float, 2, "F32", "f4", 7, 6, "torch.FloatStorage"},
+    {10, "f64", "float64", 8, DTypeKind::Float, 2, "F64", "f8", 8, 7, "torch.DoubleStorage"},
+    {11, "u16", "uint16", 2, DTypeKind::Unsigned, 1, "U16", "u2", 28, 27, "torch.uint16"},
+    {12, "u32", "uint32", 4, DTypeKind::Unsigned, 1, "U32", "u4", 34, 28, "torch.uint32"},
+    {13, "u64", "uint64", 8, DTypeKind::Unsigned, 1, "U64", "u8", 35, 29, "torch.uint64"},
+    {kComplexBit | 7, "c32", "complex32", 4, DTypeKind::Complex, 5, "", "", 9, 8, ""},
+    {kComplexBit | 9, "c64", "complex64", 8, DTypeKind::Complex, 5, "", "", 10, 9, ""},
+    {kComplexBit | 10, "c128", "complex128", 16, DTypeKind::Complex, 5, "", "", 11, 10, ""},
 });
 
 /// The row with this value in that column, or null. No row has an empty spelling.

@@ -1,4 +1,4 @@
-// The passes that give foreign operators their operands, in the order in which `lower` runs them.
+// The passes that give foreign operators their operands, in the order in which they run.
 #pragma once
 
 #include "lowering/names.h"

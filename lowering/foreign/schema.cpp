@@ -7,8 +7,8 @@
 #include <cctype>
 #include <charconv>
 
-#include "ir/complex.h"
 #include "ir/parsing.h"
+#include "loader/format/dtypes.h"
 
 namespace aotc::lowering::foreign {
 namespace {
@@ -125,16 +125,13 @@ std::string unquoted(std::string_view text) {
 
 /// torch prints the values of its enumerations as numbers.
 std::optional<Arg> enumerated(const std::string& type, int64_t number) {
-  using enum DType;
-  constexpr std::array kDTypes = {
-      U8, I8, I16, I32, I64, F16, F32, F64, ir::kComplex32, ir::kComplex64, ir::kComplex128, Bool};
   constexpr std::array kFormats = {"contiguous_format", "preserve_format", "channels_last",
                                    "channels_last_3d"};
-  constexpr int64_t kBFloat16 = 15;
   const auto at = static_cast<size_t>(number);
   if (type == "ScalarType") {
-    if (number == kBFloat16) return Arg{BF16};
-    return at < kDTypes.size() ? std::optional(Arg{kDTypes.at(at)}) : std::nullopt;
+    const auto* row = std::ranges::find(loader::kDTypes, number, &loader::DTypeInfo::c10);
+    if (row == loader::kDTypes.end()) return std::nullopt;
+    return Arg{static_cast<DType>(row->number)};
   }
   if (type == "MemoryFormat") {
     return at < kFormats.size() ? std::optional(Arg{std::string(kFormats.at(at))}) : std::nullopt;

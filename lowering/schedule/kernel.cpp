@@ -45,9 +45,12 @@ bool canFail(const Kernel& kernel) {
 std::string_view kindOf(const Kernel& kernel) { return std::visit(KindFinder{}, kernel.body); }
 
 Arg::Record fieldsOf(const Kernel& kernel) {
-  Arg::Record fields = std::visit([](const auto& body) { return encodeFields(body); }, kernel.body);
-  std::erase_if(fields, [](const ir::NamedArg& field) { return field.name == "extents"; });
-  return concat({{"extents", listOf(kernel.extents)}}, fields);
+  const auto encodeBody = [](auto body) {
+    // They are the kernel's.
+    if constexpr (requires { body.extents; }) body.extents.clear();
+    return encodeFields(body);
+  };
+  return concat({{"extents", listOf(kernel.extents)}}, std::visit(encodeBody, kernel.body));
 }
 
 ir::Hash hashOf(const Kernel& kernel) {

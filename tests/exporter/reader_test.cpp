@@ -88,7 +88,7 @@ TEST_P(EveryRelease, TiedWeightsAreReadThroughOneValue) {
   const Program program = read("tied", GetParam());
   EXPECT_EQ(program.weights.at(inputOf(program, 0)).storage,
             program.weights.at(inputOf(program, 1)).storage);
-  EXPECT_EQ(nodesOf(program, "aten.linear.default").at(0).arg("weight").get<ir::Value>(),
+  EXPECT_EQ(nodesOf(program, "aten.linear.default").at(0).aten().arg("weight").get<ir::Value>(),
             inputOf(program, 0));
   EXPECT_EQ(program.graph.inputs.at(2).role, ir::Role::Buffer);
   EXPECT_THAT(namesOf(program.signature.inputs), ElementsAre("ids", "scale", "shift"));
@@ -158,11 +158,11 @@ TEST(Reader, NamesLeavesByTheirPaths) {
 TEST(Reader, GuardsBecomeLeadingAssertions) {
   const Program program = read("guarded");
   const std::vector<ir::Node>& nodes = program.graph.body.nodes;
-  EXPECT_EQ(nodes.at(0).arg("message").get<std::string>(), "batch.x.size(0) % 4 == 0");
+  EXPECT_EQ(nodes.at(0).aten().arg("message").get<std::string>(), "batch.x.size(0) % 4 == 0");
   const ir::Shape& x = program.graph[inputOf(program, 0)].shape;
   const Sym rest = program.graph[inputOf(program, 1)].shape[0];
   const auto holds = [&](size_t guard, int64_t rows, int64_t columns, int64_t others) {
-    return valueAt(nodes.at(guard).arg("condition").get<ir::SymBool>().condition,
+    return valueAt(nodes.at(guard).as<ir::prim::Assert>().condition,
                    {{x[0], rows}, {x[1], columns}, {rest, others}});
   };
   EXPECT_EQ(holds(0, 12, 1, 1), 1);
@@ -177,8 +177,9 @@ TEST(Reader, SizeArithmeticLeavesNoNodes) {
   const Sym n = program.graph.inputs.at(1).scalar.value();
   EXPECT_EQ(odd.hint(), 9);
   EXPECT_EQ(odd.bounds().max, 101);
-  EXPECT_EQ(nodesOf(program, "aten.mul.Tensor").at(0).arg("other").get<Sym>(), n);
-  EXPECT_EQ(nodesOf(program, "aten.scalar_tensor.default").at(0).arg("s").get<Sym>(), odd - n);
+  EXPECT_EQ(nodesOf(program, "aten.mul.Tensor").at(0).aten().arg("other").get<Sym>(), n);
+  EXPECT_EQ(nodesOf(program, "aten.scalar_tensor.default").at(0).aten().arg("s").get<Sym>(),
+            odd - n);
   EXPECT_TRUE(nodesOf(program, "aten.sym_size.int").empty());
   EXPECT_TRUE(program.signature.inputs.at(1).isScalar);
   EXPECT_TRUE(program.signature.outputs.at(2).isScalar);
@@ -197,10 +198,10 @@ TEST(Reader, DataDependentSymbolsKeepTheirChecks) {
                 .condition,
             ir::lessEqual(3, count));
   // Tracing replaced this item by the size that it was asserted to equal.
-  EXPECT_EQ(nodesOf(program, "prim.assert").at(0).arg("condition").get<ir::SymBool>().condition,
+  EXPECT_EQ(nodesOf(program, "prim.assert").at(0).as<ir::prim::Assert>().condition,
             ir::equal(items[1].binds.at(0), program.graph[inputOf(program, 0)].shape[0]));
   EXPECT_EQ(items[2].binds.at(0).bounds().max, 1);
-  EXPECT_EQ(nodesOf(program, "aten.mul.Tensor").at(0).arg("other").get<ir::SymFloat>().bits,
+  EXPECT_EQ(nodesOf(program, "aten.mul.Tensor").at(0).aten().arg("other").get<ir::SymFloat>().bits,
             items[3].binds.at(0));
   EXPECT_EQ(nodesOf(program, "aten.nonzero.default").at(0).binds.at(0).bounds().min, 0);
 }
@@ -211,7 +212,7 @@ TEST(Reader, SubgraphsBecomeBlocksWithoutScalarParameters) {
   const ir::Block& taken = *cond.aten().args.at(1).value.get<std::shared_ptr<const ir::Block>>();
   const Sym n = program.graph[inputOf(program, 0)].shape[0];
   EXPECT_EQ(taken.parameters.size(), 1);
-  EXPECT_EQ(taken.nodes.at(0).arg("other").get<Sym>(), n);
+  EXPECT_EQ(taken.nodes.at(0).aten().arg("other").get<Sym>(), n);
   EXPECT_EQ(cond.aten().args.at(3).value.get<ir::Arg::List>().at(1).get<Sym>(), n);
 }
 

@@ -71,6 +71,15 @@ return %y
 )");
 }
 
+TEST(Text, APrimitiveLeavesOutItsDefaults) {
+  const Graph graph = parse(R"(prim.product(rank=2, tf32=false, method="packed",
+      rhs=(dtype=f32, packing=(panel=16, depth_interleave=1), quantization=())) return)");
+  EXPECT_EQ(graph.body.nodes[0].as<prim::Product>().rhs.packing.value().panel, 16);
+  EXPECT_EQ(print(graph),
+            "prim.product(rank=2, rhs=(quantization=(), packing=(panel=16)), method=\"packed\")\n"
+            "return\n");
+}
+
 TEST(Text, ATemporaryMayServeTwoReductions) {
   const Graph graph = parse(R"(argument %x: f32[8]
     %y: f32[] = prim.compute(body={
@@ -78,19 +87,19 @@ TEST(Text, ATemporaryMayServeTwoReductions) {
       div(reduce<add>(k0 < 8: square), reduce<max>(k0 < 8: square))
     })
     return %y)");
-  const Expr body = graph.body.nodes[0].arg("body").get<Expr>();
+  const Expr body = graph.body.nodes[0].as<prim::Compute>().body;
   EXPECT_EQ(body->operands[0]->operands[0], body->operands[1]->operands[0]);
-  EXPECT_EQ(parse(print(graph)).body.nodes[0].arg("body").get<Expr>(), body);
+  EXPECT_EQ(parse(print(graph)).body.nodes[0].as<prim::Compute>().body, body);
 }
 
 TEST(Text, SharedSubexpressionsArePrintedOnce) {
   Graph graph = parse("argument %x: f32[]  %y: f32[] = prim.compute()  return %y");
   Expr x = load(graph.body.parameters[0], DType::F32, {});
   for (int i = 0; i < 100; ++i) x = apply(Op::Add, {x, x});
-  graph.body.nodes[0].set("body", {x});
+  graph.body.nodes[0].prim = prim::Compute{x};
   const std::string text = print(graph);
   EXPECT_LT(std::ranges::count(text, '\n'), 110);
-  EXPECT_EQ(parse(text).body.nodes[0].arg("body").get<Expr>(), x);
+  EXPECT_EQ(parse(text).body.nodes[0].as<prim::Compute>().body, x);
 }
 
 TEST(Text, LocationsAreComments) {
@@ -115,6 +124,11 @@ TEST(Text, ErrorsGiveTheLineAndColumn) {
       {"op(\"x)", "1:4: the string has no end"},
       {"op({t = neg(t)\n t})", "uses itself"},
       {"op(" + std::string(100000, '['), "nested too deeply"},
+      {"prim.sort()", "1:1: there is no primitive prim.sort"},
+      {"prim.scan(dim=1)", "1:1: prim.scan has no field 'dim'"},
+      {"prim.product(rhs=(packing=(width=16)))", "packing has no field 'width'"},
+      {"prim.scan(axis=true)", "'axis' has the wrong type"},
+      {"prim.product(method=\"fast\")", "'method' cannot be that"},
       {"op()", "expected 'return', found the end"}};
   for (const auto& [text, message] : cases) {
     EXPECT_THAT([&] { parse(text); }, ThrowsMessage<UserError>(HasSubstr(message)));

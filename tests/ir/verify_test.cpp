@@ -44,14 +44,14 @@ TEST_F(Verify, RefusesAnUnknownTensor) {
 }
 
 TEST_F(Verify, RefusesALoadOfAnotherDTypeOrRank) {
-  graph.body.nodes[1].set("body", {load(y, DType::F64, {0, 0})});
+  graph.body.nodes[1].prim = prim::Compute{load(y, DType::F64, {0, 0})};
   expectInvalid(graph, "loaded as f64 of rank 2");
-  graph.body.nodes[1].set("body", {load(y, DType::F32, {0})});
+  graph.body.nodes[1].prim = prim::Compute{load(y, DType::F32, {0})};
   expectInvalid(graph, "loaded as f32 of rank 1");
 }
 
 TEST_F(Verify, RefusesAVariableThatEscapedItsBinder) {
-  graph.body.nodes[1].set("body", {indexValue(Sym::variable(kFirstBoundVariable, 3))});
+  graph.body.nodes[1].prim = prim::Compute{indexValue(Sym::variable(kFirstBoundVariable, 3))};
   expectInvalid(graph, "k0 has no binder");
 }
 
@@ -67,6 +67,42 @@ TEST_F(Verify, RefusesBadUpdates) {
   expectInvalid(graph, "another dtype or rank");
   graph.updates = {{y, y}};
   expectInvalid(graph, "is not an input");
+}
+
+TEST_F(Verify, HoldsEachPrimitiveToItsRules) {
+  const std::string product =
+      "%y: f32[4, 4] = prim.product(extents=[4, 4, 4], rank=2, columns=1, "
+      "lhs=(element=for(i2 < 4) {%x[i0, i2]}), rhs=(element=for(i2 < 4) {%x[i2, i1]}), ";
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"%y: f32[4] = prim.compute()", "it has no body"},
+      {"%y: f16[4] = prim.compute(body={%x[i0, 0]})", "it stores f32 to f16"},
+      {"%y: f32[4] = prim.compute(body=for(i1 < 4) {%x[i0, i1]})", "i1, which is outside"},
+      {"%y: f32[4] = prim.compute(body={acc<f32>})", "its body has no accumulator of f32"},
+      {"%y: f32[4], %z: f16[4] = prim.compute(body={%x[i0, 0]})", "2 results instead of 1"},
+      {"%y: f32[4, 4] = prim.scatter(base=%x, target={f32(0)}, value={f32(1)})",
+       "not a load of its base"},
+      {"%y: f32[4] = prim.scan(axis=1, initial={f32(0)}, step={acc<f32>})",
+       "its axis does not exist"},
+      {"%y: i32[4] = prim.argsort(key={%x[i0, 0]})", "it stores i64 to i32"},
+      {product + "batch=[2])", "not all axes of its sums"},
+      {product + "accumulator=f64)", "not of its sums' dtype"},
+      {product + "method=\"packed\")", "its method and its packing disagree"},
+      {product + "window=(stride=[1]))", "its window has another rank"},
+      {product + "epilogues=[{cast<f16>(acc<f32>)}, {acc<f32>}])", "no accumulator of f32"},
+      {product + "epilogues=[{cast<f16>(acc<f32>)}])", "it stores f16 to f32"},
+      {"%y: f32[4] = prim.attention(extents=[4])", "six extents"},
+      {"%y: f32[4] = prim.staged()", "it has no stages"},
+      {"prim.item(source=%x)", "it does not bind one symbol"},
+      {"prim.else()", "it does not follow a prim.if"},
+      {"prim.if(condition=1)", "a branch or a loop has no end"},
+      {"prim.if(condition=1) prim.else(values=[%x]) prim.end_if()", "0 results instead of 1"},
+      {"%y: f32[4] = prim.view(element={neg(%x[i0, 0])})", "its element is not a load"},
+      {"prim.write(target=%x)", "a target and a source"},
+      {"prim.foreign(operands=[()])", "does not lie in just one place"}};
+  EXPECT_NO_THROW(verify(parse("argument %x: f32[4, 4] " + product + "tf32=true) return %y")));
+  for (const auto& [node, message] : cases) {
+    expectInvalid(parse("argument %x: f32[4, 4] " + node + " return"), message);
+  }
 }
 
 TEST_F(Verify, ANestedBlockSeesOnlyItsParameters) {

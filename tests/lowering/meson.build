@@ -3,12 +3,14 @@ test(
   executable(
     'lowering_test',
     'foreign_test.cpp',
+    'lower_test.cpp',
     'memory_test.cpp',
-    'passes_test.cpp',
     'origins_test.cpp',
+    'passes_test.cpp',
     dependencies: [lowering_dep, gtest_dep],
     override_options: ['optimization=0'],
     build_by_default: false,
   ),
   protocol: 'gtest',
+  workdir: meson.current_source_dir(),
 )

@@ -1,166 +1,104 @@
+// Each pass alone, as text in and text out. The file passes/NAME.ir has the cases of the pass NAME:
+//
+//   === what the case shows [cuda bfloat16]
+//   the graph
+//   --- becomes
+//   the graph after the pass, and after what it left dead is removed
+//
+// `--- stays` in place of the last two says that the pass leaves the graph alone. The words in
+// brackets are options: cuda, tf32, bfloat16, int8 and int4.
 #include "lowering/passes/passes.h"
 
-#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
-#include "tests/lowering/lowered.h"
+#include <algorithm>
+#include <fstream>
+#include <set>
+
+#include "ir/text.h"
+#include "ir/verify.h"
+#include "lowering/indexing.h"
+#include "lowering/pipeline.h"
 
 namespace aotc::lowering {
 namespace {
 
-using testing::ElementsAre;
-using testing::HasSubstr;
+struct Case {
+  std::string title;
+  std::string before;
+  std::string after;
+  bool stays = false;
+};
 
-std::string after(void (*pass)(Graph&), std::string_view text) {
-  Graph graph = ir::parse(text);
-  pass(graph);
-  simplify(graph);
-  return print(graph);
+std::vector<Case> casesOf(std::string pass) {
+  std::ranges::replace(pass, '-', '_');
+  std::ifstream file("passes/" + pass + ".ir");
+  std::vector<Case> cases;
+  std::string preamble;
+  std::string* text = &preamble;
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("=== ")) {
+      text = &cases.emplace_back(Case{line}).before;
+    } else if (line == "--- becomes" || line == "--- stays") {
+      cases.at(cases.size() - 1).stays = line == "--- stays";
+      text = &cases.back().after;
+    } else {
+      *text += line + '\n';
+    }
+  }
+  return cases;
 }
 
-std::string normalized(std::string_view text) { return print(ir::parse(text)); }
-
-std::vector<std::string> launches(std::string_view text) { return launchesOf(lowerText(text).run); }
-
-TEST(Simplify, MergesEqualNodesAndDropsUnusedOnes) {
-  EXPECT_EQ(after(simplify, R"(
-    argument %x: f32[4]
-    %a: f32[4] = prim.compute(body={exp(%x[i0])})
-    %b: f32[4] = prim.compute(body={exp(%x[i0])})
-    %unused: f32[4] = prim.compute(body={log(%x[i0])})
-    %y: f32[4] = prim.compute(body={add(%a[i0], %b[i0])})
-    return %y)"),
-            normalized(R"(
-    argument %x: f32[4]
-    %a: f32[4] = prim.compute(body={exp(%x[i0])})
-    %y: f32[4] = prim.compute(body={add(%a[i0], %a[i0])})
-    return %y)"));
+Options optionsOf(const Case& given) {
+  const std::string words = given.title.substr(std::min(given.title.find('['), given.title.size()));
+  const auto has = [&](const char* word) { return words.find(word) != std::string::npos; };
+  Options options;
+  if (has("cuda")) options.device = Device::Cuda;
+  if (has("tf32")) options.precision = Precision::Tf32;
+  if (has("bfloat16")) options.precision = Precision::BFloat16;
+  if (has("int8")) options.weightBits = 8;
+  if (has("int4")) options.weightBits = 4;
+  return options;
 }
 
-TEST(Simplify, KeepsEqualResultsApart) {
-  constexpr const char* kText = R"(
-    argument %x: f32[4]
-    %a: f32[4] = prim.compute(body={exp(%x[i0])})
-    %b: f32[4] = prim.compute(body={exp(%x[i0])})
-    return %a, %b)";
-  EXPECT_EQ(after(simplify, kText), normalized(kText));
+std::vector<Pass> allPasses(const Options& options) {
+  return concat(concat({{"simplify", simplify}}, passesToPrimitives()), passesToKernels(options));
 }
 
-TEST(Simplify, DoesNotReuseWhatOnlyOneBranchComputes) {
-  constexpr const char* kText = R"(
-    symbol s0 min 0
-    argument %x: f32[s0]
-    prim.if(condition=bool(nonneg(s0 - 4)))
-    %a: f32[s0] = prim.compute(body={exp(%x[i0])})
-    prim.else(values=[%a], sizes=[])
-    %b: f32[s0] = prim.compute(body={exp(%x[i0])})
-    %y: f32[s0] = prim.end_if(values=[%b], sizes=[])
-    return %y)";
-  EXPECT_EQ(after(simplify, kText), normalized(kText));
+std::set<std::string> passNames() {
+  std::set<std::string> names;
+  for (const Pass& pass : allPasses({})) names.emplace(pass.name);
+  return names;
 }
 
-TEST(RecoverWrites, LeavesAChoiceThatUpdatesNothing) {
-  const std::string text = R"(
-    argument %x: f32[8, 4]
-    %y: f32[8, 4] = prim.compute(body={select(index<bool>(iszero(i0 - 3)), f32(1), %x[i0, i1])})
-  )";
-  EXPECT_EQ(after(recoverWrites, text + "return %y"), normalized(text + "return %y"));
-  EXPECT_THAT(after(recoverWrites, text + "update %x = %y\nreturn"),
-              HasSubstr("prim.scatter(base=%x, extents=[1, 4]"));
+class EachPass : public testing::TestWithParam<std::string> {};
+
+TEST_P(EachPass, HasACaseThatItChangesAndOneThatItLeaves) {
+  const std::vector<Case> cases = casesOf(GetParam());
+  EXPECT_GT(std::ranges::count(cases, false, &Case::stays), 0);
+  EXPECT_GT(std::ranges::count(cases, true, &Case::stays), 0);
 }
 
-TEST(Fusion, MakesOneKernelOfANormAndItsNeighbours) {
-  EXPECT_THAT(launches(R"(
-    argument %x: f32[8, 64]
-    %a: f32[8, 64] = aten.layer_norm.default(input=%x, normalized_shape=[64])
-    %y: f32[8, 64] = aten.tanh.default(self=%a)
-    return %y)"),
-              ElementsAre("reduce"));
+TEST_P(EachPass, GivesWhatItsCasesExpect) {
+  for (const Case& given : casesOf(GetParam())) {
+    SCOPED_TRACE(given.title);
+    Graph graph = ir::parse(given.before);
+    verify(graph);
+    const std::string before = print(graph);
+    const std::vector<Pass> passes = allPasses(optionsOf(given));
+    std::ranges::find(passes, GetParam(), &Pass::name)->run(graph);
+    const std::string after = print(graph);
+    EXPECT_EQ(after == before, given.stays);
+    EXPECT_TRUE(after == (given.stays ? before : print(ir::parse(given.after)))) << "It gave:\n"
+                                                                                 << after;
+  }
 }
 
-TEST(Fusion, StoresWhatABroadcastWouldRecompute) {
-  EXPECT_THAT(launches(R"(
-    argument %x: f32[8, 64]
-    argument %row: f32[64]
-    %a: f32[64] = aten.exp.default(self=%row)
-    %y: f32[8, 64] = aten.mul.Tensor(self=%x, other=%a)
-    return %y)"),
-              ElementsAre("loop", "loop"));
-}
-
-TEST(Fusion, StoresWhatTwoLookupsRead) {
-  EXPECT_THAT(launches(R"(
-    argument %x: f32[64]
-    argument %first: i64[64]
-    argument %second: i64[64]
-    %a: f32[64] = aten.exp.default(self=%x)
-    %b: f32[64] = aten.index_select.default(self=%a, dim=0, index=%first)
-    %c: f32[64] = aten.index_select.default(self=%a, dim=0, index=%second)
-    %y: f32[64] = aten.add.Tensor(self=%b, other=%c)
-    return %y)"),
-              ElementsAre("loop", "loop"));
-}
-
-constexpr const char* kLinear = R"(
-    parameter %w: f32[64, 64] strides[64, 1]
-    parameter %b: f32[64] strides[1]
-    argument %x: f32[8, 64]
-    %a: f32[8, 64] = aten.linear.default(input=%x, weight=%w, bias=%b)
-)";
-
-TEST(Fusion, GivesAProductItsBiasActivationAndResidual) {
-  const Lowered lowered = lowerText(std::string(kLinear) + R"(
-    %c: f32[8, 64] = aten.gelu.default(self=%a)
-    %y: f32[8, 64] = aten.add.Tensor(self=%c, other=%x)
-    return %y)");
-  EXPECT_THAT(launchesOf(lowered.run), ElementsAre("gemm"));
-  EXPECT_THAT(launchesOf(lowered.prepare.schedule), ElementsAre("loop"));
-}
-
-TEST(Fusion, GivesANormTheSquaresOfAProductThatIsStoredAnyway) {
-  EXPECT_THAT(launches(std::string(kLinear) + R"(
-    %squares: f32[8, 64] = aten.mul.Tensor(self=%a, other=%a)
-    %mean: f32[8, 1] = aten.mean.dim(self=%squares, dim=[1], keepdim=true)
-    %y: f32[8, 64] = aten.div.Tensor(self=%a, other=%mean)
-    return %y)"),
-              ElementsAre("gemm", "reduce"));
-}
-
-TEST(Fusion, DeclinesAnEpilogueThatReadsAcrossTheProduct) {
-  EXPECT_THAT(launches(std::string(kLinear) + R"(
-    %c: f32[8, 64] = aten.flip.default(self=%a, dims=[1])
-    %y: f32[8, 64] = aten.add.Tensor(self=%a, other=%c)
-    return %y)"),
-              ElementsAre("gemm", "loop"));
-}
-
-TEST(FoldScales, LeavesNothingOfBatchNormButABias) {
-  const Lowered lowered = lowerText(R"(
-    parameter %w: f32[16, 8, 1, 1] strides[8, 1, 1, 1]
-    buffer %mean: f32[16] strides[1]
-    buffer %variance: f32[16] strides[1]
-    argument %x: f32[1, 8, 5, 5] strides[200, 1, 40, 8]
-    %a: f32[1, 16, 5, 5] = aten.conv2d.default(input=%x, weight=%w)
-    %y: f32[1, 16, 5, 5] strides[400, 1, 80, 16] = aten.batch_norm.default(
-        input=%a, weight=none, bias=none, running_mean=%mean, running_var=%variance,
-        training=false, momentum=0.1, eps=0.001, cudnn_enabled=false)
-    return %y)");
-  ASSERT_THAT(launchesOf(lowered.run), ElementsAre("gemm"));
-  const Expr& epilogue = std::get<GemmKernel>(lowered.run.kernels[0].body).epilogue;
-  EXPECT_THAT(ir::print(epilogue), testing::Not(HasSubstr("mul")));
-}
-
-TEST(Decompose, ListsEveryOperatorThatItRefuses) {
-  EXPECT_THAT(
-      [] {
-        lowerText(R"(
-    argument %x: f32[4]
-    %a: f32[4] = mylib.first.default(self=%x)
-    %y: f32[4] = mylib.second.default(self=%a)
-    return %y)");
-      },
-      testing::ThrowsMessage<UserError>(
-          testing::AllOf(HasSubstr("mylib.first"), HasSubstr("mylib.second"))));
-}
+INSTANTIATE_TEST_SUITE_P(Passes, EachPass, testing::ValuesIn(passNames()), [](const auto& info) {
+  std::string name = info.param;
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
 
 }  // namespace
 }  // namespace aotc::lowering

@@ -218,6 +218,15 @@ def conv_depthwise():
     return exported(f, [randn(1, 16, 14, 14)], None, **parts)
 
 
+@case("aarch64")
+def conv_staged():
+    def f(m, x):
+        return m.depthwise(F.relu6(m.expand(x)))
+
+    parts = {"expand": normed(16, 96, 1), "depthwise": normed(96, 96, 3, groups=96)}
+    return exported(f, [randn(2, 16, 56, 56)], ["n"], **parts)
+
+
 @case()
 def conv_grouped_transposed():
     def f(m, x):
