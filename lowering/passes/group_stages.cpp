@@ -100,7 +100,9 @@ class Pair {
     const auto isSameSize = [&](int d, int axis) {
       return between_.shape[d] == product_.extents[axis];
     };
-    return product(between_.shape).hint() * byteSize(between_.dtype) >= kLeastBytes &&
+    const bool takesWindows = loads_.size() > 1 || contains(bodyOf(reader_), Op::Reduce);
+    return takesWindows &&
+           product(between_.shape).hint() * byteSize(between_.dtype) >= kLeastBytes &&
            product(depth).bounds().max <= kDeepestProduct &&
            std::ranges::equal(dimensions_, axes_, isSameSize) && axes_.back() == product_.columns &&
            std::ranges::all_of(product_.batch,
@@ -248,7 +250,7 @@ void groupStages(Graph& graph, const Backend& backend) {
     if (node.results.size() != 1 || flow.isConstant(node.results[0]) || makesChecks(node)) continue;
     const auto* product = node.getIf<prim::Product>();
     if (product != nullptr && product->method == prim::Product::Method::Packed) open.insert(&node);
-    if (!node.is<prim::Compute>() || !contains(bodyOf(node), Op::Reduce)) continue;
+    if (!node.is<prim::Compute>()) continue;
     for (const Value operand : operandsOf(node)) {
       const Node* producer = flow.producerOf(operand);
       if (!open.contains(producer) || flow.soleReaderOf(operand) != &node) continue;
