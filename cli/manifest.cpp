@@ -320,6 +320,7 @@ std::map<std::string_view, Field::Reader> optionReaders(packager::CompileOptions
           {"quantize",
            [&o](const Field& f) { o.quantize = f.choice({"int8-weights", "int4-weights"}); }},
           {"source-info", flag(o.sourceInfo)},
+          {"sync", flag(o.sync)},
           {"target", listInto(o.targets, readTarget)},
           {"weights", [&o](const Field& f) {
              o.externalWeights = f.choice({"embed", "external"}) == "external";

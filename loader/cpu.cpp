@@ -1,6 +1,7 @@
 #include "loader/cpu.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -26,6 +27,22 @@ namespace fs = std::filesystem;
 
 /// 8,192 processors, the kernel's limit.
 using Mask = std::array<cpu_set_t, 8>;
+
+/// Only one that is loaded can have bound a thread. A wheel's copy may have a hash in its name.
+std::vector<std::string> loadedOpenMpRuntimes() {
+  std::vector<std::string> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t, void* found) {
+        const std::string name = fs::path(object->dlpi_name).filename();
+        for (const char* start : {"libgomp.", "libgomp-", "libomp.", "libomp-", "libiomp5"}) {
+          if (name.starts_with(start))
+            static_cast<std::vector<std::string>*>(found)->emplace_back(object->dlpi_name);
+        }
+        return 0;
+      },
+      &paths);
+  return paths;
+}
 
 /// The processors of the places of the OpenMP runtime in `library`.
 void addOpenMpPlaces(void* library, Mask& mask) {
@@ -143,10 +160,10 @@ std::optional<int> cgroupCoreLimit(const fs::path& root) {
 std::vector<int> usableProcessors() {
   Mask mask{};
   sched_getaffinity(0, sizeof(Mask), mask.data());
-  // Only a runtime that is loaded can have bound a thread. Python loads it with a local scope.
   const auto noFork = holdOffForks();
-  for (const char* name : {"libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5.so"}) {
-    if (void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) {
+  // Python loads it with a local scope, so its symbols are found only through its handle.
+  for (const std::string& path : loadedOpenMpRuntimes()) {
+    if (void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
       addOpenMpPlaces(library, mask);
       dlclose(library);
     }

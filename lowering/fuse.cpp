@@ -24,6 +24,8 @@ constexpr int64_t kLongestFusedRow = 64 * 1024;
 /// How a node reads one tensor.
 struct Reads {
   std::vector<Expr> loads;
+  /// How many of them are evaluated for each column, outside any reduction.
+  int inColumns = 0;
   /// The most times that one of them is evaluated, at the example's sizes.
   double evaluations = 0;
   bool guarded = false;
@@ -88,7 +90,13 @@ class ReadFinder {
         evaluations *= static_cast<double>(variable.atom()->operands[0].hint());
       }
     }
-    if (recorded_.insert(keyOf(load)).second) reads_.loads.push_back(load);
+    if (recorded_.insert(keyOf(load)).second) {
+      reads_.loads.push_back(load);
+      const bool isPlain = std::ranges::none_of(load->freeVariables, [](const Sym& variable) {
+        return variable.atom()->id >= ir::kFirstBoundVariable;
+      });
+      if (isPlain && loops.size() > 1) ++reads_.inColumns;
+    }
     reads_.evaluations = std::max(reads_.evaluations, evaluations);
     reads_.guarded = reads_.guarded || guarded;
     reads_.inReduction = reads_.inReduction || loops.size() > 2;
@@ -164,19 +172,15 @@ class LoopFuser {
   }
 
  private:
-  /// A GPU holds a row in registers while it reduces it, and so computes it just once.
+  /// A GPU holds a row in registers while it reduces it, and so computes it just once. An element
+  /// that is read once a row, as a norm's pivot is, costs next to nothing.
   bool staysInRegisters(const Node& producer, const Node& reader, const Reads& reads) const {
     if (device_ != Device::Cuda || !isElementwise(producer) || reader.op != prim::kCompute ||
         constant_[producer.results[0].id] || reads.loads.empty() || !reads.inReduction ||
         reads.guarded) {
       return false;
     }
-    const auto isPlain = [](const Expr& load) {
-      return std::ranges::none_of(load->freeVariables, [](const Sym& variable) {
-        return variable.atom()->id >= ir::kFirstBoundVariable;
-      });
-    };
-    return std::ranges::count_if(reads.loads, isPlain) <= 1 &&
+    return reads.inColumns <= 1 &&
            sizeOf(bodyOf(producer)) * std::ssize(reads.loads) <= kLargestBody;
   }
 

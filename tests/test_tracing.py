@@ -169,6 +169,13 @@ def test_an_archive_without_guards_is_refused_where_tracing_could_assume_anythin
         without_guards(lambda x: x if x.shape[0] % 2 else -x, Dim.AUTO)
 
 
+def test_two_named_sizes_without_guards_are_warned_of(cli, tmp_path):
+    shapes = (({0: Dim("rows"), 1: Dim("columns")},),)
+    path = archive_of(tmp_path, Function(torch.neg), torch.ones(4, 5), dynamic_shapes=shapes)
+    old = rewritten(path, lambda program: program | {"guards_code": None})
+    assert ["stores no guards" in cli("export", x).stderr for x in (path, old)] == [False, True]
+
+
 class Tempered(nn.Module):
     def forward(self, x, temperature=1.0, mask=None, dim=-1):
         return (x / temperature).sum(dim)

@@ -93,7 +93,7 @@ def test_sessions_keep_their_state_through_a_swap(model):
         ({"conv.bias": None}, "missing: 'conv.bias'"),
         ({"positions": torch.ones(5, 8)}, "not in the model: 'positions'"),
         ({"mix": torch.ones(8, 9)}, r"'mix': expected float32\[8, 8\], got float32\[8, 9\]"),
-        ({"mix": torch.ones(8, 8).half()}, r"'mix': expected float32\[8, 8\], got float16"),
+        ({"mix": torch.ones(8, 8).double()}, r"'mix': expected float32\[8, 8\], got float64"),
         ({"mix": "text"}, "weight 'mix': expected a tensor, got str"),
         ({"head.weight": torch.ones(20, 8)}, "'embedding.weight' and 'head.weight' are one weight"),
     ],

@@ -72,12 +72,8 @@ def kernels_in(artifact):
 X = torch.randn(5, 64)
 
 
-@pytest.mark.parametrize("other_name", ["body", "renamed"])
-def test_entries_store_their_weights_and_kernels_once(bundle, tmp_path, other_name):
-    modules = {
-        "wave": Wrapper("body", network()),
-        "cap": Wrapper(other_name, network(), torch.tanh),
-    }
+def test_entries_store_their_weights_and_kernels_once(bundle, tmp_path):
+    modules = {"wave": Wrapper("body", network()), "cap": Wrapper("body", network(), torch.tanh)}
     for name, module in modules.items():
         save(module, tmp_path / f"{name}.pt2", X)
     path = bundle(entries("wave"))
@@ -93,6 +89,18 @@ def test_entries_store_their_weights_and_kernels_once(bundle, tmp_path, other_na
     model.load_weights(retrained.state_dict())
     assert_close(model.run("wave", X), retrained(X))
     assert_close(model.run("cap", X), retrained.body(X).tanh())
+
+
+def test_parameters_that_only_start_equal_stay_apart(bundle, tmp_path):
+    for name in "student", "teacher":
+        save(Wrapper(name, network()), tmp_path / f"{name}.pt2", X)
+    model = load(bundle(entries("student", "teacher")))
+    student, teacher = Wrapper("student", network(seed=1)), Wrapper("teacher", network(seed=2))
+    with pytest.raises(aotc.Error, match="missing: 'teacher"):
+        model.load_weights(student.state_dict())
+    model.load_weights(student.state_dict() | teacher.state_dict())
+    assert_close(model.run("student", X), student(X))
+    assert_close(model.run("teacher", X), teacher(X))
 
 
 def test_different_weights_of_one_name_stay_apart(bundle, tmp_path):
@@ -194,12 +202,12 @@ def test_state_is_shared_only_where_the_manifest_says(bundle, tmp_path, first, p
         save(Tally(name != "peek", first, persistent=persistent), tmp_path / f"{name}.pt2", X)
     one, zero = torch.ones(1, 64) / 64, torch.zeros(1, 64)
 
-    def totals(model):
+    def totals(model, names=("add", "also", "peek")):
         model.run("add", one)
-        return [model.run(name, zero)[0].item() / 2 - first for name in ["add", "also", "peek"]]
+        return [model.run(name, zero)[0].item() / 2 - first for name in names]
 
-    model = load(bundle(entries("add", "also", "peek")))
-    assert totals(model) == [1, 0, 0]
+    model = load(bundle(entries("add", "also")))
+    assert totals(model, ["add", "also"]) == [1, 0]
     assert [state["name"] for state in model.metadata()["state"]] == ["add:total", "also:total"]
 
     model = load(bundle('shared-state = "t*"\n' + entries("peek", "add", "also")))

@@ -73,6 +73,7 @@ def test_options_shape_the_bundle_and_flags_override_them(cli, folder):
         compress = true
         source-info = false
         cache = false
+        sync = false
         dump = "stages"
         labels = { team = "search", commit = "none" }
     """

@@ -78,8 +78,10 @@ def test_a_norm_reads_its_row_once_in_whole_vectors(tmp_path):
     assert_rounds_like(model(*args), f(*(x.double() for x in args)), torch.float16)
     kernel = kernel_in(ptx, "reduce")
     loads, stores = (re.findall(rf"{kind}\.global\S*", kernel) for kind in ("ld", "st"))
-    assert len(loads) == 2 * len(stores)
-    assert all(re.search(r"\.v4\.[bu]32$", access) for access in loads + stores)
+    vectors = [access for access in loads if not access.endswith("16")]
+    assert len(loads) - len(vectors) == 2, "the pivot is one element of each operand"
+    assert len(vectors) == 2 * len(stores)
+    assert all(re.search(r"\.v4\.[bu]32$", access) for access in vectors + stores)
     assert "shfl.sync" in kernel
 
 
@@ -230,7 +232,8 @@ def test_epilogues_and_merged_layers(dtype, libraries):
     module, x = Block().to(dtype), randn(3, 8, 7, 9).to(dtype)
     model, schedule = schedule_of(export(module, (x[:2],), ["n..."]))
     kinds = [kind for kind, _ in launches(schedule)]
-    assert kinds[1:3] == ["convolution"] * 2 and kinds.count("matmul") == 4
+    # The loop pads unevenly, which cuDNN cannot.
+    assert kinds[1:4] == ["convolution", "loop", "convolution"] and kinds.count("matmul") == 4
     actual = model(x)
     with torch.no_grad():
         assert_rounds_like(actual, module.double()(x.double()), dtype, 3 if dtype in HALVES else 30)

@@ -105,15 +105,15 @@ TEST_P(EveryRelease, ReadsSampleInputs) {
   EXPECT_TRUE(saved.ends_with(samples[1].storage.text()));
 }
 
-TEST_P(EveryRelease, WarnsOnlyIfGuardsWereNotStored) {
+TEST_P(EveryRelease, NeedsNoGuardsForOneNamedSize) {
   std::ostringstream log;
   const auto original = spdlog::default_logger();
   spdlog::set_default_logger(std::make_shared<spdlog::logger>(
       "test", std::make_shared<spdlog::sinks::ostream_sink_st>(log)));
-  readArchive(fixture("mlp", GetParam()));
+  const Program program = readArchive(fixture("mlp", GetParam()));
   spdlog::set_default_logger(original);
-  EXPECT_EQ(log.str().find("stores no guards") != std::string::npos,
-            GetParam() == "2.7.1" || GetParam() == "2.8.0");
+  EXPECT_FALSE(program.lacksGuards);
+  EXPECT_EQ(log.str(), "");
 }
 
 TEST(Reader, PickledWeightsEqualRawOnes) {

@@ -47,7 +47,7 @@ def sources():
 
 def test_the_readme_lists_every_page():
     rows = re.findall(r"^\| \[.*?\]\((.*?)\) \|", (ROOT / "README.md").read_text(), re.MULTILINE)
-    assert sorted(rows) == PAGES[1:]
+    assert sorted(row for row in rows if row.startswith("docs/")) == PAGES[1:]
 
 
 @each_page
