@@ -65,7 +65,13 @@ class ReadFinder {
         evaluations *= static_cast<double>(variable.atom()->operands[0].hint());
       }
     }
-    if (recorded_.insert(keyOf(load)).second) reads_.loads.push_back(load);
+    if (recorded_.insert(keyOf(load)).second) {
+      reads_.loads.push_back(load);
+      const bool isPlain = std::ranges::none_of(load->freeVariables, [](const Sym& variable) {
+        return variable.atom()->id >= ir::kFirstBoundVariable;
+      });
+      if (isPlain && loops.size() > 1) ++reads_.inColumns;
+    }
     reads_.evaluations = std::max(reads_.evaluations, evaluations);
     reads_.guarded = reads_.guarded || guarded;
     reads_.inReduction = reads_.inReduction || loops.size() > 2;

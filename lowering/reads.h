@@ -10,6 +10,8 @@ namespace aotc::lowering {
 /// How a node reads one tensor.
 struct Reads {
   std::vector<Expr> loads;
+  /// How many of them are evaluated for each column, outside any reduction.
+  int inColumns = 0;
   /// The most times that one of them is evaluated, at the example's sizes.
   double evaluations = 0;
   bool guarded = false;

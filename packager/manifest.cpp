@@ -311,6 +311,7 @@ std::map<std::string_view, Field::Reader> optionReaders(CompileOptions& o) {
           {"quantize",
            [&o](const Field& f) { o.quantize = f.choice({"int8-weights", "int4-weights"}); }},
           {"source-info", flag(o.sourceInfo)},
+          {"sync", flag(o.sync)},
           {"target", listInto(o.targets, readTarget)},
           {"weights", [&o](const Field& f) {
              o.externalWeights = f.choice({"embed", "external"}) == "external";

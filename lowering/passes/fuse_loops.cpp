@@ -74,19 +74,15 @@ class LoopFuser {
   }
 
  private:
-  /// Some devices hold a row in registers while they reduce it, and so compute it just once.
+  /// Some devices hold a row in registers while they reduce it, and so compute it just once. An
+  /// element that is read once a row, as a norm's pivot is, costs next to nothing.
   bool staysInRegisters(const Node& producer, const Node& reader, const Reads& reads) const {
     if (!limits_.keepsRowsInRegisters || !isElementwise(producer) || !reader.is<prim::Compute>() ||
         constant_[producer.results[0].id] || reads.loads.empty() || !reads.inReduction ||
         reads.guarded) {
       return false;
     }
-    const auto isPlain = [](const Expr& load) {
-      return std::ranges::none_of(load->freeVariables, [](const Sym& variable) {
-        return variable.atom()->id >= ir::kFirstBoundVariable;
-      });
-    };
-    return std::ranges::count_if(reads.loads, isPlain) <= 1 &&
+    return reads.inColumns <= 1 &&
            sizeOf(bodyOf(producer)) * std::ssize(reads.loads) <= kLargestBody;
   }
 

@@ -55,3 +55,10 @@ def test_kernels_that_name_their_library(libraries):  # noqa: F811
     assert_close(model(VALUES["encoder.ids"]), VALUES["encoder.y"])
     kernels = model.metadata()["entries"][0]["kernels"]
     assert len({kernel.get("library") for kernel in kernels} - {"", None}) == 2
+
+
+def test_a_kernel_that_asks_for_scratch_memory():
+    folder = FOLDER.with_name("format1-thread-scratch")
+    model, values = aotc.CompiledArtifact.load(folder / "staged.so"), np.load(folder / "values.npz")
+    assert model.metadata()["required_features"] == ["thread-scratch"]
+    assert_close(model(values["x"]), values["y"])

@@ -10,7 +10,7 @@ from .shell import output_of
 from .stages import DECLARATIONS
 
 # Its examples are pieces of the compiler, which test_extending.py builds.
-COMPILER_PAGE = "docs/extending.md"
+COMPILER_PAGE = "docs/architecture.md"
 INCLUDE = re.compile(r"^#include .*$", re.MULTILINE)
 TORCH = Path(torch.__file__).parent
 

@@ -9,7 +9,7 @@ from .stages import set_stage
 
 # These pages and sections have test files of their own.
 ELSEWHERE = {
-    "docs/extending.md",
+    "docs/architecture.md",
     "docs/tutorial.md",
     ("docs/serving.md", "An HTTP service"),
     *(("docs/install.md", heading) for heading in ("C", "CMake", "Rust")),

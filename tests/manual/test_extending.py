@@ -1,4 +1,4 @@
-"""Builds the operator and the pass of docs/extending.md against the compiler, and tests them."""
+"""Builds the operator, the pass and the microkernel of docs/architecture.md, and tests them."""
 
 from .pages import ROOT, examples_of
 from .shell import output_of
@@ -7,9 +7,10 @@ PROGRAM = """
 #include <gtest/gtest.h>
 
 #include "ir/text.h"
+#include "kernels/cpu/float_tile.h"
 #include "lowering/ops/activations.h"
 #include "lowering/ops/elementwise.h"
-#include "lowering/passes/passes.h"
+#include "lowering/pipeline.h"
 {definition}
 namespace aotc::lowering {{
 
@@ -19,31 +20,52 @@ TEST(Operator, IsDeclared) {{
   EXPECT_NE(ops.find("aten.softplus_backward.default"), nullptr);
 }}
 
-std::string normalized(std::string_view text) {{ return print(ir::parse(text)); }}
-
-std::string after(void (*pass)(Graph&), std::string_view text) {{
-  Graph graph = ir::parse(text);
-  const auto run = [&](std::string_view, void (*listed)(Graph&)) {{
-    EXPECT_EQ(listed, pass);
-    listed(graph);
+void expectToGive(std::string_view before, std::string_view after) {{
+  const std::vector<Pass> passes = {{
+    {listing}
   }};
-  {listing}
-  simplify(graph);
-  return print(graph);
+  Graph graph = ir::parse(before);
+  passes[0].run(graph);
+  EXPECT_EQ(print(graph), print(ir::parse(after)));
 }}
 
-{tests}
+TEST(Pass, GivesWhatItsCasesExpect) {{ {cases} }}
+
+}}
+
+namespace aotc::kernels {{
+
+TEST(Microkernel, GivesCode) {{
+  using enum ir::DType;
+  constexpr Microkernel kRows[] = {{ {row} }};
+  Module module(findTarget("x86-64-v3"));
+  TileFunction{{kRows, 64}}.define(module, findTarget("x86-64-v3"));
+  EXPECT_NE(module.text().find("tile_64_f32_short"), std::string::npos);
+}}
+
 }}
 """
 
 
-def test_the_operator_and_the_pass(tmp_path):
-    blocks = [x.code for x in examples_of("docs/extending.md") if x.language == "cpp"]
-    parts = dict(zip(["operator", "definition", "listing", "tests"], blocks, strict=True))
-    (tmp_path / "recipe.cpp").write_text(PROGRAM.format(**parts))
+def checks_of(cases):
+    for case in cases.split("=== ")[1:]:
+        before, _, rest = case.partition("\n")[2].partition("--- ")
+        verb, _, after = rest.partition("\n")
+        yield f'expectToGive(R"ir({before})ir", R"ir({before if verb == "stays" else after})ir");'
+
+
+def test_the_recipes(tmp_path):
+    examples = examples_of("docs/architecture.md")
+    blocks = [x.code for x in examples if x.language == "cpp"]
+    parts = dict(zip(["operator", "definition", "listing", "row"], blocks, strict=True))
+    checks = list(checks_of(next(x.code for x in examples if x.code.startswith("=== "))))
+    assert len(checks) == 2
+    (tmp_path / "recipe.cpp").write_text(PROGRAM.format(**parts, cases="\n".join(checks)))
     flags = ["-std=c++20", "-Wall", "-Werror", f"-I{ROOT}"]
     output_of("ccache", "clang++-19", *flags, "-c", "recipe.cpp", cwd=tmp_path)
-    ours = [ROOT / "build/lowering/libaotc_lowering.a", ROOT / "build/ir/libaotc_ir.a"]
-    libraries = [*ours, "-lgtest_main", "-lgtest", "-lfmt", "-lxxhash"]
+    folders = ["kernels", "lowering", "ir", "support"]
+    ours = [path for name in folders for path in (ROOT / "build" / name).glob("lib*.a")]
+    llvm = output_of("llvm-config-19", "--ldflags", "--libs").split()
+    libraries = [*ours, *llvm, "-lgtest_main", "-lgtest", "-lfmt", "-lxxhash"]
     output_of("clang++-19", "-fuse-ld=lld", "recipe.o", *libraries, "-o", "recipe", cwd=tmp_path)
     assert "[  PASSED  ] 3 tests" in output_of(tmp_path / "recipe")
