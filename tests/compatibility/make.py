@@ -208,7 +208,7 @@ def make_later_fields(folder):
 def make_staged(folder):
     """The image is made within, so that the files stay small."""
     layers = [nn.Upsample(scale_factor=32), nn.Conv2d(4, 64, 1), nn.ReLU()]
-    layers += [nn.Conv2d(64, 64, 3, padding=1, groups=64), nn.AdaptiveAvgPool2d(2)]
+    layers += [nn.Conv2d(64, 64, 3, padding=1, groups=64), nn.Conv2d(64, 2, 1, stride=25)]
     module, x = nn.Sequential(*layers).eval(), torch.randn(1, 4, 4, 4)
     aotc.compile(module, (x,), target="x86-64-v3").save(path=folder / "staged.so")
     return {"x": x, "y": module(x)}

@@ -4,11 +4,10 @@ import threading
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn, randn
 
 import aotc
-from oracle import assert_agrees, export, launches, schedule_of
+from oracle import Function, assert_agrees, compiled, export, launches, schedule_of
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 
@@ -111,17 +110,29 @@ def test_threads_change_no_bit(tmp_path):
     assert len(results) == 20 and all(torch.equal(y, expected) for y in results)
 
 
+@torch.library.custom_op("stages::widen", mutates_args=())
+def widen(x: torch.Tensor) -> torch.Tensor:
+    return x.to(torch.float32, copy=True)
+
+
+widen.register_fake(lambda x: x.to(torch.float32, copy=True))
+
+
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
 def test_a_loop_stores_its_result_in_two_precisions(half):
-    def program(x, ids):
-        y = F.layer_norm(x, x.shape[-1:])
-        return y.cumsum(0), y.to(half).sort(0).values[ids].float()
+    def program(x):
+        y = x.abs().sqrt().T
+        return y.cumsum(0), widen(y.to(half))
 
-    model, schedule = schedule_of(
-        export(program, (randn(9, 37), torch.tensor([3, 0])), ["n.", "."])
-    )
-    x, ids = randn(5, 37), torch.tensor([4, 1])
+    model, schedule = schedule_of(export(program, (randn(9, 37),), ["n."]), allow_fallback=True)
     assert "others" in schedule
-    sums, rounded = model(x, ids)
-    torch.testing.assert_close(sums, program(x, ids)[0], **CLOSE)
-    torch.testing.assert_close(rounded.to(half), program(x, ids)[1].to(half))
+    assert_agrees(model, program, [(randn(n, 37),) for n in (1, 5, 40)])
+
+
+def test_precision_leaves_a_foreign_call_alone():
+    program = nn.Sequential(nn.Linear(8, 8), Function(lambda x: widen(x))).eval()
+    x = randn(3, 8)
+    program[0].weight.data = program[0].weight.data.bfloat16().float()
+    assert_agrees(
+        compiled(program, (x,), precision="bfloat16", allow_fallback=True), program, [(x,)]
+    )

@@ -158,7 +158,7 @@ TEST(Reader, NamesLeavesByTheirPaths) {
 TEST(Reader, GuardsBecomeLeadingAssertions) {
   const Program program = read("guarded");
   const std::vector<ir::Node>& nodes = program.graph.body.nodes;
-  EXPECT_EQ(nodes.at(0).aten().arg("message").get<std::string>(), "batch.x.size(0) % 4 == 0");
+  EXPECT_EQ(nodes.at(0).as<ir::prim::Assert>().message, "batch.x.size(0) % 4 == 0");
   const ir::Shape& x = program.graph[inputOf(program, 0)].shape;
   const Sym rest = program.graph[inputOf(program, 1)].shape[0];
   const auto holds = [&](size_t guard, int64_t rows, int64_t columns, int64_t others) {

@@ -51,10 +51,10 @@ def compiled(program, example, dynamic=None, target="native", **options):
     return aotc.compile(export(program, example, dynamic), target=target, **options)
 
 
-def schedule_of(exported):
+def schedule_of(exported, **options):
     """Returns the model, and the text of the schedule that each call runs."""
     with tempfile.TemporaryDirectory() as dump:
-        model = aotc.compile(exported, target="native", dump=dump)
+        model = aotc.compile(exported, target="native", dump=dump, **options)
         return model, next(Path(dump).glob("*-run.schedule")).read_text()
 
 

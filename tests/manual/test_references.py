@@ -22,7 +22,7 @@ FOLDERS = [path.name for path in ROOT.iterdir() if (path / "meson.build").exists
 FOLDERS += ["benchmarks", "docs", "requirements", "scripts"]
 FOLDERS = [name for name in FOLDERS if not name.startswith("build")]
 # Files that the page tells its reader to write.
-TO_WRITE = {"lowering/drop_signs.cpp"}
+TO_WRITE = {"lowering/passes/drop_signs.cpp", "tests/lowering/passes/drop_signs.ir"}
 
 each_page = pytest.mark.parametrize("page", PAGES)
 
