@@ -1,6 +1,7 @@
 #include "kernels/generate.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <map>
 #include <mutex>
@@ -116,7 +117,10 @@ class Generator {
   std::string compile(const Job& job, std::string* text) const {
     // The host functions of a large graph take most of the memory, so they take turns.
     std::unique_lock turn(hostTurn_, std::defer_lock);
-    if (!job.optimizes) turn.lock();
+    if (!job.optimizes) {
+      turn.lock();
+      malloc_trim(0);  // This thread's heap cannot use what the others have freed.
+    }
     Module module(job.target);
     job.define(module);
     if (job.optimizes) module.optimize();

@@ -254,7 +254,6 @@ class ThreadPool::Team {
     pthread_sigmask(SIG_BLOCK, &blocked, &previous);
     const auto main = [](void* argument) -> void* {
       const Worker& worker = *static_cast<Worker*>(argument);
-      pthread_setname_np(pthread_self(), "aotc-worker");
       worker.team->serve(worker.thread);
       return nullptr;
     };
@@ -264,7 +263,10 @@ class ThreadPool::Team {
       worker.team = this;
       worker.thread = ++thread;
       worker.started = pthread_create(&worker.handle, &attributes, main, &worker) == 0;
-      if (worker.started) allowProcessors(worker.handle, processors);
+      if (!worker.started) continue;
+      // From here, since on a busy machine it may be long before the worker first runs.
+      pthread_setname_np(worker.handle, "aotc-worker");
+      allowProcessors(worker.handle, processors);
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
     pthread_attr_destroy(&attributes);

@@ -65,7 +65,8 @@ def trace(
     except Exception as error:
         needs_values = type(error).__name__ == "GuardOnDataDependentSymNode" and not draft
         advice = "\n  help: pass draft=True to assume the example's values" if needs_values else ""
-        raise Error(f"torch.export could not trace the module: {error}{advice}") from error
+        cause = str(error) or f"it raised {type(error).__name__}"
+        raise Error(f"torch.export could not trace the module: {cause}{advice}") from error
     conditions = _small_sizes.conditions_for(comparisons, program, module, (args, kwargs))
     return Traced(program, module, tuple(conditions), _defaults(module, args, kwargs))
 

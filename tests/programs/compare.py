@@ -76,7 +76,7 @@ def admits(exported, model, call):
     except aotc.Error as ours:
         try:
             copy.deepcopy(exported.module())(copy.deepcopy(call))
-        except (AssertionError, RuntimeError):
+        except (AssertionError, RuntimeError, ZeroDivisionError):
             return False
         raise ours
     return True
