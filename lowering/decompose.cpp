@@ -253,6 +253,9 @@ class Decomposer final : BlockLowerer {
     if (!stored.traced) {
       stored.name = traced.name;
       stored.traced = traced.traced;
+    } else if (traced.traced && traced.traced->strides == stored.traced->strides) {
+      // Where an operator returns a module's plain attribute itself, export records no offset.
+      graph_[value].traced = stored.traced;
     }
     lowered_[value.id] = result.value;
   }

@@ -71,6 +71,21 @@ def test_a_view_that_the_module_keeps_sees_writes(is_buffer, tmp_path):
         aotc.compile(archive_of(tmp_path, Viewing(is_buffer), *calls[0]))
 
 
+@pytest.mark.parametrize("step", [lambda x: x.add_(1), lambda x: x.to(torch.float32)])
+def test_an_attribute_keeps_its_offset_through_an_operator_that_returns_it(step):
+    class Tail(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("whole", torch.arange(12.0))
+            self.tail = self.whole[4:]
+
+        def forward(self, x):
+            return step(self.tail).as_strided((2,), (3,)) + x
+
+    x = torch.zeros(2)
+    assert_close(aotc.compile(Tail(), (x,))(x), Tail()(x))
+
+
 def test_tracing_does_not_advance_an_attribute_that_is_written():
     module = Function(lambda x: x + module.steps.add_(1))
     module.steps = torch.zeros(2)

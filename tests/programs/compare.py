@@ -5,7 +5,9 @@ import logging
 import warnings
 from collections import Counter
 
+import sympy
 import torch
+from torch.utils._pytree import tree_leaves
 
 import aotc
 import oracle
@@ -70,7 +72,7 @@ def compare(programs):
 
 
 def admits(exported, model, call):
-    """A refusal of the sizes counts only if the exported program refuses them too."""
+    """A refusal of the sizes counts only if the exported program does not hold at them."""
     try:
         model.session()(copy.deepcopy(call))
     except aotc.Error as ours:
@@ -78,8 +80,25 @@ def admits(exported, model, call):
             copy.deepcopy(exported.module())(copy.deepcopy(call))
         except (AssertionError, RuntimeError, ZeroDivisionError):
             return False
+        if "where export assumed" in str(ours) and misrecords_a_size(exported, call):
+            return False
         raise ours
     return True
+
+
+def misrecords_a_size(exported, call):
+    """Export simplifies as if no size were 0 or 1: `x[-2:]` has 2 rows, and `x[1:]` one fewer."""
+    module = copy.deepcopy(exported.module(check_guards=False))
+    run = torch.fx.Interpreter(module, garbage_collect_values=False)
+    run.run(*tree_leaves(copy.deepcopy(call)), enable_io_processing=False)
+    pairs = [
+        (recorded.node.expr if isinstance(recorded, torch.SymInt) else recorded, size)
+        for node, value in run.env.items()
+        if torch.is_tensor(value) and "val" in node.meta
+        for recorded, size in zip(node.meta["val"].shape, value.shape, strict=True)
+    ]
+    symbols = {x: size for x, size in reversed(pairs) if isinstance(x, sympy.Symbol)}
+    return any(sympy.sympify(x).subs(symbols) != size for x, size in pairs)
 
 
 def check(seeds, report=print):
@@ -88,6 +107,7 @@ def check(seeds, report=print):
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No complete tensor found")
+            warnings.filterwarnings("ignore", r"std\(\): degrees of freedom|Tensor\.mT")
             return _check([(seed, generate(seed)) for seed in seeds], report)
     finally:
         logging.disable(logging.NOTSET)
