@@ -21,7 +21,7 @@ def annotations_of(
         ],
         "defaults": dict(defaults),
         "owners": _owners(program),
-        "saved_parts": {} if module is None else saved_parts(module),
+        "saved_parts": saved_parts(program, module),
     }
 
 

@@ -162,7 +162,7 @@ def _traced(
         if not isinstance(model, kinds):
             got = type(model).__name__
             raise Error(f"expected a path, an ExportedProgram or a module, got {got}")
-        return Path(model) if isinstance(model, str | os.PathLike) else _tracing().Traced(model)
+        return Path(model) if isinstance(model, str | os.PathLike) else _tracing().adopt(model)
     if not has_example:
         raise Error("a module needs example inputs: aotc.compile(module, args, kwargs)")
     if not isinstance(args, tuple | list | None):

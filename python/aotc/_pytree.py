@@ -33,8 +33,12 @@ class Leaf:
     default: str
 
     @property
+    def is_constant(self) -> bool:
+        return self.port is None
+
+    @property
     def may_be_omitted(self) -> bool:
-        is_none = self.port is None and self.constant is None
+        is_none = self.is_constant and self.constant is None
         return self.default == "SAME" or (self.default == "UNKNOWN" and is_none)
 
     def flatten(self, value: Any, ports: list[Any]) -> None:
@@ -62,10 +66,16 @@ class Node:
     children: list["Tree"]
     #: The fields of a dataclass that were None.
     unset: list[str]
+    #: Whether it is a whole argument, and known to be `forward`'s default.
+    is_default: bool
 
     @property
     def may_be_omitted(self) -> bool:
-        return all(child.may_be_omitted for child in self.children)
+        return self.is_default and self.is_constant
+
+    @property
+    def is_constant(self) -> bool:
+        return all(child.is_constant for child in self.children)
 
     def flatten(self, value: Any, ports: list[Any]) -> None:
         """Stores the leaves of `value` at their positions in `ports`."""
@@ -90,17 +100,10 @@ class Node:
         return f"{self.type.rpartition('.')[2]} with {contents}"
 
     def _flatten_mapping(self, keys: list[Any], value: Mapping[Any, Any], ports: list[Any]) -> None:
-        found = 0
+        if len(value) != len(keys) or any(key not in value for key in keys):
+            raise Error(f"expected {self._describe()}, got keys {list(value)}")
         for key, child in zip(keys, self.children, strict=True):
-            if key in value:
-                child.flatten(value[key], ports)
-                found += 1
-            elif not child.may_be_omitted:
-                break
-        else:
-            if found == len(value):
-                return
-        raise Error(f"expected {self._describe()}, got keys {list(value)}")
+            child.flatten(value[key], ports)
 
     def _items(self, value: Any) -> Sequence[Any] | None:
         if self.type == _NAMED_TUPLE and self.keys and hasattr(value, "_fields"):
@@ -156,7 +159,7 @@ def parse(
             keys = named_tuples.get(context)
         if keys is not None and len(keys) != len(children):
             keys = None
-        return Node(node["type"], context, keys, children, unset)
+        return Node(node["type"], context, keys, children, unset, node.get("is_default", False))
 
     return read(json.loads(spec)[1], iter(leaves))
 

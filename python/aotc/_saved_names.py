@@ -8,29 +8,65 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from aotc._origins import classes_in
 
-def saved_parts(module: torch.nn.Module) -> dict[str, list[dict[str, Any]]]:
-    """By a parameter's name in `module`, the tensors that a checkpoint has in its place."""
+
+def saved_parts(
+    program: torch.export.ExportedProgram, module: torch.nn.Module | None
+) -> dict[str, list[dict[str, Any]]]:
+    """By a parameter's name, the tensors that a checkpoint has in its place."""
     library = sys.modules.get("transformers.modeling_utils")
     if library is None:
         return {}
+    state = program.state_dict if module is None else module.state_dict()
+    root = _skeleton(program, library.PreTrainedModel) if module is None else module
     parts: dict[str, list[dict[str, Any]]] = {}
     found: list[str] = []
-    for path, model in module.named_modules():
+    for path, model in root.named_modules():
         prefix = f"{path}." if path else ""
         if isinstance(model, library.PreTrainedModel) and not prefix.startswith(tuple(found)):
             found.append(prefix)
-            parts |= {prefix + name: own for name, own in _parts_of(model).items()}
+            own = {x.removeprefix(prefix): state[x] for x in state if x.startswith(prefix)}
+            for name, views in _parts_of(model, own).items():
+                parts[prefix + name] = [x | {"name": prefix + x["name"]} for x in views]
     return parts
 
 
-def _parts_of(model: Any) -> dict[str, list[dict[str, Any]]]:
+def _skeleton(program: torch.export.ExportedProgram, pretrained: Any) -> torch.nn.Module:
+    """Has an empty instance of each transformers model that the program was traced through."""
+    top = torch.nn.Module()
+    for path, kinds in sorted(classes_in(program).items()):
+        kind: Any = kinds[0]
+        if not issubclass(kind, pretrained):
+            continue
+        model = kind.__new__(kind)
+        torch.nn.Module.__init__(model)
+        vars(model)["config"] = _OnlyType(getattr(kind.config_class, "model_type", ""))
+        *parents, name = f"root.{path}".rstrip(".").split(".")
+        owner: Any = top
+        for parent in parents:
+            owner = owner._modules.setdefault(parent, torch.nn.Module())
+        owner._modules[name] = model
+    return getattr(top, "root", top)
+
+
+class _OnlyType:
+    """A configuration, for the conversions that need none of its values. Others must not guess."""
+
+    def __init__(self, model_type: str) -> None:
+        self.model_type = model_type
+
+    def __getattr__(self, name: str) -> Any:
+        raise LookupError(name)
+
+
+def _parts_of(model: Any, state: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
     """Converts tensors that have no data, and sees which views of them come out."""
     try:
         revert = importlib.import_module("transformers.core_model_loading").revert_weight_conversion
     except (ImportError, AttributeError):
         return {}  # A release that saves the state dict as it is.
-    blank = {name: torch.empty(x.shape, device="meta") for name, x in model.state_dict().items()}
+    blank = {name: torch.empty(x.shape, device="meta") for name, x in state.items()}
     owners = {x.untyped_storage()._cdata: name for name, x in blank.items()}
     try:
         with _NoCopies():

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from aotc import _annotations, _small_sizes
+from aotc import _annotations, _comparisons, _defaults, _small_sizes
 from aotc._error import Error
 
 _TABLES = ("_parameters", "_buffers", "_modules")
@@ -27,7 +27,7 @@ class Traced:
     program: torch.export.ExportedProgram
     module: torch.nn.Module | None = None
     conditions: tuple[_small_sizes.Condition, ...] = ()
-    defaults: Mapping[str, bool] = field(default_factory=dict)
+    defaults: _defaults.Defaults = field(default_factory=dict)
 
     def device(self) -> str:
         values = (node.meta.get("val") for node in self.program.graph.nodes)
@@ -35,15 +35,24 @@ class Traced:
 
     def save(self, path: Path) -> None:
         notes = _annotations.annotations_of(
-            self.program, self.module, self.conditions, self.defaults
+            self.program,
+            self.module,
+            self.conditions,
+            _defaults.by_name(self.defaults, self.program),
         )
         try:
             for spec in self.program.call_spec:
                 _register_named_tuples(spec)
             program = _with_plain_weights(self.program)
-            torch.export.save(program, path, extra_files={"aotc.json": json.dumps(notes)})
+            with _defaults.marked_in_tree(self.defaults, program):
+                torch.export.save(program, path, extra_files={"aotc.json": json.dumps(notes)})
         except Exception as error:
             raise Error(f"torch.export could not save the program: {error}") from error
+
+
+def adopt(program: torch.export.ExportedProgram) -> Traced:
+    """For a program that the user has traced."""
+    return Traced(program, defaults=_defaults.of_program(program))
 
 
 def trace(
@@ -54,32 +63,39 @@ def trace(
     draft: bool,
 ) -> Traced:
     _warn_of_training(module)
-    export = importlib.import_module("aotc._draft").export if draft else torch.export.export
+    with _comparisons.watching() as comparisons:
+        program, example = export(module, args, kwargs, dynamic_shapes, draft)
+    conditions = _small_sizes.conditions_for(
+        comparisons, program, module, example, _exporter(draft)
+    )
+    return Traced(program, module, tuple(conditions), _defaults.of_module(module, example))
+
+
+def _exporter(draft: bool) -> Any:
+    return importlib.import_module("aotc._draft").export if draft else torch.export.export
+
+
+def export(
+    module: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+    draft: bool,
+) -> tuple[torch.export.ExportedProgram, Any]:
+    """Returns the program as torch makes it, and the (args, kwargs) that it was made with."""
     try:
         # Such a collection knows tensors by identity, which some are about to lose.
         if isinstance(dynamic_shapes, torch.export.ShapesCollection):
             dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
         args, kwargs = _made_distinct((args, dict(kwargs)), module)
-        with _attributes_restored(module), _small_sizes.watching() as comparisons:
-            program = export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        with _attributes_restored(module):
+            program = _exporter(draft)(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:
         needs_values = type(error).__name__ == "GuardOnDataDependentSymNode" and not draft
         advice = "\n  help: pass draft=True to assume the example's values" if needs_values else ""
         cause = str(error) or f"it raised {type(error).__name__}"
         raise Error(f"torch.export could not trace the module: {cause}{advice}") from error
-    conditions = _small_sizes.conditions_for(comparisons, program, module, (args, kwargs))
-    return Traced(program, module, tuple(conditions), _defaults(module, args, kwargs))
-
-
-def _defaults(module: torch.nn.Module, args: Any, kwargs: Any) -> dict[str, bool]:
-    """For each parameter of `forward` that the example gives, whether it gives the default."""
-    signature = inspect.signature(module.forward)
-    defaults = {}
-    for name, value in signature.bind_partial(*args, **kwargs).arguments.items():
-        default = signature.parameters[name].default
-        is_plain = isinstance(value, int | float | str | None) and type(value) is type(default)
-        defaults[name] = is_plain and value == default
-    return defaults
+    return program, (args, kwargs)
 
 
 def _warn_of_training(module: torch.nn.Module) -> None:

@@ -87,3 +87,35 @@ def test_what_save_pretrained_writes(family, tmp_path):
     new.save_pretrained(tmp_path)
     decoder.load_weights(tmp_path)
     assert_close(decoder.run("prefill", ids, torch.tensor([0]))["logits"], new(ids).logits[:, -1:])
+
+
+class Wrapper(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return self.model(x)[0]
+
+
+@pytest.mark.parametrize(
+    ("family", "is_wrapped", "is_program"),
+    [("vit", True, False), ("vit", True, True), ("vit", False, True), ("gpt_neox", False, True)],
+)
+def test_what_save_pretrained_writes_for_a_wrapper_or_a_program(
+    family, is_wrapped, is_program, tmp_path
+):
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1}
+    sizes |= {"vocab_size": 32, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
+    config = transformers.AutoConfig.for_model(family, **sizes, use_cache=False)
+    kind = transformers.AutoModel if family == "vit" else transformers.AutoModelForCausalLM
+    first, new = (kind.from_config(config).eval() for _ in range(2))
+    x = torch.randn(1, 3, 16, 16) if family == "vit" else torch.tensor([[3, 9]])
+    module = Wrapper(first) if is_wrapped else first
+    source = (torch.export.export(module, (x,)),) if is_program else (module, (x,))
+    model = aotc.compile(*source, target="native")
+    new.save_pretrained(tmp_path)
+    model.load_weights(tmp_path)
+    assert_close(model(x) if is_wrapped else model(x)[0], new(x)[0].detach())

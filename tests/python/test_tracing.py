@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import threading
 import warnings
 import zipfile
 
@@ -135,6 +136,8 @@ def test_a_lazily_negated_buffer_keeps_its_sign(persistent):
     [
         (lambda x: x if x.shape[0] == 1 else x - x.mean(0), 1),
         (lambda x: x.std(0) if x.size(0) > 1 else x[0], 1),
+        (lambda x: x - x.mean(0) if x.shape[0] > 1.0 else x, 1),
+        (lambda x: x - x.mean(0) if x.shape[0] / 2 > 0.5 else x, 1),
         (lambda x: x.mean(0) if x.numel() else x.new_zeros(3), 0),
         (lambda x: x.sum(0) / max(x.shape[0], 1), 0),
         (lambda x: x.new_zeros(3) if x.shape == (0, 3) else x.mean(0), 0),
@@ -153,6 +156,99 @@ def test_a_shortcut_for_one_row_leaves_that_size_open():
 
     model = traced(running_total, torch.randn(4, 3), dynamic_shapes=ROWS)
     assert_agrees(model, running_total, [(torch.randn(n, 3),) for n in (0, 1, 5)])
+
+
+BOTH = (({0: Dim("rows"), 1: Dim("columns")},),)
+
+
+@pytest.mark.parametrize(
+    ("function", "taken", "refused"),
+    [
+        (lambda x: x * 2 if x.size(0) == 1 and x.size(1) == 1 else x + 0, [(1, 5), (3, 1)], (1, 1)),
+        (lambda x: x * 2 if x.size(0) == 1 and x.size(1) > 99 else x + 0, [(3, 100)], (1, 100)),
+        (
+            lambda x: x * 2 if x.size(0) == 1 and x.size(1) > 9999 else x + 0,
+            [(1, 9999)],
+            (1, 10000),
+        ),
+        (lambda x: x.sum(1) if x.size(0) > 1 else x[:, :50].sum(1), [(3, 60)], (1, 60)),
+        (lambda x: x / x.size(1) if x.size(0) == 1 else x / 5, [(3, 6)], (1, 6)),
+        (
+            lambda x: x.cumsum(0) if x.size(0) > 1 or x.size(1) < 0 else x + 0,
+            [(1, 9), (1, 1)],
+            None,
+        ),
+        (lambda x: x.clone() if x.size(0) == 1 and x.size(1) > 99 else x + 0, [(1, 100)], None),
+    ],
+)
+def test_a_shortcut_must_hold_at_the_other_sizes_too(function, taken, refused):
+    model = traced(function, torch.randn(4, 5), dynamic_shapes=BOTH)
+    assert_agrees(model, function, [(torch.randn(shape),) for shape in taken])
+    if refused:
+        with pytest.raises(aotc.Error, match="the traced branch"):
+            model(torch.randn(refused))
+
+
+@pytest.mark.parametrize(
+    ("function", "example", "size", "other"),
+    [
+        (lambda x, m: x if len_is_one(x) else x * m, torch.ones(3).long(), None, torch.arange(3)),
+        (lambda x, m: x if len_is_one(x) else x * m, torch.tensor(True), None, torch.tensor(False)),
+        (lambda x, s: x if len_is_one(x) else x * s.sign(), torch.ones(3), None, -torch.ones(3)),
+        (lambda x, n: x * n if len_is_one(x) else x * 3, 3, Dim.DYNAMIC, 5),
+    ],
+)
+def test_a_shortcut_must_hold_for_other_inputs_too(function, example, size, other):
+    model = traced(function, torch.randn(4, 3), example, dynamic_shapes=((ROWS[0][0], size),))
+    assert_agrees(model, function, [(torch.randn(2, 3), other)])
+    with pytest.raises(aotc.Error, match="the traced branch"):
+        model(torch.randn(1, 3), other)
+
+
+def len_is_one(x):
+    return x.size(0) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm", "ignore:The tensor attribute")
+def test_a_module_that_cannot_be_copied_is_tried_and_left_as_it_was():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.lock = nn.utils.weight_norm(nn.Linear(3, 3)), threading.Lock()
+            self.register_buffer("calls", torch.zeros(()))
+            self.sizes = collections.Counter()
+
+        def forward(self, x):
+            self.calls += 1
+            if len_is_one(x):
+                self.sizes["one"] += 1
+                return self.linear(x[0])[None] + self.calls
+            return self.linear(x) + self.calls
+
+    module, x = Counting(), torch.randn(1, 3)
+    model = traced(module, torch.randn(4, 3), dynamic_shapes=ROWS[0])
+    assert module.calls == 0 and not module.sizes
+    assert_close(model(x), module(x).detach())
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", "llama", "t5"])
+def test_transformers_run_at_a_batch_and_length_of_one(family):
+    import transformers
+
+    sizes = {"vocab_size": 32, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    widths = {"d_kv": 8, "d_ff": 24, "num_decoder_layers": 1, "intermediate_size": 24}
+    config = transformers.AutoConfig.for_model(family, **sizes, **widths, use_cache=False)
+    module = transformers.AutoModel.from_config(config).eval()
+
+    def call(*shape):
+        names = ["input_ids", "decoder_input_ids"] if family == "t5" else ["input_ids"]
+        ids = {name: torch.randint(32, shape) for name in names}
+        return ids | {"attention_mask": torch.ones(shape, dtype=torch.long)}
+
+    shapes = {name: {0: Dim.AUTO, 1: Dim.AUTO} for name in call(2, 6)}
+    model = aotc.compile(module, (), call(2, 6), dynamic_shapes=shapes, target="native")
+    for given in (call(1, 5), call(2, 1), call(1, 1)):
+        assert_close(model(**given)[0], module(**given)[0].detach(), rtol=1e-4, atol=1e-4)
 
 
 def test_an_extremum_of_a_size_holds_at_zero_and_one():
@@ -185,8 +281,7 @@ def test_an_archive_without_guards_is_refused_where_tracing_could_assume_anythin
 
 
 def test_two_named_sizes_without_guards_are_warned_of(cli, tmp_path):
-    shapes = (({0: Dim("rows"), 1: Dim("columns")},),)
-    path = archive_of(tmp_path, Function(torch.neg), torch.ones(4, 5), dynamic_shapes=shapes)
+    path = archive_of(tmp_path, Function(torch.neg), torch.ones(4, 5), dynamic_shapes=BOTH)
     old = rewritten(path, lambda program: program | {"guards_code": None})
     assert ["stores no guards" in cli("export", x).stderr for x in (path, old)] == [False, True]
 
@@ -209,6 +304,44 @@ def test_an_argument_may_be_omitted_only_if_its_default_was_traced(tmp_path):
     assert_close(model(x, 0.5), Tempered()(x, 0.5))
     with pytest.raises(aotc.Error, match=r"'temperature' is missing, and must be 0\.5"):
         model(x)
+
+
+class Adjusted(nn.Module):
+    def forward(self, x, flip=(0,), skip=(), scale=1, clip=2, mask=None, **rest):
+        x = x.flip(flip + skip) * scale + (rest.get("shift", 1) or 0)
+        return x if clip is None else x.clamp(max=clip)
+
+
+def test_defaults_are_known_for_containers_and_equal_numbers():
+    x, given = torch.randn(4), {"skip": (), "scale": 1.0, "mask": None}
+    assert_close(aotc.compile(Adjusted(), (x, (0,)), given)(x), Adjusted()(x))
+
+
+@pytest.mark.parametrize("given", [{"flip": ()}, {"shift": None}, {"scale": 1.0}, {"clip": None}])
+def test_what_is_not_the_default_must_be_given(given):
+    x = torch.arange(4)  # With integers, a scale of 1.0 is not one of 1.
+    model = aotc.compile(Adjusted(), (x,), given)
+    assert_close(model(x, **given), Adjusted()(x, **given))
+    with pytest.raises(aotc.Error, match=f"'{next(iter(given))}' is missing"):
+        model(x)
+
+
+def test_a_program_has_the_defaults_of_its_class():
+    x, given = torch.randn(4), {"flip": (0,), "scale": 1, "clip": None, "mask": None}
+    model = aotc.compile(torch.export.export(Adjusted(), (x,), given))
+    assert_close(model(x, clip=None), Adjusted()(x, clip=None))
+    with pytest.raises(aotc.Error, match="'clip' is missing"):
+        model(x)
+
+
+def test_none_must_be_given_in_a_dictionary_and_among_the_rest():
+    x = torch.randn(4)
+    model = traced(lambda d, k=2: d["x"] * (d.get("k", 3) or k or 1), {"x": x, "k": None}, None)
+    assert_close(model({"x": x, "k": None}, None), x)
+    with pytest.raises(aotc.Error, match="got keys"):
+        model({"x": x}, None)
+    with pytest.raises(aotc.Error, match="'args_1' is missing"):
+        model({"x": x, "k": None})
 
 
 @dataclasses.dataclass
@@ -283,6 +416,31 @@ def test_a_bare_squeeze_at_a_batch_of_one():
         model = check(lambda x, rest=rest: rest(x.squeeze() + 1), calls[0], dynamic=["n.."])
         with pytest.raises(aotc.Error, match="squeeze would drop"):
             model(*calls[1])
+
+
+def with_rows(y):
+    return y.unsqueeze(0) if y.dim() == 1 else y
+
+
+@pytest.mark.parametrize(
+    ("function", "is_taken"),
+    [
+        (lambda x: x.squeeze().view(x.size(0), -1) * 2, True),
+        (lambda x: x.squeeze() + x[..., 0], True),
+        (lambda x: with_rows(x.squeeze()) * 2, True),
+        (lambda x: x.squeeze(0) + x, True),
+        (lambda x: x.squeeze() * 2, False),
+        (lambda x: x.squeeze((0, -1)).softmax(0).view(-1), False),
+        (lambda x: (y := x.squeeze()).sum() / y.size(0), False),
+        (lambda x: ((y := x.squeeze()) * y.size(0) ** -0.5).view(-1, 8), False),
+    ],
+)
+def test_a_module_is_squeezed_at_a_batch_of_one_if_the_result_is_the_same(function, is_taken):
+    model = traced(function, torch.randn(4, 8, 1), dynamic_shapes=ROWS)
+    assert_agrees(model, function, [(torch.randn(n, 8, 1),) for n in (3, 1 if is_taken else 2)])
+    if not is_taken:
+        with pytest.raises(aotc.Error, match="squeeze would drop"):
+            model(torch.randn(1, 8, 1))
 
 
 @pytest.mark.parametrize("is_region", [False, True])

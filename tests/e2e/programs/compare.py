@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import aotc
 import oracle
-from aotc._tracing import trace
+from aotc._tracing import export
 from e2e.programs.generate import generate, view_of
 
 
@@ -41,7 +41,7 @@ def exported_from(programs, module, example):
         for p in programs
     ]
     try:
-        exported = trace(*copy.deepcopy((module, (example,))), {}, (shapes,), draft=False).program
+        exported, _ = export(*copy.deepcopy((module, (example,))), {}, (shapes,), draft=False)
         return exported, aotc.compile(exported, target="native", threads=2)
     except aotc.Error as error:
         if "torch.export could not" in str(error):
