@@ -13,6 +13,8 @@ from unittest import mock
 
 import sympy
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 
@@ -30,8 +32,12 @@ _GO_BETWEENS = (
 )
 _SYMBOLIC = torch.SymInt | torch.SymFloat
 _SQUEEZES = (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
+# The operators' parameters that may stand for a position.
+_BOUNDS = ("start", "end", "other", "min", "max", "diagonal", "shifts")
 
 Sizes = Mapping[sympy.Symbol, int]
+#: Operators, each with an integer beyond which a size may change what it does, as in `x[:8]`.
+Thresholds = set[tuple[Any, int]]
 
 
 @dataclass(frozen=True)
@@ -72,9 +78,7 @@ def watching() -> Iterator[list[Comparison]]:
     def watched(original: Any, relation: Any) -> Any:
         def compare(left: Any, right: Any) -> Any:
             frame = sys._getframe(1)
-            while frame.f_back is not None and (
-                frame.f_code.co_name in _GO_BETWEENS or frame.f_code is compare.__code__
-            ):
+            while frame.f_back is not None and frame.f_code.co_name in _GO_BETWEENS:
                 frame = frame.f_back
             file = Path(frame.f_code.co_filename)
             if isinstance(right, numbers.Real | _SYMBOLIC) and not file.is_relative_to(_TORCH):
@@ -96,33 +100,89 @@ def watching() -> Iterator[list[Comparison]]:
         comparisons.append(Comparison(relation, expression_of(left), expression_of(right), effect))
 
 
-def calls_in(program: torch.export.ExportedProgram) -> Iterator[torch.fx.Node]:
-    for part in program.graph_module.modules():
-        if isinstance(part, torch.fx.GraphModule):
-            yield from (node for node in part.graph.nodes if node.op == "call_function")
-
-
 def settle_squeezes(
     program: torch.export.ExportedProgram, symbols: Collection[sympy.Symbol]
 ) -> list[Comparison]:
     """Makes each `squeeze` keep the sizes `symbols` even at 1, and returns what it would ask."""
     comparisons = []
-    for node in calls_in(program):
+    for node in _calls_in(program):
         if node.target not in _SQUEEZES:
             continue
-        x: Any = node.args[0]
-        shape = [expression_of(size) for size in x.meta["val"].shape]
-        listed: Any = node.args[1] if node.args[1:] else node.kwargs.get("dim", range(len(shape)))
-        dims = [listed] if isinstance(listed, int) else list(listed)
-        dynamic = [shape[d] for d in dims if shape and not shape[d].is_Integer]
+        sizes = _squeezed(_arguments(node.target, *_values_of(node)))
+        dynamic = [size for size in sizes.values() if not size.is_Integer]
         if not dynamic or any(size not in symbols for size in dynamic):
             continue
-        ones = [d for d in dims if shape[d] == 1]
+        ones = [dim for dim, size in sizes.items() if size == 1]
         node.target = aten.squeeze.dims if ones else aten.alias.default
-        node.args, node.kwargs = (x, ones) if ones else (x,), {}
+        node.args, node.kwargs = (node.args[0], ones) if ones else node.args[:1], {}
         node.graph.owning_module.recompile()  # type: ignore[union-attr]
         frames = re.findall(r'([^/"]+)", line (\d+)', node.meta.get("stack_trace") or "")
         place = f" at {':'.join(frames[-1])}" if frames else ""
-        effect = f"the traced rank{place}, where squeeze would drop a dimension"
-        comparisons += [Comparison(operator.eq, size, sympy.S.One, effect) for size in dynamic]
+        comparisons += [_is_dropped(size, place) for size in dynamic]
     return comparisons
+
+
+def thresholds_in(program: torch.export.ExportedProgram) -> Thresholds:
+    return {
+        found
+        for node in _calls_in(program)
+        for found in _thresholds(node.target, _arguments(node.target, *_values_of(node)))
+    }
+
+
+class Recorder(TorchDispatchMode):
+    """Finds what `settle_squeezes` and `thresholds_in` do, where no graph is made."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.comparisons: list[Comparison] = []
+        self.thresholds: Thresholds = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = _arguments(func, args, kwargs or {})
+        self.thresholds |= _thresholds(func, given)
+        if func in _SQUEEZES:
+            self.comparisons += map(_is_dropped, _squeezed(given).values())
+        return func(*args, **(kwargs or {}))
+
+
+def _calls_in(program: torch.export.ExportedProgram) -> Iterator[torch.fx.Node]:
+    for part in program.graph_module.modules():
+        if isinstance(part, torch.fx.GraphModule):
+            yield from (node for node in part.graph.nodes if node.op == "call_function")
+
+
+def _values_of(node: torch.fx.Node) -> Any:
+    return torch.fx.map_arg((node.args, node.kwargs), lambda x: x.meta.get("val"))
+
+
+def _arguments(target: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    if not isinstance(target, torch._ops.OpOverload):
+        return {}
+    names = (x.name for x in target._schema.arguments)
+    return dict(zip(names, args, strict=False), **kwargs)
+
+
+def _squeezed(given: dict[str, Any]) -> dict[int, sympy.Expr]:
+    """By dimension, the sizes that a squeeze looks at."""
+    shape = getattr(given["self"], "shape", ())
+    listed = given.get("dim", range(len(shape))) if shape else []
+    return {d: expression_of(shape[d]) for d in ([listed] if isinstance(listed, int) else listed)}
+
+
+def _is_dropped(size: sympy.Expr, place: str = "") -> Comparison:
+    effect = f"the traced rank{place}, where squeeze would drop a dimension"
+    return Comparison(operator.eq, size, sympy.S.One, effect)
+
+
+def _thresholds(target: Any, given: dict[str, Any]) -> Thresholds:
+    x = given.get("self")
+    if not isinstance(x, torch.Tensor):
+        return set()
+    sizes = [x.shape[given.get("dim", 0)]] if target is aten.slice.Tensor else x.shape
+    if not any(isinstance(size, torch.SymInt) for size in sizes):
+        return set()
+    values = tree_leaves([given[name] for name in _BOUNDS if name in given])
+    return {(target, abs(n)) for n in values if type(n) is int and abs(n) < 2**31 - 1}

@@ -9,7 +9,7 @@ def classes_in(program: torch.export.ExportedProgram) -> dict[str, list[type]]:
     """By a module's path, the loaded classes with its class's name. A name may be defined twice."""
     stacks = (node.meta.get("nn_module_stack") or {} for node in program.graph.nodes)
     names = {path: name for stack in stacks for path, name in stack.values()}
-    loaded = collections.defaultdict(list)
+    loaded: dict[str, list[type]] = collections.defaultdict(list)
     pending: list[type] = [torch.nn.Module]
     while pending:
         kind = pending.pop()

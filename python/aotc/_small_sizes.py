@@ -20,15 +20,18 @@ import sympy
 import torch
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.utils import _pytree as pytree
 
 from aotc import _trials
 from aotc._comparisons import (
     Comparison,
+    Recorder,
     Sizes,
-    calls_in,
+    Thresholds,
     expression_of,
     settle_squeezes,
+    thresholds_in,
     value_at,
     watching,
 )
@@ -41,6 +44,7 @@ _LARGEST_TRIED = 4200
 # How far to look for a size that the guards admit, such as a multiple of 64.
 _REACH = 64
 
+# The example's; with noise on its floats; on its integers too; and with every element far off.
 _Values = Literal["example", "floats", "random", "opposite"]
 
 
@@ -131,13 +135,19 @@ class _Search:
         """What the module asks at this point, or None unless the graph is right around it."""
         if not self._agrees(point, "example", must_run=True):
             return None
-        if not all(self._agrees(point, values) for values in ("floats", "random", "opposite")):
+        kinds = {_is_float(x) for x in self._leaves if isinstance(x, torch.Tensor)}
+        needed: dict[_Values, bool] = {
+            "floats": True in kinds,
+            "random": False in kinds,
+            "opposite": True,
+        }
+        if not all(self._agrees(point, values) for values in needed if needed[values]):
             return None
         others = [x for x in point if x not in self._small(point)]
         if not others:
             return []
         try:
-            program, asked = self._trace(point)
+            asked, thresholds = self._trace(point)
         except Exception:
             return None
         larger, least = dict(point), dict(point)
@@ -145,16 +155,21 @@ class _Search:
             larger = self._first(larger, x, _from(point[x] + 1 + i)) or larger
             least = self._first(least, x, _from(2)) or least
         probes = [larger, least]
-        # A number that only this branch has may be a size at which it changes, as in `x[:8]`.
-        landmarks = sorted({n for _, n in _landmarks(program) - self._landmarks}, reverse=True)
-        for x, n in itertools.product(others, landmarks):
-            if n >= larger[x] and (beyond := self._first(point, x, _from(n + 1))):
-                if beyond[x] > self._limit(x):
-                    self._refuse(point, cause, below=(x, beyond[x]))
-                elif all(known[x] < beyond[x] for known in probes):
-                    probes.append(beyond)
+        for x, n in itertools.product(others, self._novel(thresholds)):
+            beyond = self._first(point, x, _from(n + 1))
+            if beyond is None or any(known[x] > 2 * n for known in probes):
+                continue
+            if beyond[x] > self._limit(x):
+                self._refuse(point, cause, below=(x, beyond[x]))
+            else:
+                probes.append(self._first(point, x, _from(min(2 * n, n + _REACH) + 1)) or beyond)
         is_right = all(self._agrees(probe, "floats") for probe in probes if probe != point)
         return asked if is_right else None
+
+    def _novel(self, thresholds: Thresholds) -> list[int]:
+        """Largest first. A large one that the graph has anywhere is taken to be the same."""
+        shared = {n for _, n in self._thresholds if n > 4 * _REACH}
+        return sorted({n for _, n in thresholds - self._thresholds} - shared, reverse=True)
 
     def _refuse(
         self, point: Sizes, cause: Comparison, below: tuple[sympy.Symbol, int] | None = None
@@ -236,8 +251,8 @@ class _Search:
         return [x for x in guards if self._hints.keys() >= x.free_symbols]
 
     @functools.cached_property
-    def _landmarks(self) -> set[tuple[Any, int]]:
-        return _landmarks(self._program)
+    def _thresholds(self) -> Thresholds:
+        return thresholds_in(self._program)
 
     @functools.cached_property
     def _graph(self) -> torch.nn.Module:
@@ -265,7 +280,7 @@ class _Search:
                 leaves.append(sizes[0] if sizes else leaf)
         return leaves
 
-    def _trace(self, point: Sizes) -> tuple[ExportedProgram, list[Comparison]]:
+    def _trace(self, point: Sizes) -> tuple[list[Comparison], Thresholds]:
         """With the small sizes fixed, and the others dynamic."""
         self._traces += 1
         if self._traces > _MOST_TRACES:
@@ -276,28 +291,40 @@ class _Search:
         for leaf, shape in zip(leaves, self._shapes, strict=True):
             dims = {d: Dim.AUTO for d, size in enumerate(shape) if size.free_symbols - small}
             dynamic.append(dims if isinstance(leaf, torch.Tensor) else dims.get(0))
-        flat = _Flat(self._module, self._structure)
-        with _trials.unchanged(self._module), watching() as asked:
-            program = self._export(flat, tuple(leaves), {}, dynamic_shapes=(tuple(dynamic),))
+        probe = _Probe(self._module, self._structure)
+        try:
+            with _trials.unchanged(self._module):
+                self._export(probe, tuple(leaves), {}, dynamic_shapes=(tuple(dynamic),))
+        except _Finished as finished:
+            shapes, asked, thresholds = finished.args
         names = {
-            expression_of(number): size
-            for x, shape in zip(_inputs_of(program).values(), self._shapes, strict=True)
-            for number, size in zip(_numbers_of(x), shape, strict=False)
-            if expression_of(number).is_Symbol
+            new: old
+            for news, olds in zip(shapes, self._shapes, strict=True)
+            for new, old in zip(news, olds, strict=False)
+            if new.is_Symbol
         }
-        asked += settle_squeezes(program, names)
         known = (x.renamed(names) for x in asked if names.keys() >= set(x.symbols()))
-        return program, self._usable(known)
+        return self._usable(known), thresholds
 
 
-class _Flat(torch.nn.Module):
+class _Finished(BaseException):
+    """Ends an export early. It is not an error, which would be logged."""
+
+
+class _Probe(torch.nn.Module):
+    """Has export set up fake tensors, but not make a graph, which takes most of its time."""
+
     def __init__(self, module: torch.nn.Module, structure: pytree.TreeSpec) -> None:
         super().__init__()
         self.module, self.structure = module, structure
 
-    def forward(self, *leaves: Any) -> Any:
+    def forward(self, *leaves: Any) -> None:
         args, kwargs = pytree.tree_unflatten(leaves, self.structure)
-        return self.module(*args, **kwargs)
+        recorder = Recorder()
+        with disable_proxy_modes_tracing(), recorder, watching() as asked:
+            self.module(*args, **kwargs)
+            shapes = [[expression_of(n) for n in _numbers_of(x)] for x in leaves]
+        raise _Finished(shapes, asked + recorder.comparisons, recorder.thresholds)
 
 
 def _inputs_of(program: ExportedProgram) -> dict[str, Any]:
@@ -327,17 +354,8 @@ def _holds(guard: sympy.Expr, point: Sizes) -> bool:
     return False
 
 
-def _landmarks(program: ExportedProgram) -> set[tuple[Any, int]]:
-    """Each operator with each of its integers, other than shapes."""
-    found = set()
-    for node in calls_in(program):
-        schema = getattr(node.target, "_schema", None)
-        names = [x.name for x in schema.arguments] if schema else range(len(node.args))
-        for name, value in (*zip(names, node.args, strict=False), *node.kwargs.items()):
-            if name not in ("size", "sizes", "shape", "stride"):
-                integers = (abs(n) for n in pytree.tree_leaves(value) if type(n) is int)
-                found |= {(node.target, n) for n in integers if n < 2**31 - 1}
-    return found
+def _is_float(x: torch.Tensor) -> bool:
+    return x.is_floating_point() or x.is_complex()
 
 
 def _resized(x: torch.Tensor, sizes: list[int]) -> torch.Tensor:
@@ -354,7 +372,7 @@ def _varied(
     if values == "example" or not x.numel():
         return x
     noise = torch.rand(x.shape, generator=generator, device="cpu").to(x.device)
-    if x.is_floating_point() or x.is_complex():
+    if _is_float(x):
         return (x + noise.to(x.dtype)) * (-1 if values == "opposite" else 1)
     if values == "floats":
         return x

@@ -92,6 +92,8 @@ def _stand_in(name: str, value: Any, copies: dict[int, Any]) -> Any:
     """A copy of an attribute, or itself if it has none, as a lock does not."""
     if name in _TORCHS_OWN:
         return value.copy() if isinstance(value, dict | set) else value
+    if isinstance(value, torch.fx.Graph):  # Running never changes it.
+        return value
     count = len(copies)
     try:
         return copy.deepcopy(value, copies)

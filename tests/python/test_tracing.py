@@ -172,6 +172,7 @@ BOTH = (({0: Dim("rows"), 1: Dim("columns")},),)
             (1, 10000),
         ),
         (lambda x: x.sum(1) if x.size(0) > 1 else x[:, :50].sum(1), [(3, 60)], (1, 60)),
+        (lambda x: x + 0 if x.size(0) > 1 else x.tril(20), [(3, 60)], (1, 60)),
         (lambda x: x / x.size(1) if x.size(0) == 1 else x / 5, [(3, 6)], (1, 6)),
         (
             lambda x: x.cumsum(0) if x.size(0) > 1 or x.size(1) < 0 else x + 0,
@@ -203,6 +204,23 @@ def test_a_shortcut_must_hold_for_other_inputs_too(function, example, size, othe
     assert_agrees(model, function, [(torch.randn(2, 3), other)])
     with pytest.raises(aotc.Error, match="the traced branch"):
         model(torch.randn(1, 3), other)
+
+
+@pytest.mark.parametrize(
+    ("rest", "draft"),
+    [
+        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), False),
+        (torch.no_grad()(lambda x: x[x > 0].sum() * x.amax().item()), False),
+        (lambda x: x * 2 if x.abs().sum() > 0 else x + 0, True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:draft tracing assumed")
+def test_a_shortcut_leaves_a_size_open_where_the_rest_depends_on_data(rest, draft):
+    def program(x):
+        return rest(x + 0 if len_is_one(x) else x.cumsum(0))
+
+    model = traced(program, torch.randn(4, 5), dynamic_shapes=BOTH, draft=draft)
+    assert_agrees(model, program, [(torch.randn(1, 7),)])
 
 
 def len_is_one(x):
@@ -416,6 +434,17 @@ def test_a_bare_squeeze_at_a_batch_of_one():
         model = check(lambda x, rest=rest: rest(x.squeeze() + 1), calls[0], dynamic=["n.."])
         with pytest.raises(aotc.Error, match="squeeze would drop"):
             model(*calls[1])
+
+
+def test_two_dynamic_sizes_may_be_squeezed_apart_but_not_together():
+    def program(x):
+        y = x.squeeze()
+        return y.reshape(x.shape) + (y.dim() == 0)
+
+    model = traced(program, torch.randn(4, 5), dynamic_shapes=BOTH)
+    assert_agrees(model, program, [(torch.randn(1, 3),), (torch.randn(3, 1),)])
+    with pytest.raises(aotc.Error, match="squeeze would drop"):
+        model(torch.randn(1, 1))
 
 
 def with_rows(y):
