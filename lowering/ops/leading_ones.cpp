@@ -47,11 +47,38 @@ bool forgets(const Node& node) {
          });
 }
 
+void forEachSymbol(const Sym& size, const std::function<void(const std::string&)>& visitor) {
+  size.visit([&](const auto& atom) {
+    if (atom->kind == ir::AtomKind::Symbol) visitor(atom->name);
+  });
+}
+
+bool mentions(const Node& node, const std::set<std::string>& symbols) {
+  bool found = false;
+  forEachSize(node, [&](const Sym& size) {
+    forEachSymbol(size, [&](const std::string& name) { found = found || symbols.contains(name); });
+  });
+  forEachBlock(node, [&](const Block& block) {
+    for (const Node& inner : block.nodes) found = found || mentions(inner, symbols);
+  });
+  return found;
+}
+
 }  // namespace
 
 bool forgetsLeadingOnes(const Graph& graph, Value value) {
+  // Reading a size leaves no node. A read of the first shows by its symbols, and that of the last
+  // is right, but one of those between may have become any number.
+  const Shape& shape = graph[value].shape;
+  if (shape.empty() || shape.size() > 2) return false;
+  std::set<std::string> symbols;
+  forEachSymbol(shape[0], [&](const std::string& name) { symbols.insert(name); });
+
   std::set<Value> shorter;
   for (const Node& node : graph.body.nodes) {
+    // Guards come first, wherever the model branched.
+    const bool mayBeLater = !shorter.empty() || node.is<prim::Assert>();
+    if (mayBeLater && mentions(node, symbols)) return false;
     bool reads = false;
     forEachOperand(node, [&](Value operand) { reads = reads || shorter.contains(operand); });
     if (reads && !forgets(node)) {
