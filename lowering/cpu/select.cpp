@@ -92,7 +92,7 @@ ElementFn selectConvolution(const Convolution& c, const OperandCaster& narrow, s
   const bool mayTransform = narrow.isConstant(c.weight.value) && !isHalf(c.product.rhs.dtype) &&
                             c.groups == 1 && c.stride == ones && c.dilation == ones &&
                             gainsFromWinograd(c) &&
-                            !isSensitiveToRounding(c.builder.graph(), position);
+                            !isSensitiveToRounding(c.builder.graph(), position, narrow);
   return mayTransform ? convolveByWinograd(c) : asGemm(c, narrow);
 }
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from oracle import assert_close, check, compiled, export, schedule_of
+from oracle import Function, assert_close, check, compiled, export, schedule_of
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -64,6 +64,11 @@ def mask():
         lambda y: y.sqrt(),
         lambda y: y / y,
         lambda y: y.log().isinf(),
+        lambda y: 1 / (y + 1e-5),
+        lambda y: y.clamp(min=1e-4).log(),
+        lambda y: F.conv2d(y, torch.ones(2, 48, 3, 3)) > 0,
+        lambda y: F.conv2d(y.clamp(0, 1), torch.ones(2, 48, 3, 3)) == 0,
+        lambda y: 1 / (F.conv2d(y, torch.ones(2, 48, 1, 1)) @ torch.ones(24, 24).tril() + 1e-5),
     ],
 )
 def test_a_convolution_gives_exact_zeros_to_what_would_magnify_an_error(after):
@@ -71,10 +76,29 @@ def test_a_convolution_gives_exact_zeros_to_what_would_magnify_an_error(after):
 
 
 @pytest.mark.parametrize(
-    "after", [F.relu, F.leaky_relu, F.silu, F.gelu, F.hardswish, lambda y: F.group_norm(y, 4)]
+    "after",
+    [F.relu, F.leaky_relu, F.silu, F.gelu, F.hardswish, lambda y: F.group_norm(y, 4, eps=1e-6)],
 )
 def test_activations_and_norms_leave_winograd_in_use(after):
     _, schedule = schedule_of(export(Convolved(after), (mask(),)))
+    assert "[6, 6, " in schedule
+
+
+@pytest.mark.parametrize(
+    ("layers", "end"),
+    [
+        ([nn.ReLU(), nn.Conv2d(48, 4, 1)], lambda y: y > 0),
+        ([nn.ReLU(), nn.Flatten(), nn.Linear(48 * 24 * 24, 4)], lambda y: y.topk(2)[1]),
+        ([nn.BatchNorm2d(48), nn.ReLU(), nn.Conv2d(48, 4, 1, bias=False)], lambda y: y > 0),
+        ([nn.InstanceNorm2d(48), nn.ReLU(), nn.Conv2d(48, 4, 1, bias=False)], lambda y: y > 0),
+        ([nn.ReLU(), nn.Conv2d(48, 4, 1, bias=False)], lambda y: y.argmax(1)),
+        ([nn.ReLU(), nn.Conv2d(48, 4, 1, bias=False)], lambda y: y.log_softmax(1)),
+        ([nn.ReLU(), nn.Conv2d(48, 4, 1, bias=False)], lambda y: y.sigmoid() > 0.5),
+    ],
+)
+def test_a_decision_at_the_end_of_a_network_leaves_winograd_in_use(layers, end):
+    network = nn.Sequential(Convolved(nn.Sequential(*layers)), Function(end)).eval()
+    _, schedule = schedule_of(export(network, (mask(),)))
     assert "[6, 6, " in schedule
 
 
