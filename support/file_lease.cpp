@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <utility>
 
 #include "support/error.h"
 
@@ -51,7 +52,7 @@ Mapping FileLease::map(const Descriptor& file) {
     const struct stat status = statusOf(file);
     mapping = Mapping::ofFile(lease->file_.get(), status.st_size);
     lease->pages_ = mapping.bytes();
-    lease->changedAt_ = status.st_ctim;
+    lease->changedAt_ = status.st_mtim;
   }
   mapping.keep(std::move(lease));
   return mapping;
@@ -127,9 +128,12 @@ void FileLease::renew() {
   Descriptor inherited = std::exchange(file_, reopened(file_));
   const bool isLeased = start();
   const bool isSafe = isLeased ? mapOver(pages_, file_) : replacePages();
-  const timespec changedAt = statusOf(inherited).st_ctim;
-  const bool isUntouched =
-      changedAt.tv_sec == changedAt_.tv_sec && changedAt.tv_nsec == changedAt_.tv_nsec;
+  // Not ctime, which a rename over the file changes too.
+  const struct stat status = statusOf(inherited);
+  const timespec changedAt = status.st_mtim;
+  const bool isUntouched = changedAt.tv_sec == changedAt_.tv_sec &&
+                           changedAt.tv_nsec == changedAt_.tv_nsec &&
+                           std::cmp_equal(status.st_size, pages_.size());
   isLost_ = isLost_ || !isSafe || !(isUntouched || isUnbroken(inherited));
   isCopied_ = !isLeased;
   changedAt_ = changedAt;

@@ -143,6 +143,29 @@ def test_the_child_of_a_fork_can_reset_call_and_load(tmp_path):
     run_apart(code, saved(tmp_path / "model.so", Counting(), torch.ones(300, 300)))
 
 
+@pytest.mark.parametrize("deploy", ["rename", "copyfile"])
+def test_the_child_of_a_fork_outlasts_a_rename_but_not_a_write(deploy, tmp_path):
+    old, new = (saved(tmp_path / x, nn.Linear(1024, 1024), torch.ones(1024)) for x in "ab")
+    code = """
+        import shutil
+        x = np.ones(1024, np.float32)
+        before = model(x).copy()
+        deployed, tell = os.pipe()
+        if (child := os.fork()) == 0:
+            signal.alarm(30)
+            os.read(deployed, 1)
+            try:
+                os._exit(int(not np.array_equal(model(x), before)))
+            except aotc.Error as error:
+                os._exit(int(sys.argv[3] == "rename" or "overwritten" not in str(error)))
+        {"rename": os.rename, "copyfile": shutil.copyfile}[sys.argv[3]](sys.argv[2], sys.argv[1])
+        del model
+        os.write(tell, b".")
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    run_apart(code, old, new, deploy)
+
+
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two processors")
 def test_openmp_binding_leaves_the_default_threads_alone(tmp_path):
     path = saved(tmp_path / "model.so", torch.neg, torch.ones(2))
