@@ -31,13 +31,34 @@ bool hasOperandOf(const Graph& graph, const Node& node, DType dtype) {
   return has;
 }
 
+/// Whether it has made float32 of half precision, as promotion would not have.
+bool showsWidening(const Graph& graph, const Node& node) {
+  if (!node.op().starts_with("aten.") || graph[node.results[0]].dtype != DType::F32) return false;
+  if (!hasOperandOf(graph, node, DType::BF16) && !hasOperandOf(graph, node, DType::F16)) {
+    return false;
+  }
+  // Of those that autocast widens, these otherwise take operands of one dtype.
+  constexpr std::array kUnmixed = {"aten.binary_cross_entropy.",
+                                   "aten.cdist.",
+                                   "aten.cross_entropy_loss.",
+                                   "aten.grid_sampler",
+                                   "aten.multi_margin_loss.",
+                                   "aten.nll_loss",
+                                   "aten.quantile.",
+                                   "aten.nanquantile."};
+  return !hasOperandOf(graph, node, DType::F32) ||
+         std::ranges::any_of(kUnmixed,
+                             [&](const char* start) { return node.op().starts_with(start); });
+}
+
 bool showsAutocast(const Graph& graph, const Block& block) {
   return std::ranges::any_of(block.nodes, [&](Node node) {
     bool shows = false;
     if (node.op() != "higher_order.wrap_with_autocast") {
       forEachBlock(node, [&](const Block& inner) { shows = shows || showsAutocast(graph, inner); });
     }
-    if (!isProduct(node) || node.results.empty() || namesDType(node)) return shows;
+    if (!node.is<ir::AtenCall>() || node.results.empty() || namesDType(node)) return shows;
+    if (!isProduct(node)) return shows || showsWidening(graph, node);
     // A mask may be float32 in any case.
     std::erase_if(node.aten().args,
                   [](const ir::NamedArg& arg) { return arg.name == "attn_mask"; });
