@@ -85,13 +85,32 @@ class Comparison {
       }
       ++calls_;
     }
+    compareWithCounts(shapes, zeros);
     return End::Compared;
   }
 
-  End compare(const Tensors& inputs, int call) {
+  /// A blank mask or length hides what it selects from. So each is tried as 1, which suits a mask,
+  /// and as 2, which gives a softmax a choice.
+  void compareWithCounts(const Shapes& shapes, bool zeros) {
+    const Tensors state = subject_.state();
+    const std::set<std::string> keys = unwritten_;
+    for (const uint8_t count : {1, 2}) {
+      const Tensors counts = countsForBlankState(state, keys, count);
+      if (counts.empty() || check_.fails()) return;
+      subject_.setState(counts);
+      eager_.setState(counts);
+      const int call = kCalls + count - 1;
+      const Tensors inputs = eager_.vary(inputs_.sample, shapes, call, zeros);
+      if (compare(inputs, call, /*mayBeInvalid=*/true) != End::Compared) return;
+      ++calls_;
+    }
+  }
+
+  /// If the state `mayBeInvalid`, the artifact may refuse it.
+  End compare(const Tensors& inputs, int call, bool mayBeInvalid = false) {
     const Tensors state = subject_.state();
     const Outcome actual = subject_.call(inputs, 0);
-    if (!actual.error.empty() && !reachesALaunch(inputs, state)) {
+    if (!actual.error.empty() && (mayBeInvalid || !reachesALaunch(inputs, state))) {
       return giveUp(End::Refused, "the artifact refuses the inputs: " + actual.error);
     }
     Eager::Call expected = eager_.call(inputs);

@@ -79,6 +79,24 @@ Tensors noiseForBlankState(const Tensors& state, const std::set<std::string>& ke
   return noise;
 }
 
+Tensors countsForBlankState(const Tensors& state, const std::set<std::string>& keys,
+                            uint8_t count) {
+  Tensors counts;
+  for (const std::string& key : keys) {
+    const auto found = state.find(key);
+    if (found == state.end() || isFloat(found->second.dtype())) continue;
+    const Tensor copy = copyOf(found->second.raw());
+    const std::span bytes(static_cast<uint8_t*>(copy.raw().data), loader::denseBytes(copy.raw()));
+    if (std::ranges::any_of(bytes, [](uint8_t byte) { return byte != 0; })) continue;
+    const size_t size = copy.raw().dtype.bits / 8;
+    for (size_t i = 0; i * size < bytes.size(); ++i) {
+      if (i % 3 != 2) bytes[i * size] = copy.dtype() == DType::Bool ? 1 : count;
+    }
+    counts.emplace(key, copy);
+  }
+  return counts;
+}
+
 bool hasNan(const Tensor& tensor) {
   return hasFloat(tensor, [](double x) { return std::isnan(x); });
 }

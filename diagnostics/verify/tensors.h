@@ -59,6 +59,8 @@ class Numbers {
 /// Made-up values for those of the `keys` that are floats and all zeros in `state`. An entry point
 /// that only reads what another has written would otherwise be tried on nothing.
 Tensors noiseForBlankState(const Tensors& state, const std::set<std::string>& keys);
+/// The same for bools and integers, whose elements become `count`, but for every third.
+Tensors countsForBlankState(const Tensors& state, const std::set<std::string>& keys, uint8_t count);
 
 bool hasNan(const Tensor& tensor);
 bool hasInfinity(const Tensor& tensor);

@@ -18,6 +18,8 @@
 namespace aotc::diagnostics::verify {
 namespace {
 
+constexpr std::string_view kOtherWeights = "it was recorded with other weights";
+
 class Verifier {
  public:
   Verifier(const VerifyOptions& options, const Progress& progress)
@@ -37,6 +39,7 @@ class Verifier {
     replayTests();
     if (!options_.against.empty()) {
       attempt("against", Check::Status::NotRun, [&](Check& check) { compare(check); });
+      excuseTestFor(checks_.back());
     }
     if (options_.checksFinite) {
       attempt("finite", Check::Status::NotRun, [&](Check& check) { findNans(check); });
@@ -109,15 +112,25 @@ class Verifier {
           Subject subject = subjectFor(i, check);
           return replay(check, subject, *test);
         }
-        // Only a comparison with eager can take its place.
-        const bool isReplaced = !options_.against.empty();
-        check.status = isReplaced ? Check::Status::Skipped : Check::Status::NotRun;
-        check.message = "it was recorded with other weights";
-        if (!isReplaced) check.message += "\n  help: check these by --against MODEL.pt2";
+        check.status = Check::Status::NotRun;
+        check.message =
+            fmt::format("{}\n  help: check these by {}--against MODEL.pt2", kOtherWeights,
+                        build_->entries_size() > 1 ? "--entry " + check.entry + " " : "");
       });
     }
     if (checks_.size() > before) return;
     checks_.push_back({"test", "", Check::Status::Skipped, "it was exported without --embed-test"});
+  }
+
+  /// A comparison with eager takes the place of a test for other weights, but only of its own entry
+  /// point's. One that failed before it chose an entry point has more to say than any.
+  void excuseTestFor(const Check& comparison) {
+    for (Check& check : checks_) {
+      if (!check.message.starts_with(kOtherWeights)) continue;
+      if (!comparison.entry.empty() && check.entry != comparison.entry) continue;
+      check.status = Check::Status::Skipped;
+      check.message = kOtherWeights;
+    }
   }
 
   /// The first that was compiled from the same graph, or failing that has its signature.
