@@ -31,6 +31,8 @@ struct Weight {
   const std::byte* storage = nullptr;
   /// The input that nodes read for it: itself, or the first of those that it is tied to.
   ir::Value read;
+  /// The name of another that shared its memory, or may have, and was stored apart. Often empty.
+  std::string sharer;
 };
 
 /// A leaf of the arguments' or the result's pytree.
@@ -70,6 +72,8 @@ struct Program {
   bool lacksGuards = false;
   /// One pass of a training step, which runs among others and should hold as little as it can.
   bool isTrainingPass = false;
+  /// For whoever compiles it.
+  std::vector<std::string> warnings;
   /// The whole file.
   std::span<const std::byte> archive;
   /// Keeps the file and the weights' memory mapped.

@@ -37,6 +37,8 @@ struct Bundle {
     /// Sizes that get code of their own. A call takes the first that fits.
     std::vector<Sizes> variants;
     std::vector<SharedState> sharedState;
+    /// Its parameters are not tied to equal ones of other entry points.
+    bool ownsWeights = false;
   };
 
   /// The first is the default.

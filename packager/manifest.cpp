@@ -191,6 +191,7 @@ Bundle::Entry readEntry(const Field& table) {
     table.refuse("'{}' cannot name an entry point; expected an identifier", entry.name);
   }
   table.read({{"archive", listInto(entry.archives, &Field::file)},
+              {"own-weights", [&](const Field& field) { entry.ownsWeights = field.flag(); }},
               {"shared-state", listInto(entry.sharedState, readPattern)},
               {"sizes", [&](const Field& field) { entry.sizes = readSizes(field); }},
               {"variants", listInto(entry.variants, readSizes)}});

@@ -1,5 +1,8 @@
 #include "packager/shard.h"
 
+#include <fnmatch.h>
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <set>
 
@@ -21,16 +24,29 @@ ir::Hash hashOfContents(const ArchivedWeight& weight) {
   return ir::Hash().add(layout.SerializeAsString()).add(loader::toHex(digest));
 }
 
+bool staysApart(const Bundle::Entry& entry, const ArchivedWeight& weight) {
+  const auto isShared = [&](const std::string& name) {
+    return std::ranges::any_of(entry.sharedState, [&](const Bundle::SharedState& pattern) {
+      return fnmatch(pattern.glob.c_str(), name.c_str(), 0) == 0;
+    });
+  };
+  return entry.ownsWeights && std::ranges::none_of(weight.description.names(), isShared);
+}
+
 class WeightDeduplicator {
  public:
   explicit WeightDeduplicator(Shard& shard) : shard_(shard) {}
 
   void run() {
     std::vector<Source>& sources = shard_.sources;
-    const bool hasSeveral =
-        std::ranges::count(sources, sources[0].archive, &Source::archive) < std::ssize(sources);
+    const auto haveSameWeights = [](const Source& a, const Source& b) {
+      return &a == &b || (a.archive == b.archive && !a.entry->ownsWeights && !b.entry->ownsWeights);
+    };
+    const bool hasSeveral = !std::ranges::all_of(
+        sources, [&](const Source& source) { return haveSameWeights(source, sources[0]); });
     for (Source& source : sources) {
-      const Source& first = *std::ranges::find(sources, source.archive, &Source::archive);
+      const Source& first = *std::ranges::find_if(
+          sources, [&](const Source& other) { return haveSameWeights(source, other); });
       if (&first != &source) {
         source.positions = first.positions;
         continue;
@@ -69,8 +85,9 @@ class WeightDeduplicator {
         const auto& names = pool[candidate.second].description.names();
         return std::ranges::find_first_of(names, own[i].description.names()) != names.end();
       });
-      if (match == end) {
-        parameters_.emplace(hashes[i], pool.size());
+      const bool isApart = staysApart(*source.entry, own[i]);
+      if (isApart || match == end) {
+        if (!isApart) parameters_.emplace(hashes[i], pool.size());
         source.positions[own[i].input] = pool.size();
         pool.push_back(own[i]);
         continue;
@@ -132,6 +149,9 @@ std::vector<Shard> readShards(const Bundle& bundle, const CompileOptions& option
         archive = std::make_shared<Archive>();
         archive->program =
             withErrorContext(entry.origin, [&] { return exporter::readArchive(path); });
+        for (const std::string& warning : archive->program.warnings) {
+          spdlog::warn("{}: {}", path.string(), warning);
+        }
         withErrorContext(origin, [&] {
           if (archive->program.lacksGuards) {
             throw UserError(

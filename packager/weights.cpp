@@ -14,7 +14,7 @@ namespace {
 
 ArchivedWeight describeWeight(const exporter::Program& program, ir::Value input) {
   const ir::Tensor& tensor = program.graph[input];
-  ArchivedWeight weight{input};
+  ArchivedWeight weight{.input = input, .overlapped = program.weights.at(input).sharer};
   weight.description.set_dtype(dtypeOf(tensor));
   for (const ir::Sym& size : tensor.shape) weight.description.add_shape(size.hint());
   for (const ir::Sym& stride : tensor.traced->strides) {

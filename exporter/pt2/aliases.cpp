@@ -1,11 +1,14 @@
 #include "exporter/pt2/aliases.h"
 
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <utility>
 
+#include "ir/complex.h"
 #include "support/compiler_error.h"
 
 namespace aotc::exporter {
@@ -34,9 +37,75 @@ bool fillsStorageInOrder(const StoredTensor& tensor) {
   return std::cmp_equal(stride * byteSize(tensor.dtype), tensor.storage.data.size());
 }
 
-bool isSameView(const StoredTensor& a, const StoredTensor& b) {
-  return !a.storage.data.empty() && a.storage.data.data() == b.storage.data.data() &&
-         a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides && a.offset == b.offset;
+/// Which units of its storage it lies in. `unit` divides the size of an element.
+std::vector<bool> unitsOf(const StoredTensor& tensor, int64_t unit) {
+  std::vector<bool> marks(tensor.storage.data.size() / unit);
+  const int64_t width = byteSize(tensor.dtype) / unit;
+  const int64_t start = tensor.offset * width;
+  int64_t end = start + width;
+  std::fill(marks.begin() + start, marks.begin() + end, true);
+  // By doubling, since a view that overlaps itself can have far more elements than its storage.
+  for (size_t d = tensor.shape.size(); d-- > 0;) {
+    for (int64_t done = 1; done < tensor.shape[d] && tensor.strides[d] != 0;) {
+      const int64_t more = std::min(done, tensor.shape[d] - done);
+      const int64_t shift = more * tensor.strides[d] * width;
+      for (int64_t at = end; at-- > start;) {
+        if (marks[at]) marks[at + shift] = true;
+      }
+      end += shift;
+      done += more;
+    }
+  }
+  return marks;
+}
+
+// These two take tensors with equal storages.
+
+/// Whether `view` can be taken of `owner`, which must have no gaps.
+bool liesWithin(const StoredTensor& view, const StoredTensor& owner) {
+  return view.dtype == owner.dtype && endOf(owner) - owner.offset == countOf(owner) &&
+         owner.offset <= view.offset && endOf(view) <= endOf(owner);
+}
+
+bool overlap(const StoredTensor& a, const StoredTensor& b) {
+  const int64_t unitOfA = byteSize(a.dtype);
+  const int64_t unitOfB = byteSize(b.dtype);
+  if (countOf(b) == 0 || endOf(a) * unitOfA <= b.offset * unitOfB ||
+      endOf(b) * unitOfB <= a.offset * unitOfA) {
+    return false;
+  }
+  if (liesWithin(a, b)) return true;
+  const std::vector<bool> inA = unitsOf(a, std::gcd(unitOfA, unitOfB));
+  const std::vector<bool> inB = unitsOf(b, std::gcd(unitOfA, unitOfB));
+  for (size_t at = 0; at < inA.size(); ++at) {
+    if (inA[at] && inB[at]) return true;
+  }
+  return false;
+}
+
+bool haveOneStorage(const StoredTensor& a, const StoredTensor& b) {
+  return !a.storage.data.empty() && a.storage.data.data() == b.storage.data.data();
+}
+
+/// Whether its storage was made for a larger tensor, which was not saved along with it.
+bool isPartOfAnother(const StoredTensor& tensor, const std::vector<NamedWeight>& weights) {
+  return std::ranges::none_of(weights, [&](const NamedWeight& weight) {
+    const StoredTensor& other = weight.stored;
+    return haveOneStorage(tensor, other) && countOf(other) > 0 && other.offset == 0 &&
+           std::cmp_equal(endOf(other) * byteSize(other.dtype), other.storage.data.size()) &&
+           countOf(other) >= endOf(other);
+  });
+}
+
+/// Such as zeros or ones, which are equal to others by chance.
+bool isUniform(const StoredTensor& tensor) {
+  const std::string_view bytes = tensor.storage.text();
+  const size_t unit = std::min<size_t>(byteSize(tensor.dtype), bytes.size());
+  return bytes.substr(unit) == bytes.substr(0, bytes.size() - unit);
+}
+
+bool haveOneLayout(const StoredTensor& a, const StoredTensor& b) {
+  return a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides && a.offset == b.offset;
 }
 
 void requireEqual(ir::Graph& graph, Value a, Value b, const std::string& message) {
@@ -57,68 +126,147 @@ void requireEqual(ir::Graph& graph, Value a, Value b, const std::string& message
        {ir::AtenCall{"aten._assert_async.msg", {{"self", {all}}, {"assert_msg", {message}}}}}});
 }
 
+class RepeatFinder {
+ public:
+  RepeatFinder(const Archive& archive, Program& program)
+      : archive_(archive), program_(program), graph_(program.graph), used_(valuesRead(graph_)) {
+    const std::vector<Leaf>& leaves = program.signature.inputs;
+    for (size_t input = 0, leaf = 0; input < graph_.inputs.size(); ++input) {
+      if (graph_.inputs[input].role != ir::Role::Argument) continue;
+      while (leaves[leaf].constant) ++leaf;
+      if (!leaves[leaf].isScalar)
+        inputs_.push_back({leaves[leaf].name, graph_.body.parameters[input], leaf});
+      ++leaf;
+    }
+  }
+
+  void amongInputs() {
+    for (const Input& lost : inputs_) {
+      const auto kept = std::ranges::find_if(inputs_, [&](const Input& other) {
+        if (!mayStandFor(other.value, lost.value)) return false;
+        const StoredTensor* a = exampleOf(lost);
+        const StoredTensor* b = exampleOf(other);
+        return a == nullptr || b == nullptr || (haveOneStorage(*a, *b) && haveOneLayout(*a, *b));
+      });
+      if (kept == inputs_.end()) continue;
+      report(lost.name, lost.value, *kept,
+             exampleOf(lost) != nullptr && exampleOf(*kept) != nullptr);
+    }
+  }
+
+  /// Tracing keeps the input, and loses the weight.
+  void among(const std::vector<NamedWeight>& weights) {
+    for (const NamedWeight& lost : weights) {
+      if (program_.weights.at(lost.value).read != lost.value) continue;
+      for (const Input& kept : inputs_) {
+        if (!mayStandFor(kept.value, lost.value)) continue;
+        const StoredTensor* example = exampleOf(kept);
+        if (example != nullptr && (!haveOneLayout(*example, lost.stored) ||
+                                   example->storage.text() != lost.stored.storage.text())) {
+          continue;
+        }
+        // Counts and zeros are equal by chance.
+        report(lost.name, lost.value, kept,
+               example != nullptr && isFloat(example->dtype) && !isUniform(*example));
+        break;
+      }
+    }
+  }
+
+ private:
+  /// A tensor argument.
+  struct Input {
+    std::string name;
+    Value value;
+    size_t leaf;
+  };
+
+  bool mayStandFor(Value kept, Value lost) const {
+    const auto haveOneExample = [](const ir::Sym& a, const ir::Sym& b) {
+      return a.hint() == b.hint();
+    };
+    return used_.contains(kept) && !used_.contains(lost) &&
+           graph_[kept].dtype == graph_[lost].dtype &&
+           std::ranges::equal(graph_[kept].shape, graph_[lost].shape, haveOneExample);
+  }
+
+  /// Null if it was not saved.
+  const StoredTensor* exampleOf(const Input& input) {
+    if (!sample_) {
+      sample_.emplace();
+      try {
+        sample_ = archive_.sampleInputs();
+      } catch (const UserError& error) {
+        spdlog::debug("cannot read the sample inputs: {}", error.what());
+      }
+    }
+    if (sample_->size() != program_.signature.inputs.size()) return nullptr;
+    const std::optional<StoredTensor>& tensor = (*sample_)[input.leaf].tensor;
+    return tensor ? &*tensor : nullptr;
+  }
+
+  void report(const std::string& name, Value lost, const Input& kept, bool isSure) {
+    constexpr std::string_view kHelp = "\n  help: export again with a tensor for each";
+    if (!isSure) {
+      program_.warnings.push_back(fmt::format(
+          "the graph never reads '{}'; if the example had one tensor for that and for '{}', it "
+          "reads the second in place of the first{}",
+          name, kept.name, kHelp));
+      return;
+    }
+    program_.warnings.push_back(
+        fmt::format("'{}' and '{}' must be equal, since the example had one tensor for both{}",
+                    name, kept.name, kHelp));
+    requireEqual(graph_, lost, kept.value, program_.warnings.back());
+  }
+
+  const Archive& archive_;
+  Program& program_;
+  ir::Graph& graph_;
+  const std::set<Value> used_;
+  std::vector<Input> inputs_;
+  /// Read only if it is needed.
+  std::optional<std::vector<SavedLeaf>> sample_;
+};
+
 }  // namespace
 
-const NamedWeight* ownerOf(const NamedWeight& constant, const std::vector<NamedWeight>& weights,
-                           const Annotations& annotations) {
+Sharing sharingOf(const NamedWeight& constant, const std::vector<NamedWeight>& weights,
+                  const Annotations& annotations) {
   const StoredTensor& view = constant.stored;
-  if (countOf(view) == 0 || (!annotations.owners && fillsStorageInOrder(view))) return nullptr;
-  const NamedWeight* found = nullptr;
+  Sharing found;
+  if (countOf(view) == 0) return found;
+  auto known = weights.end();
+  if (annotations.owners) {
+    const auto owner = annotations.owners->find(constant.name);
+    if (owner == annotations.owners->end()) return found;
+    known = std::ranges::find(weights, owner->second, &NamedWeight::name);
+    if (known == weights.end()) return found;
+  }
   for (const NamedWeight& weight : weights) {
-    if (weight.role == ir::Role::Constant) continue;
-    if (annotations.owners) {
-      const auto owner = annotations.owners->find(constant.name);
-      if (owner == annotations.owners->end() || owner->second != weight.name) continue;
+    const StoredTensor& stored = weight.stored;
+    if (weight.role == ir::Role::Constant ||
+        stored.storage.data.size() != view.storage.data.size() ||
+        (annotations.owners && !haveOneStorage(stored, known->stored))) {
+      continue;
     }
-    if (weight.stored.storage.text() != view.storage.text()) continue;
-    if (found == nullptr || liesWithin(view, weight.stored)) found = &weight;
+    if (stored.storage.text() != view.storage.text()) continue;
+    const bool isShown = annotations.owners || isPartOfAnother(stored, weights);
+    if (!isShown && fillsStorageInOrder(view)) continue;
+    if (!overlap(view, stored)) continue;
+    if (found.suspect == nullptr) found.suspect = &weight;
+    found.isSure = annotations.owners || !isUniform(view);
+    if (found.isSure || isShown || isPartOfAnother(view, weights)) found.sharers.push_back(&weight);
+    if (found.isSure && liesWithin(view, stored) && !isComplex(view.dtype)) found.owner = &weight;
   }
   return found;
 }
 
-bool liesWithin(const StoredTensor& view, const StoredTensor& owner) {
-  return view.dtype == owner.dtype && endOf(owner) - owner.offset == countOf(owner) &&
-         owner.offset <= view.offset && endOf(view) <= endOf(owner);
-}
-
-void checkRepeatedInputs(const Archive& archive, Program& program) {
-  ir::Graph& graph = program.graph;
-  const std::set<Value> used = ir::valuesRead(graph);
-  // Each tensor argument, and its position among the leaves.
-  std::vector<std::pair<size_t, size_t>> inputs;
-  const std::vector<Leaf>& leaves = program.signature.inputs;
-  for (size_t input = 0, leaf = 0; input < graph.inputs.size(); ++input) {
-    if (graph.inputs[input].role != ir::Role::Argument) continue;
-    while (leaves[leaf].constant) ++leaf;
-    if (!leaves[leaf].isScalar) inputs.emplace_back(input, leaf);
-    ++leaf;
-  }
-  const auto isUsed = [&](const auto& input) {
-    return used.contains(graph.body.parameters[input.first]);
-  };
-  if (std::ranges::all_of(inputs, isUsed)) return;
-  std::vector<SavedLeaf> sample;
-  try {
-    sample = archive.sampleInputs();
-  } catch (const UserError& error) {
-    spdlog::debug("cannot read the sample inputs: {}", error.what());
-  }
-  if (sample.size() != leaves.size()) return;
-  for (const auto& lost : inputs) {
-    const std::optional<StoredTensor>& tensor = sample[lost.second].tensor;
-    const auto kept = std::ranges::find_if(inputs, [&](const auto& other) {
-      const std::optional<StoredTensor>& own = sample[other.second].tensor;
-      return isUsed(other) && tensor && own && isSameView(*tensor, *own);
-    });
-    if (isUsed(lost) || kept == inputs.end()) continue;
-    const std::string message = fmt::format(
-        "'{}' and '{}' must be equal, since the example had one tensor for both\n"
-        "  help: export again with a tensor for each",
-        leaves[lost.second].name, leaves[kept->second].name);
-    spdlog::warn("{}", message);
-    requireEqual(graph, graph.body.parameters[lost.first], graph.body.parameters[kept->first],
-                 message);
-  }
+void checkRepeatedInputs(const Archive& archive, const std::vector<NamedWeight>& weights,
+                         Program& program) {
+  RepeatFinder finder(archive, program);
+  finder.amongInputs();
+  finder.among(weights);
 }
 
 }  // namespace aotc::exporter

@@ -18,17 +18,25 @@ struct NamedWeight {
   StoredTensor stored;
 };
 
-/// The tensor of the state dict whose storage a constant views, or null. torch saves constants
-/// apart, each with a copy of its whole storage. With no annotations, that shows a view only if the
-/// constant is laid out as no tensor of its own would be.
-const NamedWeight* ownerOf(const NamedWeight& constant, const std::vector<NamedWeight>& weights,
-                           const Annotations& annotations);
+/// What a constant has in common with the state dict. torch saves constants apart, each with a copy
+/// of its whole storage, so with no annotations only equal bytes and a view's layout show it.
+struct Sharing {
+  /// Those that have some of its elements, or that a layout says may have.
+  std::vector<const NamedWeight*> sharers;
+  /// The one of them of which it can be taken as a view, if that is sure.
+  const NamedWeight* owner = nullptr;
+  /// Any that it may view, however little shows it.
+  const NamedWeight* suspect = nullptr;
+  /// Otherwise the storages may be equal by chance.
+  bool isSure = false;
+};
 
-/// Whether each element of `view` is one of `owner`, which has the same storage.
-bool liesWithin(const StoredTensor& view, const StoredTensor& owner);
+Sharing sharingOf(const NamedWeight& constant, const std::vector<NamedWeight>& weights,
+                  const Annotations& annotations);
 
-/// Given one tensor for two inputs, tracing reads only one of them. Adds a check that they are
-/// equal, which is all that the graph is right for.
-void checkRepeatedInputs(const Archive& archive, Program& program);
+/// Given one tensor for two inputs, or a weight for an input, tracing reads only one of them. Adds
+/// a check that they are equal, which is all that the graph is right for, or else a warning.
+void checkRepeatedInputs(const Archive& archive, const std::vector<NamedWeight>& weights,
+                         Program& program);
 
 }  // namespace aotc::exporter

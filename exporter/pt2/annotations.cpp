@@ -22,6 +22,7 @@ Annotations readAnnotations(const Archive& archive) {
   for (const auto& [name, isDefault] : json["defaults"].object()) {
     found.defaults[name] = isDefault.boolean();
   }
+  if (const Json* had = json.find("had_module")) found.hadModule = had->boolean();
   found.owners.emplace();
   for (const auto& [name, owner] : json["owners"].object()) (*found.owners)[name] = owner.string();
   for (const auto& [name, parts] : json["saved_parts"].object()) {

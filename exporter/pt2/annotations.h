@@ -25,6 +25,8 @@ struct Annotations {
   /// None if nobody has looked.
   std::optional<std::map<std::string, std::string>> owners;
   std::map<std::string, std::vector<SavedPart>> savedParts;
+  /// aotc had the module itself, and so has looked at its mode and kept its inputs apart.
+  bool hadModule = false;
 };
 
 /// Empty for an archive from anywhere else. Throws UserError.

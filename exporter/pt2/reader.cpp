@@ -56,6 +56,37 @@ std::vector<std::string> madeUnique(std::vector<std::string> names) {
   return names;
 }
 
+/// Whether it drops elements, or updates running statistics, as it would not after `eval()`.
+bool isTraining(const ir::AtenCall& call) {
+  if (!call.op.starts_with("aten.")) return false;
+  const auto isSet = [&](std::string_view name) {
+    const ir::Arg* arg = call.find(name);
+    if (arg == nullptr || arg->isNone()) return false;
+    if (const auto* flag = arg->getIf<bool>()) return *flag;
+    if (const auto* integer = arg->getIf<Sym>()) return *integer != 0;
+    const auto* real = arg->getIf<double>();
+    return real == nullptr || *real != 0;
+  };
+  // With no running statistics, a batch norm always uses the batch's.
+  if (call.op.find("batch_norm") != std::string::npos) {
+    return isSet("running_mean") &&
+           (isSet("training") || call.op.starts_with("aten._batch_norm_with_update"));
+  }
+  return isSet("training") || isSet("dropout_p") ||
+         (isSet("train") && (isSet("p") || isSet("dropout")));
+}
+
+const ir::Node* findTraining(const ir::Block& block) {
+  for (const ir::Node& node : block.nodes) {
+    const ir::Node* found = node.is<ir::AtenCall>() && isTraining(node.aten()) ? &node : nullptr;
+    forEachBlock(node, [&](const ir::Block& inner) {
+      if (found == nullptr) found = findTraining(inner);
+    });
+    if (found != nullptr) return found;
+  }
+  return nullptr;
+}
+
 class ProgramReader {
  public:
   explicit ProgramReader(Archive& archive)
@@ -71,9 +102,8 @@ class ProgramReader {
       program_.torchVersion = version->string();
     }
     // Not torch's: python/aotc/_fx/archive.py writes it.
-    if (const Json* trains = archive_.program().find("is_training_pass")) {
-      program_.isTrainingPass = trains->boolean();
-    }
+    const Json* trains = archive_.program().find("is_training_pass");
+    program_.isTrainingPass = trains != nullptr && trains->boolean();
     readCallingConvention();
     declareInputSymbols();
     readInputs();
@@ -82,6 +112,12 @@ class ProgramReader {
     std::ranges::move(prologue_, std::back_inserter(graph().body.nodes));
     body_.readNodes();
     readOutputs();
+    reportCopies();
+    // Otherwise our own Python has made the graph, and has seen to these.
+    if (trains == nullptr && !annotations_.hadModule) {
+      checkRepeatedInputs(archive_, weights_, program_);
+      warnOfTraining();
+    }
     program_.savedParts = annotations_.savedParts;
     program_.archive = archive_.file().data;
     storages_.insert(archive_.file().owner);
@@ -231,17 +267,20 @@ class ProgramReader {
   /// Has each constant that views a tensor of the state dict change along with it.
   void followOwners() {
     for (const NamedWeight& constant : weights_) {
-      const NamedWeight* owner =
-          constant.role == Role::Constant ? ownerOf(constant, weights_, annotations_) : nullptr;
-      if (owner == nullptr) continue;
-      const StoredTensor& stored = constant.stored;
-      const bool isView = !isComplex(stored.dtype) && liesWithin(stored, owner->stored);
+      if (constant.role != Role::Constant) continue;
+      const auto [sharers, owner, suspect, isSure] = sharingOf(constant, weights_, annotations_);
       // Weights that overlap may not be written. That has to be so where the sharing is a guess,
       // and in a functional graph, whose writes all come last.
-      if (!isView || !annotations_.owners || isFunctionalized()) {
-        program_.weights[constant.value].storage = owner->stored.storage.data.data();
+      if (owner == nullptr || !annotations_.owners || isFunctionalized()) {
+        for (const NamedWeight* sharer : sharers) {
+          program_.weights[program_.weights[constant.value].read].sharer = sharer->name;
+          program_.weights[program_.weights[sharer->value].read].sharer = constant.name;
+        }
       }
-      if (!isView) continue;
+      if (owner == nullptr) {
+        if (suspect != nullptr) copies_.push_back({&constant, suspect, isSure});
+        continue;
+      }
       const ir::Tensor tensor = graph()[constant.value];
       const Value view = graph().add(tensor);
       prologue_.push_back({.prim = ir::AtenCall{"aten.as_strided.default",
@@ -252,6 +291,37 @@ class ProgramReader {
                            .results = {view}});
       body_.bindTensor(tensor.name, view);
     }
+  }
+
+  /// A copy would keep its values when the weights are replaced.
+  void reportCopies() {
+    if (copies_.empty()) return;
+    const std::set<Value> used = valuesRead(graph());
+    for (const auto& [constant, weight, isSure] : copies_) {
+      if (!used.contains(program_.weights[constant->value].read)) continue;
+      if (isSure) {
+        throw UserError(
+            "'{}' shares memory with '{}', in a way that cannot follow changes to it\n"
+            "  help: keep one of them and take views of it in forward, or clone one",
+            constant->name, weight->name);
+      }
+      program_.warnings.push_back(fmt::format(
+          "'{}' may have shared memory with '{}', but is taken for a copy, which does not change "
+          "with it\n  help: if it did, give aotc.compile the module itself",
+          constant->name, weight->name));
+    }
+  }
+
+  void warnOfTraining() {
+    const bool hasGradients = std::ranges::any_of(specs("output"), [](const Json& spec) {
+      return spec.variant().first.starts_with("gradient_");
+    });
+    const ir::Node* node = hasGradients ? nullptr : findTraining(graph().body);
+    if (node == nullptr) return;
+    program_.warnings.push_back(
+        fmt::format("{} is in training mode, and is compiled so\n  help: for inference, call "
+                    "eval() and export again",
+                    node->op()));
   }
 
   /// Makes a complex weight a real one, and returns a complex view of the one that it is tied to.
@@ -401,6 +471,13 @@ class ProgramReader {
   std::vector<ir::Node> prologue_;
   std::map<View, Value> firstOfView_;
   std::vector<NamedWeight> weights_;
+  /// A constant that does not follow a weight whose memory it shared, or may have.
+  struct Copy {
+    const NamedWeight* constant;
+    const NamedWeight* weight;
+    bool isSure;
+  };
+  std::vector<Copy> copies_;
   /// Arguments by placeholder, and weights of every role, under Buffer, by qualified name.
   std::map<std::pair<Role, std::string>, Value> writable_;
   std::set<std::shared_ptr<const void>> storages_;
@@ -426,7 +503,6 @@ Program readArchive(const std::filesystem::path& path) {
   return withErrorContext(path.string(), [&] {
     Archive archive(path);
     Program program = ProgramReader(archive).read();
-    checkRepeatedInputs(archive, program);
     legacy::warnOfMissingGuards(archive.program(), path, program.torchVersion);
     return program;
   });

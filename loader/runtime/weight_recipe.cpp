@@ -1,6 +1,7 @@
 #include "loader/runtime/weight_recipe.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "loader/names.h"
 #include "loader/runtime/signature.h"
@@ -120,9 +121,17 @@ std::vector<const aotc_argument*> WeightRecipe::bind(std::span<const aotc_argume
     if (parameters_[i].isNeeded && bound[i] == nullptr) missing.push_back(parameters_[i].name);
   }
   if (missing.empty() && unknown.empty()) return bound;
+  const bool namesEntryInVain = std::ranges::any_of(unknown, [&](const char* name) {
+    const char* colon = std::strchr(name, ':');
+    return colon != nullptr && positions_.contains(colon + 1);
+  });
   throw Error(Code::BadInput, "these weights are not the model's",
               missing.empty() ? "" : "\n  missing: ", listSome(missing),
-              unknown.empty() ? "" : "\n  not in the model: ", listSome(unknown));
+              unknown.empty() ? "" : "\n  not in the model: ", listSome(unknown),
+              namesEntryInVain ? "\n  help: entry points share a parameter that was equal in their "
+                                 "archives; name it without 'ENTRY:', or bundle again with "
+                                 "'own-weights = true' in an entry"
+                               : "");
 }
 
 void WeightRecipe::prepare(const schema::Preparation& preparation, aotc_abi_run function,

@@ -20,6 +20,7 @@ def annotations_of(
             {"holds": {"as_expr": {"expr_str": x.holds}}, "message": x.message} for x in conditions
         ],
         "defaults": dict(defaults),
+        "had_module": module is not None,
         "owners": _owners(program),
         "saved_parts": {} if module is None else saved_parts(module),
     }

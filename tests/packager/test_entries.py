@@ -102,6 +102,21 @@ def test_parameters_that_only_start_equal_stay_apart(bundle, tmp_path):
     assert_close(model.run("teacher", X), teacher(X))
 
 
+@pytest.mark.parametrize("archive", ["policy", "reference"])
+def test_an_entry_may_keep_equal_weights_of_one_name_apart(archive, bundle, tmp_path):
+    modules = {"policy": network(1), "reference": network(2)}
+    for name in modules:
+        save(network(), tmp_path / f"{name}.pt2", X)
+    checkpoint = {f"{n}:{k}": v for n, x in modules.items() for k, v in x.state_dict().items()}
+    text = entries("policy") + f'[entries.reference]\narchive = "{archive}.pt2"\n'
+    with pytest.raises(aotc.Error, match="own-weights = true"):
+        load(bundle(text)).load_weights(checkpoint)
+    model = load(bundle(text + "own-weights = true\n"))
+    model.load_weights(checkpoint)
+    for name, module in modules.items():
+        assert_close(model.run(name, X), module(X))
+
+
 def test_different_weights_of_one_name_stay_apart(bundle, tmp_path):
     first, second = network(0), network(1)
     second[0].weight = first[0].weight
@@ -364,3 +379,34 @@ def test_verify_tries_an_entry_on_state_that_is_not_blank(bundle, cli, tmp_path)
     path = bundle('shared-state = "memory"\nembed-test = true\n' + entries)
     cli("verify", path, "--against", tmp_path / "decode.pt2")
     cli("verify", path, "--against", tmp_path / "other.pt2", fails="output 'output_0'")
+
+
+class Attending(nn.Module):
+    def __init__(self, writes):
+        super().__init__()
+        self.writes, self.keys = writes, nn.Linear(4, 4, bias=False)
+        self.register_buffer("memory", torch.zeros(6, 4), persistent=False)
+        self.register_buffer("valid", torch.zeros(6, dtype=torch.bool), persistent=False)
+        self.register_buffer("length", torch.zeros((), dtype=torch.int64), persistent=False)
+
+    def forward(self, x):
+        if self.writes:
+            self.valid.fill_(True)
+            self.length.fill_(6)
+            return self.memory.copy_(x[0])
+        seen = self.valid & (torch.arange(6) < self.length)
+        scores = (x @ self.keys(self.memory).T).masked_fill(~seen, -1e4)
+        return scores.softmax(1) @ self.memory
+
+
+def test_verify_sees_through_masks_and_excuses_only_the_entry_compared(bundle, cli, tmp_path):
+    for name, writes in ("encode", True), ("decode", False), ("other", False):
+        save(Attending(writes), tmp_path / f"{name}.pt2", torch.randn(6, 4))
+    path = bundle('shared-state = "*"\nembed-test = true\n' + entries("encode", "decode"))
+    cli("verify", path, "--against", tmp_path / "decode.pt2")
+    cli("verify", path, "--against", tmp_path / "other.pt2", fails="output 'output_0'")
+
+    model = load(path)
+    model.load_weights({"decode:keys.weight": torch.randn(4, 4)})
+    model.save(tmp_path / "new.so")
+    cli("verify", tmp_path / "new.so", "--against", tmp_path / "encode.pt2", fails="other weights")

@@ -48,6 +48,23 @@ def test_an_archive_traced_on_one_tensor_twice_takes_only_equal_inputs(dtype, tm
         model(x, x.flip(0))
 
 
+def test_an_archive_traced_on_its_own_buffer_takes_only_that(tmp_path):
+    module = Function(lambda x: x - 2 * module.table)
+    module.register_buffer("table", torch.randn(4))
+    model = aotc.compile(archive_of(tmp_path, module, module.table))
+    assert_close(model(module.table), module(module.table))
+    with pytest.raises(aotc.Error, match="must be equal, since the example had one tensor"):
+        model(torch.randn(4))
+
+
+def test_an_unread_input_is_warned_of_if_there_is_no_example(capfd):
+    x = torch.randn(4)
+    program = torch.export.export(Function(torch.sub), (x, x))
+    program.example_inputs = None
+    aotc.compile(program)
+    assert "the graph never reads 'args_0'" in capfd.readouterr().err
+
+
 class Viewing(nn.Module):
     def __init__(self, is_buffer):
         super().__init__()
@@ -113,7 +130,75 @@ def test_a_view_of_a_parameter_follows_new_weights(from_archive, tmp_path):
     assert_close(model(ids), second(ids))
 
 
-def test_a_copy_of_a_parameter_does_not():
+@pytest.mark.parametrize("from_archive", [False, True])
+def test_a_view_of_a_parameter_with_gaps_is_refused_if_it_is_read(from_archive, tmp_path):
+    class Halves(nn.Module):
+        def __init__(self, name):
+            super().__init__()
+            whole = torch.randn(4, 8)
+            self.left = nn.Parameter(whole[:, :4])
+            self.name, self.view, self.rest = name, whole[1:, :4].t(), whole[:, 4:]
+
+        def forward(self, x):
+            return x @ self.left @ getattr(self, self.name)
+
+    def build(module):
+        return aotc.compile(archive_of(tmp_path, module, x)) if from_archive else traced(module, x)
+
+    x, module = torch.randn(2, 4), Halves("rest")
+    with pytest.raises(aotc.Error, match="'view' shares memory with 'left'"):
+        build(Halves("view"))
+    model = build(module)
+    module.load_state_dict({"left": torch.randn(4, 4)})
+    model.load_weights(module.state_dict())
+    assert_close(model(x), module(x))
+
+
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(8)
+        self.register_buffer("total", torch.zeros(8))
+        self.register_buffer("gate", torch.ones(8).expand(4, 8), persistent=False)
+        self.start = torch.zeros(8).expand(4, 8)
+
+    def forward(self, x):
+        return self.norm(x) * self.gate + self.total.add_(x[0]) + self.start
+
+
+def test_constants_are_not_tied_to_weights_that_are_equal_by_chance(tmp_path, capfd):
+    x, other = torch.randn(4, 8), Gated()
+    model = aotc.compile(archive_of(tmp_path, Gated(), x))
+    assert "'gate' may have shared memory with 'norm.weight'" in capfd.readouterr().err
+    other.norm.weight.data.normal_()
+    other.norm.bias.data.normal_()
+    model.load_weights(other.state_dict())
+    assert_agrees(model, other, [(x,), (x,)])
+
+
+class Partly(nn.Module):
+    def __init__(self, written):
+        super().__init__()
+        self.written = written
+        self.register_buffer("unrelated", torch.zeros(8))
+        self.register_buffer("whole", torch.zeros(8), persistent=False)
+        self.register_buffer("part", self.whole[2:6])
+
+    def forward(self, x):
+        getattr(self, self.written).add_(x)
+        return self.whole * 2, self.part * 2
+
+
+@pytest.mark.parametrize("written", ["whole", "part"])
+def test_a_buffer_that_is_part_of_a_constant_is_refused(written, tmp_path):
+    x = torch.ones(())
+    with pytest.raises(aotc.Error, match=f"'{written}' is written, and shares memory"):
+        aotc.compile(archive_of(tmp_path, Partly(written), x))
+    with pytest.raises(aotc.Error, match="'whole' shares memory with 'part'"):
+        traced(Partly("unrelated"), x)
+
+
+def test_a_copy_of_a_parameter_does_not_follow_it():
     module, ids = Unembedding(lambda w: w.t().clone()), torch.arange(5)
     model = traced(module, ids)
     module.load_state_dict({"table.weight": torch.randn(9, 4)})
@@ -256,6 +341,24 @@ def test_training_mode_is_warned_of_where_it_matters():
     assert not [x for x in warned if "training" in str(x.message)]
 
 
+@pytest.mark.parametrize(
+    ("module", "count"),
+    [
+        (nn.Sequential(nn.Dropout(), nn.Dropout()), 1),
+        (nn.BatchNorm1d(3), 1),
+        (nn.BatchNorm1d(3).eval(), 0),
+        (nn.BatchNorm1d(3, track_running_stats=False).eval(), 0),
+        (nn.Dropout(0.0), 0),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*training mode")
+def test_the_compiler_warns_of_training_mode_unless_python_could(module, count, capfd):
+    aotc.compile(torch.export.export(module, (torch.randn(2, 3),)), target="native")
+    assert capfd.readouterr().err.count("is in training mode") == count
+    traced(module, torch.randn(2, 3))
+    assert "training mode" not in capfd.readouterr().err
+
+
 def test_tensors_of_sizes_and_questions_about_dtypes():
     def program(x):
         wide = torch.promote_types(x.dtype, torch.result_type(x, 1.5))
@@ -283,6 +386,36 @@ def test_a_bare_squeeze_at_a_batch_of_one():
         model = check(lambda x, rest=rest: rest(x.squeeze() + 1), calls[0], dynamic=["n.."])
         with pytest.raises(aotc.Error, match="squeeze would drop"):
             model(*calls[1])
+
+
+@pytest.mark.parametrize(
+    ("rest", "shape"),
+    [
+        (lambda y: y.sum() / y.size(0), (8, 1)),
+        (lambda y: (y * y.shape[0] ** -0.5).view(-1, 8), (8, 1)),
+        (lambda y: y.sum() + torch.ones(len(y.shape) + y.size(0)).sum(), (8, 1)),
+        (lambda y: y.sum() / y.size(1), (8, 5, 1)),
+    ],
+)
+def test_a_size_read_after_a_bare_squeeze_keeps_its_check(rest, shape):
+    dynamic = ["n" + "." * len(shape)]
+    model = check(lambda x: rest(x.squeeze()), (torch.randn(4, *shape),), dynamic=dynamic)
+    with pytest.raises(aotc.Error, match="squeeze would drop"):
+        model(torch.randn(1, *shape))
+
+
+@pytest.mark.parametrize(
+    ("program", "shapes"),
+    [
+        (torch.cdist, [(4, 8), (3, 8)]),
+        (lambda x, grid: F.grid_sample(x, grid, align_corners=False), [(1, 2, 4, 4), (1, 3, 3, 2)]),
+        (lambda x, y: torch.cdist(x, y.bfloat16()), [(4, 8), (3, 8)]),
+    ],
+)
+def test_autocast_shows_without_a_product(program, shapes):
+    args = torch.randn(shapes[0]).bfloat16(), torch.randn(shapes[1])
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(traced(program, *args)(*args), program(*args))
 
 
 @pytest.mark.parametrize("is_region", [False, True])
