@@ -44,7 +44,8 @@ Work planWork(const Kernel& kernel, const lowering::StagedKernel& staged, const 
         emitter.scoped([&] {
           for (size_t d = 0; d < position.size(); ++d)
             emitter.bind(staged.position[d], position[d]);
-          emitUnits(emitter, stage, code.integer(0), emitter.index(product(stage.units)));
+          const Val units = emitter.index(product(stage.units));
+          code.when(0 < units, [&] { emitUnits(emitter, stage, code.integer(0), units); });
         });
       }
     });

@@ -17,14 +17,18 @@ struct alignas(AOTC_ABI_ALIGNMENT) Header {
 
 /// Unlike the destructor of a `thread_local`, that of a key does not keep the library loaded.
 pthread_key_t blockKey;
+bool hasKey = false;
 
-[[gnu::constructor]] void makeBlockKey() { pthread_key_create(&blockKey, std::free); }
+[[gnu::constructor]] void makeBlockKey() { hasKey = pthread_key_create(&blockKey, std::free) == 0; }
 
-[[gnu::destructor]] void dropBlockKey() { pthread_key_delete(blockKey); }
+[[gnu::destructor]] void dropBlockKey() {
+  if (hasKey) pthread_key_delete(blockKey);
+}
 
 }  // namespace
 
 void* threadScratch(size_t bytes) {
+  if (!hasKey) throw std::bad_alloc();
   auto* old = static_cast<Header*>(pthread_getspecific(blockKey));
   if (old != nullptr && old->bytes >= bytes) return old + 1;
   void* block = nullptr;

@@ -12,12 +12,12 @@ namespace {
 
 using Method = prim::Product::Method;
 
-/// Whether a library will have stored it in half precision, although it is an f32.
-bool isRoundedAlready(const Dataflow& flow, Value tensor) {
+/// Whether a library will have stored it as a `half`, although it is an f32.
+bool isRoundedAlready(const Dataflow& flow, Value tensor, DType half) {
   const Node* producer = flow.producerOf(tensor);
   const auto* product = producer != nullptr ? producer->getIf<prim::Product>() : nullptr;
-  return product != nullptr && !flow.isConstant(tensor) && suitsLibrary(*product) &&
-         mayRound(flow, *product);
+  return product != nullptr && product->rhs.dtype == half && !flow.isConstant(tensor) &&
+         suitsLibrary(*product) && mayRound(flow, *product);
 }
 
 /// A library reads what it adds in the dtype of the operands, which must lose nothing that the user
@@ -28,7 +28,7 @@ bool mayAdd(const Dataflow& flow, const prim::Product& product, const LibraryEpi
   const bool isNarrow = term.dtype() == product.rhs.dtype;
   if (term == epilogue.addend) {
     return flow.graph()[term->source].shape == sliceOf(product.extents, 0, product.rank) &&
-           (isNarrow || isRoundedAlready(flow, term->source));
+           (isNarrow || isRoundedAlready(flow, term->source, product.rhs.dtype));
   }
   // Anything else of this shape may be a mask, whose constants half precision cannot hold.
   const bool isOwnBias = product.window || (product.rounding == prim::Product::Rounding::WithBias &&

@@ -15,7 +15,8 @@ bool suitsLibrary(const prim::Product& product) {
 }
 
 bool mayRound(const Dataflow& flow, const prim::Product& product) {
-  return product.rhs.isRounded && (product.window || flow.isConstant(product.rhs.element));
+  // Only an option rounds the left operand. The right is also rounded when a scale is folded in.
+  return product.lhs.isRounded && (product.window || flow.isConstant(product.rhs.element));
 }
 
 DType libraryResultType(const Dataflow& flow, const prim::Product& product) {

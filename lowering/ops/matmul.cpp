@@ -33,6 +33,12 @@ Tensor addProduct(const Call& call, const Tensor& product) {
   });
 }
 
+/// Of the product in `addProduct`, which has no bias if `beta` is 0.
+Rounding roundingOf(const Call& call) {
+  const bool ignoresSelf = call.scalar("beta", DType::F64) == constant(DType::F64, 0);
+  return ignoresSelf ? Rounding::Allowed : Rounding::WithBias;
+}
+
 /// What is added to the score at `index`, of [batch, head, query, key].
 Expr biasOf(const Attention& parts, const Index& index) {
   const DType dtype = parts.scale.dtype();
@@ -256,16 +262,15 @@ void addMatmulOperators(OperatorTable& ops) {
            "baddbmm (self, batch1, batch2, beta=1, alpha=1)"},
           [](const Call& c) {
             return addProduct(c, matmul(c.tensor(c.parameters()[1].name),
-                                        c.tensor(c.parameters()[2].name), Rounding::WithBias));
+                                        c.tensor(c.parameters()[2].name), roundingOf(c)));
           });
   ops.add("addbmm (self, batch1, batch2, beta=1, alpha=1)", [](const Call& c) {
     const Tensor a = transpose(c.tensor("batch1"), 0, 1);
     const Tensor b = c.tensor("batch2");
     c.builder().require(equal(a.size(1), b.size(0)), "batches of {0} and {1} must match", a.size(1),
                         b.size(0));
-    return addProduct(c,
-                      matmul(reshape(a, {a.size(0), a.size(1) * a.size(2)}),
-                             reshape(b, {b.size(0) * b.size(1), b.size(2)}), Rounding::WithBias));
+    return addProduct(c, matmul(reshape(a, {a.size(0), a.size(1) * a.size(2)}),
+                                reshape(b, {b.size(0) * b.size(1), b.size(2)}), roundingOf(c)));
   });
   // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): each schema takes two lines.
   ops.add({"scaled_dot_product_attention (query, key, value, attn_mask=None, dropout_p=0.0, "

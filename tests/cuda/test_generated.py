@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import aotc
 from e2e import test_kernels as families
-from oracle import assert_close, check, export, launches, schedule_of
+from oracle import assert_close, check, compiled, export, launches, schedule_of
 
 pytestmark = pytest.mark.usefixtures("compile_for_gpu")
 HALVES = [torch.float16, torch.bfloat16]
@@ -237,6 +237,34 @@ def test_epilogues_and_merged_layers(dtype, libraries):
     actual = model(x)
     with torch.no_grad():
         assert_rounds_like(actual, module.double()(x.double()), dtype, 3 if dtype in HALVES else 30)
+
+
+def test_a_float32_sum_is_not_stored_in_a_half_models_precision(libraries):
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.half_part = nn.Sequential(nn.Conv2d(4, 8, 1), nn.BatchNorm2d(8)).half()
+            self.wide_part = nn.Conv2d(1, 8, 1, bias=False)
+
+        def forward(self, x, z):
+            wide = self.wide_part(z)
+            return self.half_part(x) + wide
+
+    module = Mixed().eval().requires_grad_(False)
+    args = randn(2, 4, 5, 5).half(), torch.full((2, 1, 5, 5), 1e7)
+    model = compiled(module, args, precision="bfloat16")
+    assert_close(model(*args), module(*args), rtol=3 * 2**-8, atol=0)  # Three roundings.
+
+
+def test_a_mask_is_not_taken_for_a_bias_that_beta_turns_off(libraries):
+    weight, mask = randn(8, 16).half().float(), torch.tensor([0, -1e9] * 8)
+
+    def program(x):
+        return torch.addmm(mask, x, weight, beta=0) + mask
+
+    x = randn(4, 8).half().float()
+    actual = compiled(program, (x,), precision="float16")(x)
+    assert_close(actual, program(x), rtol=2**-10, atol=1e-6)
 
 
 def test_nan_passes_through_a_fused_relu(libraries):

@@ -67,6 +67,17 @@ def test_any_batch():
     assert "staged" in kinds(expand_then(depthwise(padding=1)), calls, ["n..."])
 
 
+def test_a_stage_with_nothing_to_do():
+    layer = nn.Linear(16, 64).requires_grad_(False)
+
+    def program(x, z):
+        y = layer(x)
+        return torch.addcmul(y[1:, None], y[:-1, None], z)
+
+    calls = [(randn(8193, 16), randn(m, 64)) for m in (2, 1, 0)]
+    assert "staged" in kinds(program, calls, ["..", "m."])
+
+
 def test_a_nan_stays_in_its_window():
     x = randn(1, 16, 56, 56)
     x[0, 3, 13, 0], x[0, 0, 55, 55] = torch.nan, torch.inf

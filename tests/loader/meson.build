@@ -8,6 +8,7 @@ test_model = shared_module(
 
 loader_tests = executable(
   'loader_tests',
+  '../support/thread_pool_test.cpp',  # Here, so that the sanitizers run it too.
   'builds_test.cpp',
   'c_api_test.cpp',
   'call_test.cpp',
@@ -16,7 +17,6 @@ loader_tests = executable(
   'lifetime_test.cpp',
   'schema_spelling_test.cpp',
   'tensor_test.cpp',
-  'thread_pool_test.cpp',
   'weights_test.cpp',
   cpp_args: '-DAOTC_TEST_MODEL="@0@"'.format(test_model.full_path()),
   # Lets a test count the loader's calls to malloc and to operator new.
