@@ -32,7 +32,7 @@ struct Case {
 
 std::vector<Case> casesOf(std::string pass) {
   std::ranges::replace(pass, '-', '_');
-  std::ifstream file("passes/" + pass + ".ir");
+  std::ifstream file(AOTC_PASS_CASES "/" + pass + ".ir");
   std::vector<Case> cases;
   std::string preamble;
   std::string* text = &preamble;
