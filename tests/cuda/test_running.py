@@ -291,7 +291,7 @@ def test_a_captured_fx_graph_reads_its_seed_at_each_replay(gpu, request, monkeyp
     torch_cuda = request.getfixturevalue("torch_cuda")
     # Torch's generator fills this anew at each replay.
     seed = torch_cuda.tensor(torch.tensor(0))
-    monkeypatch.setattr(model, "_draw_seed", lambda _: seed)
+    monkeypatch.setattr(model._graph, "draw_seed", lambda *_: seed)
     with torch_cuda.graph() as graph:
         result = model(torch_cuda.tensor(x))
     masks = []
