@@ -5,6 +5,7 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -375,13 +376,17 @@ Expr identityOf(Op combine, DType dtype) {
 }
 
 void visit(const Expr& root, const std::function<void(const Expr&)>& visitor) {
-  std::unordered_set<Hash, ByHash> seen;
-  const std::function<void(const Expr&)> walk = [&](const Expr& x) {
+  // Most expressions are small, and every pass visits them all: the heap would take most of the
+  // time.
+  std::array<std::byte, 2048> stack;
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  std::pmr::unordered_set<Hash, ByHash> seen(&memory);
+  const auto walk = [&](const auto& self, const Expr& x) -> void {
     if (!seen.insert(x.hash()).second) return;
-    for (const Expr& operand : x->operands) walk(operand);
+    for (const Expr& operand : x->operands) self(self, operand);
     visitor(x);
   };
-  walk(root);
+  walk(walk, root);
 }
 
 std::vector<Expr> findAll(const Expr& root, Op op) {

@@ -94,8 +94,6 @@ void replaceOperands(Node& node, const std::function<Value(Value)>& replacement)
                           .expr = [&](Expr& expr) { expr = rewrite(expr, loads); }});
 }
 
-Hash hashOf(const Node& node) { return hashOf(node.op(), node.prim.arguments()); }
-
 std::set<Value> valuesRead(const Graph& graph) {
   std::set<Value> read(graph.body.results.begin(), graph.body.results.end());
   for (const Update& update : graph.updates) read.insert(update.contents);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/fields.h"
+#include "ir/graph.h"
 
 namespace aotc::ir {
 namespace {
@@ -18,6 +19,25 @@ Prim decodePrim(const std::string& name, const Arg& fields) {
     T prim;
     decode(fields, name, prim);
     return prim;
+  }
+}
+
+template <typename T>
+void addField(Hash& hash, const T& field) {
+  if constexpr (HasFields<T>) {
+    T::fields(field, [&](const char* /*name*/, const auto& part) { addField(hash, part); });
+  } else if constexpr (kIs<T, std::optional>) {
+    hash.add(field ? 1 : 0);
+    if (field) addField(hash, *field);
+  } else if constexpr (kIs<T, std::vector>) {
+    hash.add(std::ssize(field));
+    for (const auto& item : field) addField(hash, item);
+  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+    hash.add(static_cast<int64_t>(field));
+  } else if constexpr (std::is_same_v<T, Sym>) {
+    hash.add(field.hash());
+  } else {
+    hash.add(hashOf(encode(field)));
   }
 }
 
@@ -71,6 +91,19 @@ Arg::Record Prim::arguments() const {
     }
   };
   return std::visit(argumentsOf, content_);
+}
+
+Hash hashOf(const Node& node) {
+  const auto hashOfOwn = []<typename T>(const T& own) {
+    if constexpr (HasFields<T>) {
+      Hash hash;
+      addField(hash.add(T::kName), own);
+      return hash;
+    } else {
+      return hashOf(own.op, own.args);
+    }
+  };
+  return std::visit(hashOfOwn, node.prim.content());
 }
 
 Prim Prim::parse(std::string name, Arg::Record arguments) {

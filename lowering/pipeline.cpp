@@ -5,10 +5,37 @@
 #include "lowering/passes/passes.h"
 
 namespace aotc::lowering {
+namespace {
+
+/// Covers all that `simplify` and `verify` look at, and costs far less than they do.
+ir::Hash fingerprintOf(const Graph& graph) {
+  ir::Hash hash;
+  const auto addTensors = [&](const std::vector<Value>& values) {
+    for (const Value value : values) {
+      const ir::Tensor& tensor = graph[value];
+      hash.add(ir::Hash{static_cast<uint64_t>(value.id), static_cast<uint64_t>(tensor.dtype)});
+      for (const Sym& size : tensor.shape) hash.add(size.hash());
+      for (const int dimension : tensor.order) hash.add(dimension);
+    }
+  };
+  addTensors(graph.body.parameters);
+  for (const Node& node : graph.body.nodes) {
+    hash.add(hashOf(node)).add(node.location);
+    addTensors(node.results);
+    for (const Sym& symbol : node.binds) hash.add(symbol.hash());
+  }
+  addTensors(graph.body.results);
+  for (const ir::Update& update : graph.updates) addTensors({update.input, update.contents});
+  return hash;
+}
+
+}  // namespace
 
 void Pass::run(Graph& graph) const {
   try {
+    const ir::Hash before = fingerprintOf(graph);
     change(graph);
+    if (fingerprintOf(graph) == before) return;
     // Until writes are gone, equal nodes need not have equal results.
     if (name != "decompose") simplify(graph);
     verify(graph);
@@ -18,7 +45,12 @@ void Pass::run(Graph& graph) const {
 }
 
 std::vector<Pass> passesToPrimitives() {
-  return {{"decompose", decompose}, {"functionalize", functionalize}};
+  // Decomposition leaves nodes to merge, even where functionalization finds nothing to do.
+  const auto finish = [](Graph& graph) {
+    functionalize(graph);
+    simplify(graph);
+  };
+  return {{"decompose", decompose}, {"functionalize", finish}};
 }
 
 std::vector<Pass> passesToKernels(const Options& options) {

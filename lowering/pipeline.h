@@ -15,7 +15,7 @@ struct Pass {
   std::string_view name;
   std::function<void(Graph&)> change;
 
-  /// Changes the graph, removes what that leaves dead, and verifies the rest.
+  /// Changes the graph. If it did change, removes what that leaves dead, and verifies the rest.
   void run(Graph& graph) const;
 };
 
