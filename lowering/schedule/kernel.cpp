@@ -45,10 +45,14 @@ bool canFail(const Kernel& kernel) {
 std::string_view kindOf(const Kernel& kernel) { return std::visit(KindFinder{}, kernel.body); }
 
 Arg::Record fieldsOf(const Kernel& kernel) {
-  const auto encodeBody = [](auto body) {
-    // They are the kernel's.
-    if constexpr (requires { body.extents; }) body.extents.clear();
-    return encodeFields(body);
+  const auto encodeBody = [](const auto& body) {
+    if constexpr (requires { body.extents; }) {
+      auto rest = body;
+      rest.extents.clear();  // They are the kernel's.
+      return encodeFields(rest);
+    } else {
+      return encodeFields(body);
+    }
   };
   return concat({{"extents", listOf(kernel.extents)}}, std::visit(encodeBody, kernel.body));
 }
