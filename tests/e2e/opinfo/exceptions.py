@@ -31,7 +31,7 @@ EXCUSES = [
         "*.instance_norm *.bilinear *.conv_transpose* *.cosine_similarity *.adaptive_avg_pool3d "
         "*.interpolate.* *grid_sample* *.scaled_dot_product_attention *.linear_cross_entropy "
         "*.binary_cross_entropy_with_logits *.hinge_embedding_loss *.poisson_nll_loss "
-        "*flash_attention_for_cpu gradient masked.logsumexp",
+        "*flash_attention_for_cpu gradient masked.logsumexp index_reduce.mean",
         "Eager rounds partial sums, weights or coordinates to 16 bits, and aotc only the result.",
     ),
     Excuse(
