@@ -66,9 +66,9 @@ void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
                   "Narrow a float32 model's matmul, convolution and attention")
       ->type_name("DTYPE")
       ->check(oneOf({"tf32", "bfloat16", "float16"}));
-  command.add_option("--quantize", options.quantize, "Store linear layers' weights in fewer bits")
+  command.add_option("--quantize", options.quantize, "Compute with weights of fewer bits")
       ->type_name("KIND")
-      ->check(oneOf({"int8-weights", "int4-weights"}));
+      ->check(oneOf(packager::kSchemes));
   command
       .add_option("--keep-float32", options.keepFloat32,
                   "Modules that --precision and --quantize leave alone")

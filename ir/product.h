@@ -18,15 +18,31 @@ namespace aotc::ir::prim {
 struct Product {
   static constexpr std::string_view kName = "prim.product";
 
-  /// The operand is held as integers of fewer bits, which share a scale along the depth.
+  /// The tensor that an unselected operand loads equals `(codes - zero) * scale`, and a kernel may
+  /// read those in its place. lowering/quantize/codes.h reads them.
   struct Quantization {
-    int bits = 0;
-    /// How many share one, or 0 for all of them.
-    int group = 0;
+    /// A u8 or an i8 of that tensor's shape. Unset where it is the kernel that may quantize the
+    /// operand, in blocks along the depth, as it runs.
+    Value codes;
+    /// Each is an f32 with an element for each block, or is unset for 1 and for 0. A zero is an
+    /// integer unless there are several along the depth. As a u16, `scales` holds both.
+    Value scales;
+    Value zeros;
+    /// Along each dimension, how many elements make a block, or 0 for all of them.
+    Shape block;
+    /// With fewer than 8, the codes are u8s below two to that power.
+    int bits = 8;
+    /// Whether each even code along the depth and the next add up to no more than 128, either way.
+    /// Then their products with bytes add up within an i16, which is quicker on some processors.
+    bool boundsPairs = false;
 
     static void fields(auto& self, const auto& f) {
+      f("codes", self.codes);
+      f("scales", self.scales);
+      f("zeros", self.zeros);
+      f("block", self.block);
       f("bits", self.bits);
-      f("group", self.group);
+      f("bounds_pairs", self.boundsPairs);
     }
   };
 
@@ -34,12 +50,18 @@ struct Product {
   struct Packing {
     /// How many columns lie side by side.
     int panel = 0;
-    /// How many neighbours along the depth share one stored element.
+    /// How many neighbours along the depth are stored together. Unless it is 1, that is in u32s.
     int depthInterleave = 1;
+    /// Unless it is 0, the elements are codes of so many bits, in `BitPlanes`.
+    int codeBits = 0;
+    /// As in `Quantization`.
+    bool boundsPairs = false;
 
     static void fields(auto& self, const auto& f) {
       f("panel", self.panel);
       f("depth_interleave", self.depthInterleave);
+      f("code_bits", self.codeBits);
+      f("bounds_pairs", self.boundsPairs);
     }
   };
 
@@ -51,6 +73,9 @@ struct Product {
     bool isRounded = false;
     std::optional<Quantization> quantization;
     std::optional<Packing> packing;
+    /// For a packed product whose depth is [blocks, block], and which scales the sum of each block:
+    /// the first of this operand's terms in that. See `kernels::TileProduct`.
+    std::optional<Expr> terms;
 
     static void fields(auto& self, const auto& f) {
       f("element", self.element);
@@ -58,6 +83,7 @@ struct Product {
       f("rounded", self.isRounded);
       f("quantization", self.quantization);
       f("packing", self.packing);
+      f("terms", self.terms);
     }
   };
 

@@ -97,8 +97,17 @@ class PrimVerifier::Rules {
           result().shape == Shape(product.extents.begin(), product.extents.begin() + product.rank),
           "its result has another shape than its sums");
     } else {
-      require(lhs == product.lhs.dtype && rhs == product.rhs.dtype,
+      const bool hasWords = product.rhs.packing && product.rhs.packing->depthInterleave != 1;
+      require(lhs == product.lhs.dtype && rhs == (hasWords ? DType::U32 : product.rhs.dtype),
               "its operands are not of the dtypes that it reads");
+    }
+    for (const prim::Product::Operand* operand : {&product.lhs, &product.rhs}) {
+      if (operand->quantization) describes(*operand->quantization, operand->element);
+      require(!operand->quantization || product.method == Method::Unselected,
+              "it is selected, but has yet to read its codes");
+      require(!operand->terms || (product.method == Method::Packed &&
+                                  std::ssize(product.extents) == product.rank + 2),
+              "it has terms, but no blocks");
     }
     require(product.rhs.packing.has_value() == (product.method == Method::Packed),
             "its method and its packing disagree");
@@ -235,6 +244,15 @@ class PrimVerifier::Rules {
   void stores(DType dtype, size_t which = 0) const {
     if (result(which).dtype == dtype) return;
     throw Broken(fmt::format("it stores {} to {}", name(dtype), name(result(which).dtype)));
+  }
+
+  void describes(const prim::Product::Quantization& quantization, const Expr& element) const {
+    if (!isSet(quantization.codes)) return;
+    const Tensor& codes = graph_[quantization.codes];
+    require(codes.dtype == DType::U8 || codes.dtype == DType::I8, "its codes are not bytes");
+    require(element->op == Op::Load && codes.shape == graph_[element->source].shape &&
+                quantization.block.size() == codes.shape.size(),
+            "its codes or their blocks do not have the shape of their operand");
   }
 
   void passesOn(const std::vector<Value>& values) const {

@@ -39,6 +39,10 @@ constexpr Target describe(const CpuTarget& row) {
     target.tuning = "skylake";
     target.vectorBytes = 32;
   }
+  for (const loader::CpuExtension& extension : loader::kCpuExtensions) {
+    const bool isNarrower = extension.base == feature::kAvx2 && has(feature::kAvx512);
+    if (has(extension.base) && !isNarrower) target.extensions |= extension.bit;
+  }
   return target;
 }
 

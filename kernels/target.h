@@ -23,6 +23,8 @@ struct Target {
   bool convertsHalf;
   bool roundsToBFloat16 = false;
   const ThreadModel* threads = &kHostThreads;
+  /// Those that a processor which runs it may also have, for vectors of its width.
+  loader::Features extensions = 0;
 
   bool has(loader::Features needed) const { return loader::includes(features, needed); }
   int floatLanes() const { return vectorBytes / 4; }

@@ -18,6 +18,8 @@ class Backend {
     size_t mostSiblings;
     /// How much may pass between the stages of a kernel, for each thread.
     int64_t scratchBytes;
+    /// Whether its products gain from a left operand that is quantized too.
+    bool multipliesBytes;
   };
 
   /// Whether a kernel can do a product's epilogues.

@@ -32,4 +32,16 @@ bool Dataflow::isConstant(const prim::Product& product) const {
   return isConstant(product.lhs.element) && isConstant(product.rhs.element);
 }
 
+Expr Dataflow::throughViews(Value tensor) const {
+  const ir::Tensor& own = graph_[tensor];
+  const Node* producer = producerOf(tensor);
+  if (producer == nullptr || !producer->is<prim::Compute>())
+    return loadOf(graph_, tensor, indexOver(own.shape));
+  const Expr& body = bodyOf(*producer);
+  const Expr& source = body->op == Op::Cast ? body->operands[0] : body;
+  if (source->op != Op::Load) return loadOf(graph_, tensor, indexOver(own.shape));
+  return cast(at(throughViews(source->source), graph_[source->source].shape, source->indices),
+              own.dtype);
+}
+
 }  // namespace aotc::lowering

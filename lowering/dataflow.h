@@ -23,6 +23,8 @@ class Dataflow {
   const Node* producerOf(Value tensor) const { return producers_.at(tensor.id); }
   /// Null unless one node reads it, and it does not leave the graph.
   const Node* soleReaderOf(Value tensor) const { return soleReaders_.at(tensor.id); }
+  /// The tensor's element, as a load or a conversion of one, past all the nodes that only do that.
+  Expr throughViews(Value tensor) const;
   size_t positionOf(const Node& node) const { return &node - graph_.body.nodes.data(); }
 
  private:

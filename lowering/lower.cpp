@@ -7,6 +7,7 @@
 #include "lowering/ops/table.h"
 #include "lowering/passes/passes.h"
 #include "lowering/pipeline.h"
+#include "lowering/quantize/calibration.h"
 #include "lowering/schedule/memory_plan.h"
 #include "lowering/schedule/partition.h"
 #include "support/compiler_error.h"
@@ -43,6 +44,20 @@ void unifyState(std::vector<EntryGraph>& entries) {
   }
 }
 
+void refuseIdleScheme(const std::vector<std::vector<Layer>>& layers, const Options& options) {
+  const auto hasCodes = [](const std::vector<Layer>& own) {
+    return std::ranges::any_of(own,
+                               [](const Layer& x) { return x.weightFormat.starts_with("int"); });
+  };
+  const bool isFinal =
+      !options.calibration || options.calibration->purpose == Calibration::Purpose::Apply;
+  if (options.scheme == Scheme::None || !isFinal || std::ranges::any_of(layers, hasCodes)) return;
+  throw UserError(
+      "--quantize covers nothing in this model\n"
+      "  help: it takes the parameters of linear layers and of large embedding tables, unless "
+      "--keep-float32 names them; on a CPU, --quantize int8 --calibration also takes convolutions");
+}
+
 }  // namespace
 
 std::vector<Lowered> lower(std::vector<EntryGraph> entries, const Options& options) {
@@ -51,11 +66,16 @@ std::vector<Lowered> lower(std::vector<EntryGraph> entries, const Options& optio
   refuseIdleGlobs(graphs, options);
   run(passesToPrimitives(), entries);
   unifyState(entries);
+  run(passesToLayers(options), entries);
+  std::vector<std::vector<Layer>> layers;
+  for (const EntryGraph& entry : entries) layers.push_back(findLayers(Dataflow(entry.graph)));
+  refuseIdleScheme(layers, options);
   run(passesToKernels(options), entries);
 
   std::vector<Lowered> all = partition(entries);
   for (size_t i = 0; i < all.size(); ++i) {
     Lowered& lowered = all[i];
+    lowered.layers = std::move(layers[i]);
     if (entries[i].allocatesEachBuffer) allocateEachBuffer(lowered.run);
     for (const auto& [name, steps] : {std::pair{"fold", &lowered.fold.schedule},
                                       {"prepare", &lowered.prepare.schedule},

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lowering/layers.h"
 #include "lowering/options.h"
 #include "lowering/schedule/schedule.h"
 
@@ -51,6 +52,8 @@ struct Lowered {
   /// The rest, which is made again whenever the parameters change. It may read the start.
   Preparation prepare;
   std::vector<StateTensor> state;
+  /// For reports. Their positions and tensors are no longer those of the graph.
+  std::vector<Layer> layers;
 };
 
 /// Is told of each stage as it ends: its name, its file extension, and how to get its text.

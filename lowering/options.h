@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -11,11 +12,17 @@ enum class Device : uint8_t { Cpu, Cuda };
 /// What the operands of a float32 model's products are rounded to.
 enum class Precision : uint8_t { Full, Tf32, BFloat16, Float16 };
 
+/// The values of `--quantize`.
+enum class Scheme : uint8_t { None, Int8, Int8Weights, Int4Weights };
+
+struct Calibration;
+
 struct Options {
   Device device = Device::Cpu;
   Precision precision = Precision::Full;
-  /// 8 or 4 to quantize the weights of matmuls, or else 0.
-  int weightBits = 0;
+  Scheme scheme = Scheme::None;
+  /// May be null.
+  std::shared_ptr<const Calibration> calibration;
   /// Globs over module paths. What they match, and all within it, keeps full precision.
   std::vector<std::string> keepFloat32;
 };

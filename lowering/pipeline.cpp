@@ -53,15 +53,29 @@ std::vector<Pass> passesToPrimitives() {
   return {{"decompose", decompose}, {"functionalize", finish}};
 }
 
+std::vector<Pass> passesToLayers(const Options& options) {
+  const Backend& backend = backendFor(options.device);
+  const auto withOptions = [&](void (*pass)(Graph&, const Options&)) {
+    return [pass, options](Graph& graph) { pass(graph, options); };
+  };
+  return {
+      {"choose-precision", withOptions(choosePrecision)},
+      // Before weights are rounded to codes, since it changes them.
+      {"fold-scales", [&backend](Graph& graph) { foldScales(graph, backend); }},
+      // Before we quantize anything, so that a model keeps its own scales.
+      {"find-quantized", [&backend](Graph& graph) { findQuantized(graph, backend); }},
+      // Just where the next one finds the same layers.
+      {"observe-layers", withOptions(observeLayers)},
+      {"quantize", withOptions(quantize)},
+  };
+}
+
 std::vector<Pass> passesToKernels(const Options& options) {
   const Backend& backend = backendFor(options.device);
   const auto forDevice = [&](void (*pass)(Graph&, const Backend&)) {
     return [pass, &backend](Graph& graph) { pass(graph, backend); };
   };
   return {
-      {"choose-precision", [options](Graph& graph) { choosePrecision(graph, options); }},
-      // Before kernel selection, which hides the convolutions.
-      {"fold-scales", forDevice(foldScales)},
       // For kernels whose epilogues are fixed, and decide how they are selected.
       {"fuse-epilogues", forDevice(fuseEpilogues)},
       // After epilogues, since siblings have to agree in what they store.

@@ -21,6 +21,8 @@ struct Pass {
 
 /// From an imported graph to one of primitives, with no views and no writes.
 std::vector<Pass> passesToPrimitives();
+/// From there to one whose layers all state their precision.
+std::vector<Pass> passesToLayers(const Options& options);
 /// From there to a graph in which each node that computes is one kernel.
 std::vector<Pass> passesToKernels(const Options& options);
 

@@ -106,4 +106,16 @@ std::vector<bool> findConstants(const Graph& graph) {
   return constant;
 }
 
+void hoistConstants(Graph& graph) {
+  const std::vector<bool> constant = findConstants(graph);
+  std::vector<Node> first;
+  std::vector<Node> rest;
+  for (Node& node : graph.body.nodes) {
+    const bool isConstant = node.results.size() == 1 && constant[node.results[0].id];
+    (isConstant ? first : rest).push_back(std::move(node));
+  }
+  std::ranges::move(rest, std::back_inserter(first));
+  graph.body.nodes = std::move(first);
+}
+
 }  // namespace aotc::lowering

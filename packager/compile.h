@@ -3,11 +3,19 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+namespace aotc::lowering {
+struct Calibration;
+}
+
 namespace aotc::packager {
+
+/// The values of `--quantize`, in the order of `lowering::Scheme`.
+inline const std::vector<std::string> kSchemes = {"int8", "int8-weights", "int4-weights"};
 
 struct CompileOptions {
   /// "cpu", "cuda", or both with a comma between them.
@@ -16,8 +24,10 @@ struct CompileOptions {
   std::vector<std::string> targets;
   /// "tf32", "bfloat16" or "float16". Empty means the model's own.
   std::string precision;
-  /// "int8-weights" or "int4-weights". Empty means none.
+  /// One of `kSchemes`. Empty means none.
   std::string quantize;
+  /// May be null.
+  std::shared_ptr<const lowering::Calibration> calibration;
   /// Globs over the paths of the modules that those two leave alone.
   std::vector<std::string> keepFloat32;
   std::map<std::string, std::string> labels;

@@ -44,7 +44,7 @@ class Field {
   int64_t integer() const { return as<int64_t>("an integer"); }
   std::string text() const { return as<std::string>("a string"); }
 
-  std::string choice(std::initializer_list<std::string_view> allowed) const {
+  std::string choice(const std::vector<std::string_view>& allowed) const {
     if (std::ranges::count(allowed, text()) > 0) return text();
     refuse("'{}' cannot be '{}'; expected {}{}", key_, text(), fmt::join(allowed, " or "),
            support::didYouMean(text(), allowed));
@@ -310,7 +310,7 @@ std::map<std::string_view, Field::Reader> optionReaders(CompileOptions& o) {
           {"precision",
            [&o](const Field& f) { o.precision = f.choice({"tf32", "bfloat16", "float16"}); }},
           {"quantize",
-           [&o](const Field& f) { o.quantize = f.choice({"int8-weights", "int4-weights"}); }},
+           [&o](const Field& f) { o.quantize = f.choice({kSchemes.begin(), kSchemes.end()}); }},
           {"source-info", flag(o.sourceInfo)},
           {"sync", flag(o.sync)},
           {"target", listInto(o.targets, readTarget)},

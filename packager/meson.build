@@ -17,6 +17,7 @@ packager_lib = static_library(
   'aotc_packager',
   'build.cpp',
   'cache.cpp',
+  'calibration.cpp',
   'compile.cpp',
   'compiled.cpp',
   'copies.cpp',

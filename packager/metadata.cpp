@@ -189,6 +189,10 @@ void describeNeeds(const lowering::Schedule& schedule, const kernels::Device& de
   if (device.kind == lowering::Device::Cuda) addOnce(features, std::string(loader::kCudaFeature));
   if (std::ranges::any_of(schedule.kernels, lowering::needsScratch))
     addOnce(features, std::string(loader::kThreadScratchFeature));
+  if (device.kind == lowering::Device::Cpu &&
+      std::ranges::any_of(schedule.kernels, lowering::needsCpuFeatures)) {
+    addOnce(features, std::string(loader::kCpuFeaturesFeature));
+  }
   for (const int architecture : device.architectures)
     addOnce(metadata.mutable_cuda_targets(), loader::cudaTargetName(architecture));
   for (const char* library : {"cublasLt", "cudnn"}) {

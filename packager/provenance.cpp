@@ -240,6 +240,21 @@ void addSizes(const lowering::Lowered& lowered, format::Provenance& provenance) 
   }
 }
 
+void addLayers(const lowering::Lowered& lowered, format::Provenance& provenance) {
+  for (const lowering::Layer& from : lowered.layers) {
+    format::Layer& layer = *provenance.add_layers();
+    layer.set_kind(static_cast<format::Layer::Kind>(from.kind));
+    if (from.location >= 0) layer.set_module(lowered.graph.locations[from.location].modulePath);
+    layer.set_weight(from.weight);
+    layer.set_key(from.key);
+    layer.set_weight_format(from.weightFormat);
+    layer.set_activation_format(from.activationFormat);
+    layer.set_weight_count(from.weightCount);
+    layer.set_operations(from.operations);
+    layer.set_channels(from.channels);
+  }
+}
+
 std::string compressed(const std::string& bytes) {
   constexpr int kLevel = 6;
   std::string frame(ZSTD_compressBound(bytes.size()), '\0');
@@ -273,6 +288,7 @@ std::string describeProvenance(const Routine& routine, int firstForeignCall) {
   markCopies(lowered.run, provenance);
   addBuffers(lowered.run, provenance);
   addSizes(lowered, provenance);
+  addLayers(lowered, provenance);
   return compressed(provenance.SerializeAsString());
 }
 

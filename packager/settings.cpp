@@ -7,6 +7,7 @@
 
 #include "kernels/target.h"
 #include "loader/cpu/host.h"
+#include "packager/calibration.h"
 #include "support/compiler_error.h"
 #include "support/spelling.h"
 
@@ -51,11 +52,12 @@ Precision choosePrecision(const CompileOptions& options) {
   throw UserError("only a GPU has tf32\n  help: add --device cuda, or choose bfloat16 or float16");
 }
 
-int chooseWeightBits(const std::string& quantize) {
-  if (quantize.empty()) return 0;
-  if (quantize == "int8-weights") return 8;
-  if (quantize == "int4-weights") return 4;
-  throw UserError("there is no quantization '{}'; expected int8-weights or int4-weights", quantize);
+lowering::Scheme chooseScheme(const std::string& quantize) {
+  if (quantize.empty()) return lowering::Scheme::None;
+  const auto found = std::ranges::find(kSchemes, quantize);
+  if (found != kSchemes.end()) return static_cast<lowering::Scheme>(1 + (found - kSchemes.begin()));
+  throw UserError("there is no quantization '{}'; expected one of {}", quantize,
+                  fmt::join(kSchemes, ", "));
 }
 
 }  // namespace
@@ -86,7 +88,8 @@ Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInf
                     support::didYouMean(options.device, {"cpu", "cuda"}));
   }
   lowering.precision = choosePrecision(options);
-  lowering.weightBits = chooseWeightBits(options.quantize);
+  lowering.scheme = chooseScheme(options.quantize);
+  lowering.calibration = options.calibration;
   lowering.keepFloat32 = options.keepFloat32;
   if (options.precision.empty() && options.quantize.empty() && !options.keepFloat32.empty()) {
     throw UserError("--keep-float32 has no effect without --precision or --quantize");
@@ -98,6 +101,7 @@ Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInf
               {"target", fmt::format("{}", fmt::join(names, ","))}};
   if (!options.precision.empty()) recorded["precision"] = options.precision;
   if (!options.quantize.empty()) recorded["quantize"] = options.quantize;
+  if (options.calibration) recorded["calibration"] = fingerprintOf(*options.calibration);
   if (!options.keepFloat32.empty())
     recorded["keep-float32"] = fmt::format("{}", fmt::join(options.keepFloat32, " "));
 }

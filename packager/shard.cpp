@@ -8,6 +8,7 @@
 
 #include "exporter/pt2/reader.h"
 #include "loader/format/digest.h"
+#include "packager/calibration.h"
 #include "packager/foreign.h"
 #include "support/compiler_error.h"
 
@@ -159,6 +160,7 @@ std::vector<Shard> readShards(const Bundle& bundle, const CompileOptions& option
                 "  help: export again with torch 2.9 or newer",
                 archive->program.torchVersion);
           }
+          if (options.calibration) extendFor(*options.calibration, archive->program);
           archive->weights = listWeights(archive->program);
           declareOperators(archive->program.graph, options);
         });

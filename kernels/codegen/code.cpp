@@ -76,7 +76,7 @@ std::string registerClassOf(DType dtype) {
 /// A bool takes a byte in memory.
 DType inMemory(DType dtype) { return dtype == DType::Bool ? DType::U8 : dtype; }
 llvm::Align alignmentOf(const Val& pointer) {
-  return llvm::Align(std::max(pointer.alignment, byteSize(pointer.dtype)));
+  return llvm::Align(pointer.alignment != 0 ? pointer.alignment : byteSize(pointer.dtype));
 }
 llvm::Value* rawOf(const Mask& mask) { return mask ? mask->raw : nullptr; }
 
@@ -316,8 +316,23 @@ Val Code::cast(const Val& x, DType dtype) {
 }
 
 Val Code::bitcast(const Val& x, DType dtype) {
-  return {this, state_->builder.CreateBitCast(x.raw, state_->typeOf(dtype, x.lanes)), dtype,
-          x.lanes};
+  const int lanes = x.lanes * byteSize(x.dtype) / byteSize(dtype);
+  return {this, state_->builder.CreateBitCast(x.raw, state_->typeOf(dtype, lanes)), dtype, lanes};
+}
+
+Val Code::intrinsic(const std::string& name, DType result, const std::vector<Val>& operands) {
+  llvm::IRBuilder<>& builder = state_->builder;
+  std::vector<llvm::Value*> values;
+  std::vector<llvm::Type*> types;
+  for (const Val& x : operands) {
+    llvm::Type* own = x.raw->getType();
+    types.push_back(x.dtype == DType::BF16 ? own->getWithNewType(builder.getBFloatTy()) : own);
+    values.push_back(builder.CreateBitCast(x.raw, types.back()));
+  }
+  const int lanes = operands[0].lanes * byteSize(operands[0].dtype) / byteSize(result);
+  const llvm::FunctionCallee callee = state_->function.getParent()->getOrInsertFunction(
+      name, llvm::FunctionType::get(state_->typeOf(result, lanes), types, false));
+  return {this, builder.CreateCall(callee, values), result, lanes};
 }
 
 Val Code::shuffle(const Val& a, const Val& b, const std::vector<int>& positions) {

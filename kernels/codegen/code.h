@@ -30,7 +30,7 @@ struct Val {
   DType dtype = DType::I64;
   int lanes = 1;
   bool isPointer = false;
-  /// Of a pointer, in bytes, if it is known to be more than its elements'.
+  /// Of a pointer, in bytes, if it is known to be other than its elements'.
   int alignment = 0;
 
   Val alignedTo(int bytes) const { return {code, raw, dtype, 1, true, bytes}; }
@@ -112,7 +112,11 @@ class Code {
   Val divideUnsigned(const Val& a, const Val& b);
   /// Converts half precision only as the target can: between f16 and f32, and from f32 to bf16.
   Val cast(const Val& x, DType dtype);
+  /// To a dtype of another size, the number of lanes changes.
   Val bitcast(const Val& x, DType dtype);
+  /// One of LLVM's, such as "llvm.x86.avx2.pmadd.wd", whose result is a vector as long in bytes as
+  /// its first operand.
+  Val intrinsic(const std::string& name, DType result, const std::vector<Val>& operands);
   /// The lanes of `a` and then `b` at these positions.
   Val shuffle(const Val& a, const Val& b, const std::vector<int>& positions);
   Val lane(const Val& vector, const Val& position);

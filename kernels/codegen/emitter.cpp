@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <unordered_set>
 #include <utility>
 
@@ -13,6 +14,14 @@ namespace {
 /// Whether a position lies in [0, extent).
 Val isBelow(const Val& position, const Val& extent) {
   return position.code->bitcast(position, DType::U64) < extent.code->bitcast(extent, DType::U64);
+}
+
+bool isClampedToI32(const Expr& x) {
+  const auto limits = [](const Expr& y, Op op) {
+    return y->op == op && y->operands[1]->op == Op::Constant &&
+           std::abs(y->operands[1]->real) < 0x1p31;
+  };
+  return limits(x, Op::Min) && limits(x->operands[0], Op::Max);
 }
 
 }  // namespace
@@ -159,6 +168,9 @@ Val Emitter::convert(const Expr& x) {
       (narrow == DType::F16 ? code_.target().convertsHalf
                             : code_.target().roundsToBFloat16 && x.dtype() == DType::BF16);
   if ((isHalf(narrow) || isHalf(wide)) && !native) return value(expandHalfCast(source, x.dtype()));
+  // This saves going through an i64, for which only AVX-512 has vectors.
+  if (x.dtype() == DType::U8 && isFloat(source.dtype()) && isClampedToI32(source))
+    return code_.cast(code_.cast(value(source), DType::I32), x.dtype());
   return code_.cast(value(source), x.dtype());
 }
 

@@ -32,6 +32,16 @@ constexpr const char* kGpuPasses =
     ","
     "simplifycfg,loop-mssa(licm),adce),function-attrs";
 
+/// Such as "+dotprod,+i8mm".
+std::string extensionsOf(const Target& target) {
+  std::string names;
+  for (const loader::CpuExtension& extension : loader::kCpuExtensions) {
+    if (target.has(extension.bit))
+      names += (names.empty() ? "+" : ",+") + std::string(extension.name);
+  }
+  return names;
+}
+
 std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -139,6 +149,8 @@ void Module::define(const Signature& signature,
   } else {
     function.setUWTableKind(llvm::UWTableKind::Default);
     function.addFnAttr("tune-cpu", target.tuning);
+    if (const std::string names = extensionsOf(target); !names.empty())
+      function.addFnAttr("target-features", names);
     function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes));
     // A frame can be larger than the guard page below a thread's stack.
     function.addFnAttr("probe-stack", "inline-asm");

@@ -25,12 +25,13 @@ constexpr int64_t kKeysAheadPerQuery = 2;
 /// Threads share a head's queries no finer than this, since each has to pack the keys for itself.
 constexpr int64_t kTilesPerUnit = 8;
 
-int64_t wholeLines(int64_t floats) {
-  return (floats + kLineFloats - 1) / kLineFloats * kLineFloats;
+int64_t roundUp(int64_t count, int64_t multiple) {
+  return (count + multiple - 1) / multiple * multiple;
 }
 
-TileFunction tileOf(int64_t width, const Target& target) {
-  return {&findMicrokernel({DType::F32, DType::F32, DType::F32}, target), static_cast<int>(width)};
+TileFunction tileOf(const AttentionKernel& attention, int64_t width, const Target& target) {
+  const DType dtype = attention.operands;
+  return {{dtype, dtype, DType::F32, {static_cast<int>(width), 4 / byteSize(dtype)}}, target};
 }
 
 /// The code for some queries of one head.
@@ -42,17 +43,19 @@ class Head {
         attention_(attention),
         variables_(indexOver(kernel.extents)),
         lanes_(code_.target().floatLanes()),
-        height_(tileOf(kPanel, code_.target()).height(code_.target())),
-        depth_(kernel.extents[AttentionKernel::kDepth].hint()),
-        paddedDepth_(wholeLines(depth_)),
-        valueDepth_(wholeLines(kernel.extents[AttentionKernel::kValueDepth].hint())),
+        inWord_(4 / byteSize(attention.operands)),
+        height_(tileOf(kPanel).height()),
+        depth_(roundUp(kernel.extents[AttentionKernel::kDepth].hint(), inWord_)),
+        paddedDepth_(roundUp(depth_, kLineFloats * inWord_)),
+        valueDepth_(roundUp(kernel.extents[AttentionKernel::kValueDepth].hint(), kLineFloats)),
         keysPerBlock_(std::min(kMostKeys, kFloatsOfKeys / deepest() / kPanel * kPanel)),
         queriesPerBlock_(std::min(kMostQueries, kFloatsOfQueries / deepest())),
         tiles_(emitter.value(attention.queryCount), height_),
-        queries_(code_.array(DType::F32, queriesPerBlock_ * paddedDepth_)),
-        keys_(code_.array(DType::F32, keysPerBlock_ * paddedDepth_)),
-        values_(code_.array(DType::F32, keysPerBlock_ * valueDepth_)),
+        queries_(code_.array(attention.operands, queriesPerBlock_ * paddedDepth_)),
+        keys_(code_.array(DType::F32, keysPerBlock_ * paddedDepth_ / inWord_)),
+        values_(code_.array(DType::F32, keysPerBlock_ * valueDepth_ / inWord_)),
         scores_(code_.array(DType::F32, height_ * keysPerBlock_)),
+        weights_(inWord_ == 1 ? scores_ : code_.array(attention.operands, height_ * keysPerBlock_)),
         results_(code_.array(DType::F32, queriesPerBlock_ * valueDepth_)),
         peaks_(code_.array(DType::F32, queriesPerBlock_)),
         totals_(code_.array(DType::F32, queriesPerBlock_)),
@@ -79,6 +82,9 @@ class Head {
   };
 
   int64_t deepest() const { return std::max(paddedDepth_, valueDepth_); }
+  TileFunction tileOf(int64_t width) const {
+    return kernels::tileOf(attention_, width, code_.target());
+  }
   const Sym& variable(size_t which) const { return variables_[which]; }
   Val fill(double x) const { return code_.splat(code_.real(x), lanes_); }
 
@@ -104,9 +110,15 @@ class Head {
 
   /// The element in every lane, and 0 in those that are masked off.
   Val padded(const Expr& element) {
-    const Val vector = code_.splat(emitter_.value(element), lanes_);
+    const Val vector = code_.splat(emitter_.value(element), emitter_.lanes().count);
     const Mask& mask = emitter_.lanes().mask;
     return mask ? select(*mask, vector, 0) : vector;
+  }
+
+  /// What the scores still have to be multiplied by. A query that is rounded is not scaled first,
+  /// since it may have been exact.
+  std::optional<Val> scaleOfScores() {
+    return inWord_ == 1 ? std::nullopt : std::optional(emitter_.value(attention_.scale));
   }
 
   Val exponential(const Val& x) {
@@ -125,7 +137,7 @@ class Head {
     forQueries(begin, end, [&](const Val& query) {
       emitter_.forLanes(variable(AttentionKernel::kDepth), lanes_, [&] {
         code_.store(queries_ + (query - begin) * paddedDepth_ + emitter_.lanes().first,
-                    padded(attention_.query * attention_.scale));
+                    padded(inWord_ == 1 ? attention_.query * attention_.scale : attention_.query));
       });
       code_.store(peaks_ + (query - begin), code_.real(-HUGE_VAL));
       code_.store(totals_ + (query - begin), code_.real(0));
@@ -156,45 +168,60 @@ class Head {
     return minimum(divideUp(block.count - key, kLineFloats) * kLineFloats, kPanel);
   }
 
-  /// As [panel][depth][key]. The last key also fills what is left of its panel.
+  /// As [panel][depth][key], in words. The last key also fills what is left of its panel.
   void packKeys(const Block& block) {
     code_.loop(0, divideUp(block.count, kLineFloats) * kLineFloats, lanes_, [&](const Val& key) {
       const Val panel = key / kPanel * kPanel;
       const Val width = panelWidth(block, panel);
-      emitter_.forLanes(variable(AttentionKernel::kDepth), lanes_, [&] {
+      emitter_.forLanes(variable(AttentionKernel::kDepth), lanes_ * inWord_, [&] {
         std::vector<Val> square(lanes_);
         for (int i = 0; i < lanes_; ++i) {
           emitter_.scoped([&] {
             emitter_.bind(variable(AttentionKernel::kKey),
                           block.first + minimum(key + i, block.count - 1));
-            square[i] = padded(attention_.key);
+            square[i] = code_.bitcast(padded(attention_.key), DType::F32);
           });
         }
         transpose(code_, square);
-        const Val out =
-            keys_ + panel * paddedDepth_ + (key - panel) + emitter_.lanes().first * width;
+        const Val out = keys_ + panel * (paddedDepth_ / inWord_) + (key - panel) +
+                        emitter_.lanes().first / inWord_ * width;
         for (int i = 0; i < lanes_; ++i) code_.store(out + width * i, square[i]);
       });
     });
   }
 
-  /// As [panel][key][value depth].
+  /// As [panel][key][value depth], in words.
   void packValues(const Block& block) {
-    code_.loop(0, block.count, 1, [&](const Val& key) {
+    code_.loop(0, block.count, inWord_, [&](const Val& key) {
       const auto placeOf = [&](const Val& column) {
         const Val panel = column / kPanel * kPanel;
-        return values_ + panel * keysPerBlock_ + key * minimum(valueDepth_ - panel, kPanel) +
-               (column - panel);
+        return values_ + panel * (keysPerBlock_ / inWord_) +
+               key / inWord_ * minimum(valueDepth_ - panel, kPanel) + (column - panel);
       };
       const int64_t filled = extentOf(variable(AttentionKernel::kValueDepth)).hint();
       for (int64_t column = valueDepth_ - lanes_; column >= filled; column -= lanes_) {
         code_.store(placeOf(code_.integer(column)), fill(0));
       }
-      emitter_.scoped([&] {
-        emitter_.bind(variable(AttentionKernel::kKey), block.first + key);
-        emitter_.forLanes(variable(AttentionKernel::kValueDepth), lanes_, [&] {
-          code_.store(placeOf(emitter_.lanes().first), padded(attention_.value));
+      const auto ofKey = [&](const Val& which, const Emitter::Body& body) {
+        emitter_.scoped([&] {
+          emitter_.bind(variable(AttentionKernel::kKey), block.first + which);
+          body();
         });
+      };
+      if (inWord_ == 1) {
+        return ofKey(key, [&] {
+          emitter_.forLanes(variable(AttentionKernel::kValueDepth), lanes_, [&] {
+            code_.store(placeOf(emitter_.lanes().first), padded(attention_.value));
+          });
+        });
+      }
+      const Expr bits = cast(bitcast(attention_.value, DType::U16), DType::U32);
+      emitter_.forLanes(variable(AttentionKernel::kValueDepth), lanes_, [&] {
+        Val word;
+        ofKey(key, [&] { word = padded(bits); });
+        ofKey(key + 1 - code_.cast(eq(key + 1, block.count), DType::I64),
+              [&] { word = word | select(key + 1 < block.count, padded(bits << 16), 0); });
+        code_.store(placeOf(emitter_.lanes().first).as(DType::U32), word);
       });
     });
   }
@@ -214,13 +241,12 @@ class Head {
         product.lhs = queries_ + (begin - block.firstQuery) * paddedDepth_;
         product.rowOffsets = queryOffsets_;
         product.run = code_.integer(depth_);
-        product.panel = keys_ + key * paddedDepth_;
+        product.panel = keys_ + key * (paddedDepth_ / inWord_);
         product.out = scores_ + key;
         product.outStride = code_.integer(keysPerBlock_);
         product.accumulates = zero;
-        code_.choose(panelWidth(block, key) / kLineFloats, 1, kPanel / kLineFloats, [&](int lines) {
-          tileOf(lines * kLineFloats, code_.target()).call(code_, product);
-        });
+        code_.choose(panelWidth(block, key) / kLineFloats, 1, kPanel / kLineFloats,
+                     [&](int lines) { tileOf(lines * kLineFloats).call(emitter_, product); });
       });
       // In two loops, so that one row's long chain of dependent steps overlaps with the next row's.
       forQueries(begin, end,
@@ -230,15 +256,14 @@ class Head {
         weigh(block, query, query - begin, count);
       });
       for (int64_t column = 0; column < valueDepth_; column += kPanel) {
-        product.lhs = scores_;
+        product.lhs = weights_;
         product.rowOffsets = scoreOffsets_;
-        product.run = count;
-        product.panel = values_ + column * keysPerBlock_;
+        product.run = divideUp(count, inWord_) * inWord_;
+        product.panel = values_ + column * (keysPerBlock_ / inWord_);
         product.out = results_ + (begin - block.firstQuery) * valueDepth_ + column;
         product.outStride = code_.integer(valueDepth_);
         product.accumulates = block.first;
-        tileOf(std::min<int64_t>(valueDepth_ - column, kPanel), code_.target())
-            .call(code_, product);
+        tileOf(std::min<int64_t>(valueDepth_ - column, kPanel)).call(emitter_, product);
       }
     });
   }
@@ -254,7 +279,8 @@ class Head {
     });
   }
 
-  void prefetchRow(const Block& block, const Expr& element, const Sym& depth) {
+  void prefetchRow(const Block& block, const Expr& operand, const Sym& depth) {
+    const Expr& element = operand->op == Op::Cast ? operand->operands[0] : operand;
     if (element->op != Op::Load || !isDense(element, depth)) return;
     const Sym offset = element->indices[0] - depth;
     const Sym& head = variable(AttentionKernel::kHead);
@@ -271,12 +297,14 @@ class Head {
     const auto greater = [](const Val& a, const Val& b) { return select(a < b, b, a); };
     Var peaks(fill(-HUGE_VAL));
     const Val visible = emitter_.value(attention_.visible);
+    const std::optional<Val> scale = scaleOfScores();
     emitter_.hoist(attention_.bias);
     emitter_.forLanes(
         variable(AttentionKernel::kKey), block.first, block.first + count, lanes_, {}, [&] {
           const Lanes& keys = emitter_.lanes();
           const Val place = scores + (keys.first - block.first);
           Val score = code_.load(place, lanes_);
+          if (scale) score = score * *scale;
           if (attention_.bias != constant(DType::F32, 0))
             score = score + emitter_.value(attention_.bias);
           if (attention_.visible.uses(variable(AttentionKernel::kQuery))) {
@@ -303,7 +331,8 @@ class Head {
     Var totals(fill(0));
     code_.loop(0, count, lanes_, [&](const Val& key) {
       const Val weights = exponential(code_.load(scores + key, lanes_) - shift);
-      code_.store(scores + key, weights);
+      code_.store(weights_ + rowOfTile * keysPerBlock_ + key,
+                  converted(weights, attention_.operands));
       totals.set(totals.get() + weights);
     });
     Var total(code_.fold(Op::Add, totals.get()));
@@ -323,6 +352,8 @@ class Head {
   const AttentionKernel& attention_;
   Index variables_;
   int lanes_;
+  /// How many operands make a word of a panel.
+  int inWord_;
   int height_;
   int64_t depth_;
   int64_t paddedDepth_;
@@ -335,6 +366,7 @@ class Head {
   Val keys_;
   Val values_;
   Val scores_;
+  Val weights_;
   /// For each query: its weighted values so far, its greatest score, and the total of its weights.
   Val results_;
   Val peaks_;
@@ -348,7 +380,7 @@ class Head {
 
 Work planWork(const Kernel& kernel, const AttentionKernel& attention, const Target& target) {
   const Shape& extents = kernel.extents;
-  const int height = tileOf(kPanel, target).height(target);
+  const int height = tileOf(attention, kPanel, target).height();
   const Sym tiles = RowTiles::count(extents[AttentionKernel::kQuery], height);
   const Sym units = ceilDiv(tiles, kTilesPerUnit);
   const Sym tilesPerUnit = ceilDiv(tiles, max(units, 1));
@@ -366,7 +398,8 @@ Work planWork(const Kernel& kernel, const AttentionKernel& attention, const Targ
           Head(emitter, kernel, attention).emit(begin * step, end * step);
         });
       },
-      {tileOf(16, target), tileOf(32, target), tileOf(48, target), tileOf(kPanel, target)}};
+      {tileOf(attention, 16, target), tileOf(attention, 32, target), tileOf(attention, 48, target),
+       tileOf(attention, kPanel, target)}};
 }
 
 }  // namespace aotc::kernels

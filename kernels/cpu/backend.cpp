@@ -20,8 +20,11 @@ LauncherMaker CpuBackend::planTask(const Function& function, const Kernel& kerne
   const Target& target = function.target;
   const Work work = planWork(kernel, target);
   for (const TileFunction& tile : work.microkernels) {
-    if (!microkernels_.insert(tile.symbol(target)).second) continue;
-    jobs.push_back({target, [=](Module& module) { tile.define(module, target); }});
+    for (const Microkernel* choice : tile.choices()) {
+      if (!microkernels_.insert(tile.symbol(*choice)).second) continue;
+      jobs.push_back(
+          {tile.targetOf(*choice), [=](Module& module) { tile.define(module, *choice); }});
+    }
   }
   const std::string task = symbolOf(function, kernel.name);
   jobs.push_back(

@@ -1,12 +1,11 @@
-// The microkernel that converts its panel to f32 as it loads it, and then multiplies and adds.
+// The microkernel that multiplies floats. It widens a narrower panel in its registers.
 #pragma once
 
 #include "kernels/cpu/microkernel.h"
 
 namespace aotc::kernels {
 
-int floatTileHeight(int width, const Target& target);
-/// A panel of u32 is taken for `Int4Packing`.
-void emitFloatTile(Code& code, int width, int rows, const TileProduct& product);
+int floatTileHeight(const TileForm& form, const Target& target);
+void emitFloatTile(Code& code, const TileForm& form, int rows, const TileProduct& product);
 
 }  // namespace aotc::kernels

@@ -2,6 +2,7 @@
 // operand, a slab of the depth at a time, while the next slab is prefetched. Each tile goes through
 // the epilogue as soon as its sums are whole.
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/work.h"
@@ -16,7 +17,7 @@ namespace packed = lowering::packed;
 using lowering::ProductKernel;
 
 /// Two slabs of a panel, and the rows that meet them, should fit in the second-level cache.
-constexpr int64_t kDeepestSlab = 768;
+constexpr int64_t kWordsInDeepestSlab = 768;
 constexpr int64_t kRowsPerBlock = 256;
 /// With few rows, prefetching takes up most of the first-level cache's requests. So then a slab is
 /// one that stays in that cache, and the tiles need none for it.
@@ -24,7 +25,7 @@ constexpr int64_t kFewRows = 96;
 constexpr int64_t kShallowSlabBytes = 24 * 1024;
 /// Weights as few as this stay in the cache. Then it is the rows that come from afar, and short
 /// blocks of them go through all the panels while they are at hand.
-constexpr int64_t kCachedWeightFloats = 64 * 1024;
+constexpr int64_t kCachedWeightWords = 64 * 1024;
 constexpr int64_t kRowsPerShortBlock = 48;
 /// A single tile streams its panel once, and prefetches only this far ahead.
 constexpr int64_t kStreamingBytes = 4096;
@@ -35,43 +36,35 @@ class Gemm {
       : gemm_(gemm),
         epilogue_(gemm.epilogues.at(0)),
         form_(formOf(gemm)),
-        panel_(gemm.rhs.packing.value().panel),
-        tile_{&findMicrokernel(form_, target), panel_},
+        panel_(form_.width()),
+        tile_(form_, target),
         variables_(indexOver(kernel.extents)),
         rows_(kernel.extents[packed::kRow]),
         columns_(kernel.extents[packed::kColumn]),
         depth_(lowering::sliceOf(kernel.extents, packed::kFirstDepth, kernel.extents.size())),
-        height_(tile_.height(target)),
+        height_(tile_.height()),
         lanes_(lanesFor(columns_, target.vectorBytes / byteSize(form_.sums))),
         panels_(ceilDiv(columns_, panel_)),
         slabs_(lowering::without(depth_, depth_.size() - 1)),
         run_(depth_.back()) {
     const Sym tiles = RowTiles::count(rows_, height_);
-    const bool cached = (product(depth_) * columns_).bounds().max <= kCachedWeightFloats;
+    const bool cached = (product(depth_) * columns_).bounds().max <= kCachedWeightWords * inWord();
     blocks_ = ceilDiv(tiles, (cached ? kRowsPerShortBlock : kRowsPerBlock) / height_);
     tilesPerBlock_ = ceilDiv(tiles, max(blocks_, 1));
-    if (!slabs_.empty() && (slabs_.back() * run_).bounds().max <= kDeepestSlab) {
-      segments_ = slabs_.back();
-      slabs_.back() = 1;
-    }
-    Sym count = max(ceilDiv(run_, kDeepestSlab), 1);
-    isOneDeepSlab_ = product(slabs_) * count == 1;
-    if (!cached && form_.group == 0 && segments_ == 1) {
-      const int64_t shallow = kShallowSlabBytes / (panel_ * byteSize(form_.rhs));
-      const Sym isFew = both(less(height_, rows_), lessEqual(rows_, kFewRows));
-      count = choose(isFew, max(ceilDiv(run_, shallow), count), count);
-    }
-    slabs_.push_back(count);
-    run_ = ceilDiv(run_, slabs_.back());
-    const int granule = std::max(form_.group, form_.depthInterleave);
-    run_ = ceilDiv(run_, granule) * granule;
+    const int64_t deepest = kWordsInDeepestSlab * inWord();
+    const int64_t shallow = kShallowSlabBytes * 8 / (panel_ * form_.rhsBits());
+    const Sym isFew = cached ? 0 : both(less(height_, rows_), lessEqual(rows_, kFewRows));
+    form_.terms == TileForm::Terms::None ? cutRuns(deepest, shallow, isFew)
+                                         : cutBlocks(deepest, shallow, isFew);
   }
 
   const TileFunction& tile() const { return tile_; }
   Shape units() const {
     return {extentOf(variables_[packed::kBatch]), blocks_, panels_, tilesPerBlock_};
   }
-  Sym cyclesPerUnit() const { return (product(depth_) + 8) * (panel_ * height_ / 32); }
+  Sym cyclesPerUnit() const {
+    return (floorDiv(product(depth_), inWord()) + 8) * (panel_ * height_ / 32);
+  }
 
   void emit(Emitter& emitter, const std::vector<Val>& outer, const Val& begin,
             const Val& end) const {
@@ -93,31 +86,31 @@ class Gemm {
 
     const int64_t rowsOfSums = product(slabs_) == 1 ? height_ : kRowsPerBlock;
     const Val sums = code.array(form_.sums, rowsOfSums * panel_);
-    const Val panelElements = elementsOf(emitter.index(product(depth_)));
-    Var weights(emitter.operand(gemm_.rhs.element->source, form_.rhs) +
-                emitter.index(gemm_.rhs.element->indices[0]) +
-                (outer[0] * emitter.index(panels_) + outer[2]) * panelElements);
+    const Val panel = outer[0] * emitter.index(panels_) + outer[2];
+    Var weights(startOf(emitter, gemm_.rhs.element).as(DType::U8) +
+                panel * bytesOf(emitter.index(product(depth_))));
     const Val slabCount = emitter.index(product(slabs_));
     code.loop(0, slabCount, 1, [&](const Val& slab) {
-      TileProduct product = slabAt(emitter, slab);
-      const Val slabElements = elementsOf(product.segments * product.run);
+      TileProduct product = slabAt(emitter, slab, panel);
+      const Val slabTerms = product.lhsTerms;
+      const Val slabBytes = bytesOf(product.segments * product.run);
       product.panel = weights.get();
-      weights.set(product.panel + slabElements);
+      weights.set(product.panel + slabBytes);
       // All of the block's tiles prefetch the next panel, but only these will meet the next slab.
       const Val isLast = eq(slab, slabCount - 1);
       const Val firstSharer = select(isLast, blockStart, blockStart + begin);
       const Val sharers = select(isLast, tilesPerBlock, end - begin);
       const Val aheadPerLine = divideUp(kLineBytes, sharers);
-      const Val share = slabElements / sharers;
+      const Val share = slabBytes / sharers;
       product.aheadPerLine = aheadPerLine;
       code.loop(blockStart + begin, endTile, 1, [&](const Val& tile) {
         const Val row = tiles.firstRow(tile);
         product.rows = tiles.firstRow(tile + 1) - row;
         product.rowOffsets = rowOffsets + (row - firstRow);
         product.out = sums + select(eq(slabCount, 1), 0, (row - firstRow) * panel_);
-        product.ahead =
-            product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes / byteSize(form_.rhs),
-                                   slabElements + (tile - firstSharer) * share);
+        if (gemm_.lhs.terms) product.lhsTerms = slabTerms + row * product.termStride;
+        product.ahead = product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes,
+                                               slabBytes + (tile - firstSharer) * share);
         if (isOneDeepSlab_ && rowsAreDense()) {
           // Past the first block the weights are in a cache, and it is the rows that are new.
           const Val wantsRows = eq(outer[2], 0) & (0 < outer[1]);
@@ -130,17 +123,42 @@ class Gemm {
               aheadPerLine);
         }
         code.when(isLast, [&] { prefetchForEpilogue(emitter, product, row, outer[2] * panel_); });
-        tile_.call(code, product);
+        tile_.call(emitter, product);
         code.when(isLast, [&] { emitEpilogue(emitter, product, row, outer[2] * panel_); });
       });
     });
   }
 
  private:
-  /// How many elements of a panel hold this much of the depth.
-  Val elementsOf(const Val& depth) const {
-    if (form_.group == 0) return depth / form_.depthInterleave * panel_;
-    return depth / form_.group * (1 + form_.group / form_.depthInterleave) * panel_;
+  /// How many of the left operand's elements take the room and the time of a float.
+  int inWord() const { return 4 / byteSize(form_.lhs); }
+
+  /// A slab is all of the last variable but one, or else a part of the last.
+  void cutRuns(int64_t deepest, int64_t shallow, const Sym& isFew) {
+    if (!slabs_.empty() && (slabs_.back() * run_).bounds().max <= deepest)
+      segments_ = std::exchange(slabs_.back(), 1);
+    Sym count = max(ceilDiv(run_, deepest), 1);
+    isOneDeepSlab_ = product(slabs_) * count == 1;
+    if (segments_ == 1) count = choose(isFew, max(ceilDiv(run_, shallow), count), count);
+    slabs_.push_back(count);
+    const int granule = form_.packing.depthInterleave;
+    run_ = ceilDiv(ceilDiv(run_, count), granule) * granule;
+  }
+
+  /// A slab is some whole blocks.
+  void cutBlocks(int64_t deepest, int64_t shallow, const Sym& isFew) {
+    const auto blocksWithin = [&](int64_t depth) {
+      return ceilDiv(depth_[0], ceilDiv(depth_[0], max(floorDiv(depth, run_), 1)));
+    };
+    segments_ = choose(isFew, blocksWithin(shallow), blocksWithin(deepest));
+    slabs_ = {ceilDiv(depth_[0], segments_), 1};
+  }
+
+  /// How many bytes of a panel hold this much of the depth.
+  Val bytesOf(const Val& depth) const { return depth * (panel_ * form_.rhsBits() / 8); }
+
+  static Val startOf(Emitter& emitter, const Expr& first) {
+    return emitter.operand(first->source, first.dtype()) + emitter.index(first->indices[0]);
   }
 
   Sym depthVariable(size_t d) const { return variables_[packed::kFirstDepth + d]; }
@@ -162,13 +180,14 @@ class Gemm {
            product(depth_) == depth_.back();
   }
 
-  /// The parts of a tile's product that depend only on the slab.
-  TileProduct slabAt(Emitter& emitter, const Val& slab) const {
+  /// The parts of a tile's product that depend only on the slab and the panel.
+  TileProduct slabAt(Emitter& emitter, const Val& slab, const Val& panel) const {
     Code& code = emitter.code();
     TileProduct product{.lhs = emitter.operand(gemm_.lhs.element->source, form_.lhs),
                         .outStride = code.integer(panel_),
                         .accumulates = slab};
     emitter.scoped([&] {
+      if (gemm_.rhs.terms) return findBlocks(emitter, slab, panel, product);
       const size_t last = depth_.size() - 1;
       const Val start = slab % emitter.index(slabs_[last]) * emitter.index(run_);
       product.lhs = product.lhs + start;
@@ -182,6 +201,21 @@ class Gemm {
       }
     });
     return product;
+  }
+
+  /// The left operand's terms are those of its first row.
+  void findBlocks(Emitter& emitter, const Val& slab, const Val& panel, TileProduct& product) const {
+    const Val blocks = emitter.index(depth_[0]);
+    const Val first = slab * emitter.index(segments_);
+    product.segments = minimum(emitter.index(segments_), blocks - first);
+    product.segmentStride = emitter.index(strideAlong(0));
+    product.run = emitter.index(run_);
+    product.lhs = product.lhs + first * product.segmentStride;
+    product.rhsTerms = startOf(emitter, gemm_.rhs.terms.value()).as(DType::U8) +
+                       (panel * blocks + first) * form_.termBytes();
+    if (!gemm_.lhs.terms) return;
+    product.lhsTerms = startOf(emitter, *gemm_.lhs.terms) + first * 2;
+    product.termStride = blocks * 2;
   }
 
   /// Asks for the tile's part of the result, and of any residual, so that it arrives meanwhile.
@@ -203,8 +237,7 @@ class Gemm {
     emitter.forEach(row, firstRow, firstRow + product.rows, [&] {
       emitter.bind(column, firstColumn);
       for (const Expr& stream : streams) {
-        const Val first =
-            emitter.operand(stream->source, stream.dtype()) + emitter.index(stream->indices[0]);
+        const Val first = startOf(emitter, stream);
         for (int i = 0; i < panel_; i += kLineBytes / byteSize(stream.dtype()))
           code.prefetch(first + i);
       }
@@ -241,7 +274,7 @@ class Gemm {
 
   const ProductKernel& gemm_;
   Expr epilogue_;
-  Microkernel::Form form_;
+  TileForm form_;
   int panel_;
   TileFunction tile_;
   Index variables_;
@@ -255,7 +288,7 @@ class Gemm {
   Sym tilesPerBlock_;
   /// How many slabs there are along each variable of the depth.
   Shape slabs_;
-  bool isOneDeepSlab_;
+  bool isOneDeepSlab_ = false;
   /// A slab is `segments_` runs of at most `run_` neighbouring elements.
   Sym segments_ = 1;
   Sym run_;

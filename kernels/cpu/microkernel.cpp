@@ -1,84 +1,148 @@
 #include "kernels/cpu/microkernel.h"
 
+#include <algorithm>
 #include <array>
 
+#include "kernels/cpu/dot_tile.h"
 #include "kernels/cpu/float_tile.h"
-#include "lowering/quantize.h"
+#include "loader/format/abi.h"
 
 namespace aotc::kernels {
 namespace {
 
 using enum ir::DType;
-using lowering::Int4Packing;
+using namespace loader::feature;  // NOLINT(google-build-using-namespace)
 
-/// The first row that suits is taken, so one that needs features comes before its like that needs
-/// none. Each form needs such a last row, since one block of weights serves every target.
+/// A call takes the first row that suits, so one that needs features comes before its like that
+/// needs none. Each pair of dtypes needs such a last row, since one block of weights serves every
+/// target.
 constexpr auto kMicrokernels = std::to_array<Microkernel>({
-    {"f32", {F32, F32, F32}, {}, floatTileHeight, emitFloatTile},
-    {"f16", {F32, F16, F32}, {}, floatTileHeight, emitFloatTile},
-    {"bf16", {F32, BF16, F32}, {}, floatTileHeight, emitFloatTile},
-    {"i8", {F32, I8, F32}, {}, floatTileHeight, emitFloatTile},
-    {"u32",
-     {F32, U32, F32, Int4Packing::kInWord, Int4Packing::kGroup},
-     {},
-     floatTileHeight,
-     emitFloatTile},
+    {"fma", F32, F32, {}, floatTileHeight, emitFloatTile},
+    {"fma", F32, F16, {}, floatTileHeight, emitFloatTile},
+    {"fma", F32, I8, {}, floatTileHeight, emitFloatTile},
+    {"fma", F32, U8, {}, floatTileHeight, emitFloatTile},
+
+    {"vdpbf16ps", BF16, BF16, kAvx512Bf16, dotTileHeight, emitDotTile<dot::x86BFloat16>},
+    {"bfdot", BF16, BF16, kArmBf16, dotTileHeight, emitDotTile<dot::armBFloat16>},
+    {"fma", BF16, BF16, {}, dotTileHeight, emitDotTile<dot::widenedBFloat16>},
+
+    {"avx512vnni", U8, I8, kAvx512Vnni, dotTileHeight, emitDotTile<dot::vnni>},
+    {"avxvnni", U8, I8, kAvxVnni, dotTileHeight, emitDotTile<dot::vnni>},
+    {"usdot", U8, I8, kArmI8mm, dotTileHeight, emitDotTile<dot::armMixed>},
+    {"sdot", U8, I8, kArmDot, dotTileHeight, emitDotTile<dot::armSigned>},
+    {"pairs", U8, I8, {}, dotTileHeight, emitDotTile<dot::inPairs>},
+
+    {"avx512vnni", I8, U8, kAvx512Vnni, dotTileHeight, emitDotTile<dot::vnni>},
+    {"avxvnni", I8, U8, kAvxVnni, dotTileHeight, emitDotTile<dot::vnni>},
+    {"sdot", I8, U8, kArmDot, dotTileHeight, emitDotTile<dot::armSigned>},
+    {"pairs", I8, U8, {}, dotTileHeight, emitDotTile<dot::inPairs>},
 });
 
-constexpr std::array kFields = {
-    &TileProduct::rows,        &TileProduct::lhs,           &TileProduct::rowOffsets,
-    &TileProduct::panel,       &TileProduct::out,           &TileProduct::run,
-    &TileProduct::segments,    &TileProduct::segmentStride, &TileProduct::outStride,
-    &TileProduct::accumulates, &TileProduct::ahead,         &TileProduct::aheadPerLine};
+struct Parameter {
+  Val TileProduct::* field;
+  Module::Type type;
+};
 
-bool isPointer(Val TileProduct::* field) {
-  return field == &TileProduct::lhs || field == &TileProduct::rowOffsets ||
-         field == &TileProduct::panel || field == &TileProduct::out || field == &TileProduct::ahead;
+std::vector<Parameter> parametersOf(const TileForm& form) {
+  constexpr Module::Type kPointer = Module::Type::Pointer;
+  constexpr Module::Type kNumber = Module::Type::I64;
+  std::vector<Parameter> all = {
+      {&TileProduct::rows, kNumber},        {&TileProduct::lhs, kPointer},
+      {&TileProduct::rowOffsets, kPointer}, {&TileProduct::panel, kPointer},
+      {&TileProduct::out, kPointer},        {&TileProduct::run, kNumber},
+      {&TileProduct::segments, kNumber},    {&TileProduct::segmentStride, kNumber},
+      {&TileProduct::outStride, kNumber},   {&TileProduct::accumulates, kNumber},
+      {&TileProduct::ahead, kPointer},      {&TileProduct::aheadPerLine, kNumber}};
+  if (form.terms == TileForm::Terms::None) return all;
+  all.push_back({&TileProduct::rhsTerms, kPointer});
+  if (form.lhs == F32) return all;
+  all.insert(all.end(), {{&TileProduct::lhsTerms, kPointer}, {&TileProduct::termStride, kNumber}});
+  return all;
 }
 
 }  // namespace
 
-Microkernel::Form formOf(const prim::Product& product) {
+int TileForm::termBytes() const {
+  constexpr std::array kPerColumn = {0, 4, 8, 2};
+  return width() * kPerColumn.at(static_cast<size_t>(terms));
+}
+
+TileForm formOf(const prim::Product& product) {
+  using enum TileForm::Terms;
   const prim::Product::Operand& rhs = product.rhs;
-  return {product.lhs.dtype, rhs.dtype, product.accumulator, rhs.packing.value().depthInterleave,
-          rhs.quantization ? rhs.quantization->group : 0};
+  TileForm form{product.lhs.dtype, rhs.dtype, product.accumulator, rhs.packing.value()};
+  if (rhs.terms)
+    form.terms = rhs.terms->dtype() == U16 ? Compact : form.packing.codeBits != 0 ? Pairs : Sums;
+  return form;
 }
 
 std::span<const Microkernel> microkernels() { return kMicrokernels; }
 
-const Microkernel& findMicrokernel(const Microkernel::Form& form, const Target& target) {
+TileFunction::TileFunction(const TileForm& form, const Target& target)
+    : form_(form), target_(target) {
   for (const Microkernel& row : kMicrokernels) {
-    if (row.form == form && target.has(row.features)) return row;
+    if (row.lhs != form.lhs || row.rhs != form.rhs ||
+        !loader::includes(target.features | target.extensions, row.features)) {
+      continue;
+    }
+    choices_.push_back(&row);
+    if (target.has(row.features)) return;
   }
-  throw InternalError("{} has no microkernel that sums {} times {} in {}", target.name,
-                      name(form.lhs), name(form.rhs), name(form.sums));
+  throw InternalError("{} has no microkernel for {} times {}", target.name, name(form.lhs),
+                      name(form.rhs));
 }
 
-std::string TileFunction::symbol(const Target& target) const {
-  return fmt::format("tile_{}_{}.{}", width, microkernel->name, target.name);
+int TileFunction::height() const {
+  const auto heightOf = [&](const Microkernel* row) { return row->height(form_, target_); };
+  return heightOf(std::ranges::min(choices_, {}, heightOf));
 }
 
-void TileFunction::call(Code& code, const TileProduct& product) const {
+std::string TileFunction::symbol(const Microkernel& choice) const {
+  constexpr std::array kTerms = {"", "_sums", "_pairs", "_compact"};
+  const prim::Product::Packing& packing = form_.packing;
+  return fmt::format(
+      "tile_{}_{}_{}{}{}_{}.{}", packing.panel, name(form_.lhs),
+      packing.codeBits != 0 ? fmt::format("u{}", packing.codeBits) : std::string(name(form_.rhs)),
+      packing.boundsPairs ? "_bounded" : "", kTerms.at(static_cast<size_t>(form_.terms)),
+      choice.name, target_.name);
+}
+
+Target TileFunction::targetOf(const Microkernel& choice) const {
+  Target extended = target_;
+  extended.features |= choice.features;
+  return extended;
+}
+
+void TileFunction::call(Emitter& emitter, const TileProduct& product) const {
+  Code& code = emitter.code();
   std::vector<Val> arguments;
-  arguments.reserve(kFields.size());
-  for (const auto field : kFields) arguments.push_back(product.*field);
-  code.call(symbol(code.target()), arguments);
+  for (const Parameter& parameter : parametersOf(form_))
+    arguments.push_back(product.*parameter.field);
+  if (choices_.size() == 1) return code.call(symbol(*choices_[0]), arguments);
+
+  const Val offered = code.integerAt(emitter.call(), offsetof(aotc_abi_call, cpu_features));
+  Val callee = code.function(symbol(*choices_.back()));
+  for (size_t i = choices_.size() - 1; i-- > 0;) {
+    const Val needed = code.integer(choices_[i]->features);
+    callee = select(eq(offered & needed, needed), code.function(symbol(*choices_[i])), callee);
+  }
+  code.call(callee, arguments);
 }
 
-void TileFunction::define(Module& module, const Target& target) const {
-  Module::Signature signature{symbol(target)};
-  for (const auto field : kFields) {
-    signature.parameters.push_back(isPointer(field) ? Module::Type::Pointer : Module::Type::I64);
-  }
-  module.define(signature, [&](Code& code, const std::vector<Val>& parameters) {
+void TileFunction::define(Module& module, const Microkernel& choice) const {
+  const std::vector<Parameter> parameters = parametersOf(form_);
+  Module::Signature signature{symbol(choice)};
+  for (const Parameter& parameter : parameters) signature.parameters.push_back(parameter.type);
+  module.define(signature, [&](Code& code, const std::vector<Val>& values) {
     TileProduct product;
-    for (size_t i = 0; i < kFields.size(); ++i) product.*kFields[i] = parameters[i];
-    product.lhs = product.lhs.as(microkernel->form.lhs);
-    product.panel = product.panel.as(microkernel->form.rhs);
-    product.out = product.out.as(microkernel->form.sums);
+    for (size_t i = 0; i < parameters.size(); ++i) product.*parameters[i].field = values[i];
+    product.lhs = product.lhs.as(form_.lhs);
+    product.panel = product.panel.as(form_.packing.depthInterleave == 1 ? form_.rhs : U32);
+    product.out = product.out.as(form_.sums);
     product.rowOffsets = product.rowOffsets.as(I64);
-    code.choose(product.rows, 1, height(target),
-                [&](int rows) { microkernel->emit(code, width, rows, product); });
+    product.lhsTerms = product.lhsTerms.as(F32);
+    code.choose(product.rows, 1, height(),
+                [&](int rows) { choice.emit(code, form_, rows, product); });
   });
 }
 

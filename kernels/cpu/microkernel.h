@@ -15,6 +15,11 @@ inline constexpr int kLineBytes = 64;
 
 /// out[r][c] is the sum over s and k of lhs[rowOffsets[r] + s*segmentStride + k] times
 /// panel[(s*run + k)*width + c]. Strides count elements.
+///
+/// In a form with terms, each segment is a block, and what is added to out[r][c] is
+/// `a*b*(sum - p*q)`. The row's a and p lie at lhsTerms[r*termStride + 2*s], and the column's b and
+/// q come from row `s` of rhsTerms, as the form says. A left operand of floats has no terms: its a
+/// is 1, and its p is the sum of its block.
 struct TileProduct {
   Val rows;
   Val lhs;
@@ -30,51 +35,78 @@ struct TileProduct {
   /// Memory to prefetch meanwhile: this many bytes of it for each cache line of the panel.
   Val ahead;
   Val aheadPerLine;
+  Val lhsTerms;
+  Val termStride;
+  Val rhsTerms;
 };
 
-/// A row of the table in microkernel.cpp.
-struct Microkernel {
-  /// What it multiplies.
-  struct Form {
-    DType lhs;
-    /// Of the panel's elements, as they are stored.
-    DType rhs;
-    DType sums;
-    /// As in `prim::Product::Packing`. A run is a multiple of it.
-    int depthInterleave = 1;
-    /// Unless it is 0, a run is whole groups of so much depth, and each starts with a row of
-    /// scales.
-    int group = 0;
-
-    bool operator==(const Form&) const = default;
+/// What a microkernel multiplies.
+struct TileForm {
+  /// What a panel has for each block.
+  enum class Terms : uint8_t {
+    None,
+    /// A row of f32s for q. Then b is 1.
+    Sums,
+    /// A row of f32s for b, and another for q.
+    Pairs,
+    /// A row of u16s that hold both, as `lowering::CompactTerms` says.
+    Compact,
   };
 
-  /// Is a part of its symbols, so no two rows have the same.
-  std::string_view name;
-  Form form;
-  /// What a target has to have.
-  loader::Features features;
-  /// The most rows that it takes through a panel of this width.
-  int (*height)(int width, const Target& target);
-  /// Emits the code for just so many rows.
-  void (*emit)(Code& code, int width, int rows, const TileProduct& product);
+  DType lhs;
+  DType rhs;
+  /// Of `out`.
+  DType sums;
+  /// A run is a multiple of its interleave.
+  prim::Product::Packing packing;
+  Terms terms = Terms::None;
+
+  int width() const { return packing.panel; }
+  int rhsBits() const { return packing.codeBits != 0 ? packing.codeBits : 8 * byteSize(rhs); }
+  /// Of a panel, for each block.
+  int termBytes() const;
 };
 
 /// Of a packed product.
-Microkernel::Form formOf(const prim::Product& product);
+TileForm formOf(const prim::Product& product);
+
+/// A row of the table in microkernel.cpp.
+struct Microkernel {
+  /// Is a part of its symbols, so no two rows for one pair of dtypes have the same.
+  std::string_view name;
+  /// It takes every form with these.
+  DType lhs;
+  DType rhs;
+  /// What a processor has to have.
+  loader::Features features;
+  /// The most rows that it takes through a panel.
+  int (*height)(const TileForm& form, const Target& target);
+  /// Emits the code for just so many rows.
+  void (*emit)(Code& code, const TileForm& form, int rows, const TileProduct& product);
+};
+
 std::span<const Microkernel> microkernels();
-/// Throws InternalError if there is none.
-const Microkernel& findMicrokernel(const Microkernel::Form& form, const Target& target);
 
-/// A microkernel for panels of one width, as a function of the library.
-struct TileFunction {
-  const Microkernel* microkernel;
-  int width;
+/// The microkernels for one form and target, as functions of the library.
+class TileFunction {
+ public:
+  /// Throws InternalError if there is none.
+  TileFunction(const TileForm& form, const Target& target);
 
-  int height(const Target& target) const { return microkernel->height(width, target); }
-  std::string symbol(const Target& target) const;
-  void define(Module& module, const Target& target) const;
-  void call(Code& code, const TileProduct& product) const;
+  /// Best first. All but the last need extensions.
+  const std::vector<const Microkernel*>& choices() const { return choices_; }
+  int height() const;
+  std::string symbol(const Microkernel& choice) const;
+  /// The target, with the extensions that it needs.
+  Target targetOf(const Microkernel& choice) const;
+  void define(Module& module, const Microkernel& choice) const;
+  /// Calls the first that the processor runs.
+  void call(Emitter& emitter, const TileProduct& product) const;
+
+ private:
+  TileForm form_;
+  Target target_;
+  std::vector<const Microkernel*> choices_;
 };
 
 /// Rows dealt into tiles as evenly as can be, since a short tile is a slow one.

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <utility>
 
+#include "loader/cpu/host.h"
 #include "loader/cpu/stack.h"
 #include "loader/cpu/thread_scratch.h"
 #include "loader/foreign/calls.h"
@@ -176,6 +177,7 @@ std::optional<Failure> Call::run(aotc_abi_run function, const aotc_abi_call& arg
                                  LaunchObserver* observer, ForeignCalls* foreign,
                                  const aotc_run_options* stops) {
   static_cast<aotc_abi_call&>(*this) = arguments;
+  cpu_features = hostFeatures();
   observer_ = observer;
   foreign_ = foreign;
   stops_ = stops != nullptr && canStop(*stops) ? stops : nullptr;

@@ -2,7 +2,14 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
+
+#include <cstdlib>
+#include <sstream>
+
+#include "support/error.h"
 
 namespace aotc::loader {
 namespace {
@@ -17,9 +24,9 @@ struct Registers {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
 };
 
-Registers cpuid(unsigned leaf) {
+Registers cpuid(unsigned leaf, unsigned subleaf = 0) {
   Registers result;
-  __get_cpuid_count(leaf, 0, &result.eax, &result.ebx, &result.ecx, &result.edx);
+  __get_cpuid_count(leaf, subleaf, &result.eax, &result.ebx, &result.ecx, &result.edx);
   return result;
 }
 
@@ -46,25 +53,55 @@ Features detectFeatures() {
   constexpr unsigned kAvx512 =
       bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL;
   const bool hasAvx512 = has(savedState, kZmmState) && has(structured, kAvx512);
-  return feature::kSse42 | feature::kAvx2 | (hasAvx512 ? feature::kAvx512 : 0);
+  const unsigned newer = cpuid(7).eax >= 1 ? cpuid(7, 1).eax : 0;
+  return feature::kSse42 | feature::kAvx2 | (hasAvx512 ? feature::kAvx512 : 0) |
+         (has(newer, bit_AVXVNNI) ? feature::kAvxVnni : 0) |
+         (hasAvx512 && has(cpuid(7).ecx, bit_AVX512VNNI) ? feature::kAvx512Vnni : 0) |
+         (hasAvx512 && has(newer, bit_AVX512BF16) ? feature::kAvx512Bf16 : 0);
 }
 
 #elif defined(__aarch64__)
 
 constexpr Family kFamily = Family::Arm;
 constexpr std::string_view kBaseline = lowestOf(kFamily).name;
-Features detectFeatures() { return feature::kNeon; }
+
+Features detectFeatures() {
+  return feature::kNeon | ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? feature::kArmDot : 0) |
+         ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0 ? feature::kArmI8mm : 0) |
+         ((getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0 ? feature::kArmBf16 : 0);
+}
 
 #else
 #error "aotc runs on x86-64 and aarch64"
 #endif
 
-bool runs(const CpuTarget& target) {
-  static const Features offered = detectFeatures();
-  return includes(offered, target.features);
+Features disabledFeatures() {
+  const char* setting = std::getenv("AOTC_DISABLE_CPU_FEATURES");  // NOLINT(concurrency-mt-unsafe)
+  std::string list = setting != nullptr ? setting : "";
+  std::ranges::replace(list, ',', ' ');
+  std::istringstream names(list);
+  Features disabled = 0;
+  for (std::string name; names >> name;) {
+    const auto* found = std::ranges::find(kCpuExtensions, name, &CpuExtension::name);
+    if (found == kCpuExtensions.end()) {
+      std::string known;
+      for (const CpuExtension& row : kCpuExtensions) known += support::concat(" ", row.name);
+      throw support::Error(support::Code::BadInput, "AOTC_DISABLE_CPU_FEATURES has '", name,
+                           "'; expected some of", known);
+    }
+    disabled |= found->bit;
+  }
+  return disabled;
 }
 
+bool runs(const CpuTarget& target) { return includes(hostFeatures(), target.features); }
+
 }  // namespace
+
+Features hostFeatures() {
+  static const Features offered = detectFeatures() & ~disabledFeatures();
+  return offered;
+}
 
 bool canRun(std::string_view target) {
   const CpuTarget* known = findCpuTarget(target);

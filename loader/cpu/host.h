@@ -7,6 +7,10 @@
 
 namespace aotc::loader {
 
+/// What this processor has, less what `AOTC_DISABLE_CPU_FEATURES` names. Throws if that has an
+/// unknown name.
+Features hostFeatures();
+
 /// Whether code for a target such as "x86-64-v3" runs here. False for an unknown name.
 bool canRun(std::string_view target);
 

@@ -85,6 +85,9 @@ struct aotc_abi_call {
   /// Both are NULL on the CPU.
   const aotc_abi_cuda_host* cuda;
   aotc_abi_cuda_failure* cuda_failure;
+  /// On the CPU, for an artifact that lists the feature "cpu-features": the bits of targets.h that
+  /// the code may use.
+  uint64_t cpu_features;
 };
 
 /// Returns 0, or 1 after a failure that a host service has recorded.

@@ -5,6 +5,7 @@
 // Debian's libprotobuf-lite.a cannot, since it is not position-independent.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <string>
@@ -34,6 +35,9 @@ using DType = Aotc__Format__DType;
 constexpr std::string_view kExternalWeightsFeature = "external-weights";
 constexpr std::string_view kCudaFeature = "cuda";
 constexpr std::string_view kThreadScratchFeature = "thread-scratch";
+constexpr std::string_view kCpuFeaturesFeature = "cpu-features";
+constexpr std::array kKnownFeatures = {kExternalWeightsFeature, kCudaFeature, kThreadScratchFeature,
+                                       kCpuFeaturesFeature};
 
 /// Copies share the message.
 class Metadata {

@@ -11,7 +11,7 @@ namespace aotc::loader {
 
 enum class Family : uint8_t { X86, Arm, Nvptx };
 
-/// What a processor has to offer, as bits.
+/// What a processor has to offer, as bits. Generated code tests them, so none ever changes.
 using Features = uint32_t;
 
 namespace feature {
@@ -21,7 +21,32 @@ inline constexpr Features kAvx2 = 1 << 1;
 inline constexpr Features kAvx512 = 1 << 2;
 
 inline constexpr Features kNeon = 1 << 3;
+
+// Extensions, which no target requires. Microkernels use them where a call finds them.
+inline constexpr Features kAvxVnni = 1 << 4;
+inline constexpr Features kAvx512Vnni = 1 << 5;
+inline constexpr Features kAvx512Bf16 = 1 << 6;
+inline constexpr Features kArmDot = 1 << 7;
+inline constexpr Features kArmI8mm = 1 << 8;
+inline constexpr Features kArmBf16 = 1 << 9;
 }  // namespace feature
+
+struct CpuExtension {
+  /// As both LLVM and `AOTC_DISABLE_CPU_FEATURES` spell it.
+  std::string_view name;
+  Features bit;
+  /// The feature whose vectors it works on.
+  Features base;
+};
+
+inline constexpr auto kCpuExtensions = std::to_array<CpuExtension>({
+    {"avxvnni", feature::kAvxVnni, feature::kAvx2},
+    {"avx512vnni", feature::kAvx512Vnni, feature::kAvx512},
+    {"avx512bf16", feature::kAvx512Bf16, feature::kAvx512},
+    {"dotprod", feature::kArmDot, feature::kNeon},
+    {"i8mm", feature::kArmI8mm, feature::kNeon},
+    {"bf16", feature::kArmBf16, feature::kNeon},
+});
 
 constexpr bool includes(Features offered, Features needed) { return (offered & needed) == needed; }
 

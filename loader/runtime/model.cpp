@@ -57,9 +57,7 @@ void checkSupported(const Metadata& metadata) {
   std::string missing;
   for (const char* feature :
        std::span(metadata->required_features, metadata->n_required_features)) {
-    if (feature == kExternalWeightsFeature || feature == kCudaFeature ||
-        feature == kThreadScratchFeature)
-      continue;
+    if (std::ranges::count(kKnownFeatures, feature) != 0) continue;
     missing += concat(missing.empty() ? "" : ", ", feature);
   }
   if (!missing.empty()) {

@@ -11,7 +11,8 @@ Backend::Limits CpuBackend::limits() const {
           // A launch costs less than the epilogues that merged products would lose.
           .mostSiblings = 1,
           // Half of the smallest second-level cache that is common.
-          .scratchBytes = 256 * 1024};
+          .scratchBytes = 256 * 1024,
+          .multipliesBytes = true};
 }
 
 DType CpuBackend::storedType(const Dataflow& /*flow*/, const prim::Product& product) const {

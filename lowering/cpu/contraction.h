@@ -5,28 +5,56 @@
 #include <functional>
 #include <vector>
 
-#include "lowering/quantize.h"
+#include "lowering/direct.h"
 
 namespace aotc::lowering {
 
 /// A product of shape `result`, whose last axis is its columns.
 struct Contraction {
+  /// Takes an index into the result and one into the depth.
+  using Element = std::function<Expr(const Index&, const Index&)>;
+
   Shape result;
   /// The axes, other than the columns, on which the right operand depends.
   std::vector<int> batch;
+  /// Its last size is whole words of the left operand.
   Shape depth;
-  /// Each takes an index into the result and one into the depth. The left is an f32, and the right
-  /// that, an i8, or of half precision.
-  std::function<Expr(const Index&, const Index&)> lhs;
-  std::function<Expr(const Index&, const Index&)> rhs;
-  /// Of the right.
-  std::optional<prim::Product::Quantization> quantization;
+  /// A load of an f32, a bf16 or a byte.
+  Element lhs;
+  Element rhs;
+  /// From an index of the sums that it stands for, to one of `result`.
+  std::function<Index(const Index&)> place = [](const Index& index) { return index; };
+  /// As in `prim::Product::Quantization`.
+  bool boundsPairs = false;
 };
 
-/// Emits the packing, and a packed product.
-Tensor emitGemm(Builder& builder, const Contraction& c);
+/// What a contraction reads in place of a product's two tensors, at the same indices.
+struct Operands {
+  ElementFn lhs;
+  ElementFn rhs;
+  /// What stands for zero on the left, where that is padded.
+  ElementFn padding;
+};
 
-/// [rows..., depth] times those weights.
-Tensor emitGemm(const Tensor& lhs, const QuantizedWeights& weights);
+// These emit the copy that the left operand needs, and refer to their first argument.
+Contraction contract(const Matmul& m, const Operands& operands);
+/// An implicit GEMM: each row is a window of the padded, channels-last input, read where it lies.
+Contraction contract(const Convolution& c, const Operands& operands);
+
+/// The panel width, in floats, that wastes least.
+int choosePanel(const Sym& columns);
+
+/// A tensor of [panels, `between`..., panel], in which `element` gets a column and the rest.
+Tensor inPanels(Builder& builder, const Sym& columns, const Shape& between,
+                const std::function<Expr(const Sym& column, const Index&)>& element);
+
+/// Emits the packing of the right operand.
+prim::Product::Operand packRight(Builder& builder, const Contraction& c);
+/// Emits a packed product. `lhsTerms` is as in `prim::Product::Operand`.
+Tensor emitGemm(Builder& builder, const Contraction& c, const prim::Product::Operand& rhs,
+                const std::optional<Expr>& lhsTerms = {});
+inline Tensor emitGemm(Builder& builder, const Contraction& c) {
+  return emitGemm(builder, c, packRight(builder, c));
+}
 
 }  // namespace aotc::lowering

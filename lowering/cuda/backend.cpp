@@ -62,7 +62,8 @@ Backend::Limits CudaBackend::limits() const {
           .keepsRowsInRegisters = true,
           // Packing a merged weight takes a branch for each part.
           .mostSiblings = 4,
-          .scratchBytes = 0};
+          .scratchBytes = 0,
+          .multipliesBytes = false};
 }
 
 void CudaBackend::select(Graph& graph) const {

@@ -1,6 +1,8 @@
 #include "lowering/cuda/quantized.h"
 
 #include "lowering/direct.h"
+#include "lowering/quantize/codes.h"
+#include "lowering/quantize/formats.h"
 
 namespace aotc::lowering {
 namespace {
@@ -11,43 +13,58 @@ constexpr int64_t kFewRows = 8;
 /// The weights as a GPU holds them: each column's side by side.
 class Packed {
  public:
-  Packed(Builder& builder, const QuantizedWeights& weights) : weights_(weights) {
-    const Sym length = floorDiv(weights.depth(), perElement());
-    packed_ = builder.stored({weights.columns(), length}, {0, 1}, [&](const Index& i) {
-      if (!weights.isGrouped()) return weights.byte(i[1], i[0]);
-      return weights.word(floorDiv(i[1], Int4Packing::kWordsInGroup),
-                          mod(i[1], Int4Packing::kWordsInGroup), i[0]);
+  Packed(Builder& builder, const Quantization& quantization)
+      : weights_(builder, quantization), planes_{quantization.bits} {
+    const Tensor& codes = weights_.tensor();
+    const Sym depth = codes.size(0);
+    if (planes_.bits == 8) {
+      // Any copy would be one more beside the codes that a tied table is read from.
+      const bool isStored = builder.graph()[codes.value].traced.has_value();
+      if (!isStored) builder.graph()[codes.value].order = {1, 0};
+      return;
+    }
+    const Shape shape = {codes.size(1), ceilDiv(depth, BitPlanes::kCodes), planes_.bits};
+    words_ = builder.stored(shape, {0, 1, 2}, [&](const Index& i) {
+      return planes_.word(i[2], [&](const Sym& k) {
+        return codes({min(i[1] * BitPlanes::kCodes + k, depth - 1), i[0]});
+      });
     });
   }
 
-  int perElement() const { return weights_.isGrouped() ? Int4Packing::kInWord : 1; }
+  /// How many neighbours have their low bits in one element.
+  int perElement() const { return words_ ? 8 : 1; }
 
   /// An f32, which still lacks its column's scale if it has one.
   Expr operator()(const Sym& depth, const Sym& column) const {
-    const Expr element = packed_({column, floorDiv(depth, perElement())});
-    if (!weights_.isGrouped()) return cast(element, DType::F32);
-    return Int4Packing::weight(weights_.header(floorDiv(depth, Int4Packing::kGroup), column),
-                               element,
-                               cast(indexValue(mod(depth, Int4Packing::kInWord)), DType::U32));
+    const Index at = {depth, column};
+    const auto word = [&](const Sym& which) {
+      return words_.value()({column, floorDiv(depth, BitPlanes::kCodes), which});
+    };
+    const Expr code =
+        words_ ? planes_.code(mod(depth, BitPlanes::kCodes), word) : weights_.tensor()(at);
+    if (weights_.variesAlong(0)) return weights_.valueOf(code, at);
+    return weights_.hasZeros() ? cast(code, DType::F32) - weights_.zero(at)
+                               : cast(code, DType::F32);
+  }
+
+  Expr scaled(const Expr& sum, const Sym& column) const {
+    return weights_.variesAlong(0) ? sum : sum * weights_.scale({0, column});
   }
 
  private:
-  const QuantizedWeights& weights_;
-  Tensor packed_;
+  Codes weights_;
+  BitPlanes planes_;
+  std::optional<Tensor> words_;
 };
 
 }  // namespace
 
-void selectCudaQuantized(Builder& builder, const Node& node, const OperandCaster& narrow) {
+void selectCudaQuantized(Builder& builder, const Node& node) {
   const auto& matmul = node.as<prim::Product>();
-  const QuantizedWeights weights(builder, matmul.rhs, narrow);
-  const Packed right(builder, weights);
+  const Packed right(builder, matmul.rhs.quantization.value());
   const Tensor left = builder.tensor(matmul.lhs.element->source);
   const Shape rows = without(left.shape, left.rank() - 1);
   const Sym depth = left.size(-1);
-  const auto scaled = [&](const Expr& sum, const Sym& column) {
-    return weights.isGrouped() ? sum : sum * weights.scale(column);
-  };
 
   if (product(rows).bounds().max <= kFewRows) {
     return finish(builder, node, [&](const Index& i) {
@@ -61,10 +78,10 @@ void selectCudaQuantized(Builder& builder, const Node& node, const OperandCaster
         }
         return sum.value();
       };
-      return scaled(reduce(Op::Add, {ceilDiv(depth, right.perElement())}, terms), i.back());
+      return right.scaled(reduce(Op::Add, {ceilDiv(depth, right.perElement())}, terms), i.back());
     });
   }
-  const Shape extents = {product(rows), weights.columns(), depth};
+  const Shape extents = {product(rows), matmul.extents[matmul.columns], depth};
   const Index v = indexOver(extents);
   const DType dtype = matmul.rhs.dtype;
   const prim::Product tiled{
@@ -76,7 +93,7 @@ void selectCudaQuantized(Builder& builder, const Node& node, const OperandCaster
       .method = prim::Product::Method::Tiled};
   const Tensor sums = builder.emit(tiled, DType::F32, without(extents, 2));
   finish(builder, node, [&](const Index& i) {
-    return scaled(sums({flatten(without(i, rows.size()), rows), i.back()}), i.back());
+    return right.scaled(sums({flatten(without(i, rows.size()), rows), i.back()}), i.back());
   });
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "lowering/quantize.h"
+#include "lowering/ops/builder.h"
 
 namespace aotc::lowering {
 
-/// Defines the result of a matmul whose weights are to be quantized. No library reads those, so it
+/// Defines the result of a matmul whose weights state their codes. No library reads those, so it
 /// is a reduction if there are few rows, and otherwise a tiled product.
-void selectCudaQuantized(Builder& builder, const Node& node, const OperandCaster& narrow);
+void selectCudaQuantized(Builder& builder, const Node& node);
 
 }  // namespace aotc::lowering

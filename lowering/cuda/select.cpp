@@ -7,6 +7,7 @@
 #include "lowering/cuda/quantized.h"
 #include "lowering/direct.h"
 #include "lowering/ops/copies.h"
+#include "lowering/precision.h"
 
 namespace aotc::lowering {
 namespace {
@@ -62,10 +63,10 @@ class Selector {
           product.window ? convolve(Convolution(builder_, node)) : multiply(Matmul(builder_, node));
       const DType dtype = graph_[node.results[0]].dtype;
       define(builder_, node, [&](const Index& i) { return cast(sums(i), dtype); });
-    } else if (product.rhs.quantization) {
-      selectCudaQuantized(builder_, node, narrow_);
     } else if (product.window) {
       finish(builder_, node, Convolution(builder_, node).direct());
+    } else if (product.rhs.quantization) {
+      selectCudaQuantized(builder_, node);
     } else {
       finish(builder_, node, Matmul(builder_, node).direct());
     }

@@ -21,13 +21,20 @@ constexpr int kLargestRepeatedBody = 5;
 /// A row that is reduced and then read again should still be in the cache.
 constexpr int64_t kLongestFusedRow = 64 * 1024;
 
-/// By value id: packed products, and what follows from them element by element.
-std::vector<bool> findEpilogues(const Graph& graph) {
-  std::vector<bool> follows(graph.tensors.size());
+/// By value id: the results of packed products.
+std::vector<bool> findSums(const Graph& graph) {
+  std::vector<bool> sums(graph.tensors.size());
   for (const Node& node : graph.body.nodes) {
     const auto* product = node.getIf<prim::Product>();
     if (product != nullptr && product->method == prim::Product::Method::Packed)
-      follows[node.results[0].id] = true;
+      sums[node.results[0].id] = true;
+  }
+  return sums;
+}
+
+/// Those, and what follows from them element by element.
+std::vector<bool> findEpilogues(const Graph& graph, std::vector<bool> follows) {
+  for (const Node& node : graph.body.nodes) {
     if (!isElementwise(node)) continue;
     visit(bodyOf(node), [&](const Expr& x) {
       if (x->op == Op::Load && follows[x->source.id] && readsInStep(graph, node, x)) {
@@ -44,7 +51,8 @@ class LoopFuser {
       : graph_(graph),
         limits_(limits),
         constant_(findConstants(graph)),
-        epilogue_(findEpilogues(graph)),
+        sums_(findSums(graph)),
+        epilogue_(findEpilogues(graph, sums_)),
         readers_(graph.tensors.size()) {}
 
   /// Goes backward, so that a node's readers have their final form when it is considered.
@@ -93,6 +101,14 @@ class LoopFuser {
            });
   }
 
+  /// Whether the node reads a product's result, and the reduction does not.
+  bool followsProduct(const Node& node, const Node& reduction) const {
+    const std::vector<Value> reduced = operandsOf(reduction);
+    return std::ranges::any_of(operandsOf(node), [&](Value x) {
+      return sums_[x.id] && std::ranges::count(reduced, x) == 0;
+    });
+  }
+
   bool shouldInline(const Node& producer, const Node& reader) const {
     const Value value = producer.results[0];
     const auto* scatter = reader.getIf<prim::Scatter>();
@@ -121,6 +137,8 @@ class LoopFuser {
       return isElementwise(reader) && readsInStep(graph_, reader, reads.loads[0]);
     if (isElementwise(producer)) return true;
     if (!reader.is<prim::Compute>() || reads.guarded || reads.inReduction) return false;
+    // That would keep the reader from being an epilogue, for the sake of one number a row.
+    if (isElementwise(reader) && followsProduct(reader, producer)) return false;
     const auto results = static_cast<double>(product(graph_[reader.results[0]].shape).hint());
     return results <= elements * kLongestFusedRow;
   }
@@ -128,6 +146,7 @@ class LoopFuser {
   Graph& graph_;
   Backend::Limits limits_;
   std::vector<bool> constant_;
+  std::vector<bool> sums_;
   std::vector<bool> epilogue_;
   /// By value id, among the nodes that have been considered.
   std::vector<std::set<Node*>> readers_;

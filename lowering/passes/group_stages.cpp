@@ -15,7 +15,8 @@ namespace {
 
 /// A smaller result stays in the caches as it is.
 constexpr int64_t kLeastBytes = int64_t{1} << 20;
-constexpr int64_t kDeepestProduct = 128;
+/// Of the left operand. A product takes about as long for each byte of that.
+constexpr int64_t kMostBytesInRow = 512;
 constexpr int64_t kFewestTiles = 8;
 /// At most one row in so many is computed twice.
 constexpr int64_t kRowsPerRepeat = 4;
@@ -103,7 +104,8 @@ class Pair {
     const bool takesWindows = loads_.size() > 1 || contains(bodyOf(reader_), Op::Reduce);
     return takesWindows &&
            product(between_.shape).hint() * byteSize(between_.dtype) >= kLeastBytes &&
-           product(depth).bounds().max <= kDeepestProduct &&
+           !product_.rhs.terms &&
+           product(depth).bounds().max <= kMostBytesInRow / byteSize(product_.lhs.dtype) &&
            std::ranges::equal(dimensions_, axes_, isSameSize) && axes_.back() == product_.columns &&
            std::ranges::all_of(product_.batch,
                                [&](int axis) { return product_.extents[axis] == 1; });

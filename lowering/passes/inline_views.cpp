@@ -6,6 +6,7 @@
 #include "lowering/origins.h"
 #include "lowering/passes/passes.h"
 #include "lowering/prims.h"
+#include "lowering/quantize/codes.h"
 
 namespace aotc::lowering {
 namespace {
@@ -48,7 +49,8 @@ void inlineViews(Graph& graph) {
         return !loads.empty() && loads[0]->source == written;
       });
     }
-    if (node.is<prim::Compute>() && graph[node.results[0]].order.empty() && isFree(bodyOf(node))) {
+    if (node.is<prim::Compute>() && graph[node.results[0]].order.empty() &&
+        (isFree(bodyOf(node)) || dequantizes(graph, node))) {
       free.emplace(node.results[0].id, &node);
     }
   }

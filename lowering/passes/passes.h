@@ -20,14 +20,21 @@ void decompose(Graph& graph);
 /// Removes views' aliasing and all writes. What was written to an input becomes an update.
 void functionalize(Graph& graph);
 
-/// States in each product and attention how the options let it round or quantize its operands.
+/// States in each product and attention how the options let it round its operands.
 void choosePrecision(Graph& graph, const Options& options);
-/// Throws UserError for a glob of the options that matches no module of any graph.
-void refuseIdleGlobs(const std::vector<const Graph*>& graphs, const Options& options);
 
 /// Moves a constant scale for each channel, which is what batch norm leaves, into the weights of
 /// the convolution before it.
 void foldScales(Graph& graph, const Backend& backend);
+
+/// States the quantization of each operand that the model itself makes from codes.
+void findQuantized(Graph& graph, const Backend& backend);
+
+/// For calibration, adds the result that says what each layer's input was.
+void observeLayers(Graph& graph, const Options& options);
+
+/// Rounds the weights of layers to codes, and their inputs too, as the options say.
+void quantize(Graph& graph, const Options& options);
 
 /// Makes the elementwise reader of a product its epilogue, where the backend accepts that.
 void fuseEpilogues(Graph& graph, const Backend& backend);

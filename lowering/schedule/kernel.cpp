@@ -42,6 +42,15 @@ bool canFail(const Kernel& kernel) {
   return std::ranges::count(kernel.symbols, firstSiteSymbol()) > 0;
 }
 
+bool needsCpuFeatures(const Kernel& kernel) {
+  if (const auto* staged = std::get_if<StagedKernel>(&kernel.body))
+    return std::ranges::any_of(staged->stages, needsCpuFeatures);
+  if (const auto* attention = std::get_if<AttentionKernel>(&kernel.body))
+    return attention->operands != DType::F32;
+  const auto* product = std::get_if<ProductKernel>(&kernel.body);
+  return product != nullptr && product->lhs.dtype != DType::F32;
+}
+
 std::string_view kindOf(const Kernel& kernel) { return std::visit(KindFinder{}, kernel.body); }
 
 Arg::Record fieldsOf(const Kernel& kernel) {

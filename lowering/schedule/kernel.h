@@ -100,6 +100,8 @@ bool canFail(const Kernel& kernel);
 inline bool needsScratch(const Kernel& kernel) {
   return std::holds_alternative<StagedKernel>(kernel.body);
 }
+/// Whether, on a CPU, it chooses a microkernel by the processor's features.
+bool needsCpuFeatures(const Kernel& kernel);
 
 /// Such as "gemm" or "reduce".
 std::string_view kindOf(const Kernel& kernel);

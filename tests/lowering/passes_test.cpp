@@ -56,13 +56,14 @@ Options optionsOf(const Case& given) {
   if (has("cuda")) options.device = Device::Cuda;
   if (has("tf32")) options.precision = Precision::Tf32;
   if (has("bfloat16")) options.precision = Precision::BFloat16;
-  if (has("int8")) options.weightBits = 8;
-  if (has("int4")) options.weightBits = 4;
+  if (has("int8")) options.scheme = Scheme::Int8;
+  if (has("int4")) options.scheme = Scheme::Int4Weights;
   return options;
 }
 
 std::vector<Pass> allPasses(const Options& options) {
-  return concat(concat({{"simplify", simplify}}, passesToPrimitives()), passesToKernels(options));
+  return concat(concat({{"simplify", simplify}}, passesToPrimitives()),
+                concat(passesToLayers(options), passesToKernels(options)));
 }
 
 std::set<std::string> passNames() {

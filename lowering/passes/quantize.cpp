@@ -1,0 +1,290 @@
+// Each layer gets operands that state their codes, and which are also right as floats. So a backend
+// reads the codes where it has a kernel for them, and no other pass need know.
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "lowering/epilogue.h"
+#include "lowering/inlining.h"
+#include "lowering/passes/passes.h"
+#include "lowering/quantize/plan.h"
+#include "lowering/quantize/weights.h"
+
+namespace aotc::lowering {
+namespace {
+
+using enum ir::DType;
+using Input = LayerPlan::Input;
+using Row = Calibration::Row;
+
+class Quantizer {
+ public:
+  Quantizer(Graph& graph, const Options& options)
+      : graph_(graph),
+        options_(options),
+        flow_(graph),
+        builder_(graph),
+        plans_(planLayers(flow_, options)) {}
+
+  void run() {
+    std::map<size_t, const LayerPlan*> products;
+    for (const LayerPlan& plan : plans_) {
+      if (plan.layer.kind != Layer::Kind::Table) products[plan.layer.position] = &plan;
+    }
+    const std::map<Value, const LayerPlan*> shared = findSharedInputs(products);
+    for (const Node& original : graph_.body.nodes) {
+      builder_.setOrigin(original.location, original.origins);
+      Node node = original;
+      if (const auto found = products.find(flow_.positionOf(original)); found != products.end()) {
+        quantizeProduct(node, *found->second);
+        continue;
+      }
+      replaceOperands(node, [&](Value x) { return restored_.contains(x) ? restored_.at(x) : x; });
+      builder_.append(node);
+      for (const Value result : node.results) {
+        if (shared.contains(result)) restore(result, *shared.at(result));
+      }
+    }
+    // The tables come last, since one may be a linear layer's weights too.
+    std::map<Value, Expr> tables;
+    for (const LayerPlan& plan : plans_) {
+      if (plan.layer.kind == Layer::Kind::Table) tables[plan.layer.tensor] = quantizeTable(plan);
+    }
+    graph_.body.nodes = builder_.takeNodes();
+    if (tables.empty()) return;
+    hoistConstants(graph_);
+    const std::vector<bool> constant = findConstants(graph_);
+    for (Node& node : graph_.body.nodes) {
+      if (node.results.size() == 1 && constant[node.results[0].id]) continue;
+      inlineInto(graph_, node,
+                 [&](Value x) { return tables.contains(x) ? &tables.at(x) : nullptr; });
+    }
+  }
+
+ private:
+  bool compares() const {
+    return options_.calibration && options_.calibration->purpose == Calibration::Purpose::Compare;
+  }
+
+  Tensor graphInput(std::string_view name) {
+    const auto found = std::ranges::find(graph_.inputs, name, &ir::Input::name);
+    return builder_.tensor(graph_.body.parameters.at(found - graph_.inputs.begin()));
+  }
+
+  Expr isSwitchedOn(const LayerPlan& plan) {
+    const auto& layers = options_.calibration->layers;
+    const auto found = layers.find(plan.layer.key);
+    if (found == layers.end()) return constant(Bool, 0);
+    return graphInput(Calibration::kSwitchesName)({std::distance(layers.begin(), found)});
+  }
+
+  /// As a tensor of its own, so that layers of one shape share their kernels.
+  Tensor rowOf(const LayerPlan& plan, Row row, const Sym& channels) {
+    const Tensor table = graphInput(Calibration::kTableName);
+    const Sym start = plan.offset + static_cast<int>(row) * channels;
+    return builder_.stored({channels}, {0}, [&](const Index& i) { return table({start + i[0]}); });
+  }
+
+  /// The results of convolutions that a further one reads as codes. Whatever else reads one, such
+  /// as a residual or a pool, takes those too, so that it is never stored as floats.
+  std::map<Value, const LayerPlan*> findSharedInputs(
+      const std::map<size_t, const LayerPlan*>& products) const {
+    std::map<Value, const LayerPlan*> shared;
+    if (compares()) return shared;
+    std::set<Value> convolved;
+    std::set<Value> neededWhole(graph_.body.results.begin(), graph_.body.results.end());
+    for (const Node& node : graph_.body.nodes) {
+      const std::vector<Value> operands = operandsOf(node);
+      const auto plan = products.find(flow_.positionOf(node));
+      const auto* product = node.getIf<prim::Product>();
+      if (plan != products.end() && product->window && plan->second->input == Input::Fixed) {
+        const Value input = product->lhs.element->source;
+        if (convolved.contains(input)) shared.emplace(input, plan->second);
+        convolved.insert(node.results[0]);
+      } else if (!node.is<prim::Compute>()) {
+        neededWhole.insert(operands.begin(), operands.end());
+      } else if (std::ranges::any_of(operands, [&](Value x) { return convolved.contains(x); })) {
+        convolved.insert(node.results[0]);
+      }
+    }
+    std::erase_if(shared, [&](const auto& entry) { return neededWhole.contains(entry.first); });
+    return shared;
+  }
+
+  void restore(Value tensor, const LayerPlan& plan) {
+    const Codes codes(builder_, roundInput(builder_.tensor(tensor), 1, plan));
+    const Tensor steps = rowOf(plan, Row::Step, graph_[tensor].shape[1]);
+    restored_[tensor] = builder_
+                            .compute(codes.tensor().shape,
+                                     [&](const Index& i) { return codes.value(i) * steps({i[1]}); })
+                            .value;
+  }
+
+  /// The steps are left out, and go into the weights.
+  Quantization roundInput(const Tensor& x, int axis, const LayerPlan& plan) {
+    const Shape block = with(Shape(x.rank()), axis, 1);
+    const auto perChannel = [&](Row row, const std::function<Expr(const Expr&)>& change) {
+      const Tensor given = rowOf(plan, row, x.size(axis));
+      return builder_.stored(blocksOf(x.shape, block), rowMajor(x.rank()),
+                             [&](const Index& i) { return change(given({i[axis]})); });
+    };
+    const Tensor zeros = perChannel(Row::Zero, [](const Expr& zero) { return zero; });
+    const Tensor factors = perChannel(Row::Step, [](const Expr& step) { return 1 / step; });
+    // With a half more, the cast rounds to the nearest.
+    const Tensor shifts = perChannel(Row::Zero, [](const Expr& zero) { return zero + 0.5; });
+    const Tensor codes = builder_.compute(x.shape, [&](const Index& i) {
+      return cast(clamp(x(i) * factors.broadcast(i) + shifts.broadcast(i), 0, 255), U8);
+    });
+    return {.codes = codes.value, .zeros = zeros.value, .block = block};
+  }
+
+  /// Makes the operand load `tensor`, which has the shape of the one that it loads now.
+  static void redirect(prim::Product::Operand& operand, const Tensor& tensor) {
+    operand = {.element = tensor(operand.element->indices)};
+  }
+
+  void state(prim::Product::Operand& operand, const Quantization& quantization) {
+    const Codes codes(builder_, quantization);
+    redirect(operand, builder_.compute(codes.tensor().shape,
+                                       [&](const Index& i) { return codes.value(i); }));
+    operand.quantization = quantization;
+  }
+
+  void quantizeProduct(Node node, const LayerPlan& plan) {
+    const Tensor result = builder_.tensor(node.results[0]);
+    std::optional<Tensor> exact;
+    if (compares()) exact = builder_.emit(node.prim, result.dtype, result.shape);
+    auto& product = node.as<prim::Product>();
+    const prim::Product::Operand lhs = product.lhs;
+    if (plan.bits != 0) roundOperands(product, plan);
+    // Only the dtype that a kernel reads the weights in tells a GPU to use its tensor cores.
+    if (plan.input == Input::Float) product.lhs.dtype = product.rhs.dtype = lhs.dtype;
+    if (plan.input == Input::Dynamic) product.lhs.quantization.emplace(Quantization{});
+    if (!exact) return builder_.append(std::move(node));
+    const Tensor rounded = builder_.emit(node.prim, result.dtype, result.shape);
+    const Index i = indexOver(result.shape);
+    builder_.append(computeNode(result.value, select(isSwitchedOn(plan), rounded(i), (*exact)(i)),
+                                node.location));
+  }
+
+  void roundOperands(prim::Product& product, const LayerPlan& plan) {
+    const Tensor input = builder_.tensor(product.lhs.element->source);
+    const int axis = channelAxisOf(product);
+    const Index sums = indexOver(sliceOf(product.extents, 0, product.rank));
+    Tensor weights = checkedFinite(builder_.tensor(plan.layer.tensor), plan.layer.weight);
+    const auto change = [&](const ElementFn& element) {
+      weights = builder_.compute(weights.shape, element);
+    };
+
+    std::optional<Tensor> means;
+    if (plan.isCentred) {
+      means = meansOfRows(weights);
+      change([&](const Index& i) { return weights(i) - (*means)({i[0]}); });
+      const Tensor common = builder_.compute(with(input.shape, axis, 1), [&](const Index& i) {
+        return reduce(Op::Add, {input.size(axis)},
+                      [&](const Index& k) { return input(with(i, axis, k[0])) * (*means)(k); });
+      });
+      product.epilogues.insert(product.epilogues.begin(), adding(product, common.broadcast(sums)));
+    }
+
+    // What the input is multiplied by, and the weights divided by.
+    std::optional<Tensor> factors;
+    if (plan.input == Input::Fixed) {
+      const Tensor steps = rowOf(plan, Row::Step, input.size(axis));
+      factors = builder_.compute(steps.shape, [&](const Index& i) { return 1 / steps(i); });
+      state(product.lhs, roundInput(input, axis, plan));
+    } else if (plan.isBalanced) {
+      factors = balancingFactors(weights, plan);
+      redirect(product.lhs, builder_.compute(input.shape, [&](const Index& i) {
+        return input(i) * (*factors)({i[axis]});
+      }));
+    }
+    if (factors)
+      change([&](const Index& i) {
+        return weights(i) / (*factors)({channelOf(product, weights.shape, i)});
+      });
+
+    if (plan.bits < 8) return roundToFewBits(product, weights, factors.value(), plan);
+    const int depth = product.window ? 1 : 0;
+    const bool hasPairs = plan.input != Input::Float && weights.size(depth) != 1;
+    state(product.rhs,
+          roundToBytes(weights, 1 - depth, hasPairs ? std::optional(depth) : std::nullopt));
+    if (product.window) return;
+    tieTable(plan, [&, codes = Codes(builder_, *product.rhs.quantization)](const Index& i) {
+      const Expr value = factors ? codes.value(i) * (*factors)({i[0]}) : codes.value(i);
+      return means ? value + (*means)({i[0]}) : value;
+    });
+  }
+
+  Tensor balancingFactors(const Tensor& weights, const LayerPlan& plan) {
+    const Tensor sizes = sizesOfRows(weights);
+    if (plan.offset < 0) return sizes;
+    const Tensor importance = rowOf(plan, Row::Importance, sizes.size(0));
+    return builder_.compute(sizes.shape,
+                            [&](const Index& i) { return sqrt(sizes(i) / sqrt(importance(i))); });
+  }
+
+  void roundToFewBits(prim::Product& product, const Tensor& weights, const Tensor& factors,
+                      const LayerPlan& plan) {
+    std::optional<Tensor> costs;
+    if (plan.offset >= 0) {
+      const Tensor importance = rowOf(plan, Row::Importance, factors.size(0));
+      costs = builder_.stored(factors.shape, {0}, [&](const Index& i) {
+        return importance(i) * factors(i) * factors(i);
+      });
+    }
+    const RoundedBlocks rounded = roundToBlocks(weights, plan.bits, [&](const Sym& row) {
+      return costs ? (*costs)({row}) : constant(F32, 1);
+    });
+    state(product.rhs, rounded.quantization);
+    const Sym column = indexOver(product.extents)[product.columns];
+    product.epilogues.insert(product.epilogues.begin(),
+                             accumulator(F32) * rounded.columnScales({column}));
+  }
+
+  /// Notes how to read a table from the codes of a layer that has it for its weights.
+  void tieTable(const LayerPlan& plan, const ElementFn& weight) {
+    const Expr viewed = withoutWidening(flow_.throughViews(plan.layer.tensor));
+    const Index own = indexOver(graph_[plan.layer.tensor].shape);
+    if (viewed->op != Op::Load || viewed->indices != Index{own[1], own[0]}) return;
+    const Shape shape = graph_[viewed->source].shape;
+    if (shape != Shape{extentOf(own[1]), extentOf(own[0])}) return;
+    const Index i = indexOver(shape);
+    tied_.emplace(viewed->source, weight({i[1], i[0]}));
+  }
+
+  /// Returns its element.
+  Expr quantizeTable(const LayerPlan& plan) {
+    builder_.setLocation(plan.layer.location);
+    const Tensor table = builder_.tensor(plan.layer.tensor);
+    const Index i = indexOver(table.shape);
+    if (!tied_.contains(table.value)) {
+      const Tensor wide =
+          builder_.compute(table.shape, [&](const Index& at) { return cast(table(at), F32); });
+      tied_[table.value] =
+          Codes(builder_, roundToBytes(checkedFinite(wide, plan.layer.weight), 0, {})).value(i);
+    }
+    const Expr rounded = cast(tied_.at(table.value), table.dtype);
+    return compares() ? select(isSwitchedOn(plan), rounded, table(i)) : rounded;
+  }
+
+  Graph& graph_;
+  const Options& options_;
+  Dataflow flow_;
+  Builder builder_;
+  std::vector<LayerPlan> plans_;
+  /// For each of `findSharedInputs`, what its codes stand for.
+  std::map<Value, Value> restored_;
+  /// The element of each table, from codes.
+  std::map<Value, Expr> tied_;
+};
+
+}  // namespace
+
+void quantize(Graph& graph, const Options& options) {
+  const bool observes =
+      options.calibration && options.calibration->purpose == Calibration::Purpose::Observe;
+  if (options.scheme != Scheme::None && !observes) Quantizer(graph, options).run();
+}
+
+}  // namespace aotc::lowering

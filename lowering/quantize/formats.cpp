@@ -1,0 +1,92 @@
+#include "lowering/quantize/formats.h"
+
+namespace aotc::lowering {
+namespace {
+
+using enum ir::DType;
+
+constexpr int kLowBits = 4;
+constexpr int64_t kEachByte = 0x01010101;
+
+DType unsignedOf(DType dtype) { return byteSize(dtype) == 1 ? U8 : U16; }
+Expr u32(const Sym& number) { return cast(indexValue(number), U32); }
+
+/// A word of the plane that has `width` bits of each code, from bit `from` up.
+Expr planeWord(const Sym& which, int from, int width, const BitPlanes::Element& code) {
+  const int steps = 8 / width;
+  Expr word = u32(0);
+  for (int step = 0; step < steps; ++step) {
+    const Expr four = wordOf(4, [&](int j) { return code((which * steps + step) * 4 + j); });
+    word = word | (((four >> from) & u32(((1 << width) - 1) * kEachByte)) << (step * width));
+  }
+  return word;
+}
+
+// The scale's nine bits become those of an f32 by this shift, and this offset of the exponent.
+constexpr int kScaleShift = 18;
+constexpr int64_t kLeastScaleBits = int64_t{127 - 16} << 23;
+constexpr int kZeroBits = 7;
+constexpr int kGreatestZero = (1 << kZeroBits) - 1;
+
+}  // namespace
+
+Expr wordOf(int count, const std::function<Expr(int)>& part) {
+  Expr word;
+  for (int j = 0; j < count; ++j) {
+    const Expr own = part(j);
+    const Expr bits = cast(bitcast(own, unsignedOf(own.dtype())), U32);
+    word = j == 0 ? bits : word | (bits << (8 * byteSize(own.dtype()) * j));
+  }
+  return word;
+}
+
+Expr interleaved(const Sym& which, int count, const std::function<Expr(const Sym&)>& element) {
+  if (count == 1) return element(which);
+  return wordOf(count, [&](int j) { return element(which * count + j); });
+}
+
+Expr partOf(const Expr& word, const Sym& which, DType dtype) {
+  return bitcast(cast(word >> u32(which * 8 * byteSize(dtype)), unsignedOf(dtype)), dtype);
+}
+
+Expr BitPlanes::word(const Sym& which, const Element& code) const {
+  const Expr low = planeWord(min(which, kLowBits - 1), 0, kLowBits, code);
+  if (bits == kLowBits) return low;
+  return guarded(less(which, kLowBits), low,
+                 planeWord(max(which - kLowBits, 0), kLowBits, bits - kLowBits, code));
+}
+
+Expr BitPlanes::fourCodes(const Sym& step, const Element& word) const {
+  const auto plane = [&](int firstWord, int width) {
+    const int steps = 8 / width;
+    return (word(firstWord + floorDiv(step, steps)) >> u32(mod(step, steps) * width)) &
+           u32(((1 << width) - 1) * kEachByte);
+  };
+  const Expr low = plane(0, kLowBits);
+  return bits == kLowBits ? low : low | (plane(kLowBits, bits - kLowBits) << kLowBits);
+}
+
+Expr BitPlanes::code(const Sym& which, const Element& word) const {
+  return partOf(fourCodes(floorDiv(which, 4), word), mod(which, 4), U8);
+}
+
+Expr CompactTerms::scale(const Expr& both) {
+  return bitcast(((cast(both, U32) >> kZeroBits) << kScaleShift) + u32(kLeastScaleBits), F32);
+}
+
+Expr CompactTerms::zero(const Expr& both) const {
+  return cast(cast(both, I32) & kGreatestZero, F32) * (1.0 / (1 << (kZeroBits - bits)));
+}
+
+Expr CompactTerms::nearest(const Expr& scale, const Expr& least) const {
+  const Expr held = bitcast(clamp(scale, 0x1p-16, 0x1.f8p-1), U32);
+  const Expr high = ((held - u32(kLeastScaleBits - (1 << (kScaleShift - 1)))) >> kScaleShift)
+                    << kZeroBits;
+  // The middle of the range stays where it was, since an error there costs least at both ends.
+  const double middle = ((1 << bits) - 1) / 2.0;
+  const Expr zero = middle - (least + scale * middle) / CompactTerms::scale(cast(high, U16));
+  const Expr low = cast(clamp(round(zero * (1 << (kZeroBits - bits))), 0, kGreatestZero), I32);
+  return cast(high | bitcast(low, U32), U16);
+}
+
+}  // namespace aotc::lowering

@@ -1,0 +1,139 @@
+#include "lowering/quantize/plan.h"
+
+#include <algorithm>
+
+#include "lowering/backend.h"
+#include "lowering/indexing.h"
+#include "lowering/prims.h"
+
+namespace aotc::lowering {
+namespace {
+
+class Planner {
+ public:
+  Planner(const Dataflow& flow, const Options& options)
+      : graph_(flow.graph()),
+        options_(options),
+        multipliesBytes_(backendFor(options.device).limits().multipliesBytes),
+        layers_(findLayers(flow)) {}
+
+  std::vector<LayerPlan> run() const {
+    const std::vector<bool> isOutput = findOutputLayers();
+    const bool widens = mayWidenNarrowingLayers(isOutput);
+    std::vector<LayerPlan> plans;
+    for (const Layer& layer : layers_) {
+      const Calibration::Layer known = calibrationOf(layer);
+      if (known.staysFloat || isKept(graph_, layer.location, options_)) continue;
+      LayerPlan plan{.layer = layer, .offset = known.offset};
+      const bool isCovered = layer.kind == Layer::Kind::Table
+                                 ? layer.isParameter && isFloat(graph_[layer.tensor].dtype)
+                                 : planProduct(plan, known.hasFixedSteps);
+      if (!isCovered) continue;
+      if (layer.kind == Layer::Kind::Linear && plan.bits != 0)
+        refine(plan, isOutput[layer.position], widens);
+      plans.push_back(std::move(plan));
+    }
+    return plans;
+  }
+
+ private:
+  Calibration::Layer calibrationOf(const Layer& layer) const {
+    if (!options_.calibration) return {};
+    const auto found = options_.calibration->layers.find(layer.key);
+    return found != options_.calibration->layers.end() ? found->second : Calibration::Layer();
+  }
+
+  /// False if it stays as it is.
+  bool planProduct(LayerPlan& plan, bool hasFixedSteps) const {
+    using enum LayerPlan::Input;
+    const auto& product = graph_.body.nodes[plan.layer.position].as<prim::Product>();
+    if (product.accumulator != DType::F32 ||
+        product.rounding == prim::Product::Rounding::Forbidden) {
+      return false;
+    }
+    const bool isLinear = plan.layer.kind == Layer::Kind::Linear;
+    const bool takesBytes = multipliesBytes_ && options_.scheme != Scheme::Int8Weights;
+    if (const auto& own = product.rhs.quantization) {
+      plan.bits = 0;
+      plan.input = Dynamic;
+      const bool hasWideBlocks = own->block[0] != 0 && own->bits > 6;
+      return takesBytes && isLinear && !product.lhs.quantization && !hasWideBlocks;
+    }
+    const Shape depth = sliceOf(product.extents, product.rank, product.extents.size());
+    const bool isFixed = takesBytes && options_.scheme == Scheme::Int8 && hasFixedSteps &&
+                         ir::product(depth).bounds().max <= kDeepestIntegerSum;
+    plan.input = isFixed ? Fixed : takesBytes ? Dynamic : Float;
+    return plan.layer.isParameter && plan.layer.weightCount > 0 && (isLinear || isFixed);
+  }
+
+  void refine(LayerPlan& plan, bool isOutput, bool widens) const {
+    if (options_.scheme == Scheme::Int8Weights) return;
+    // Nothing after it evens its errors out. A vocabulary's weights also tend to share a large mean
+    // where its input is large.
+    if (isOutput) {
+      plan.isCentred = plan.isBalanced = !narrows(plan.layer);
+      if (plan.isCentred && plan.input == LayerPlan::Input::Fixed) plan.isBalanced = false;
+      return;
+    }
+    if (options_.scheme != Scheme::Int4Weights) return;
+    plan.bits = widens && narrows(plan.layer) ? 5 : 4;
+    plan.isBalanced = true;
+  }
+
+  /// Such a layer has nothing to spare: the last of an MLP, or the keys and values of shared heads.
+  bool narrows(const Layer& layer) const {
+    const Shape& shape = graph_[layer.tensor].shape;
+    return layer.kind == Layer::Kind::Linear && shape[1].hint() < shape[0].hint();
+  }
+
+  /// Not if most weights would be wider than was asked for.
+  bool mayWidenNarrowingLayers(const std::vector<bool>& isOutput) const {
+    int64_t balance = 0;
+    for (const Layer& layer : layers_) {
+      if (layer.kind == Layer::Kind::Linear && !isOutput[layer.position])
+        balance += narrows(layer) ? -layer.weightCount : layer.weightCount;
+    }
+    return balance > 0;
+  }
+
+  /// By position: the layers that follow from another, and from which none follows.
+  std::vector<bool> findOutputLayers() const {
+    const std::vector<Node>& nodes = graph_.body.nodes;
+    std::vector<bool> isLayer(nodes.size());
+    for (const Layer& layer : layers_)
+      isLayer[layer.position] =
+          isLayer[layer.position] || nodes[layer.position].is<prim::Product>();
+    std::vector<bool> isFed(graph_.tensors.size());
+    std::vector<bool> isOutput(nodes.size());
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const bool follows =
+          std::ranges::any_of(operandsOf(nodes[i]), [&](Value x) -> bool { return isFed[x.id]; });
+      isOutput[i] = isLayer[i] && follows;
+      for (const Value result : nodes[i].results) isFed[result.id] = follows || isLayer[i];
+    }
+    std::vector<bool> feeds(graph_.tensors.size());
+    for (size_t i = nodes.size(); i-- > 0;) {
+      const bool leads =
+          std::ranges::any_of(nodes[i].results, [&](Value x) -> bool { return feeds[x.id]; });
+      // What a branch or a loop gives leaves it through its markers, which have no results.
+      const bool isMarker = opensRegion(nodes[i]) || closesRegion(nodes[i]);
+      if (leads) isOutput[i] = false;
+      if (leads || isLayer[i] || isMarker)
+        forEachOperand(nodes[i], [&](Value x) { feeds[x.id] = true; });
+    }
+    return isOutput;
+  }
+
+  const Graph& graph_;
+  const Options& options_;
+  bool multipliesBytes_;
+  std::vector<Layer> layers_;
+};
+
+}  // namespace
+
+std::vector<LayerPlan> planLayers(const Dataflow& flow, const Options& options) {
+  return Planner(flow, options).run();
+}
+
+}  // namespace aotc::lowering
