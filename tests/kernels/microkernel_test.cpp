@@ -13,41 +13,42 @@ std::vector<Target> allTargets() {
   return targets;
 }
 
-TEST(Microkernels, HaveNamesOfTheirOwn) {
-  std::set<std::string_view> names;
-  for (const Microkernel& row : microkernels())
-    EXPECT_TRUE(names.insert(row.name).second) << row.name;
+/// Each that lowering can ask for.
+std::vector<TileForm> allForms() {
+  using enum ir::DType;
+  using enum TileForm::Terms;
+  constexpr int kWidth = 2 * kLineFloats;
+  return {{F32, F32, F32, {kWidth}},
+                                 {F32, F16, F32, {kWidth}},
+                                 {F32, I8, F32, {kWidth}},
+                                 {F32, U8, F32, {kWidth, 32, 8}, Pairs},
+                                 {BF16, BF16, F32, {kWidth, 2}},
+                                 {U8, I8, I32, {kWidth, 4}},
+                                 {U8, I8, F32, {kWidth, 4, 0, true}, Sums},
+                                 {I8, U8, F32, {kWidth, 32, 5}, Compact}};
 }
 
-TEST(Microkernels, EveryTargetHasOneForEachForm) {
-  for (const Microkernel& row : microkernels()) {
-    for (const Target& target : allTargets()) EXPECT_NO_THROW(findMicrokernel(row.form, target));
-  }
-}
-
-TEST(Microkernels, NoneIsHiddenByAnEarlierRow) {
-  for (const Microkernel& row : microkernels()) {
-    const auto takesIt = [&](const Target& target) {
-      return &findMicrokernel(row.form, target) == &row;
-    };
-    EXPECT_TRUE(std::ranges::any_of(allTargets(), takesIt)) << row.name;
-  }
-}
-
-TEST(Microkernels, EachGivesWellFormedCodeWhereItMayRun) {
-  for (const Microkernel& row : microkernels()) {
+TEST(Microkernels, EachIsChosenSomewhereAndGivesWellFormedCode) {
+  std::set<const Microkernel*> chosen;
+  std::set<std::string> symbols;
+  for (const TileForm& form : allForms()) {
     for (const Target& target : allTargets()) {
-      if (!target.has(row.features)) continue;
-      const TileFunction tile{&row, 2 * kLineFloats};
-      Module module(target);
-      tile.define(module, target);
-      EXPECT_NE(module.text().find(tile.symbol(target)), std::string::npos) << row.name;
+      const TileFunction tile(form, target);
+      EXPECT_TRUE(target.has(tile.choices().back()->features));
+      for (const Microkernel* choice : tile.choices()) {
+        chosen.insert(choice);
+        EXPECT_TRUE(symbols.insert(tile.symbol(*choice)).second) << tile.symbol(*choice);
+        Module module(tile.targetOf(*choice));
+        tile.define(module, *choice);
+        EXPECT_NE(module.text().find(tile.symbol(*choice)), std::string::npos);
+      }
     }
   }
+  EXPECT_EQ(chosen.size(), microkernels().size());
 }
 
 TEST(Microkernels, AFormWithNoRowIsNamed) {
-  EXPECT_THROW(findMicrokernel({DType::Bool, DType::Bool, DType::Bool}, allTargets()[0]),
+  EXPECT_THROW(TileFunction({DType::Bool, DType::Bool, DType::Bool}, allTargets()[0]),
                InternalError);
 }
 
