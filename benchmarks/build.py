@@ -1,37 +1,13 @@
-"""Turns a model's archive into what each runtime loads."""
+"""Turns a model's archive into what each peer loads."""
 
 import os
-import subprocess
-import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 import runners
+import timing
 import zoo
-
-
-def seconds_of(action: Callable[[], object]) -> float:
-    os.sync()  # So that nobody waits for another's writes.
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
-def compile_with_aotc(
-    archive: Path, output: Path, *options: str, compiler: Path | None = None
-) -> float:
-    """Times the whole process, with the default targets and an empty cache."""
-    program = compiler or os.environ.get("AOTC_COMPILER", "aotc")
-    command: list[str | Path] = [program, "export", "-q", archive]
-    output.unlink(missing_ok=True)
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"AOTC_CACHE_DIR": cache}
-        return seconds_of(
-            lambda: subprocess.run([*command, *options, "-o", output], check=True, env=environment)
-        )
 
 
 def compile_with_aotinductor(archive: Path, output: Path) -> float:
@@ -43,7 +19,7 @@ def compile_with_aotinductor(archive: Path, output: Path) -> float:
     program = torch.export.load(archive)
     settings = {"freezing": True}
     with torch.no_grad():
-        return seconds_of(
+        return timing.seconds_of(
             lambda: aoti_compile_and_package(
                 program, package_path=str(output), inductor_configs=settings
             )

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 import aotc
+import aotc_cli
 import build
 import zoo
 
@@ -36,7 +37,7 @@ def main() -> None:
         for name in names:
             torch.export.save(zoo.load(name).export(), archive)
             theirs = build.compile_with_aotinductor(archive, scratch / "model.aoti.pt2")
-            ours = build.compile_with_aotc(archive, scratch / "model.so", "--device=cuda")
+            ours = aotc_cli.build(archive, scratch / "model.so", "--device=cuda")
             counts = [launches_and_spills(archive, p, scratch / "dump") for p in (None, "float16")]
             cells = name, f"{theirs:.1f}", f"{ours:.2f}", f"{theirs / ours:.1f}", *counts
             print(f"| {' | '.join(cells)} |", flush=True)

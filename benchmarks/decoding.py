@@ -1,150 +1,204 @@
 """Measures a decoder's prefill, decoding and perplexity, beside transformers and llama.cpp."""
 
 import argparse
-import math
+import json
 import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from pydoc_data.topics import topics
-from typing import Any
+from types import ModuleType
+from typing import Protocol
 
-import torch
-import transformers
+import numpy as np
 
 import aotc
+import aotc_cli
+import host
+import kept
 import llama_cpp_peer
-import run
+import perplexity
+import report
+import timing
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT_TOKENS = 128
 NEW_TOKENS = 64
-WINDOW, WINDOWS = 512, 8
 
-# For each precision: our options, and the format of llama.cpp that has as many bits.
-PRECISIONS: dict[str, tuple[dict[str, Any], str]] = {
-    "float32": ({}, "F32"),
-    "bfloat16": ({"precision": "bfloat16"}, "BF16"),
-    "int8": ({"quantize": "int8-weights"}, "Q8_0"),
-    "int4": ({"quantize": "int4-weights"}, "Q4_1"),
+# Each row's runtime, and aotc's flags for its own.
+ROWS: dict[str, tuple[str, list[str]]] = {
+    "eager": ("transformers", []),
+    "float32": ("aotc", []),
+    "F32": ("llama.cpp", []),
+    "bfloat16": ("aotc", ["--precision=bfloat16"]),
+    "BF16": ("llama.cpp", []),
+    "int8": ("aotc", ["--quantize=int8"]),
+    "int8-weights": ("aotc", ["--quantize=int8-weights"]),
+    "Q8_0": ("llama.cpp", []),
+    "int4-weights": ("aotc", ["--quantize=int4-weights"]),
+    "Q4_K_M": ("llama.cpp", []),
 }
 
 
-@dataclass
-class Contestant:
-    #: Gives the tokens a second of one prefill, and of one run of decoding from an empty cache.
-    turn: Callable[[], tuple[float, float]]
-    turns: list[tuple[float, float]] = field(default_factory=list)
+class Decoder(Protocol):
+    def prefill(self, tokens: np.ndarray) -> None:
+        """Takes the tokens all at once, from an empty cache."""
 
-    def rates(self) -> list[float]:
-        return [statistics.median(rates) for rates in zip(*self.turns, strict=True)]
+    def decode(self, tokens: np.ndarray) -> None:
+        """Takes the tokens one by one, from an empty cache."""
 
 
-def timed(prefill: Callable[[], object], decode: Callable[[], object]) -> Contestant:
-    def rate(tokens: int, work: Callable[[], object]) -> float:
+@dataclass(frozen=True)
+class Row:
+    decoder: Decoder
+    score: perplexity.Score
+    weight_bytes: int | None = None
+
+
+class AotcDecoder:
+    def __init__(self, bundle: Path, threads: int) -> None:
+        self._session = aotc.CompiledArtifact.load(bundle, threads=threads).session()
+
+    def prefill(self, tokens: np.ndarray) -> None:
+        self._session.run("prefill", tokens[None], np.zeros(1, np.int64))
+
+    def decode(self, tokens: np.ndarray) -> None:
+        positions = np.arange(len(tokens))
+        for i in range(len(tokens)):
+            self._session.run("decode", tokens[None, i : i + 1], positions[i : i + 1])
+
+
+def smollm2() -> ModuleType:
+    """Imports torch, which a run that finds all its files can do without."""
+    import smollm2
+
+    return smollm2
+
+
+class Rows:
+    """Makes rows from the files in `keep`, adding those that are missing."""
+
+    def __init__(self, keep: Path, scratch: Path, threads: int) -> None:
+        self._keep, self._scratch, self._threads = keep, scratch, threads
+        folder = kept.once(keep / "reference", lambda new: smollm2().write_reference(new, threads))
+        self.reference = perplexity.Reference(folder)
+
+    def make(self, name: str) -> Row:
+        runtime, flags = ROWS[name]
+        if runtime == "aotc":
+            return self._with_aotc(name, ["--target=native", *flags])
+        if runtime == "llama.cpp":
+            return self._with_llama_cpp(name)
+        return Row(smollm2().Eager(self._threads), self.reference.own_score())
+
+    def _with_aotc(self, name: str, flags: list[str]) -> Row:
+        archives = kept.once(self._keep / "archives", lambda new: smollm2().write_archives(new))
+        bundle, scorer = self._scratch / f"{name}.so", self._scratch / "window.so"
+        aotc_cli.build(archives / "decoder.toml", bundle, *flags)
+        aotc_cli.build(archives / "window.pt2", scorer, *flags)
+        model = aotc.CompiledArtifact.load(scorer, threads=self._threads)
+        score = self.reference.score(lambda tokens: model(tokens[None])[0])
+        return Row(AotcDecoder(bundle, self._threads), score, bundle.stat().st_size)
+
+    def _gguf(self, kind: str) -> Path:
+        def write(folder: Path) -> None:
+            output = folder / "model.gguf"
+            if kind == "F32":
+                smollm2().write_gguf(output)
+            else:
+                llama_cpp_peer.quantize(self._gguf("F32"), output, kind, self._threads)
+
+        return kept.once(self._keep / kind, write) / "model.gguf"
+
+    def _with_llama_cpp(self, kind: str) -> Row:
+        path = self._gguf(kind)
+
+        def write_score(folder: Path) -> None:
+            scorer = llama_cpp_peer.Decoder(path, perplexity.WINDOW, self._threads)
+            score = self.reference.score(scorer.predict)
+            (folder / "score.json").write_text(json.dumps(asdict(score)))
+
+        saved = kept.once(path.with_name("score"), write_score) / "score.json"
+        decoder = llama_cpp_peer.Decoder(path, PROMPT_TOKENS, self._threads)
+        score = perplexity.Score(**json.loads(saved.read_text()))
+        return Row(decoder, score, decoder.weight_bytes())
+
+
+@dataclass(frozen=True)
+class Phase:
+    run: Callable[[np.ndarray], None]
+    tokens: np.ndarray
+    warm_up_tokens: int
+
+    def turn(self) -> float:
+        time.sleep(0.2)  # The last one's threads spin for a while.
+        # This wakes the threads, and brings the weights back into memory.
+        self.run(self.tokens[: self.warm_up_tokens])
         start = time.perf_counter()
-        work()
-        return tokens / (time.perf_counter() - start)
-
-    def turn() -> tuple[float, float]:
-        prefill()  # It wakes the threads, and brings the weights back into memory.
-        return rate(PROMPT_TOKENS, prefill), rate(NEW_TOKENS, decode)
-
-    return Contestant(turn)
+        self.run(self.tokens)
+        return time.perf_counter() - start
 
 
-def with_aotc(decoder: aotc.CompiledArtifact, ids: torch.Tensor) -> Contestant:
-    session, tokens, positions = decoder.session(), ids.numpy(), torch.arange(NEW_TOKENS).numpy()
-
-    def decode() -> None:
-        for i in range(NEW_TOKENS):
-            session.run("decode", tokens[:, i : i + 1], positions[i : i + 1])
-
-    return timed(lambda: session.run("prefill", tokens, positions[:1]), decode)
+def rates(phases: dict[str, Phase], rounds: int) -> dict[str, float]:
+    """In tokens a second."""
+    seconds = timing.interleaved(phases, rounds)
+    return {name: len(phase.tokens) / seconds[name] for name, phase in phases.items()}
 
 
-def with_transformers(model: Any, ids: torch.Tensor) -> Contestant:
-    def decode() -> None:
-        cache = transformers.DynamicCache(config=model.config)
-        for i in range(NEW_TOKENS):
-            model(ids[:, i : i + 1], cache=cache)
-
-    return timed(lambda: model(ids, logits_to_keep=1), decode)
-
-
-def perplexity(logits_of: Callable[[torch.Tensor], torch.Tensor], windows: torch.Tensor) -> float:
-    losses = [
-        float(torch.nn.functional.cross_entropy(logits_of(ids[None])[0, :-1], ids[1:]))
-        for ids in windows
+def as_markdown(
+    rows: dict[str, Row], prefill: dict[str, float], decode: dict[str, float], baseline: float
+) -> str:
+    heading = ["Runtime", "Prefill, tokens/s", "Decoding, tokens/s", "Weights, MB"]
+    heading += ["Perplexity", f"Over float32's {baseline:.3f}", "KL divergence"]
+    lines = [
+        [
+            f"{ROWS[name][0]} {name}",
+            f"{prefill[name]:.0f}",
+            f"{decode[name]:.0f}",
+            f"{row.weight_bytes / 1e6:.1f}" if row.weight_bytes else "",
+            f"{row.score.perplexity:.3f}",
+            f"{row.score.perplexity / baseline - 1:+z.2%}",
+            f"{row.score.divergence:z.4f}",
+        ]
+        for name, row in rows.items()
     ]
-    return math.exp(statistics.mean(losses))
+    return report.table(heading, lines)
 
 
-def perplexities(model: Any, windows: torch.Tensor, scratch: Path) -> dict[str, float]:
-    archive = scratch / "whole.pt2"
-    inputs = {"input_ids": windows[:1], "use_cache": False, "return_dict": False}
-    torch.export.save(torch.export.export(model, (), inputs), archive)
-    found = {"transformers": perplexity(lambda ids: model(ids, use_cache=False).logits, windows)}
-    for name, (options, _) in PRECISIONS.items():
-        artifact = aotc.compile(archive, target="native", **options)
-
-        def logits_of(ids: torch.Tensor, call: Any = artifact) -> torch.Tensor:
-            return call(**inputs | {"input_ids": ids})[0]
-
-        found[name] = perplexity(logits_of, windows)
-    return found
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench decode", description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"by default all: {', '.join(ROWS)}")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--keep", type=Path, help="keep all but aotc's results here, and reuse it")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"there is no row {', '.join(sorted(unknown))}")
+    if options.rounds < 1:
+        parser.error("there must be at least one round")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench decode", description=__doc__)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    torch.set_num_threads(options.threads)
-    torch.set_grad_enabled(False)
-    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
-    # Python's language reference is prose that every machine has.
-    text = "\n".join(topics[name] for name in sorted(topics))[: 10 * WINDOW * WINDOWS]
-    ids = torch.tensor(
-        transformers.AutoTokenizer.from_pretrained(MODEL).backend_tokenizer.encode(text).ids
-    )
-    prompt = ids[None, :PROMPT_TOKENS]
+    options = parse_options()
+    with kept.directory(options.keep) as keep, tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        maker = Rows(keep, scratch, options.threads)
+        rows = {name: maker.make(name) for name in options.rows or ROWS}
+        prompt, new = (maker.reference.windows[0, :count] for count in (PROMPT_TOKENS, NEW_TOKENS))
+        prefills = {name: Phase(r.decoder.prefill, prompt, len(prompt)) for name, r in rows.items()}
+        decodes = {name: Phase(r.decoder.decode, new, 1) for name, r in rows.items()}
+        prefill = rates(prefills, options.rounds)
+        before = host.measure(options.threads, scratch)
+        decode = rates(decodes, options.rounds)
+        after = host.measure(options.threads, scratch)
+        print(as_markdown(rows, prefill, decode, maker.reference.own_score().perplexity))
 
-    with tempfile.TemporaryDirectory(prefix="aotc-bench-") as directory:
-        scratch = Path(directory)
-        quality = perplexities(model, ids[: WINDOW * WINDOWS].view(WINDOWS, WINDOW), scratch)
-        contestants = {("transformers", "float32"): with_transformers(model, prompt)}
-        peer = llama_cpp_peer.LlamaCpp(model, scratch, options.threads)
-        for name, (ours, theirs) in PRECISIONS.items():
-            decoder = aotc.compile_decoder(model, target="native", threads=options.threads, **ours)
-            contestants["aotc", name] = with_aotc(decoder, prompt)
-            contestants["llama.cpp", name] = Contestant(
-                peer.turn(theirs, PROMPT_TOKENS, NEW_TOKENS)
-            )
-        machines = []
-        for _ in range(options.rounds):
-            machines.append(run.measure_machine(options.threads, scratch))
-            for contestant in contestants.values():
-                time.sleep(0.2)  # The last one's threads spin for a while.
-                contestant.turns.append(contestant.turn())
-
-    print("| Precision | Runtime | Prefill, tokens/s | Decoding, tokens/s | Perplexity |")
-    print("|---|---|---|---|---|")
-    for (runtime, name), contestant in contestants.items():
-        label = f"{runtime} {PRECISIONS[name][1]}" if runtime == "llama.cpp" else runtime
-        score = quality.get(name if runtime == "aotc" else runtime)
-        rates = " | ".join(f"{rate:.0f}" for rate in contestant.rates())
-        print(f"| {name} | {label} | {rates} | {f'{score:.3f}' if score else ''} |")
-    bandwidth = statistics.median(machine.read_bytes_per_second for machine in machines)
-    read = run.weight_bytes(model) * contestants["aotc", "float32"].rates()[1]
-    machine = machines[0].processor
-    print(
-        f"\nDecoding in float32 reads {read / 1e9:.1f} GB/s, {read / bandwidth:.0%} of the "
-        f"{bandwidth / 1e9:.1f} GB/s measured on {options.threads} threads of {machine}."
-    )
+    bandwidth = statistics.mean(machine.read_bytes_per_second for machine in (before, after))
+    print(f"{after.processor}, {options.threads} threads, reading {bandwidth / 1e9:.1f} GB/s.")
+    if "float32" in rows and (size := rows["float32"].weight_bytes):
+        print(f"aotc decodes float32 at {size * decode['float32'] / bandwidth:.0%} of that.")
 
 
 if __name__ == "__main__":

@@ -1,65 +1,68 @@
-"""Runs a Llama of transformers on llama.cpp, through its own programs, which are on the path."""
+"""Quantizes and runs a GGUF file with libllama, as llama-quantize and llama-bench do by default."""
 
-import json
-import subprocess
-from collections.abc import Callable
+import ctypes
+import logging
 from pathlib import Path
-from typing import Any
 
-import gguf
+import llama_cpp
+import numpy as np
 
-
-def write_gguf(model: Any, path: Path) -> None:
-    """With no tokenizer, which timing does not need."""
-    config = model.config
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_tokenizer_model("none")
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.named_parameters():
-        if name.endswith(("q_proj.weight", "k_proj.weight")):
-            # It rotates neighbouring features, where transformers pairs the halves of a head.
-            weight = (
-                weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-            )
-        writer.add_tensor(names.get_name(name, (".weight",)), weight.detach().numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
+llama_cpp.llama_backend_init()
 
 
-class LlamaCpp:
-    def __init__(self, model: Any, scratch: Path, threads: int) -> None:
-        self._scratch, self._threads = scratch, threads
-        write_gguf(model, scratch / "F32.gguf")
+def quantize(source: Path, output: Path, kind: str, threads: int) -> None:
+    """A kind such as Q4_K_M is a recipe, which chooses a type for each tensor."""
+    settings = llama_cpp.llama_model_quantize_default_params()
+    settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    settings.nthread = threads
+    if llama_cpp.llama_model_quantize(bytes(source), bytes(output), ctypes.byref(settings)):
+        raise RuntimeError(f"llama.cpp cannot quantize {source} to {kind}")
 
-    def turn(self, kind: str, prompt: int, new: int) -> Callable[[], tuple[float, float]]:
-        """The result measures the tokens a second of prefill and of decoding, after a warm-up."""
-        path = self._scratch / f"{kind}.gguf"
-        if not path.exists():
-            self._run("llama-quantize", "--pure", self._scratch / "F32.gguf", path, kind)
 
-        def measure() -> tuple[float, float]:
-            sizes = "-p", prompt, "-n", new, "-t", self._threads
-            prefill, decode = json.loads(
-                self._run("llama-bench", "-m", path, *sizes, "-r", 1, "-o", "json")
-            )
-            return prefill["avg_ts"], decode["avg_ts"]
+class Decoder:
+    """It holds its model until the process ends."""
 
-        return measure
+    def __init__(self, path: Path, capacity: int, threads: int) -> None:
+        defaults = llama_cpp.llama_model_default_params()
+        self._model = llama_cpp.llama_model_load_from_file(bytes(path), defaults)
+        if not self._model:
+            raise RuntimeError(f"llama.cpp cannot load {path}")
+        settings = llama_cpp.llama_context_default_params()
+        settings.n_ctx = capacity
+        settings.n_threads = settings.n_threads_batch = threads
+        self._context = llama_cpp.llama_init_from_model(self._model, settings)
+        if not self._context:
+            raise RuntimeError(f"llama.cpp cannot make a context for {path}")
 
-    def _run(self, program: str, *arguments: object) -> str:
-        command = [program, *map(str, arguments)]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode != 0:
-            raise RuntimeError(f"{command} failed:\n{result.stderr}")
-        return result.stdout
+    def weight_bytes(self) -> int:
+        return llama_cpp.llama_model_size(self._model)
+
+    def prefill(self, tokens: np.ndarray) -> None:
+        self._forget()
+        self._append(tokens)
+
+    def decode(self, tokens: np.ndarray) -> None:
+        self._forget()
+        for token in tokens[:, None]:
+            self._append(token)
+
+    def predict(self, tokens: np.ndarray) -> np.ndarray:
+        self._forget()
+        self._append(tokens, all_logits=True)
+        width = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self._model))
+        logits = llama_cpp.llama_get_logits(self._context)
+        return np.ctypeslib.as_array(logits, (len(tokens), width)).copy()
+
+    def _forget(self) -> None:
+        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(self._context), False)
+
+    def _append(self, tokens: np.ndarray, all_logits: bool = False) -> None:
+        count = len(tokens)
+        ids = (llama_cpp.llama_token * count)(*tokens.tolist())
+        batch = llama_cpp.llama_batch_get_one(ids, count)
+        if all_logits:
+            batch.logits = (ctypes.c_int8 * count)(*[1] * count)
+        if status := llama_cpp.llama_decode(self._context, batch):
+            raise RuntimeError(f"llama_decode returned {status}")
+        llama_cpp.llama_synchronize(self._context)

@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from host import Machine
+
 NAMES = {
     "eager": "Eager",
     "aotinductor": "AOTInductor",
@@ -11,14 +13,6 @@ NAMES = {
     "openvino": "OpenVINO",
     "aotc": "aotc",
 }
-
-
-@dataclass(frozen=True)
-class Machine:
-    processor: str
-    threads: int
-    peak_flops: float
-    read_bytes_per_second: float
 
 
 @dataclass(frozen=True)
@@ -42,12 +36,12 @@ class Result:
         return (self.latency_seconds[peer] if peer else min(peers)) / self.latency_seconds["aotc"]
 
 
-def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [heading, ["---"] + ["--:"] * (len(heading) - 1), *rows]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
-def _figure(value: float | None, scale: float) -> str:
+def figure(value: float | None, scale: float) -> str:
     if value is None:
         return ""
     return f"{value * scale:.0f}" if value * scale >= 100 else f"{value * scale:#.3g}"
@@ -57,12 +51,12 @@ def _latency_row(result: Result, machine: Machine) -> list[str]:
     computing = result.flops / machine.peak_flops
     roofline = max(computing, result.weight_bytes / machine.read_bytes_per_second)
     ours = result.latency_seconds["aotc"]
-    times = [_figure(result.latency_seconds.get(name), 1e3) for name in NAMES]
+    times = [figure(result.latency_seconds.get(name), 1e3) for name in NAMES]
     shares = [f"{computing / ours:.0%}", f"{roofline / ours:.0%}"]
     return [result.label, *times, f"{result.speedup():.2f}", *shares]
 
 
-def _summary(what: str, ratios: Sequence[float]) -> str:
+def summary(what: str, ratios: Sequence[float]) -> str:
     if not ratios:
         return ""
     mean = statistics.geometric_mean(ratios)
@@ -78,15 +72,15 @@ def as_markdown(results: Sequence[Result], machine: Machine) -> str:
         [
             f"{machine.processor}, {machine.threads} threads: {machine.peak_flops / 1e9:.0f} "
             f"GFLOP/s at peak, reading {machine.read_bytes_per_second / 1e9:.0f} GB/s.\n",
-            _table(
+            table(
                 ["Latency, ms", *NAMES.values(), "Fastest peer / aotc", "Of peak", "Of roofline"],
                 (_latency_row(result, machine) for result in results),
             ),
-            _table(
+            table(
                 ["Peak memory, MB", *NAMES.values()],
-                ([r.label, *(_figure(r.peak_bytes.get(n), 1e-6) for n in NAMES)] for r in results),
+                ([r.label, *(figure(r.peak_bytes.get(n), 1e-6) for n in NAMES)] for r in results),
             ),
-            _table(
+            table(
                 ["Compiling, s", "AOTInductor", "aotc", "Ratio"],
                 (
                     [name, f"{s['aotinductor']:.1f}", f"{s['aotc']:.2f}", f"{compiling[name]:.1f}"]
@@ -94,9 +88,9 @@ def as_markdown(results: Sequence[Result], machine: Machine) -> str:
                 ),
             ),
             "Speed-ups, leaving out the MLP:\n",
-            _summary("Over each model's fastest peer", [result.speedup() for result in real])
-            + _summary("Over AOTInductor", over_inductor)
-            + _summary("Compiling", [ratio for name, ratio in compiling.items() if name != "mlp"]),
+            summary("Over each model's fastest peer", [result.speedup() for result in real])
+            + summary("Over AOTInductor", over_inductor)
+            + summary("Compiling", [ratio for name, ratio in compiling.items() if name != "mlp"]),
         ]
     )
 

@@ -4,9 +4,6 @@ import argparse
 import contextlib
 import json
 import os
-import platform
-import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -18,7 +15,9 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+import aotc_cli
 import build
+import host
 import report
 import runners
 import timing
@@ -27,16 +26,6 @@ import zoo
 TOLERANCE = 1e-4
 # Measured besides each model's own size, from the same artifact.
 MORE_SIZES: dict[str, list[zoo.Size]] = {"resnet50": [(16,)], "bert": [(1, 512)]}
-
-
-def measure_machine(threads: int, scratch: Path) -> report.Machine:
-    source, program = Path(__file__).with_name("roofline.c"), scratch / "roofline"
-    if not program.exists():
-        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
-        subprocess.run(["cc", *flags, source, "-o", program], check=True)
-    flops, bandwidth = map(float, subprocess.check_output([program, str(threads)]).split())
-    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return report.Machine(names[0] if names else platform.machine(), threads, flops, bandwidth)
 
 
 def build_all(model: zoo.Model, stem: Path, peers: list[str]) -> dict[str, float]:
@@ -51,7 +40,7 @@ def build_all(model: zoo.Model, stem: Path, peers: list[str]) -> dict[str, float
     seconds = {}
     if "aotinductor" in peers and not package.exists():
         seconds["aotinductor"] = build.compile_with_aotinductor(archive, package)
-    return seconds | {"aotc": build.compile_with_aotc(archive, stem.with_suffix(".so"))}
+    return seconds | {"aotc": aotc_cli.build(archive, stem.with_suffix(".so"))}
 
 
 def weight_bytes(module: torch.nn.Module) -> int:
@@ -116,7 +105,7 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     results = []
     with tempfile.TemporaryDirectory(prefix="aotc-bench-") as scratch:
-        samples = [measure_machine(options.threads, Path(scratch))]
+        samples = [host.measure(options.threads, Path(scratch))]
         if "aotinductor" in options.peers:
             build.warm_up_aotinductor(Path(scratch))
         for name in options.models or zoo.NAMES:
@@ -126,7 +115,7 @@ def main() -> None:
                 for result in measure(name, directory, options):
                     print(f"{result.label}: {result.speedup():.2f}", file=sys.stderr, flush=True)
                     results.append(result)
-                    samples.append(measure_machine(options.threads, Path(scratch)))
+                    samples.append(host.measure(options.threads, Path(scratch)))
 
     # A shared machine's speed drifts. Its best is the bar that flatters no model.
     machine = replace(

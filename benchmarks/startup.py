@@ -15,6 +15,7 @@ from pathlib import Path
 
 import torch
 
+import aotc_cli
 import build
 import run
 import zoo
@@ -65,7 +66,7 @@ def build_against_torch(output: Path) -> None:
 
 
 def compiled(archive: Path) -> Path:
-    build.compile_with_aotc(archive, archive.with_suffix(".so"))
+    aotc_cli.build(archive, archive.with_suffix(".so"))
     return archive.with_suffix(".so")
 
 

@@ -7,9 +7,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
+
+
+def seconds_of(action: Callable[[], object]) -> float:
+    os.sync()  # So that nobody waits for another's writes.
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
 
 
 class TakesTurns(Protocol):

@@ -23,7 +23,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-import build
+import aotc_cli
 import run
 import runners
 import timing
@@ -55,7 +55,7 @@ class Compilation:
     output: Path
 
     def turn(self) -> float:
-        return build.compile_with_aotc(self.archive, self.output, compiler=self.compiler)
+        return aotc_cli.build(self.archive, self.output, compiler=self.compiler)
 
 
 def find_build(text: str) -> Build:
