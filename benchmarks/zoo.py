@@ -46,14 +46,14 @@ def _with_statistics(module: nn.Module, resolution: int) -> nn.Module:
     return module
 
 
-def _image_model(module: nn.Module, argument: str, resolution: int) -> Model:
+def image_model(module: nn.Module, argument: str, resolution: int) -> Model:
     def make_inputs(size: Size) -> Inputs:
         return {argument: torch.randn(size[0], 3, resolution, resolution)}
 
     return Model(module.eval(), make_inputs, (2,), [(1,), (3,), (5,)], (1,), (256,))
 
 
-def _text_model(module: Any, bench_length: int) -> Model:
+def text_model(module: Any, bench_length: int) -> Model:
     def make_inputs(size: Size) -> Inputs:
         batch, length = size
         mask = torch.ones(size, dtype=torch.int64)
@@ -81,8 +81,8 @@ def _resnet50(small: bool) -> Model:
 
     if small:
         module = timm.models.ResNet(timm.models.resnet.Bottleneck, (1, 1, 1, 1), num_classes=10)
-        return _image_model(_with_statistics(module, 64), "x", 64)
-    return _image_model(timm.create_model("resnet50.a1_in1k", pretrained=True), "x", 224)
+        return image_model(_with_statistics(module, 64), "x", 64)
+    return image_model(timm.create_model("resnet50.a1_in1k", pretrained=True), "x", 224)
 
 
 def _mobilenet_v3(small: bool) -> Model:
@@ -90,7 +90,7 @@ def _mobilenet_v3(small: bool) -> Model:
 
     resolution = 64 if small else 224
     module = torchvision.models.mobilenet_v3_large(width_mult=0.5 if small else 1.0)
-    return _image_model(_with_statistics(module, resolution), "x", resolution)
+    return image_model(_with_statistics(module, resolution), "x", resolution)
 
 
 _SMALL_ENCODER: dict[str, Any] = {
@@ -106,9 +106,9 @@ def _vit(small: bool) -> Model:
 
     if small:
         config = ViTConfig(image_size=32, patch_size=8, **_SMALL_ENCODER)
-        return _image_model(ViTForImageClassification(config), "pixel_values", 32)
+        return image_model(ViTForImageClassification(config), "pixel_values", 32)
     module = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
-    return _image_model(module, "pixel_values", 224)
+    return image_model(module, "pixel_values", 224)
 
 
 def _bert_like(name: str, heads: int, bench_length: int) -> Callable[[bool], Model]:
@@ -117,8 +117,8 @@ def _bert_like(name: str, heads: int, bench_length: int) -> Callable[[bool], Mod
 
         if small:
             options = _SMALL_ENCODER | {"vocab_size": 300, "num_attention_heads": heads}
-            return _text_model(BertModel(BertConfig(**options)), bench_length)
-        return _text_model(BertModel.from_pretrained(name), bench_length)
+            return text_model(BertModel(BertConfig(**options)), bench_length)
+        return text_model(BertModel.from_pretrained(name), bench_length)
 
     return make
 
@@ -130,8 +130,8 @@ def _distilgpt2(small: bool) -> Model:
         config = GPT2Config(
             vocab_size=301, n_embd=64, n_layer=2, n_head=4, bos_token_id=0, eos_token_id=0
         )
-        return _text_model(GPT2LMHeadModel(config), 128)
-    return _text_model(GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2"), 128)
+        return text_model(GPT2LMHeadModel(config), 128)
+    return text_model(GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2"), 128)
 
 
 def _llama(small: bool) -> Model:
@@ -148,7 +148,7 @@ def _llama(small: bool) -> Model:
             "num_key_value_heads": 3,
             "tie_word_embeddings": True,
         }
-    return _text_model(LlamaForCausalLM(LlamaConfig(**options)), 128)
+    return text_model(LlamaForCausalLM(LlamaConfig(**options)), 128)
 
 
 def _convnext(small: bool) -> Model:
@@ -156,8 +156,8 @@ def _convnext(small: bool) -> Model:
 
     if small:
         options = {"depths": (1, 1, 1, 1), "dims": (16, 24, 40, 80), "ls_init_value": 0.5}
-        return _image_model(timm.models.ConvNeXt(num_classes=10, **options), "x", 64)
-    return _image_model(timm.create_model("convnext_tiny", ls_init_value=0.5), "x", 224)
+        return image_model(timm.models.ConvNeXt(num_classes=10, **options), "x", 64)
+    return image_model(timm.create_model("convnext_tiny", ls_init_value=0.5), "x", 224)
 
 
 def _whisper_encoder(small: bool) -> Model:
@@ -257,13 +257,13 @@ def load_untrained(name: str) -> Model:
 
     torch.manual_seed(0)
     makers: dict[str, Callable[[], Model]] = {
-        "resnet50": lambda: _image_model(
+        "resnet50": lambda: image_model(
             _with_statistics(torchvision.models.resnet50(), 224), "x", 224
         ),
-        "vit": lambda: _image_model(
+        "vit": lambda: image_model(
             ViTForImageClassification(ViTConfig(num_labels=1000)), "pixel_values", 224
         ),
-        "bert": lambda: _text_model(BertModel(BertConfig()), 128),
+        "bert": lambda: text_model(BertModel(BertConfig()), 128),
         "llama": lambda: _llama(small=False),
     }
     return makers[name]()
