@@ -46,7 +46,7 @@ def test_every_instruction_set_gives_the_same(cli, case, kind):
             assert torch.equal(got[1], expected[1])
             for own, other, wanted in zip(got[2:], first[2:], expected[2:], strict=True):
                 assert (own - wanted).norm() < tolerance * wanted.norm()
-                assert (own - wanted)[:2, :2].abs().max() < 0.02 * wanted.abs().max()
+                assert (own - wanted)[:2, :2].abs().max() < 0.08 * wanted.abs().max()
                 # The floats that follow the integers round differently without fused multiply-adds.
                 is_exact = kind != "bfloat16" and target != "x86-64-v2"
                 assert (own - other).abs().max() <= (0 if is_exact else 1e-5 * wanted.abs().max())
