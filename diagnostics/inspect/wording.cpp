@@ -35,8 +35,8 @@ size_t printableLength(std::string_view text) {
 
 std::string nameOf(format::DType dtype) {
   const loader::DTypeInfo* known = loader::findDType(&loader::DTypeInfo::number, dtype);
-  return known != nullptr && known->isReal() ? known->name
-                                             : fmt::format("dtype {}", static_cast<int>(dtype));
+  return known != nullptr && known->isNative() ? known->name
+                                               : fmt::format("dtype {}", static_cast<int>(dtype));
 }
 
 std::string describe(const format::Port& port) {

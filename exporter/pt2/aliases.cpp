@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "ir/complex.h"
+#include "ir/float8.h"
 #include "support/compiler_error.h"
 
 namespace aotc::exporter {
@@ -257,7 +258,8 @@ Sharing sharingOf(const NamedWeight& constant, const std::vector<NamedWeight>& w
     if (found.suspect == nullptr) found.suspect = &weight;
     found.isSure = annotations.owners || !isUniform(view);
     if (found.isSure || isShown || isPartOfAnother(view, weights)) found.sharers.push_back(&weight);
-    if (found.isSure && liesWithin(view, stored) && !isComplex(view.dtype)) found.owner = &weight;
+    const bool isHeldAsItIs = !isComplex(view.dtype) && !isFloat8(view.dtype);
+    if (found.isSure && liesWithin(view, stored) && isHeldAsItIs) found.owner = &weight;
   }
   return found;
 }

@@ -41,8 +41,8 @@ std::vector<int64_t> fixedIntegers(const Json& list) {
 
 [[noreturn]] void refuseObject(std::string_view description) {
   throw UserError(
-      "it is {}; only plain tensors are supported\n  help: replace it with a dense torch.Tensor, "
-      "then export again",
+      "it is {}; only plain tensors, and subclasses that wrap them, are supported\n  help: "
+      "replace it with a dense torch.Tensor, then export again",
       description);
 }
 
@@ -111,15 +111,14 @@ const Archive::Payloads& Archive::payloads(Section section) {
   return payloads_.emplace(section, std::move(result)).first->second;
 }
 
-StoredTensor Archive::rawTensor(const std::string& folder, const Json& record) {
-  const std::string entry = folder + record["path_name"].string();
-  if (record["use_pickle"].boolean()) {
-    const std::vector<SavedLeaf> leaves = readSaved(zip_.read(entry));
-    if (leaves.size() != 1) refuseObject("a pickled container");
-    if (!leaves[0].tensor) refuseObject(leaves[0].description);
-    return *leaves[0].tensor;
-  }
-  const Json& meta = record["tensor_meta"];
+const SavedLeaf& Archive::unpickled(const std::string& entry) {
+  if (const auto found = pickles_.find(entry); found != pickles_.end()) return found->second;
+  const std::vector<SavedLeaf> leaves = readSaved(zip_.read(entry));
+  if (leaves.size() != 1) refuseObject("a pickled container");
+  return pickles_.emplace(entry, leaves[0]).first->second;
+}
+
+StoredTensor Archive::rawTensor(const std::string& entry, const Json& meta) {
   checkStrided(meta);
   auto storage = storages_.find(entry);
   if (storage == storages_.end())
@@ -133,17 +132,24 @@ StoredTensor Archive::rawTensor(const std::string& folder, const Json& record) {
   return tensor;
 }
 
-StoredTensor Archive::tensor(Section section, const std::string& name) {
+SavedLeaf Archive::find(Section section, const std::string& name) {
   const Payloads& from = payloads(section);
   if (from.config) {
     if (const Json* record = (*from.config)["config"].find(name)) {
-      return rawTensor(layout_.folderOf(section), *record);
+      const std::string entry = layout_.folderOf(section) + (*record)["path_name"].string();
+      if ((*record)["use_pickle"].boolean()) return unpickled(entry);
+      return {.tensor = rawTensor(entry, (*record)["tensor_meta"])};
     }
   } else if (const auto found = from.pickled.find(name); found != from.pickled.end()) {
-    if (!found->second.tensor) refuseObject(found->second.description);
-    return *found->second.tensor;
+    return found->second;
   }
   throw UserError("the archive does not hold it");
+}
+
+SavedLeaf Archive::weight(Section section, const std::string& name) {
+  SavedLeaf leaf = find(section, name);
+  if (!leaf.tensor && leaf.wrapped.empty()) refuseObject(leaf.description);
+  return leaf;
 }
 
 std::optional<Json> Archive::extraJson(std::string_view name) const {

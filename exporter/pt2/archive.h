@@ -35,9 +35,9 @@ class Archive {
   const Bytes& file() const { return zip_.file(); }
   /// The serialized ExportedProgram, of a schema version that we can read.
   const Json& program() const { return program_; }
-  /// The tensor with this qualified name: aligned, and inside its storage. Tensors that share a
+  /// The weight with this qualified name: a tensor, or else a wrapper of some. Tensors that share a
   /// storage in the archive share it here.
-  StoredTensor tensor(Section section, const std::string& name);
+  SavedLeaf weight(Section section, const std::string& name);
   /// One of the `extra_files` that were saved with it, if there is one of that name.
   std::optional<Json> extraJson(std::string_view name) const;
   /// The leaves of the example's `(args, kwargs)`; none if they were not saved.
@@ -51,13 +51,16 @@ class Archive {
   };
 
   const Payloads& payloads(Section section);
-  StoredTensor rawTensor(const std::string& folder, const Json& record);
+  SavedLeaf find(Section section, const std::string& name);
+  StoredTensor rawTensor(const std::string& entry, const Json& meta);
+  const SavedLeaf& unpickled(const std::string& entry);
 
   Zip zip_;
   Layout layout_;
   Json program_;
   std::map<Section, Payloads> payloads_;
   std::map<std::string, Bytes> storages_;
+  std::map<std::string, SavedLeaf> pickles_;
 };
 
 }  // namespace aotc::exporter

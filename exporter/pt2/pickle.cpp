@@ -5,6 +5,8 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <span>
+#include <utility>
 
 #include "loader/format/dtypes.h"
 #include "support/compiler_error.h"
@@ -272,7 +274,12 @@ class LeafCollector {
       // A subclass, or a plain tensor with Python attributes.
       const std::string_view type = item(arguments, 1, Kind::Global).text;
       if (type != "torch.Tensor") {
-        leaves.push_back({path, {}, fmt::format("the tensor subclass {}", type)});
+        SavedLeaf leaf{path, {}, fmt::format("the tensor subclass {}", type)};
+        if (item(arguments, 0, Kind::Global).text == "torch._utils._rebuild_wrapper_subclass") {
+          leaf.wrapper = type;
+          leaf.wrapped = tensorsAmong(arguments.items.back(), depth + 1);
+        }
+        leaves.push_back(std::move(leaf));
         return;
       }
       item(arguments, 2, Kind::Sequence);
@@ -283,6 +290,28 @@ class LeafCollector {
     } else {
       leaves.push_back({path, {}, fmt::format("an object made by {:.200}", maker)});
     }
+  }
+
+  /// The tensors among an object's attributes: a dictionary, or a pair of them if it has slots.
+  std::map<std::string, StoredTensor> tensorsAmong(const Object* state, int depth) {
+    std::vector<SavedLeaf> outer = std::exchange(leaves, {});
+    for (const Object* table : state->kind == Kind::Sequence
+                                   ? std::span<const Object* const>(state->items)
+                                   : std::span<const Object* const>(&state, 1)) {
+      for (size_t i = 0; table->kind == Kind::Dictionary && i + 1 < table->items.size(); i += 2) {
+        if (++visits_ > kMostObjects) malformed("it has too many objects");
+        const Object& value = *table->items[i + 1];
+        if (value.kind != Kind::Instance) continue;
+        collect(value, extended("", std::string(table->items[i]->text)), depth);
+      }
+    }
+    std::map<std::string, StoredTensor> tensors;
+    for (const SavedLeaf& leaf : std::exchange(leaves, std::move(outer))) {
+      if (leaf.tensor) tensors.emplace(leaf.path, *leaf.tensor);
+      for (const auto& [path, tensor] : leaf.wrapped)
+        tensors.emplace(extended(leaf.path, path), tensor);
+    }
+    return tensors;
   }
 
   /// The arguments are the storage, offset, sizes and strides; those from `flagsPosition` on tell

@@ -1,6 +1,7 @@
 // Reads `torch.save` files without running anything that they name.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,10 @@ struct SavedLeaf {
   std::optional<StoredTensor> tensor;
   /// If there is no tensor, what there is instead: "None", "a string", "a my.module.Class".
   std::string description;
+  /// For a tensor subclass that only wraps others: its class, and the plain tensors among its
+  /// attributes and theirs, by their paths within it.
+  std::string wrapper;
+  std::map<std::string, StoredTensor> wrapped;
 };
 
 /// The leaves of a `torch.save` zip, in order. Only tensors and containers are built: any other

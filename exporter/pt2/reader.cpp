@@ -17,6 +17,8 @@
 #include "exporter/pt2/pytree.h"
 #include "exporter/pt2/symbols.h"
 #include "ir/complex.h"
+#include "ir/float8.h"
+#include "ir/subclass.h"
 #include "support/compiler_error.h"
 
 namespace aotc::exporter {
@@ -85,6 +87,17 @@ const ir::Node* findTraining(const ir::Block& block) {
     if (found != nullptr) return found;
   }
   return nullptr;
+}
+
+ir::Shape shapeOf(const StoredTensor& stored) { return {stored.shape.begin(), stored.shape.end()}; }
+
+/// A caller has no dtype to pass such a tensor in.
+void refuseFloat8(const ir::Tensor& port) {
+  if (!isFloat8(port.dtype)) return;
+  throw UserError(
+      "it is {}, which only weights and the tensors within a model may be\n  help: pass its bytes "
+      "as uint8, with view(dtype) on both sides",
+      loader::findDType(&loader::DTypeInfo::number, static_cast<int>(port.dtype))->name);
 }
 
 class ProgramReader {
@@ -215,6 +228,7 @@ class ProgramReader {
       const std::string& placeholder = (*tensor)["name"].string();
       settleLayout(body_.metaOf(placeholder));
       const Value value = body_.defineTensor(placeholder);
+      refuseFloat8(graph()[value]);
       addInput(value, {.name = name});
       known.tensor = graph()[value];
       leaf.isComplex = isComplex(graph()[value].dtype);
@@ -236,26 +250,49 @@ class ProgramReader {
     withErrorContext(fmt::format("weight '{}'", name), [&] {
       const std::string& placeholder = spec["arg"]["name"].string();
       const Value value = body_.defineTensor(placeholder);
-      const StoredTensor stored = archive_.tensor(
+      const SavedLeaf saved = archive_.weight(
           role == Role::Constant ? Archive::Section::Constants : Archive::Section::Weights, name);
-      ir::Tensor& tensor = graph()[value];
-      if (tensor.dtype != stored.dtype ||
-          tensor.shape != ir::Shape(stored.shape.begin(), stored.shape.end())) {
+      if (!saved.tensor) return addSubclass(value, role, name, saved);
+      const StoredTensor& stored = *saved.tensor;
+      if (graph()[value].dtype != stored.dtype || graph()[value].shape != shapeOf(stored)) {
         throw UserError("its stored dtype or shape is not the one that the graph was traced with");
       }
-      tensor.traced = ir::Strided{{stored.strides.begin(), stored.strides.end()}, stored.offset};
-      addInput(value, {.role = role, .name = name});
-      const std::byte* start = stored.storage.data.data();
-      storages_.insert(stored.storage.owner);
-
-      const View view{start, stored.dtype, stored.shape, stored.strides, stored.offset};
-      const Value first =
-          stored.storage.data.empty() ? value : firstOfView_.emplace(view, value).first->second;
-      program_.weights[value] = {start, first};
-      body_.bindTensor(placeholder, isComplex(stored.dtype) ? viewAsComplex(value, first) : first);
-      writable_[{Role::Buffer, name}] = first;
-      weights_.push_back({name, role, value, stored});
+      body_.bindTensor(placeholder, addWeight(value, role, name, stored));
     });
+  }
+
+  /// Makes `value` an input. Returns the tensor that nodes read for it.
+  Value addWeight(Value value, Role role, const std::string& name, const StoredTensor& stored) {
+    graph()[value].traced =
+        ir::Strided{{stored.strides.begin(), stored.strides.end()}, stored.offset};
+    addInput(value, {.role = role, .name = name});
+    const std::byte* start = stored.storage.data.data();
+    storages_.insert(stored.storage.owner);
+
+    const View view{start, stored.dtype, stored.shape, stored.strides, stored.offset};
+    const Value first =
+        stored.storage.data.empty() ? value : firstOfView_.emplace(view, value).first->second;
+    program_.weights[value] = {start, first};
+    writable_[{Role::Buffer, name}] = first;
+    weights_.push_back({name, role, value, stored});
+    if (isComplex(stored.dtype)) return viewAsComplex(value, first);
+    return isFloat8(stored.dtype) ? viewAsFloat8(value, first) : first;
+  }
+
+  /// Has a node make `value` of the tensors that it wraps, each of which is a weight.
+  void addSubclass(Value value, Role role, const std::string& name, const SavedLeaf& saved) {
+    ir::Arg::List paths;
+    ir::Arg::List tensors;
+    for (const auto& [path, stored] : saved.wrapped) {
+      const Value inner = graph().add({graph()[value].name, stored.dtype, shapeOf(stored)});
+      paths.push_back({path});
+      tensors.push_back({addWeight(inner, role, name + "." + path, stored)});
+    }
+    prologue_.push_back({.prim = ir::AtenCall{std::string(ir::kMakeSubclass),
+                                              {{"type", {saved.wrapper}},
+                                               {"paths", {std::move(paths)}},
+                                               {"tensors", {std::move(tensors)}}}},
+                         .results = {value}});
   }
 
   bool isFunctionalized() const {
@@ -333,6 +370,16 @@ class ProgramReader {
     return view;
   }
 
+  /// Likewise for a float8 weight, which becomes the u8 one of its bytes.
+  Value viewAsFloat8(Value weight, Value first) {
+    const Value view = graph().add(ir::Tensor(graph()[weight]));
+    const ir::DType dtype = std::exchange(graph()[weight].dtype, ir::DType::U8);
+    prologue_.push_back(
+        {.prim = ir::AtenCall{"aten.view.dtype", {{"self", {first}}, {"dtype", {dtype}}}},
+         .results = {view}});
+    return view;
+  }
+
   /// An effect token only orders nodes, and ours run in order: it becomes an empty tensor.
   void readToken(const Json& spec) {
     const std::string& name = spec["arg"]["name"].string();
@@ -402,7 +449,7 @@ class ProgramReader {
     const ir::Update update{found->second, body_.resultOf(output)};
     const ir::Tensor& input = graph()[update.input];
     const ir::Tensor& contents = graph()[update.contents];
-    if (input.dtype != contents.dtype || input.shape.size() != contents.shape.size()) {
+    if (input.dtype != heldAs(contents.dtype) || input.shape.size() != contents.shape.size()) {
       throw UserError("it changes the dtype or the rank of '{}'", name);
     }
     std::erase_if(graph().updates, [&](const ir::Update& x) { return x.input == update.input; });
@@ -418,7 +465,9 @@ class ProgramReader {
     }
     if (leaf.name.empty()) leaf.name = fmt::format("output_{}", graph().body.results.size());
     graph().body.results.push_back(body_.resultOf(output));
-    leaf.isComplex = isComplex(graph()[graph().body.results.back()].dtype);
+    const ir::Tensor& result = graph()[graph().body.results.back()];
+    withErrorContext(fmt::format("output '{}'", leaf.name), [&] { refuseFloat8(result); });
+    leaf.isComplex = isComplex(result.dtype);
   }
 
   void readOutputs() {

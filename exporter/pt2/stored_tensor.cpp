@@ -42,15 +42,10 @@ ir::DType dtypeOf(const Json& number) {
   if (const auto* known = loader::findDType(&loader::DTypeInfo::pt2, number.integer())) {
     return static_cast<ir::DType>(known->number);
   }
-  constexpr int64_t kFirstFloat8 = 29;
-  constexpr std::array kFloat8 = {"e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"};
-  const bool isFloat8 =
-      number.integer() >= kFirstFloat8 && number.integer() < kFirstFloat8 + std::ssize(kFloat8);
   throw UserError(
-      "the dtype {} is not supported\n  help: use bool, integer, float16, bfloat16, float32 or "
-      "float64 tensors, then export again",
-      isFloat8 ? fmt::format("float8_{}", kFloat8.at(number.integer() - kFirstFloat8))
-               : fmt::format("numbered {}", number.integer()));
+      "the dtype numbered {} is not supported\n  help: use bool, integer, float8, float16, "
+      "bfloat16, float32 or float64 tensors, then export again",
+      number.integer());
 }
 
 std::string_view layoutName(const Json& number) {

@@ -11,10 +11,12 @@
 
 namespace aotc::loader {
 
-enum class DTypeKind : uint8_t { Bool, Unsigned, Signed, Float, Complex };
+enum class DTypeKind : uint8_t { Bool, Unsigned, Signed, Float, Float8, Complex };
 
 /// A complex dtype has the number of its parts, and this bit. No artifact holds such a number.
 inline constexpr uint8_t kComplexBit = 0x80;
+/// Nor does any hold that of a float8 dtype, which has this bit.
+inline constexpr uint8_t kFloat8Bit = 0x40;
 
 /// A spelling is empty where we neither read nor write the dtype in that format.
 struct DTypeInfo {
@@ -37,8 +39,10 @@ struct DTypeInfo {
   /// The global by which `torch.save` names it.
   std::string_view pickle;
 
-  /// Only such a dtype can be that of a model's tensor.
-  constexpr bool isReal() const { return kind != DTypeKind::Complex; }
+  /// Whether a model's tensor can have it. The others are held as tensors of one that can.
+  constexpr bool isNative() const {
+    return kind != DTypeKind::Complex && kind != DTypeKind::Float8;
+  }
 
   /// As an `aotc_dtype`.
   template <typename DLDataType>
@@ -61,6 +65,16 @@ inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {11, "u16", "uint16", 2, DTypeKind::Unsigned, 1, "U16", "u2", 28, 27, "torch.uint16"},
     {12, "u32", "uint32", 4, DTypeKind::Unsigned, 1, "U32", "u4", 34, 28, "torch.uint32"},
     {13, "u64", "uint64", 8, DTypeKind::Unsigned, 1, "U64", "u8", 35, 29, "torch.uint64"},
+    {kFloat8Bit | 1, "f8e4m3fn", "float8_e4m3fn", 1, DTypeKind::Float8, 10, "F8_E4M3", "", 29, 24,
+     "torch.float8_e4m3fn"},
+    {kFloat8Bit | 2, "f8e5m2", "float8_e5m2", 1, DTypeKind::Float8, 12, "F8_E5M2", "", 30, 23,
+     "torch.float8_e5m2"},
+    {kFloat8Bit | 3, "f8e4m3fnuz", "float8_e4m3fnuz", 1, DTypeKind::Float8, 11, "F8_E4M3FNUZ", "",
+     31, 26, "torch.float8_e4m3fnuz"},
+    {kFloat8Bit | 4, "f8e5m2fnuz", "float8_e5m2fnuz", 1, DTypeKind::Float8, 13, "F8_E5M2FNUZ", "",
+     32, 25, "torch.float8_e5m2fnuz"},
+    {kFloat8Bit | 5, "f8e8m0fnu", "float8_e8m0fnu", 1, DTypeKind::Float8, 14, "F8_E8M0", "", 33, 44,
+     "torch.float8_e8m0fnu"},
     {kComplexBit | 7, "c32", "complex32", 4, DTypeKind::Complex, 5, "", "", 9, 8, ""},
     {kComplexBit | 9, "c64", "complex64", 8, DTypeKind::Complex, 5, "", "", 10, 9, ""},
     {kComplexBit | 10, "c128", "complex128", 16, DTypeKind::Complex, 5, "", "", 11, 10, ""},
@@ -68,7 +82,7 @@ inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
 
 /// The row with this value in that column, or null. No row has an empty spelling.
 template <typename Column>
-constexpr const DTypeInfo* findDType(Column DTypeInfo::* column,
+constexpr const DTypeInfo* findDType(Column DTypeInfo::*column,
                                      std::type_identity_t<Column> value) {
   if (value == Column{}) return nullptr;
   for (const DTypeInfo& row : kDTypes) {

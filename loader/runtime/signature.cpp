@@ -50,7 +50,7 @@ void replaceAll(std::string& text, std::string_view mark, const std::string& rep
 aotc_dtype dtypeOf(const schema::DType& type) {
   const int32_t number = numberOf(type);
   const DTypeInfo* known = findDType(&DTypeInfo::number, number);
-  if (known != nullptr && known->isReal()) return known->as<aotc_dtype>();
+  if (known != nullptr && known->isNative()) return known->as<aotc_dtype>();
   throw Error(Code::Incompatible, "the artifact uses dtype number ", number,
               ", which this loader does not know; upgrade aotc");
 }

@@ -142,7 +142,7 @@ void forEachByte(const aotc_tensor& tensor, Extent window, const Visit& visit) {
 
 const char* nameOf(aotc_dtype dtype) {
   const DTypeInfo* known = findDType(dtype);
-  return known != nullptr && known->isReal() ? known->name : nullptr;
+  return known != nullptr && known->kind != DTypeKind::Complex ? known->name : nullptr;
 }
 
 std::string describe(const aotc_tensor& tensor) {

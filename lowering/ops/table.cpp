@@ -5,6 +5,7 @@
 #include "ir/parsing.h"
 #include "lowering/ops/einsum.h"
 #include "lowering/ops/paged.h"
+#include "lowering/ops/quantization.h"
 
 namespace aotc::lowering {
 namespace {
@@ -208,6 +209,10 @@ const OperatorTable& operatorTable() {
     addExpertOperators(ops);
     addScalarOperators(ops);
     addPagedOperators(ops);
+    addDecomposedQuantizationOperators(ops);
+    addFakeQuantizationOperators(ops);
+    addScaledProductOperators(ops);
+    addTorchaoOperators(ops);
     return ops;
   }();
   return table;

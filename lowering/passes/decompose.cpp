@@ -5,9 +5,13 @@
 #include <set>
 #include <unordered_map>
 
+#include "ir/subclass.h"
 #include "lowering/foreign/fallback.h"
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/float8_tensors.h"
 #include "lowering/ops/forms.h"
+#include "lowering/ops/quantization.h"
+#include "lowering/ops/subclasses.h"
 #include "lowering/ops/views.h"
 #include "lowering/passes/autocast.h"
 #include "lowering/passes/higher_order.h"
@@ -25,8 +29,9 @@ class Misrecorded : public Unsupported {
 
 class Decomposer final : BlockLowerer {
  public:
-  Decomposer(Graph& graph, const foreign::Fallback& fallback, std::set<const Node*>& declined)
-      : graph_(graph), builder_(graph), fallback_(fallback), declined_(declined) {
+  Decomposer(Graph& graph, const foreign::Fallback& fallback, Float8Tensors& float8,
+             std::set<const Node*>& declined)
+      : graph_(graph), builder_(graph), fallback_(fallback), float8_(float8), declined_(declined) {
     autocasts = wasTracedUnderAutocast(graph);
   }
 
@@ -64,6 +69,7 @@ class Decomposer final : BlockLowerer {
 
   Tensor copyOf(Value value, const Order& order) {
     const Tensor source = lowered(value);
+    subclasses_.requirePlain(source.value);
     const auto maker = makers_.find(source.value.id);
     builder_.setLocation(maker == makers_.end() ? -1 : maker->second);
     Tensor copy = builder_.stored(source.shape, order, [&](const Index& i) { return source(i); });
@@ -95,13 +101,15 @@ class Decomposer final : BlockLowerer {
 
   void lowerNode(const Node& node) {
     if (node.is<prim::Assert>()) return builder_.append(node);
+    if (node.op() == ir::kMakeSubclass) return subclasses_.add(node);
+    if (node.op() == ir::kAccessSubclass) return accessSubclass(node);
     if (const std::optional<Tensors> results = lowerHigherOrder(builder_, node, *this)) {
       for (size_t i = 0; i < results->size(); ++i) define(node, node.results.at(i), (*results)[i]);
       return;
     }
 
     const std::optional<Form> form = declined_.contains(&node) ? std::nullopt : nativeForm(node);
-    if (!fallback_.declares(node)) {
+    if (!fallback_.declares(node) || float8_.areIn(node)) {
       if (!form) refuse(node);
       return lowerOperator(*form);
     }
@@ -118,6 +126,14 @@ class Decomposer final : BlockLowerer {
     for (size_t i = 0; i < results.size(); ++i) define({}, node.results[i], results[i]);
   }
 
+  void accessSubclass(const Node& node) {
+    const std::vector<Value> operands = operandsOf(node);
+    if (operands.size() != 1 || node.results.size() != 1) throw Unsupported("it is malformed");
+    if (const std::optional<Value> inner = subclasses_.access(node, lowered(operands[0]).value)) {
+      define(node, node.results[0], lowered(*inner));
+    }
+  }
+
   std::optional<Form> nativeForm(const Node& node) const {
     if (!fallback_.complexTensors().areIn(node)) return formOf(graph_, node);
     const std::optional<Node> real = fallback_.complexTensors().realForm(node);
@@ -132,7 +148,9 @@ class Decomposer final : BlockLowerer {
         throw Unsupported("its argument '{}' is not known", arg.name);
       }
     }
-    const Call call(builder_, node, parameters,
+    const bool widensFloat8 = float8_.areComputedBy(node);
+    const Node retyped = float8_.retyped(node);
+    const Call call(builder_, retyped, parameters,
                     [&](Value value) { return operandOf(node, value); });
     if (form.changesView && isInput(node.aten().args.at(0).value.get<Value>())) {
       throw Unsupported("it would change the shape or the strides of an input");
@@ -144,6 +162,7 @@ class Decomposer final : BlockLowerer {
                         results.size());
     }
     for (size_t i = 0; i < results.size(); ++i) {
+      if (widensFloat8) results[i] = float8_.rounded(node.results[i], results[i]);
       const ir::Tensor& traced = graph_[node.results[i]];
       // What is stored to a target may yet be broadcast or converted.
       const bool isFinal = i >= form.targets.size() ||
@@ -197,6 +216,9 @@ class Decomposer final : BlockLowerer {
     forEachBlock(node, [&](const Block& block) { lowerNodes(block); });
     std::string reason = fallback_.problemOf(node);
     if (reason.empty() && fallback_.complexTensors().areIn(node)) reason = "it has complex numbers";
+    if (reason.empty()) reason = whyPackingIsRefused(node.op());
+    if (reason.empty() && float8_.areIn(node))
+      reason = "it has float8, which cannot be passed to torch";
     throw Unsupported("{}", reason);
   }
 
@@ -212,6 +234,8 @@ class Decomposer final : BlockLowerer {
   /// An operand of the node, as its operator received it.
   Tensor operandOf(const Node& node, Value value) {
     Tensor tensor = lowered(value);
+    subclasses_.requirePlain(tensor.value);
+    if (float8_.has(value) && float8_.areComputedBy(node)) tensor = float8_.widened(value, tensor);
     const bool eligible = autocasts && isFloat(tensor.dtype) && tensor.dtype != DType::F64;
     if (const std::optional<DType> dtype = eligible ? autocastType(graph_, node) : std::nullopt) {
       tensor = convert(tensor, *dtype);
@@ -285,6 +309,8 @@ class Decomposer final : BlockLowerer {
   Graph& graph_;
   Builder builder_;
   const foreign::Fallback& fallback_;
+  Float8Tensors& float8_;
+  Subclasses subclasses_;
   /// The nodes whose operators are in the table, but refuse their arguments.
   std::set<const Node*>& declined_;
   std::unordered_map<int, Value> lowered_;
@@ -300,10 +326,11 @@ class Decomposer final : BlockLowerer {
 
 void decompose(Graph& graph) {
   const foreign::Fallback fallback(graph);
+  Float8Tensors float8(graph);
   const size_t tensors = graph.tensors.size();
   const size_t locations = graph.locations.size();
   std::set<const Node*> declined;
-  while (!Decomposer(graph, fallback, declined).run()) {
+  while (!Decomposer(graph, fallback, float8, declined).run()) {
     graph.tensors.resize(tensors);
     graph.locations.resize(locations);
   }

@@ -310,9 +310,10 @@ class CompiledArtifact(Session):
             return
         if not isinstance(weights, Mapping):
             raise Error(f"expected a path or a state dict, got {type(weights).__name__}")
-        names = [str(name) for name in weights]
+        plain = [x for name, value in weights.items() for x in _tensors.unwrapped(str(name), value)]
+        names = [name for name, _ in plain]
         # Weights are folded and packed on the host.
-        values = [x.cpu() if _devices.stream_of([x]) else x for x in weights.values()]
+        values = [x.cpu() if _devices.stream_of([x]) else x for _, x in plain]
         _tensors.expose(values, "weight", names)
         self._model.set_weights(names, values)
 

@@ -1,6 +1,7 @@
 """Turns a caller's tensors and arrays into what the native half reads, and back."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from aotc import _devices
@@ -35,6 +36,15 @@ def expose(
 
                 values[i] = numpy.from_dlpack(value)
     return None if has_array and not has_torch else torch
+
+
+def unwrapped(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the plain tensors within a tensor subclass, each by its path; or else the value."""
+    if not hasattr(value, "__tensor_flatten__"):
+        yield name, value
+        return
+    for attribute in value.__tensor_flatten__()[0]:
+        yield from unwrapped(f"{name}.{attribute}", getattr(value, attribute))
 
 
 def as_pairs(value: Any, name: str) -> Any:

@@ -69,8 +69,8 @@ TEST(Damage, SaysWhatOtherZipsAre) {
 TEST(Damage, NamesWhatIsUnsupportedInAProgram) {
   const std::string model = "models/model.json";
   EXPECT_THAT(refusalAfter(model, R"("major": 8)", R"("major": 9)"), HasSubstr("upgrade aotc"));
-  EXPECT_THAT(refusalAfter(model, R"("dtype": 7)", R"("dtype": 29)"),
-              HasSubstr("weight 'fc1.weight': the dtype float8_e4m3fn"));
+  EXPECT_THAT(refusalAfter(model, R"("dtype": 7)", R"("dtype": 99)"),
+              HasSubstr("weight 'fc1.weight': the dtype numbered 99"));
   EXPECT_THAT(refusalAfter(model, R"("layout": 7)", R"("layout": 2)"), HasSubstr("sparse_csr"));
   EXPECT_THAT(refusalAfter(model, R"("guards_code": [)", R"("guards_code": ["G['k'] > 0")"),
               HasSubstr("cannot compile the guard \"G['k'] > 0\""));
@@ -98,7 +98,6 @@ TEST(Damage, NamesTheLimitThatIsPassed) {
 
 TEST(Damage, NamesWeightsThatCannotBeRead) {
   EXPECT_THAT(refusal(fixture("meta")), HasSubstr("weight 'weight': it has no data"));
-  EXPECT_THAT(refusal(fixture("subclass")), testing::ContainsRegex("subclass .*TwoTensor"));
   Entries entries = unzipped(fixture("mlp"));
   entries.at("mlp/data/weights/weight_1").pop_back();
   EXPECT_THAT(refusalOf(entries), HasSubstr("weight 'fc1.bias': it reaches past the end"));

@@ -132,7 +132,7 @@ TEST_F(Weights, InADamagedFileAreRefused) {
                 R"({"dtype":"F64","shape":[],"data_offsets":[0,4]})");
   expectRefused(AOTC_CORRUPT, "malformed size",
                 R"({"dtype":"U8","shape":[1.5],"data_offsets":[0,1]})");
-  expectRefused(AOTC_BAD_INPUT, "'w' has the dtype F8_E5M2", R"({"dtype":"F8_E5M2"})");
+  expectRefused(AOTC_BAD_INPUT, "'w' has the dtype F6_E3M2", R"({"dtype":"F6_E3M2"})");
   expectError(AOTC_INCOMPATIBLE, "not a safetensors file", [&] { model.load_weights(path); });
 }
 

@@ -14,6 +14,8 @@ _CHOICES |= {f"max_pool{n}d_with_indices" for n in "123"}
 _STEPS = {"gt", "ge", "lt", "le", "sign", "round", "floor", "ceil", "trunc", "frac", "fmod"}
 _STEPS |= {"remainder", "floor_divide", "bucketize", "histc", "threshold", "hardshrink"}
 _CASTS = {"to", "_to_copy", "type_as"}
+# The starts of the names of those that round their operand to quantized levels.
+_QUANTIZERS = ("quantize_", "fake_quant", "fused_moving_avg_obs_")
 # Those whose rounding depends on the order of a sum, or on fused multiply-adds.
 _SUMS = {"mul", "div", "pow", "square", "sum", "mean", "exp", "log", "tanh", "sin", "cos"}
 # The starts of the names of those that lower precision applies to.
@@ -40,8 +42,13 @@ def largest(tensor: torch.Tensor) -> float:
         values = values.masked_fill(is_large, 0)
 
 
+def is_float8(dtype: torch.dtype) -> bool:
+    return bool(dtype.is_floating_point and dtype.itemsize == 1)
+
+
 def _is_float(value: Any) -> bool:
-    return bool(torch.is_tensor(value) and value.is_floating_point())
+    """Float8 does not count: like an integer, it is what a model rounds to on purpose."""
+    return bool(torch.is_tensor(value) and value.is_floating_point() and not is_float8(value.dtype))
 
 
 class Perturbation:
@@ -69,7 +76,7 @@ class Float64(Perturbation):
 
     @staticmethod
     def _widen(value: Any) -> Any:
-        if isinstance(value, torch.dtype) and value.is_floating_point:
+        if isinstance(value, torch.dtype) and value.is_floating_point and not is_float8(value):
             return torch.float64
         if torch.is_tensor(value) and value.is_complex():
             return value.to(torch.complex128)
@@ -94,6 +101,8 @@ class Noisy(Perturbation):
         self._generator = torch.Generator().manual_seed(turn // 2)
         #: Whether anything had less than float32's precision.
         self.is_coarse = bool(rounding.precision or rounding.quantize)
+        #: Whether the model itself rounded anything to quantized levels.
+        self.quantizes = False
 
     def call(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = name_of(op)
@@ -104,7 +113,9 @@ class Noisy(Perturbation):
         if torch.is_tensor(first) and first.numel() and "out" not in kwargs:
             if name in _CHOICES or getattr(op, "__name__", "") in _CHOICES:
                 return self._choose(op, args, kwargs)
-            if first.is_floating_point() and name in _STEPS | _CASTS:
+            is_quantizer = name.lstrip("_").startswith(_QUANTIZERS)
+            self.quantizes |= is_quantizer
+            if _is_float(first) and (is_quantizer or name in _STEPS | _CASTS):
                 return self._step(op, args, kwargs)
         value = op(*args, **kwargs)
         if (is_product or name in _SUMS) and _is_float(value) and value.element_size() >= 4:
@@ -124,8 +135,10 @@ class Noisy(Perturbation):
 
     def _step(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         x = args[0]
-        if name_of(op) in _CASTS and _is_float(value := op(*args, **kwargs)):
-            return value
+        if name_of(op) in _CASTS:
+            if _is_float(value := op(*args, **kwargs)):
+                return value
+            self.quantizes |= is_float8(value.dtype)
         moved = self._inexact(x, self._reach(x))
         is_in_place = op.__name__.partition(".")[0].endswith("_")
         return op(x.copy_(moved) if is_in_place else moved, *args[1:], **kwargs)

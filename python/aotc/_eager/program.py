@@ -1,6 +1,7 @@
 """An archive's graph, run node by node on the CPU."""
 
 import contextlib
+import dataclasses
 import importlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,8 +13,9 @@ from torch._export.serde import serialize
 from torch.export.graph_signature import ConstantArgument, TensorArgument
 from torch.utils import _pytree as pytree
 
-from aotc._eager.perturbations import Perturbation, name_of
+from aotc._eager.perturbations import Perturbation, is_float8, name_of
 from aotc._error import Error
+from aotc._tensors import unwrapped
 
 Tensors = dict[str, torch.Tensor]
 #: Is told each node's value. A key is the number of the node's subgraph, and its name: "0/relu".
@@ -22,6 +24,8 @@ Observe = Callable[[str, torch.fx.Node, Any], None]
 # What registers the operators of a namespace, for those that aotc compiles natively.
 _REGISTRARS = {
     "aotc": "aotc.ops",
+    "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
+    "torchao": "torchao",
     "torchvision": "torchvision",
     "transformers": "transformers.integrations.moe",
 }
@@ -33,7 +37,24 @@ def as_real(value: Any) -> torch.Tensor:
     """As an artifact takes and gives it."""
     if not torch.is_tensor(value):
         return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+    if is_float8(value.dtype):
+        return value.view(torch.uint8)
     return torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
+
+
+@dataclasses.dataclass(frozen=True)
+class _Subclass:
+    """Stands for a weight that is a tensor subclass. The graph only takes tensors out of it."""
+
+    weights: Tensors
+    name: str
+
+    def access(self, attribute: str) -> "torch.Tensor | _Subclass":
+        return _weight(self.weights, f"{self.name}.{attribute}")
+
+
+def _weight(weights: Tensors, name: str) -> "torch.Tensor | _Subclass":
+    return weights[name] if name in weights else _Subclass(weights, name)
 
 
 class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
@@ -57,6 +78,8 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         return found
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if name_of(target) == "access_subclass_inner_tensor":
+            return args[0].access(args[1])
         value = self._perturbation.call(target, args, kwargs)
         return value.zero_() if name_of(target) in _UNINITIALIZED else value
 
@@ -115,12 +138,14 @@ class Program:
         for number, graph in enumerate(_subgraphs(self._module)):
             self._scopes.setdefault(id(graph), number)
         stored = itertools.chain(exported.state_dict.items(), exported.constants.items())
-        self.weights: Tensors = {name: x.detach() for name, x in stored if torch.is_tensor(x)}
+        parts = {name: dict(unwrapped(name, x)) for name, x in stored if torch.is_tensor(x)}
+        self.weights: Tensors = {
+            name: x.detach() for tensors in parts.values() for name, x in tensors.items()
+        }
         specs = self._signature.input_specs
         self.weight_nodes = {spec.arg.name for spec in specs if spec.kind.name != "USER_INPUT"}
-        self.buffers = [
-            spec.target for spec in specs if spec.kind.name in ("BUFFER", "CONSTANT_TENSOR")
-        ]
+        buffers = (x.target for x in specs if x.kind.name in ("BUFFER", "CONSTANT_TENSOR"))
+        self.buffers = [name for buffer in buffers for name in parts[buffer]]
 
     def run(
         self,
@@ -163,7 +188,7 @@ class Program:
             if spec.kind.name == "TOKEN":
                 value = torch.empty(0)
             elif spec.kind.name != "USER_INPUT":
-                value = weights[spec.target]
+                value = _weight(weights, spec.target)
             elif isinstance(spec.arg, ConstantArgument):
                 value = spec.arg.value
             elif not isinstance(spec.arg, TensorArgument):

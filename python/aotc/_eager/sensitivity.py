@@ -50,7 +50,7 @@ def _slack(results: Tensors, rerun: Rerun, rounding: Rounding) -> Tensors:
         perturbation, others = Noisy(rounding, turn), {}
         with contextlib.suppress(Exception):  # The model's own checks may fail.
             others = rerun(perturbation, 0)
-        is_coarse |= perturbation.is_coarse
+        is_coarse |= perturbation.is_coarse or perturbation.quantizes
         for key in results.keys() & others.keys():
             if others[key].shape != results[key].shape:
                 loose.add(key)
