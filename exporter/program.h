@@ -33,6 +33,8 @@ struct Weight {
   ir::Value read;
   /// The name of another that shared its memory, or may have, and was stored apart. Often empty.
   std::string sharer;
+  /// For a u8 input that holds the bytes of a float8 weight: torch's name for that one's dtype.
+  std::string float8;
 };
 
 /// A leaf of the arguments' or the result's pytree.

@@ -16,6 +16,7 @@ ArchivedWeight describeWeight(const exporter::Program& program, ir::Value input)
   const ir::Tensor& tensor = program.graph[input];
   ArchivedWeight weight{.input = input, .overlapped = program.weights.at(input).sharer};
   weight.description.set_dtype(dtypeOf(tensor));
+  weight.description.set_float8(program.weights.at(input).float8);
   for (const ir::Sym& size : tensor.shape) weight.description.add_shape(size.hint());
   for (const ir::Sym& stride : tensor.traced->strides) {
     weight.description.add_strides(stride.hint());

@@ -91,13 +91,17 @@ const ir::Node* findTraining(const ir::Block& block) {
 
 ir::Shape shapeOf(const StoredTensor& stored) { return {stored.shape.begin(), stored.shape.end()}; }
 
+const char* torchName(ir::DType dtype) {
+  return loader::findDType(&loader::DTypeInfo::number, static_cast<int>(dtype))->name;
+}
+
 /// A caller has no dtype to pass such a tensor in.
 void refuseFloat8(const ir::Tensor& port) {
   if (!isFloat8(port.dtype)) return;
   throw UserError(
       "it is {}, which only weights and the tensors within a model may be\n  help: pass its bytes "
       "as uint8, with view(dtype) on both sides",
-      loader::findDType(&loader::DTypeInfo::number, static_cast<int>(port.dtype))->name);
+      torchName(port.dtype));
 }
 
 class ProgramReader {
@@ -374,6 +378,7 @@ class ProgramReader {
   Value viewAsFloat8(Value weight, Value first) {
     const Value view = graph().add(ir::Tensor(graph()[weight]));
     const ir::DType dtype = std::exchange(graph()[weight].dtype, ir::DType::U8);
+    program_.weights[weight].float8 = torchName(dtype);
     prologue_.push_back(
         {.prim = ir::AtenCall{"aten.view.dtype", {{"self", {first}}, {"dtype", {dtype}}}},
          .results = {view}});

@@ -161,12 +161,28 @@ MatchedWeights::MatchedWeights(const schema::Weights& weights, std::span<const a
     const std::span own(parameter.names, parameter.n_names);
     const bool isExact = std::ranges::count(own, std::string_view(tensor.name)) != 0;
     tensors_.push_back(
-        {isExact ? tensor.name : own[0], widened(tensor.tensor, dtypeOf(parameter.dtype))});
+        {isExact ? tensor.name : own[0], converted(tensor, parameter)});
   }
   for (const auto& [position, found] : parts) {
     const schema::Parameter& parameter = *weights.parameters[position];
     tensors_.push_back({parameter.names[0], joined(parameter, found)});
   }
+}
+
+aotc_tensor MatchedWeights::converted(const aotc_argument& given,
+                                      const schema::Parameter& parameter) {
+  const aotc_dtype dtype = dtypeOf(parameter.dtype);
+  const std::string_view float8 = parameter.float8;
+  aotc_tensor tensor = given.tensor;
+  if (float8.empty()) return widened(tensor, dtype);
+  if (faultOf(tensor) != nullptr || sameDType(tensor.dtype, dtype)) return tensor;
+  const char* name = nameOf(tensor.dtype);
+  if (name == nullptr || name != float8 || tensor.dtype.bits != dtype.bits) {
+    throw Error(Code::BadInput, "weight '", given.name, "': expected ", float8, ", got ",
+                describe(tensor));
+  }
+  tensor.dtype = dtype;
+  return tensor;
 }
 
 aotc_tensor MatchedWeights::widened(const aotc_tensor& tensor, aotc_dtype dtype) {
@@ -217,7 +233,7 @@ aotc_tensor MatchedWeights::joined(const schema::Parameter& parameter,
     const aotc_tensor place{
         whole.data, whole.device, static_cast<int32_t>(part.n_shape),        whole.dtype,
         part.shape, part.strides, static_cast<uint64_t>(part.offset * bytes)};
-    const aotc_argument given{parts[i]->name, widened(parts[i]->tensor, whole.dtype)};
+    const aotc_argument given{parts[i]->name, converted(*parts[i], parameter)};
     checkMatch(given, place);
     copyTensor(place, given.tensor, pool_);
     copies_.resize(kept);

@@ -22,6 +22,8 @@ class MatchedWeights {
   std::span<const aotc_argument> tensors() const { return tensors_; }
 
  private:
+  /// As the parameter, or one of its parts, is held. Throws Error for another float8 than its own.
+  aotc_tensor converted(const aotc_argument& given, const schema::Parameter& parameter);
   /// As `tensor`, or a copy of it in `dtype` if that holds all of its values.
   aotc_tensor widened(const aotc_tensor& tensor, aotc_dtype dtype);
   aotc_tensor joined(const schema::Parameter& parameter,

@@ -216,6 +216,13 @@ TEST(Reader, SubgraphsBecomeBlocksWithoutScalarParameters) {
   EXPECT_EQ(cond.aten().args.at(3).value.get<ir::Arg::List>().at(1).get<Sym>(), n);
 }
 
+TEST(Reader, TheTensorsWithinASubclassAreWeights) {
+  const Program program = read("subclass");
+  std::vector<std::string> names;
+  for (const ir::Input& input : program.graph.inputs) names.push_back(input.name);
+  EXPECT_THAT(names, ElementsAre("weight.a", "weight.b", "x"));
+}
+
 TEST(Reader, MutationOutputsBecomeUpdates) {
   EXPECT_THAT(ir::print(read("writes").graph),
               HasSubstr("update %b_calls = %add\nupdate %x = %mul\nreturn %add_1\n"));
