@@ -60,6 +60,7 @@ lowering_lib = static_library(
   'ops/magnitudes.cpp',
   'ops/matmul.cpp',
   'ops/norms.cpp',
+  'ops/out_dtype.cpp',
   'ops/paged.cpp',
   'ops/patches.cpp',
   'ops/pointwise.cpp',

@@ -96,6 +96,16 @@ Prefix choosePrefix(const Places& places, const std::set<std::string, std::less<
   return isClear ? best->first : Prefix{};
 }
 
+/// torchao saves the tensor "fc.weight.qdata", within a subclass, as "fc._weight_qdata". Empty for
+/// a name with too few parts.
+std::string flattenedByTorchao(std::string name) {
+  const size_t last = name.rfind('.');
+  if (last == std::string::npos) return "";
+  name[last] = '_';
+  const size_t before = name.rfind('.');
+  return before == std::string::npos ? "" : name.insert(before + 1, "_");
+}
+
 Places placesOf(const schema::Weights& weights) {
   Places places;
   const auto forEach = [&](const auto& add) {
@@ -109,6 +119,12 @@ Places placesOf(const schema::Weights& weights) {
   forEach([&](size_t i, const schema::Parameter& parameter) {
     for (int part = 0; std::cmp_less(part, parameter.n_saved_parts); ++part) {
       places.emplace(unwrapped(parameter.saved_parts[part]->name), Place{i, part});
+    }
+  });
+  forEach([&](size_t i, const schema::Parameter& parameter) {
+    for (const char* name : std::span(parameter.names, parameter.n_names)) {
+      std::string saved = flattenedByTorchao(unwrapped(name));
+      if (!saved.empty()) places.emplace(std::move(saved), Place{i});
     }
   });
   return places;
@@ -160,8 +176,7 @@ MatchedWeights::MatchedWeights(const schema::Weights& weights, std::span<const a
     }
     const std::span own(parameter.names, parameter.n_names);
     const bool isExact = std::ranges::count(own, std::string_view(tensor.name)) != 0;
-    tensors_.push_back(
-        {isExact ? tensor.name : own[0], converted(tensor, parameter)});
+    tensors_.push_back({isExact ? tensor.name : own[0], converted(tensor, parameter)});
   }
   for (const auto& [position, found] : parts) {
     const schema::Parameter& parameter = *weights.parameters[position];

@@ -14,7 +14,7 @@ namespace {
 /// The ATen operators each of whose elements is one of an operand's. It must have every view, since
 /// a widened tensor is no alias; the others are here to spare the conversions.
 constexpr std::string_view kMovers =
-    "_assert_tensor_metadata _reshape_alias _unsafe_index _unsafe_view adjoint alias "
+    "_assert_tensor_metadata _unsafe_index _unsafe_view adjoint alias "
     "as_strided as_strided_scatter atleast_1d atleast_2d atleast_3d broadcast_tensors broadcast_to "
     "cat chunk clone concat concatenate conj contiguous copy detach diagonal diagonal_scatter "
     "dsplit embedding expand expand_as flatten flip gather hsplit index index_put "
@@ -70,7 +70,7 @@ bool Float8Tensors::onlyMoves(const Node& node) const {
     const bool* flag = arg.value.getIf<bool>();
     if (arg.name == "accumulate" && flag != nullptr && *flag) return false;
     const bool givesElements =
-        ir::isAmong(arg.name, {"self", "src", "source", "values", "tensors", "weight"}) ||
+        ir::isAmong(arg.name, {"self", "src", "source", "values", "tensors", "weight", "A"}) ||
         (arg.name == "other" && node.op().starts_with("aten.where"));
     if (!givesElements) continue;
     forEachLeaf(Arg::Record{arg}, [&](const Arg& leaf) {

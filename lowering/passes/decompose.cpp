@@ -10,6 +10,7 @@
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/float8_tensors.h"
 #include "lowering/ops/forms.h"
+#include "lowering/ops/out_dtype.h"
 #include "lowering/ops/quantization.h"
 #include "lowering/ops/subclasses.h"
 #include "lowering/ops/views.h"
@@ -103,6 +104,11 @@ class Decomposer final : BlockLowerer {
     if (node.is<prim::Assert>()) return builder_.append(node);
     if (node.op() == ir::kMakeSubclass) return subclasses_.add(node);
     if (node.op() == ir::kAccessSubclass) return accessSubclass(node);
+    if (node.op() == kOutDType && !float8_.areIn(node)) {
+      const Tensor result =
+          lowerOutDType(builder_, node, [&](Value value) { return operandOf(node, value); });
+      return define(node, node.results[0], result);
+    }
     if (const std::optional<Tensors> results = lowerHigherOrder(builder_, node, *this)) {
       for (size_t i = 0; i < results->size(); ++i) define(node, node.results.at(i), (*results)[i]);
       return;

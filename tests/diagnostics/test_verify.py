@@ -158,6 +158,22 @@ def test_a_sound_artifact_passes_at_several_sizes(verify, artifact, archive):
     assert checks["against"]["message"].startswith("9 calls agree")
 
 
+def test_a_quantized_model_passes_and_its_changed_weight_is_found(verify, build, tmp_path):
+    ao = pytest.importorskip("torchao.quantization")
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.Linear(32, 32), nn.Linear(32, 8))
+    ao.quantize_(net[3], ao.Float8WeightOnlyConfig())
+    ao.quantize_(net[:3], ao.Int8DynamicActivationInt8WeightConfig())
+    archive = save(tmp_path / "net.pt2", net, (torch.randn(5, 8),), ["?."])
+    artifact = build(archive)
+    assert_passed(verify(artifact, "--against", archive)["against"])
+
+    net[2].weight.qdata.neg_()
+    other = save(tmp_path / "other.pt2", net, (torch.randn(5, 8),), ["?."])
+    check = verify(artifact, "--against", other)["against"]
+    assert check["status"] == "failed" and "'2.weight.qdata'" in check["reason"], check
+
+
 def test_a_changed_operator_is_found(cli, artifact, archive, tmp_path):
     faulty = edited(archive, tmp_path / "faulty.pt2", with_sigmoid)
     result = cli("verify", artifact, "--against", faulty, fails="output 'output_0' is")

@@ -5,14 +5,19 @@ import functools
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional
 from torch.testing._internal.two_tensor import TwoTensor
 from torchao import quantization as ao
+from torchao.float8.inference import Float8MMConfig
+from torchao.prototype.safetensors.safetensors_support import flatten_tensor_state_dict
 from torchao.quantization.pt2e import move_exported_model_to_eval, quantize_pt2e
 from torchao.quantization.pt2e.quantizer import arm_inductor_quantizer as arm
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 from torchao.quantization.pt2e.quantizer import xpu_inductor_quantizer as xpu
+from torchao.quantization.quantize_.common import KernelPreference
+from torchao.quantization.quantize_.workflows import QuantizeTensorToFloat8Kwargs
 
 import aotc
 from oracle import assert_close, export
@@ -199,6 +204,9 @@ def test_torchao_from_an_archive_and_with_other_weights(form, tmp_path):
     other = quantized(Perceptron, form, seed=1)
     model.load_weights(other.state_dict())
     assert_within_rounding(model, other, Perceptron, rounds)
+    save_file(flatten_tensor_state_dict(module.state_dict())[0], tmp_path / "first.safetensors")
+    model.load_weights(tmp_path / "first.safetensors")
+    assert_within_rounding(model, module, Perceptron, rounds)
     with pytest.raises(aotc.Error, match="missing: 'first.weight.qdata'"):
         model.load_weights(fresh(Perceptron).state_dict())
 
@@ -217,6 +225,20 @@ def test_torchao_from_a_module(form):
     example, shapes = (batch_of(TransformerBlock, 4),), [{0: torch.export.Dim.AUTO}]
     model = aotc.compile(module, example, dynamic_shapes=shapes)
     assert_within_rounding(model, module, TransformerBlock, form not in WEIGHTS_ONLY)
+
+
+def test_float8_activations():
+    """`quantize_` makes these only where there is a GPU."""
+    module, rows = fresh(Perceptron), ao.PerRow()
+    weight = ao.Float8Tensor.from_hp(
+        module.first.weight,
+        granularity=rows,
+        mm_config=Float8MMConfig(),
+        kernel_preference=KernelPreference.TORCH,
+        act_quant_kwargs=QuantizeTensorToFloat8Kwargs(granularity=rows),
+    )
+    module.first.weight = nn.Parameter(weight, requires_grad=False)
+    assert_within_rounding(aotc.compile(traced(module, Perceptron)), module, Perceptron, False)
 
 
 def test_a_quantized_table_within_a_subgraph():

@@ -5,6 +5,7 @@ import torch
 import torch.ao.quantization.fx._decomposed  # Registers its operators.
 import torchao  # noqa: F401
 from torch import randn
+from torch._higher_order_ops.out_dtype import out_dtype
 from torch.ao import quantization
 
 import aotc
@@ -182,6 +183,22 @@ def test_fused_observers_keep_their_state(is_functional):
     program = export(module, (rows(4),))
     model = aotc.compile(program.run_decompositions() if is_functional else program)
     assert_agrees(model, module, [(rows(seed) * seed,) for seed in (5, 6, 7)], rtol=1e-6, atol=0)
+
+
+def test_integer_arithmetic_of_the_reference_representation():
+    def program(x, w, bias):
+        image, filters = x.view(-1, 2, 4, 4).short() - 3, w.view(-1, 2, 2, 2)
+        sums = out_dtype(aten.linear.default, torch.int32, x.short() - 3, w.short(), None)
+        return (
+            out_dtype(aten.mm.default, torch.int32, x, w.t()),
+            out_dtype(aten.convolution.default, torch.int32, image, filters, None, *window),
+            out_dtype(aten.mul.Tensor, torch.int32, sums, 0.013),
+            out_dtype(aten.div.Tensor, torch.int32, bias, 0.002),
+        )
+
+    window = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
+    weight = torch.arange(-128, 128, dtype=torch.int8).view(8, 32)
+    check(program, (weight[::3].flip(1), weight, seeded(8)))
 
 
 def test_weights_in_eight_bits_with_their_scales():

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.ao.quantization.fx._decomposed  # Registers its operators.
+import torchao  # noqa: F401
 
 from e2e.opinfo import manual
 
-DTYPES = {"i64": 4}  # As ATen's schemas number them.
+DTYPES = {"i64": 4, "f32": 6, "f8e4m3fn": 24}  # As ATen's schemas number them.
 MEMORY_FORMATS = {"contiguous_format": 0}
 
 
@@ -19,8 +21,8 @@ def table():
 
 
 def overload_of(name):
-    _, packet, overload = name.split(".")
-    return getattr(getattr(torch.ops.aten, packet), overload)
+    space, packet, overload = name.split(".")
+    return getattr(getattr(getattr(torch.ops, space), packet), overload)
 
 
 def parameters_of(schema):
@@ -46,7 +48,8 @@ def is_same(ours, argument):
 def test_schemas_and_defaults_are_torchs(table):
     assert len(table) > 500
     problems = []
-    for name, schema in table.items():
+    others = manual.operator_table("quantized_decomposed") | manual.operator_table("torchao")
+    for name, schema in (table | others).items():
         try:
             arguments = overload_of(name)._schema.arguments
         except AttributeError:

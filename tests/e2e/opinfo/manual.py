@@ -20,10 +20,10 @@ CORE_ELSEWHERE = {
 }
 
 
-def operator_table():
-    """The parameters of each ATen operator, by its full name."""
+def operator_table(namespace="aten"):
+    """The parameters of each operator of a namespace, by its full name."""
     listing = subprocess.run([_find_compiler(), "ops"], capture_output=True, text=True, check=True)
-    return dict(re.findall(r"^(aten\.[\w.]+)(\(.*\))$", listing.stdout, re.MULTILINE))
+    return dict(re.findall(rf"^({namespace}\.[\w.]+)(\(.*\))$", listing.stdout, re.MULTILINE))
 
 
 def core_operators():
