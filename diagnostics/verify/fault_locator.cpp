@@ -181,19 +181,24 @@ class FaultLocator {
   /// For each weight that these nodes read, the first that does.
   std::map<std::string, size_t> readersOf(const Nodes& nodes, bool constants) const {
     const ir::Graph& graph = archive_.graph();
-    std::map<ir::Value, std::string> names;
+    std::map<ir::Value, std::set<std::string>> names;
     for (size_t i = 0; i < graph.inputs.size(); ++i) {
       const ir::Role role = graph.inputs[i].role;
       if (role != ir::Role::Argument && (role == ir::Role::Constant) == constants) {
-        names[graph.body.parameters[i]] = graph.inputs[i].name;
+        names[graph.body.parameters[i]] = {graph.inputs[i].name};
+      }
+    }
+    // The reader's own nodes, which have no location, give views and subclasses of weights.
+    for (const ir::Node& node : graph.body.nodes) {
+      if (node.location >= 0 || node.results.empty()) continue;
+      for (const ir::Value operand : operandsOf(node)) {
+        names[node.results[0]].insert(names[operand].begin(), names[operand].end());
       }
     }
     std::map<std::string, size_t> readers;
     for (const size_t node : nodes) {
       for (const ir::Value operand : operandsOf(*archive_.nodes()[node])) {
-        if (const auto found = names.find(operand); found != names.end()) {
-          readers.emplace(found->second, node);
-        }
+        for (const std::string& weight : names[operand]) readers.emplace(weight, node);
       }
     }
     return readers;

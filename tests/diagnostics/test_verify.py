@@ -15,6 +15,7 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torchao import quantization as ao
 
 import aotc
 from cuda import emulated
@@ -159,7 +160,6 @@ def test_a_sound_artifact_passes_at_several_sizes(verify, artifact, archive):
 
 
 def test_a_quantized_model_passes_and_its_changed_weight_is_found(verify, build, tmp_path):
-    ao = pytest.importorskip("torchao.quantization")
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.Linear(32, 32), nn.Linear(32, 8))
     ao.quantize_(net[3], ao.Float8WeightOnlyConfig())
