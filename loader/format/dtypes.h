@@ -82,7 +82,7 @@ inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
 
 /// The row with this value in that column, or null. No row has an empty spelling.
 template <typename Column>
-constexpr const DTypeInfo* findDType(Column DTypeInfo::*column,
+constexpr const DTypeInfo* findDType(Column DTypeInfo::* column,
                                      std::type_identity_t<Column> value) {
   if (value == Column{}) return nullptr;
   for (const DTypeInfo& row : kDTypes) {

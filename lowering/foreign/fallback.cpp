@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/complex.h"
+#include "ir/float8.h"
 #include "lowering/foreign/call.h"
 #include "lowering/foreign/wrappers.h"
 
@@ -132,6 +133,9 @@ class CallBuilder {
       throw Unsupported("{}", error.what());
     }
     if (!arg) throw Unsupported("the argument '{}' is missing", parameter.name);
+    if (const auto* dtype = arg->getIf<DType>(); dtype != nullptr && ir::isFloat8(*dtype)) {
+      throw Unsupported("'{}' is a float8 dtype, which cannot be passed to torch", parameter.name);
+    }
     if (parameter.length > 0 && !arg->isNone() && arg->getIf<Arg::List>() == nullptr) {
       arg = Arg{Arg::List(parameter.length, *arg)};
     }

@@ -134,7 +134,7 @@ Tensors observeAndRound(const Call& call) {
   const Tensor low = averaged("running_min", Op::Min);
   const Tensor high = averaged("running_max", Op::Max);
 
-  const auto chosen = [&](std::string_view name, Expr Choice::*part) {
+  const auto chosen = [&](std::string_view name, Expr Choice::* part) {
     const Tensor old = call.tensor(name);
     return map({old, reshape(low, old.shape), reshape(high, old.shape)}, [&](const Scalars& e) {
       const Choice choice = chooseForRange(cast(e[1], DType::F32), cast(e[2], DType::F32),

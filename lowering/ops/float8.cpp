@@ -65,7 +65,7 @@ Expr fromExponent(const Expr& code) {
 Expr toExponent(const Expr& x) {
   const Expr bits = minimum(bitcast(x, DType::I32) & kMagnitude, kInfinity);
   // Ties go up. The first is half-way between that subnormal and the least normal number.
-  return select(bits < kHalf + kHalf / 2, 0, (bits + kHalf) >> kFractionBits);
+  return select(bits < 1.5 * kHalf, 0, (bits + kHalf) >> kFractionBits);
 }
 
 }  // namespace

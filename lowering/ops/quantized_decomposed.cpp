@@ -82,8 +82,7 @@ Tensor dequantizeBlocks(const Call& call, const Blocks& blocks, DType dtype) {
   const bool mayWrap = zeros && zeros->dtype == q.dtype && byteSize(q.dtype) == 1 &&
                        (!isSigned(q.dtype) || levels.steps() >= 128);
   if (!mayWrap) return dequantize(q, checkedWithin(q, levels), scale, zero, dtype);
-  return dequantize(
-      q, [&](const Index& i) { return q(i) - zero(i); }, scale, {}, dtype);
+  return dequantize(q, [&](const Index& i) { return q(i) - zero(i); }, scale, {}, dtype);
 }
 
 Blocks tokensOf(const Tensor& x) { return Blocks::groups(x, x.size(-1)); }

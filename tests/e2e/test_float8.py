@@ -99,7 +99,9 @@ def test_scaled_products():
             torch._scaled_mm(a, b, one, other, bias, out_dtype=torch.float32),
             torch._scaled_mm(a, b, rows, columns, out_dtype=torch.bfloat16),
             torch._scaled_mm(a, b, one, other).float(),
-            nn.functional.scaled_mm(a, b, rows, by_row, columns, by_row, output_dtype=torch.float32),
+            nn.functional.scaled_mm(
+                a, b, rows, by_row, columns, by_row, output_dtype=torch.float32
+            ),
         )
 
     # With whole numbers and powers of two, no order of summing rounds differently.

@@ -66,7 +66,9 @@ def test_scales_chosen_in_each_call(dtype):
         q = decomposed.quantize_per_token(x, *chosen, *INT8)
         results += [chosen, q, decomposed.dequantize_per_token(q, *chosen, *INT8, torch.float32)]
         # Eager gives these in other dtypes than export records.
-        return results, [y.to(dtype) + 0 for y in decomposed.choose_qparams_per_token(x, torch.int8)]
+        return results, [
+            y.to(dtype) + 0 for y in decomposed.choose_qparams_per_token(x, torch.int8)
+        ]
 
     inputs = [seeded(3, 2, 16), seeded(1, 2, 16).abs(), -seeded(7, 2, 16).abs() * 50]
     calls = [(x.to(dtype),) for x in [*inputs, torch.zeros(2, 2, 16)]]
@@ -115,7 +117,11 @@ def test_blocks_of_torchao(dtype):
         ]:
             chosen = ao.choose_qparams_affine(x, mapping, block, levels, low, high, keepdim=keeps)
             q = ao.quantize_affine(x, block, *chosen, levels, low, high)
-            results += [chosen, q, ao.dequantize_affine(q, block, *chosen, levels, low, high, dtype)]
+            results += [
+                chosen,
+                q,
+                ao.dequantize_affine(q, block, *chosen, levels, low, high, dtype),
+            ]
         scale = ao.choose_scale_float8(x, [1, 2, 8], hp_value_lb=1e-3)
         q = ao.quantize_affine_float8_non_decomposed(x, scale)
         power = ao.choose_scale_float8(x, [1, 1, 16], torch.float8_e5m2, torch.float8_e8m0fnu)
@@ -145,7 +151,12 @@ def test_fake_quantizing():
     def call(is_on):
         x = with_ties(3)
         x[1, 0] = torch.nan
-        return x, torch.tensor([0.5, 0.3] * 8), torch.arange(16).int() % 4 + 1, torch.tensor([is_on])
+        return (
+            x,
+            torch.tensor([0.5, 0.3] * 8),
+            torch.arange(16).int() % 4 + 1,
+            torch.tensor([is_on]),
+        )
 
     # torch cannot trace some of these with a dynamic size.
     check(program, call(1), call(0), **TO_THE_BIT)

@@ -78,9 +78,8 @@ TEST_F(Weights, ThatSharedElementsAtExportMustStillAgree) {
   Recipe recipe = Recipe::stateless().withParameters();
   recipe.metadata.mutable_weights()->mutable_parameters(0)->set_strides(0, 0);
   model = load(recipe);
-  expectError(AOTC_BAD_INPUT, "its elements shared memory", [&] {
-    model.load_weights({table(fresh), scale(fresh)});
-  });
+  expectError(AOTC_BAD_INPUT, "its elements shared memory",
+              [&] { model.load_weights({table(fresh), scale(fresh)}); });
   model.load_weights({table(Floats(8, 9)), scale(fresh)});
   EXPECT_EQ(blockOf(model)[1], 9);
 }
