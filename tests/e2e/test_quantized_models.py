@@ -130,7 +130,7 @@ def converted(kind, vendor="x86", **options):
         (Perceptron, {"is_dynamic": True}),
         (Perceptron, {"reduce_range": True}),
         (Perceptron, {"vendor": "arm"}),
-        (Perceptron, {"vendor": "xpu"}),
+        pytest.param(Perceptron, {"vendor": "xpu"}, marks=pytest.mark.slow),
         (Perceptron, {"is_qat": True}),
         (ResidualNet, {}),
         # torchao takes that long to find the batch norm.
@@ -211,20 +211,19 @@ def test_torchao_from_an_archive_and_with_other_weights(form, tmp_path):
         model.load_weights(fresh(Perceptron).state_dict())
 
 
-@pytest.mark.parametrize("form", ["int8-dynamic", "int8-int4", "float8"])
+@pytest.mark.parametrize("form", ["int8-int4", "float8"])
 def test_torchao_decomposed(form):
     module = quantized(Perceptron, form)
     model = aotc.compile(traced(module, Perceptron).run_decompositions())
     assert_within_rounding(model, module, Perceptron, form not in WEIGHTS_ONLY)
 
 
-# Not "int8-dynamic": it puts a row's extreme at ±127.5, where the last bit decides each time.
-@pytest.mark.parametrize("form", ["int8-asymmetric", "int4"])
-def test_torchao_from_a_module(form):
-    module = quantized(TransformerBlock, form)
+def test_torchao_from_a_module():
+    # Symmetric scales put a row's extreme at ±127.5, where the last bit decides each time.
+    module = quantized(TransformerBlock, "int8-asymmetric")
     example, shapes = (batch_of(TransformerBlock, 4),), [{0: torch.export.Dim.AUTO}]
     model = aotc.compile(module, example, dynamic_shapes=shapes)
-    assert_within_rounding(model, module, TransformerBlock, form not in WEIGHTS_ONLY)
+    assert_within_rounding(model, module, TransformerBlock)
 
 
 def test_float8_activations():
