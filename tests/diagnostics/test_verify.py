@@ -15,6 +15,7 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torchao import quantization as ao
 
 import aotc
 from cuda import emulated
@@ -156,6 +157,21 @@ def test_a_sound_artifact_passes_at_several_sizes(verify, artifact, archive):
     for check in checks.values():
         assert_passed(check)
     assert checks["against"]["message"].startswith("9 calls agree")
+
+
+def test_a_quantized_model_passes_and_its_changed_weight_is_found(verify, build, tmp_path):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.Linear(32, 32), nn.Linear(32, 8))
+    ao.quantize_(net[3], ao.Float8WeightOnlyConfig())
+    ao.quantize_(net[:3], ao.Int8DynamicActivationInt8WeightConfig())
+    archive = save(tmp_path / "net.pt2", net, (torch.randn(5, 8),), ["?."])
+    artifact = build(archive)
+    assert_passed(verify(artifact, "--against", archive)["against"])
+
+    net[2].weight.qdata.neg_()
+    other = save(tmp_path / "other.pt2", net, (torch.randn(5, 8),), ["?."])
+    check = verify(artifact, "--against", other)["against"]
+    assert check["status"] == "failed" and "'2.weight.qdata'" in check["reason"], check
 
 
 def test_a_changed_operator_is_found(cli, artifact, archive, tmp_path):
