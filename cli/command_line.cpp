@@ -51,7 +51,23 @@ std::vector<std::string> targetNames() {
   return names;
 }
 
-void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
+void addCalibration(CLI::App& command, packager::CalibrationRequest& request) {
+  command
+      .add_option("--calibration", request.samples,
+                  "Typical inputs for --quantize: a tensor file, or a folder of them")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+  const auto setBound = [&request](double bound) { request.maxError = bound; };
+  command
+      .add_option_function<double>("--max-error", setBound,
+                                   "Keep layers in float until the relative error on those is "
+                                   "at most this")
+      ->type_name("E")
+      ->check(positiveNumber());
+}
+
+void addCompileOptions(CLI::App& command, packager::CompileOptions& options,
+                       packager::CalibrationRequest& calibration) {
   command.add_option("--device", options.device, "Where the model will run")
       ->type_name("DEVICE")
       ->check(suchAs({"cpu", "cuda", "cpu,cuda"}))
@@ -69,6 +85,7 @@ void addCompileOptions(CLI::App& command, packager::CompileOptions& options) {
   command.add_option("--quantize", options.quantize, "Compute with weights of fewer bits")
       ->type_name("KIND")
       ->check(oneOf(packager::kSchemes));
+  addCalibration(command, calibration);
   command
       .add_option("--keep-float32", options.keepFloat32,
                   "Modules that --precision and --quantize leave alone")
@@ -128,7 +145,9 @@ void addExport(CLI::App& app) {
       {{"export model.pt2", "Write model.so, for this family of CPUs"},
        {"export model.pt2 --device cuda --target sm_90 -o h100.so", "Compile for one kind of GPU"},
        {"export model.pt2 --quantize int8-weights --keep-float32 'lm_head'",
-        "Shrink all linear layers but one"}});
+        "Shrink all linear layers but one"},
+       {"export model.pt2 --quantize int8 --calibration samples --max-error 0.02",
+        "Compute in 8 bits, as far as an error of 2% allows"}});
   command.add_option("archive", arguments.archive, "Written by torch.export.save")
       ->type_name("MODEL.pt2")
       ->required();
@@ -138,7 +157,7 @@ void addExport(CLI::App& app) {
   command.add_option("--inputs", arguments.inputs, "Tensors to trace a TorchScript model on")
       ->type_name("FILE")
       ->allow_extra_args(false);
-  addCompileOptions(command, arguments.options);
+  addCompileOptions(command, arguments.options, arguments.calibration);
   addEmbedTest(command, arguments.embedsTest)->excludes("--inputs");
 }
 
@@ -161,7 +180,7 @@ void addBundle(CLI::App& app) {
       .add_option("-o,--output", manifest.output,
                   "By default MANIFEST.so, or MANIFEST.aotc unpacked")
       ->type_name("PATH");
-  addCompileOptions(command, manifest.options);
+  addCompileOptions(command, manifest.options, manifest.calibration);
   addEmbedTest(command, manifest.embedsTest);
 }
 

@@ -20,6 +20,7 @@ struct ExportCommand {
   /// If there are any, `archive` is a TorchScript model, and is traced on these tensors.
   std::vector<std::filesystem::path> inputs;
   packager::CompileOptions options;
+  packager::CalibrationRequest calibration;
   bool embedsTest = false;
 };
 

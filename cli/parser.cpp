@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "cli/command_line.h"
 #include "cli/terminal.h"
@@ -99,6 +100,14 @@ CLI::Validator integerWithin(int least, int most) {
 
 CLI::Validator numberWithin(int least, int most) {
   return inRange<double>("a number", least, most);
+}
+
+CLI::Validator positiveNumber() {
+  return CLI::Validator().operation([](const std::string& text) {
+    double value = 0;
+    const bool fits = CLI::detail::lexical_cast(text, value) && value > 0 && std::isfinite(value);
+    return fits ? "" : fmt::format("expected a positive number, such as 0.02, got '{}'", text);
+  });
 }
 
 Usage usageOf(const CLI::App& app) {

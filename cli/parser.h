@@ -16,6 +16,7 @@ CLI::Validator suchAs(const std::vector<std::string>& choices);
 CLI::Validator oneOf(const std::vector<std::string>& choices);
 CLI::Validator integerWithin(int least, int most);
 CLI::Validator numberWithin(int least, int most);
+CLI::Validator positiveNumber();
 
 /// A footer is taken to hold the examples.
 Usage usageOf(const CLI::App& app);

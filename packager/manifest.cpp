@@ -6,6 +6,7 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 #include <sstream>
 
@@ -44,6 +45,12 @@ class Field {
   int64_t integer() const { return as<int64_t>("an integer"); }
   std::string text() const { return as<std::string>("a string"); }
 
+  double positiveNumber() const {
+    const std::optional<double> value = node_->is_number() ? node_->value<double>() : std::nullopt;
+    if (value && *value > 0 && std::isfinite(*value)) return *value;
+    refuse("'{}' must be a positive number, such as 0.02", key_);
+  }
+
   std::string choice(const std::vector<std::string_view>& allowed) const {
     if (std::ranges::count(allowed, text()) > 0) return text();
     refuse("'{}' cannot be '{}'; expected {}{}", key_, text(), fmt::join(allowed, " or "),
@@ -67,6 +74,12 @@ class Field {
     std::error_code ignored;
     if (fs::is_regular_file(path(), ignored)) return path();
     refuse("there is no file {}", path().string());
+  }
+
+  fs::path fileOrFolder() const {
+    std::error_code ignored;
+    if (fs::exists(path(), ignored)) return path();
+    refuse("there is no file or folder {}", path().string());
   }
 
   /// An array's items, or else the one value.
@@ -329,10 +342,17 @@ Manifest readManifest(const fs::path& path) {
     for (const Field& entry : table.members()) bundle.entries.push_back(readEntry(entry));
   };
   std::map<std::string_view, Field::Reader> readers = optionReaders(manifest.options);
-  readers.insert({{"decoder", [&](const Field& field) { manifest.decoder = readDecoder(field); }},
+  CalibrationRequest& calibration = manifest.calibration;
+  const auto samples = [&](const Field& field) {
+    listInto(calibration.samples, &Field::fileOrFolder)(field);
+    if (calibration.samples.empty()) field.refuse("'calibration' names no samples");
+  };
+  readers.insert({{"calibration", samples},
+                  {"decoder", [&](const Field& field) { manifest.decoder = readDecoder(field); }},
                   {"embed-test", [&](const Field& field) { manifest.embedsTest = field.flag(); }},
                   {"entries", entries},
                   {"files", [&](const Field& field) { readFiles(field, bundle); }},
+                  {"max-error", [&](const Field& f) { calibration.maxError = f.positiveNumber(); }},
                   {"output", [&](const Field& field) { manifest.output = field.path(); }},
                   {"shared-state", listInto(shared, readPattern)}});
   const toml::table root = parse(path);

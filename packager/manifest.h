@@ -6,6 +6,7 @@
 #include <string>
 
 #include "packager/bundle.h"
+#include "packager/calibration_request.h"
 
 namespace aotc::packager {
 
@@ -21,6 +22,7 @@ struct Manifest {
   /// May be empty.
   std::filesystem::path output;
   CompileOptions options;
+  CalibrationRequest calibration;
   bool embedsTest = false;
   /// Without what `decoder` adds.
   Bundle bundle;

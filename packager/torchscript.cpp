@@ -47,14 +47,14 @@ void checkIsTorchScript(const fs::path& model) {
   });
 }
 
-void compileTorchScript(const fs::path& model, const std::vector<ExampleInput>& inputs,
-                        const fs::path& output, const CompileOptions& options) {
+void withTraceOf(const fs::path& model, const std::vector<ExampleInput>& inputs,
+                 const CompileOptions& options, const std::function<void(const fs::path&)>& use) {
   std::string traced;
   try {
     const support::ScratchDirectory scratch;
     const std::string archive = trace(model, inputs, options, scratch);
     traced = archive + ": ";
-    compile(archive, output, options);
+    use(archive);
   } catch (const UserError& error) {
     std::string_view message = error.what();
     if (message.starts_with(traced)) message.remove_prefix(traced.size());

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,10 @@ struct ExampleInput {
 
 void checkIsTorchScript(const std::filesystem::path& model);
 
-/// As `compile`, for a model that has passed that check.
-void compileTorchScript(const std::filesystem::path& model, const std::vector<ExampleInput>& inputs,
-                        const std::filesystem::path& output, const CompileOptions& options);
+/// Traces a model that has passed that check, and calls `use` with a temporary archive of it. Any
+/// UserError names the model instead.
+void withTraceOf(const std::filesystem::path& model, const std::vector<ExampleInput>& inputs,
+                 const CompileOptions& options,
+                 const std::function<void(const std::filesystem::path& archive)>& use);
 
 }  // namespace aotc::packager

@@ -45,6 +45,17 @@ void addProvenance(const Routine& routine, Json& entry) {
                 {"nodes", listOf(work.nodes())},
                 {"launches_before", work.launches_before()}};
   });
+  entry["layers"] = listOf(provenance.layers(), [](const format::Layer& layer) {
+    const bool isKnown = format::Layer::Kind_IsValid(layer.kind());
+    return Json{
+        {"kind", isKnown ? format::Layer::Kind_Name(layer.kind()) : std::to_string(layer.kind())},
+        {"module", layer.module()},
+        {"weight", layer.weight()},
+        {"weight_format", layer.weight_format()},
+        {"activation_format", layer.activation_format()},
+        {"weight_count", layer.weight_count()},
+        {"operations", layer.operations()}};
+  });
   entry["buffers"] = listOf(provenance.buffers(), [](const format::Buffer& buffer) {
     return Json{{"offset", buffer.offset()},
                 {"bytes", buffer.bytes()},

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "diagnostics/inspect/html.h"
+#include "diagnostics/inspect/layers.h"
 #include "diagnostics/inspect/memory_chart.h"
 #include "diagnostics/inspect/page_style.h"
 #include "diagnostics/inspect/views.h"
@@ -58,6 +59,16 @@ Html listOf(const Rows& rows) {
   html.add("<dl>");
   for (const Row& row : rows) html.add("<dt>{}</dt><dd>{}</dd>\n", row.label, row.text);
   return html.add("</dl>");
+}
+
+Html layersOf(const Routine& routine) {
+  Html html;
+  if (!hasNarrowLayers(routine.provenance)) return html;
+  html.add("<details open><summary>{}, as weights x activations</summary><table>",
+           counted(routine.provenance.layers_size(), "layer", "layers"));
+  for (const auto& [name, layer, count] : groupLayers(routine.provenance))
+    html.add("<tr><td>{}</td><td>{}</td></tr>\n", precisionOf(*layer), name);
+  return html.add("</table></details>");
 }
 
 /// A routine's memory plan, source lines and kernels.
@@ -240,6 +251,7 @@ std::string pageOf(const Subject& subject) {
       Rows rows = routine.general == nullptr ? signatureOf(routine) : Rows();
       std::ranges::move(totalsOf(routine), std::back_inserter(rows));
       side.add(R"(<h2><a href="#{}">{}</a></h2>{})", id, title, listOf(rows));
+      if (routine.general == nullptr) side.add("{}", layersOf(routine));
       const Section section(id, build, routine);
       section.addSelectors(selectors);
       sections.add("{}", section.draw(title));

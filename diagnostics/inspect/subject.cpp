@@ -39,6 +39,14 @@ Build buildOf(const format::Metadata& metadata) {
 
 }  // namespace
 
+format::Metadata readMetadata(const fs::path& path) {
+  return withErrorContext(path.string(), [&] {
+    const container::Container found =
+        container::read(path, {.verifyWeights = false}, *support::ThreadPool::shared());
+    return packager::parseMetadata(found.bytes(container::kMetadataPart));
+  });
+}
+
 bool isArchive(const fs::path& path) {
   std::string start(2, '\0');
   if (fs::is_regular_file(path)) std::ifstream(path).read(start.data(), std::ssize(start));

@@ -47,6 +47,10 @@ struct Artifact {
   format::Metadata metadata;
 };
 
+/// Of an artifact that has just been written, so that its weights need no checking. Throws
+/// UserError.
+format::Metadata readMetadata(const std::filesystem::path& path);
+
 /// Whether it is a .pt2, by its first bytes or else by its name.
 bool isArchive(const std::filesystem::path& path);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "diagnostics/inspect/layers.h"
 #include "diagnostics/inspect/views.h"
 #include "diagnostics/inspect/wording.h"
 #include "diagnostics/units.h"
@@ -54,6 +55,7 @@ class Summary {
         if (subject.compiles()) add(totalsOf(entry));
         for (; routine != build.routines.end() && routine->general != nullptr; ++routine)
           add({{"  variant", sizesOf(*routine)}});
+        if (hasNarrowLayers(entry.provenance)) addLayers(entry);
         addKernels(entry, namesRunners(build));
         addCopies(entry);
       }
@@ -87,6 +89,16 @@ class Summary {
         line += fmt::format("  {:<{}}", printable(row[i]), widths[i]);
       text_ += line.erase(line.find_last_not_of(' ') + 1) + '\n';
     }
+  }
+
+  void addLayers(const Routine& routine) {
+    std::vector<Cells> rows = {{"layers", "kind", "weights", "activations", "module"}};
+    for (const auto& [name, layer, count] : groupLayers(routine.provenance)) {
+      const std::string& activations = layer->activation_format();
+      rows.push_back({fmt::format("{:>6}", count), kindOf(*layer), layer->weight_format(),
+                      activations.empty() ? "-" : activations, name});
+    }
+    addTable(rows);
   }
 
   void addKernels(const Routine& routine, bool showsRunners) {

@@ -64,11 +64,6 @@ std::vector<std::string> describeGuards(const Routine& routine) {
   return texts;
 }
 
-std::string optionOf(const format::Metadata& build, std::string_view key) {
-  const auto found = std::ranges::find(build.options(), key, &format::Label::key);
-  return found == build.options().end() ? "" : found->value();
-}
-
 std::string describeWeights(const Artifact& artifact) {
   const format::Weights& weights = artifact.metadata.weights();
   std::string text = formatBytes(artifact.weightBytes);
@@ -158,6 +153,11 @@ std::string typeOf(const format::Parameter& parameter) {
 
 std::string nameOf(const format::Metadata& build) {
   return build.device() + (build.rank_count() > 1 ? fmt::format(", rank {}", build.rank()) : "");
+}
+
+std::string optionOf(const format::Metadata& build, std::string_view key) {
+  const auto found = std::ranges::find(build.options(), key, &format::Label::key);
+  return found == build.options().end() ? "" : found->value();
 }
 
 std::string sizesOf(const Routine& specialization) {

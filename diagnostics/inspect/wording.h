@@ -23,6 +23,8 @@ std::string typeOf(const format::Parameter& parameter);
 
 /// Such as "cuda" or "cpu, rank 1".
 std::string nameOf(const format::Metadata& build);
+/// Empty if it was not given.
+std::string optionOf(const format::Metadata& build, std::string_view key);
 
 /// The inputs in which a specialization differs from its entry point.
 std::string sizesOf(const Routine& specialization);

@@ -20,19 +20,24 @@ std::vector<Argument> readInputs(const std::vector<std::filesystem::path>& paths
     }
     std::ranges::move(file.tensors, std::back_inserter(all));
   }
-  const auto isFree = [&all](const std::string& name) {
-    return std::ranges::count(all, name, &Argument::name) == 0;
+  nameInputs(all, names);
+  return all;
+}
+
+void nameInputs(std::vector<Argument>& tensors, const std::vector<std::string>& names) {
+  const auto isFree = [&tensors](const std::string& name) {
+    return std::ranges::count(tensors, name, &Argument::name) == 0;
   };
-  for (Argument& argument : all) {
+  for (Argument& argument : tensors) {
     if (!argument.name.empty()) continue;
     const auto name = std::ranges::find_if(names, isFree);
     if (name == names.end()) {
-      throw UserError("too many tensors: the files hold {}, and the model takes {}{}{}", all.size(),
-                      names.size(), names.empty() ? "" : ": ", fmt::join(names, ", "));
+      throw UserError("too many tensors: the files hold {}, and the model takes {}{}{}",
+                      tensors.size(), names.size(), names.empty() ? "" : ": ",
+                      fmt::join(names, ", "));
     }
     argument.name = *name;
   }
-  return all;
 }
 
 std::string adviceOn(const Tensor& tensor, DType dtype, size_t rank) {

@@ -14,6 +14,9 @@ namespace aotc::diagnostics {
 std::vector<Argument> readInputs(const std::vector<std::filesystem::path>& paths,
                                  const std::vector<std::string>& names);
 
+/// Only the naming.
+void nameInputs(std::vector<Argument>& tensors, const std::vector<std::string>& names);
+
 /// A line that says how to give `tensor` this dtype and rank, to end a message with; or nothing.
 std::string adviceOn(const Tensor& tensor, DType dtype, size_t rank);
 

@@ -22,13 +22,18 @@ using namespace std::string_view_literals;
 
 enum class Kind { Npy, Npz, Safetensors };
 
-Kind kindToWrite(const fs::path& path) {
+std::optional<Kind> kindByName(const fs::path& path) {
   const auto is = [&](const char* ending) {
     return strcasecmp(path.extension().c_str(), ending) == 0;
   };
   if (is(".npy")) return Kind::Npy;
   if (is(".npz")) return Kind::Npz;
   if (is(".safetensors")) return Kind::Safetensors;
+  return {};
+}
+
+Kind kindToWrite(const fs::path& path) {
+  if (const std::optional<Kind> kind = kindByName(path)) return *kind;
   throw UserError("{}: a tensor file must end in .npz, .npy or .safetensors", path.string());
 }
 
@@ -156,6 +161,8 @@ TensorFile parseTensors(const fs::path& path, const exporter::Bytes& bytes) {
     return file;
   });
 }
+
+bool isNamedAsTensors(const fs::path& path) { return kindByName(path).has_value(); }
 
 void checkWritable(const fs::path& path, const std::vector<Port>& ports) {
   const Kind kind = kindToWrite(path);

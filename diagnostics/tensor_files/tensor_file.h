@@ -20,6 +20,9 @@ TensorFile readTensors(const std::filesystem::path& path);
 /// Likewise, given the file's bytes.
 TensorFile parseTensors(const std::filesystem::path& path, const exporter::Bytes& bytes);
 
+/// Whether it has one of those extensions.
+bool isNamedAsTensors(const std::filesystem::path& path);
+
 /// Throws unless such a file can hold these tensors.
 void checkWritable(const std::filesystem::path& path, const std::vector<Port>& ports);
 void writeTensors(const std::filesystem::path& path, const std::vector<Argument>& tensors);

@@ -107,7 +107,8 @@ Eager::Eager(const Archive& archive, const format::Metadata& build, const format
        {"ports", describePorts(entry)},
        {"state", archive.stateNames(build, entry)},
        {"precision", optionOf(build, "precision")},
-       {"quantize", optionOf(build, "quantize")}});
+       {"quantize", optionOf(build, "quantize")},
+       {"is_calibrated", !optionOf(build, "calibration").empty()}});
 }
 
 void Eager::reset() { ask({{"do", "reset"}}); }

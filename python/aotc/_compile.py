@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from aotc import _foreign
+from aotc import _calibration, _foreign
 from aotc._artifact import CompiledArtifact, Format, StrPath
 from aotc._error import Code, Error
 
@@ -37,6 +37,8 @@ def compile(
     precision: Literal["tf32", "bfloat16", "float16"] | None = None,
     keep_float32: str | Sequence[str] = (),
     quantize: Literal["int8", "int8-weights", "int4-weights"] | None = None,
+    calibration: _calibration.Calibration | None = None,
+    max_error: float | None = None,
     compress: bool = False,
     embed_test: bool = False,
     source_info: bool = True,
@@ -61,7 +63,11 @@ def compile(
         weights: "external" leaves them out; the model then needs `load_weights` before a call.
         precision: What the operands of a float32 model's products are rounded to.
         keep_float32: Globs over module paths, which `precision` leaves alone.
-        quantize: Stores the weights of matmuls in fewer bits.
+        quantize: Computes with weights of fewer bits, and prints what that covered.
+        calibration: Typical inputs, for `quantize`: the path of a tensor file or of a folder of
+            them, or an iterable whose items are tensors, tuples of arguments or dicts of keywords.
+        max_error: Keeps layers in float until the outputs' relative L2 error on those is at most
+            this, and prints which.
         compress: Applies zstd to the weights in `output`.
         embed_test: Stores the example's inputs with eager's results, for `aotc verify` to replay.
         source_info: False leaves out source paths and text.
@@ -90,8 +96,9 @@ def compile(
         dump=dump,
     )
     options += [f"--device={kind}", *(f"--op-schema={path}" for path in _several(op_schema))]
-    if embed_test:  # Eager runs in another process, which needs the libraries too.
-        options += ["--embed-test", *(f"--op-library={path}" for path in libraries)]
+    options += ["--embed-test"] if embed_test else []
+    if embed_test or calibration is not None:  # The model then runs in another process too.
+        options += [f"--op-library={path}" for path in libraries]
 
     with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
         archive = traced if isinstance(traced, Path) else Path(directory, "model.pt2")
@@ -101,10 +108,22 @@ def compile(
         options += _foreign.fallback_options(archive, Path(directory), allow_fallback, custom)
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
         options += ["--no-sync"] if output is None else []
-        run_compiler(["export", "--quiet", *options, "-o", artifact, "--", os.fspath(archive)])
+        namer = _calibration.namer_for(lambda: _entry_of(archive))
+        with _calibration.options_for(calibration, max_error, Path(directory), namer) as further:
+            write_artifact("export", archive, artifact, options + further)
         return CompiledArtifact.load(
             artifact, threads=threads, map_weights=output is None, defer_device=True
         )
+
+
+def write_artifact(command: str, source: Path, artifact: str, options: list[str]) -> None:
+    """Shows the compiler's warnings, and its reports on quantization."""
+    words = [command, "--quiet", *options, "-o", artifact, "--", os.fspath(source)]
+    sys.stderr.write(run_compiler(words))
+
+
+def _entry_of(archive: Path) -> Any:
+    return json.loads(run_compiler(["inspect", "--json", "--", os.fspath(archive)]))["entries"][0]
 
 
 def compiler_options(

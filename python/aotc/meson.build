@@ -21,6 +21,7 @@ package_files = files(
   '_annotations.py',
   '_artifact.py',
   '_backend.py',
+  '_calibration.py',
   '_comparisons.py',
   '_compile.py',
   '_defaults.py',

@@ -53,7 +53,13 @@ def test_version(cli):
             "'--quantise'\n  help: did you mean '--quantize'?",
         ),
         ("export m.pt2 --allow_fallback", "did you mean '--allow-fallback'?"),
-        ("export m.pt2 --quantize int8", "got 'int8'\n  help: did you mean 'int8-weights'?"),
+        ("export m.pt2 --quantize int4", "got 'int4'\n  help: did you mean 'int4-weights'?"),
+        ("export m.pt2 --calibrate data", "did you mean '--calibration'?"),
+        ("export m.pt2 --calibration ''", "--calibration: the value is empty"),
+        *(
+            (f"export m.pt2 --max-error={bound}", f"a positive number, such as 0.02, got '{bound}'")
+            for bound in ("0", "-0.1", "nan", "inf", "1e999", "2%", "0,02")
+        ),
         ("export m.pt2 --precision bf16", "did you mean 'bfloat16'?"),
         ("export m.pt2 --label x", "error: --label: expected KEY=VALUE, got 'x'"),
         ("export m.pt2 --seed 1", "it belongs to run"),

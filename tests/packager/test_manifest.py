@@ -67,7 +67,7 @@ def test_options_shape_the_bundle_and_flags_override_them(cli, folder):
         target = ["x86-64-v2", "x86-64-v3"]
         precision = "float16"
         quantize = "int8-weights"
-        keep-float32 = "*"
+        keep-float32 = "1"
         format = "unpacked"
         compress = true
         source-info = false
@@ -76,13 +76,15 @@ def test_options_shape_the_bundle_and_flags_override_them(cli, folder):
         dump = "stages"
         labels = { team = "search", commit = "none" }
     """
-    (folder / "options.toml").write_text(options + ENTRY)
+    layers = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 3))
+    save(layers, folder / "layers.pt2", torch.ones(2, 4))
+    (folder / "options.toml").write_text(options + 'entries.main.archive = "layers.pt2"')
     cli("bundle", "--label=commit=abc", "options.toml", "--precision=bfloat16", cwd=folder)
     report = json.loads(cli("inspect", "--json", folder / "options.aotc").stdout)
     assert {pair["key"]: pair["value"] for pair in report["options"] + report["labels"]} == {
         "commit": "abc",
         "device": "cpu",
-        "keep-float32": "*",
+        "keep-float32": "1",
         "precision": "bfloat16",
         "quantize": "int8-weights",
         "source-info": "no",
@@ -130,6 +132,13 @@ PAIRS = '[entries.main]\narchive = "pairs.pt2"\n'
         ("compress = 'yes'\n" + ENTRY, ":1: 'compress' must be true or false"),
         ("device = ['cpu', 'gpu']\n" + ENTRY, ":1: 'device' cannot be 'gpu'; expected cpu or cuda"),
         ("\ntarget = 'avx2'\n" + ENTRY, ":2: .*avx2"),
+        ("calibration = ['models',\n'gone']\n" + ENTRY, ":2: there is no file or folder .*/gone"),
+        ("calibration = []\n" + ENTRY, ":1: 'calibration' names no samples"),
+        *(
+            (f"max-error = {bound}\n" + ENTRY, ":1: 'max-error' must be a positive number")
+            for bound in ("0", "-0.1", "nan", "inf", "'2%'", "true")
+        ),
+        ("max-error = 1\n" + ENTRY, "--max-error needs --calibration"),
         ("output = 'pairs.pt2'\n" + PAIRS, "would replace an archive"),
         (ENTRY + "variants = [\n{x = [1, 4]}]", ":4: there is no tensor input 'x'; .* 'input'"),
         (ENTRY + "variants = [{input = [1]}]", ":3: input 'input' has 2 dimensions, not 1"),

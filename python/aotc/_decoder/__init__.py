@@ -8,8 +8,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
+from aotc import _calibration
 from aotc._artifact import CompiledArtifact, StrPath
-from aotc._compile import compiler_options, run_compiler
+from aotc._compile import compiler_options, write_artifact
 from aotc._error import Code, Error
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ def compile_decoder(
     blocks: int | None = None,
     block_size: int | None = None,
     device: str | Sequence[str] = "cpu",
+    calibration: _calibration.Calibration | None = None,
+    max_error: float | None = None,
     output: StrPath | None = None,
     threads: int = 0,
     **options: Any,
@@ -46,9 +49,11 @@ def compile_decoder(
         blocks: Makes a paged cache of so many blocks, and one entry point, `step`, for batches.
         block_size: The tokens in each of them; by default 16.
         device: "cpu", "cuda" or both. The first is loaded.
+        calibration: As for `compile`. A sample needs only `input_ids`, of [tokens] or
+            [sequences, tokens]. Padding is left out if it also has an `attention_mask`.
         options: `target`, `format`, `weights`, `precision`, `keep_float32`, `quantize`, `compress`,
-            `source_info`, `cache`, `labels` and `dump`. They, `output` and `threads` are as for
-            `compile`.
+            `source_info`, `cache`, `labels` and `dump`. They, `max_error`, `output` and `threads`
+            are as for `compile`.
     """
     devices = device if isinstance(device, str) else ",".join(device)
     flags = [f"--device={devices}", *compiler_options(**options)]
@@ -65,7 +70,9 @@ def compile_decoder(
         )
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
         flags += ["--no-sync"] if output is None else []
-        run_compiler(["bundle", "--quiet", *flags, "-o", artifact, "--", os.fspath(manifest)])
+        namer = _calibration.name_for_decoder
+        with _calibration.options_for(calibration, max_error, Path(directory), namer) as further:
+            write_artifact("bundle", manifest, artifact, flags + further)
         return CompiledArtifact.load(
             artifact, threads=threads, map_weights=output is None, defer_device=True
         )

@@ -94,6 +94,7 @@ class Oracle:
         state: Mapping[str, str],
         precision: str,
         quantize: str,
+        is_calibrated: bool,
     ) -> None:
         """`state` has the archive's name for each of the artifact's tensors."""
         if threads:
@@ -101,7 +102,7 @@ class Oracle:
         _foreign.load_libraries(libraries)
         self._program = Program(archive, namespaces)
         self._ports, self._names = ports, state
-        self._rounding = Rounding(precision, quantize)
+        self._rounding = Rounding(precision, quantize, is_calibrated)
         self._inputs: list[torch.Tensor] = []
         self._results: Tensors = {}
         self._is_random = False

@@ -1,7 +1,7 @@
 """Ways to perturb a run of the graph, which show how much its results owe to rounding."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +19,11 @@ _SUMS = {"mul", "div", "pow", "square", "sum", "mean", "exp", "log", "tanh", "si
 # The starts of the names of those that lower precision applies to.
 _PRODUCTS: tuple[str, ...] = ("linear", "matmul", "mm", "mv", "bmm", "addmm", "addmv", "addbmm")
 _PRODUCTS += ("baddbmm", "einsum", "tensordot", "conv", "grouped_mm", "lstm", "gru", "rnn")
+# Those that look up the rows of their first argument.
+_LOOKUPS = {"embedding", "embedding_bag", "_embedding_bag", "index", "index_select"}
+_LOOKUPS |= {"_embedding_bag_forward_only"}
+# As in lowering/layers.cpp.
+_FEWEST_IN_TABLE = 1 << 14
 
 
 def name_of(op: Any) -> str:
@@ -42,6 +47,10 @@ def largest(tensor: torch.Tensor) -> float:
 
 def _is_float(value: Any) -> bool:
     return bool(torch.is_tensor(value) and value.is_floating_point())
+
+
+def _byte_steps(x: torch.Tensor, dims: Iterable[int]) -> torch.Tensor:
+    return x.abs().amax(tuple(dims), keepdim=True) / 127
 
 
 class Perturbation:
@@ -82,6 +91,11 @@ class Rounding:
 
     precision: str
     quantize: str
+    is_calibrated: bool
+
+    @property
+    def has_fixed_steps(self) -> bool:
+        return self.quantize == "int8" and self.is_calibrated
 
 
 class Noisy(Perturbation):
@@ -100,6 +114,8 @@ class Noisy(Perturbation):
         is_product = name.lstrip("_").startswith(_PRODUCTS) or "attention" in name
         if is_product:
             args = self._rounded(name, args)
+        elif name in _LOOKUPS and args:
+            args = [self._rounded_table(args[0]), *args[1:]]
         first: Any = args[0] if args else None
         if torch.is_tensor(first) and first.numel() and "out" not in kwargs:
             if name in _CHOICES or getattr(op, "__name__", "") in _CHOICES:
@@ -131,28 +147,50 @@ class Noisy(Perturbation):
         return op(x.copy_(moved) if is_in_place else moved, *args[1:], **kwargs)
 
     def _rounded(self, name: str, args: Sequence[Any]) -> Any:
-        precision, quantize = self._rounding.precision, self._rounding.quantize
-        has_weights = not name.lstrip("_").startswith(("conv", "bmm")) and "attention" not in name
+        precision = self._rounding.precision
+        activations = args[1 if name.startswith("addmm") else 0] if args else None
 
         def move(x: Any) -> Any:
-            if not _is_float(x) or x.dim() < 2 or not x.numel():
+            if not _is_float(x) or not x.numel() or (x.dim() < 2 and x is not activations):
                 return x
-            if quantize and has_weights and x is not args[0] and (x.dim() == 2 or name != "matmul"):
-                is_rows = name.startswith(("linear", "lstm", "gru", "rnn"))
-                x = x + self._noise(x) * self._steps(x, -1 if is_rows else -2) / 2
+            steps = self._input_steps(name, x) if x is activations else self._weight_steps(name, x)
+            if steps is not None:
+                x = x + self._noise(x) * steps / 2
             if precision:
                 x = x * (1 + self._noise(x) * (2**-8 if precision == "bfloat16" else 2**-11))
             return x
 
         return tree_map(move, args)
 
-    def _steps(self, weights: torch.Tensor, depth: int) -> torch.Tensor:
-        """Between the values that `--quantize` leaves each weight."""
-        if self._rounding.quantize == "int8-weights":
-            return weights.abs().amax(depth, keepdim=True) / 127
-        groups = weights.split(32, depth)
+    def _quantizes(self, name: str) -> bool:
+        if name.lstrip("_").startswith("conv"):
+            return self._rounding.has_fixed_steps
+        return bool(self._rounding.quantize) and name != "bmm" and "attention" not in name
+
+    def _input_steps(self, name: str, x: torch.Tensor) -> torch.Tensor | None:
+        """Between the values that `--quantize` leaves each of a layer's activations."""
+        if not self._quantizes(name) or self._rounding.quantize == "int8-weights" or not x.dim():
+            return None
+        # Fixed steps have room to spare, which also stands for the rounding of residuals.
+        return _byte_steps(x, range(x.dim()) if self._rounding.has_fixed_steps else [-1])
+
+    def _weight_steps(self, name: str, x: torch.Tensor) -> torch.Tensor | None:
+        if not self._quantizes(name) or (name == "matmul" and x.dim() != 2):
+            return None
+        if name.lstrip("_").startswith("conv"):
+            return _byte_steps(x, range(1, x.dim()))
+        depth = -1 if name.startswith(("linear", "lstm", "gru", "rnn")) else -2
+        if self._rounding.quantize != "int4-weights":
+            return _byte_steps(x, [depth])
+        groups = x.split(32, depth)
         ranges = [(g.amax(depth, True) - g.amin(depth, True)).expand_as(g) for g in groups]
         return torch.cat(ranges, depth) / 15
+
+    def _rounded_table(self, table: Any) -> Any:
+        is_matrix = _is_float(table) and table.dim() == 2
+        if not (self._rounding.quantize and is_matrix and table.numel() >= _FEWEST_IN_TABLE):
+            return table
+        return table + self._noise(table) * _byte_steps(table, [1]) / 2
 
     def _reach(self, x: torch.Tensor) -> float:
         """The error that all the rounding before it may have left in `x`."""

@@ -1,0 +1,26 @@
+// From what a layer's input has been to how it is quantized.
+#pragma once
+
+#include <span>
+#include <vector>
+
+namespace aotc::diagnostics::calibrate {
+
+/// Of the values that one channel has taken. All are finite.
+struct Channel {
+  double least;
+  double greatest;
+  double meanMagnitude;
+  double meanSquare;
+};
+
+struct Steps {
+  /// As [`lowering::Calibration::Row`, channel].
+  std::vector<float> rows;
+  /// Whether they suit the input better than steps that are found in each call.
+  bool areFixed;
+};
+
+Steps stepsFor(std::span<const Channel> channels, bool isConvolution);
+
+}  // namespace aotc::diagnostics::calibrate
