@@ -18,7 +18,52 @@ using Substitution = std::vector<std::pair<Sym, Sym>>;
 
 bool isBinder(Op op) { return op == Op::Reduce || op == Op::Let; }
 
+uint64_t bitOf(Op op) { return uint64_t{1} << static_cast<int>(op); }
+
+bool hasSymbols(const Sym& x) {
+  return std::ranges::any_of(x.terms(), [](const Term& term) {
+    return std::ranges::any_of(term.factors, [](const auto& atom) {
+      return atom->kind == AtomKind::Symbol || std::ranges::any_of(atom->operands, hasSymbols);
+    });
+  });
+}
+
+/// Most nodes add nothing to the list of one operand, and share it.
+void summarize(ExprNode& node) {
+  node.ops = bitOf(node.op);
+  node.hasSymbols = std::ranges::any_of(node.indices, hasSymbols);
+  node.sources =
+      node.op == Op::Load ? std::make_shared<const std::vector<Value>>(1, node.source) : nullptr;
+  for (const Expr& operand : node.operands) {
+    node.ops |= operand->ops;
+    node.hasSymbols = node.hasSymbols || operand->hasSymbols;
+    if (!node.sources) node.sources = operand->sources;
+    if (!operand->sources || operand->sources == node.sources) continue;
+    const auto isNew = [&](Value source) { return std::ranges::count(*node.sources, source) == 0; };
+    if (std::ranges::none_of(*operand->sources, isNew)) continue;
+    std::vector<Value> all = *node.sources;
+    std::ranges::copy_if(*operand->sources, std::back_inserter(all), isNew);
+    node.sources = std::make_shared<const std::vector<Value>>(std::move(all));
+  }
+}
+
+/// As `visit`, for the subexpressions that have one of these operators within them.
+void visitThose(uint64_t ops, const Expr& root, const std::function<void(const Expr&)>& visitor) {
+  // Most expressions are small, and every pass visits them all: the heap would take most of the
+  // time.
+  std::array<std::byte, 2048> stack;
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  std::pmr::unordered_set<Hash, ByHash> seen(&memory);
+  const auto walk = [&](const auto& self, const Expr& x) -> void {
+    if ((x->ops & ops) == 0 || !seen.insert(x.hash()).second) return;
+    for (const Expr& operand : x->operands) self(self, operand);
+    visitor(x);
+  };
+  walk(walk, root);
+}
+
 Expr finish(ExprNode node) {
+  summarize(node);
   node.hash = {static_cast<uint64_t>(node.op), static_cast<uint64_t>(node.dtype)};
   node.hash.add(Hash{static_cast<uint64_t>(node.integer), std::bit_cast<uint64_t>(node.real)});
   node.hash.add(Hash{static_cast<uint64_t>(node.source.id), static_cast<uint64_t>(node.combine)});
@@ -376,32 +421,18 @@ Expr identityOf(Op combine, DType dtype) {
 }
 
 void visit(const Expr& root, const std::function<void(const Expr&)>& visitor) {
-  // Most expressions are small, and every pass visits them all: the heap would take most of the
-  // time.
-  std::array<std::byte, 2048> stack;
-  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
-  std::pmr::unordered_set<Hash, ByHash> seen(&memory);
-  const auto walk = [&](const auto& self, const Expr& x) -> void {
-    if (!seen.insert(x.hash()).second) return;
-    for (const Expr& operand : x->operands) self(self, operand);
-    visitor(x);
-  };
-  walk(walk, root);
+  visitThose(~uint64_t{0}, root, visitor);
 }
 
 std::vector<Expr> findAll(const Expr& root, Op op) {
   std::vector<Expr> found;
-  visit(root, [&](const Expr& x) {
+  visitThose(bitOf(op), root, [&](const Expr& x) {
     if (x->op == op) found.push_back(x);
   });
   return found;
 }
 
-bool contains(const Expr& root, Op op) {
-  bool found = false;
-  visit(root, [&](const Expr& x) { found = found || x->op == op; });
-  return found;
-}
+bool contains(const Expr& root, Op op) { return (root->ops & bitOf(op)) != 0; }
 
 Expr rewrite(const Expr& root, const Rewrite& changes) {
   Substitution variables = changes.variables;

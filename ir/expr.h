@@ -113,6 +113,13 @@ struct ExprNode {
   /// How many variable ids, from `kFirstBoundVariable` on, are bound within. A binder takes the
   /// next ones, so no variable is ever captured.
   int boundIds = 0;
+  // Every pass asks these of every node, and would otherwise spend most of its time on the walks.
+  /// Whether an index within it, or the extent of a variable there, mentions a symbol.
+  bool hasSymbols = false;
+  /// A bit for each `Op` within it.
+  uint64_t ops = 0;
+  /// The tensors that it loads, each once, in the order of `visit`. Null if there are none.
+  std::shared_ptr<const std::vector<Value>> sources;
 };
 
 using Index = std::vector<Sym>;

@@ -56,6 +56,7 @@ void forEachExpr(const Node& node, const std::function<void(const Expr&)>& visit
 
 void forEachSize(const Node& node, const std::function<void(const Sym&)>& visitor) {
   const auto visitIndices = [&](const Expr& root) {
+    if (!root->hasSymbols) return;
     visit(root, [&](const Expr& x) { std::ranges::for_each(x->indices, std::cref(visitor)); });
   };
   readFields(node, {.expr = visitIndices, .size = std::cref(visitor)});
@@ -67,9 +68,7 @@ void forEachBlock(const Node& node, const std::function<void(const Block&)>& vis
 
 void forEachOperand(const Node& node, const std::function<void(Value)>& visitor) {
   const auto visitLoads = [&](const Expr& root) {
-    visit(root, [&](const Expr& x) {
-      if (x->op == Op::Load) visitor(x->source);
-    });
+    if (root->sources) std::ranges::for_each(*root->sources, std::cref(visitor));
   };
   readFields(node, {.tensor = std::cref(visitor), .expr = visitLoads});
 }

@@ -106,14 +106,19 @@ std::vector<bool> findConstants(const Graph& graph) {
   return constant;
 }
 
-void hoistConstants(Graph& graph) {
-  const std::vector<bool> constant = findConstants(graph);
+void hoist(Graph& graph, const std::vector<Value>& constants) {
+  std::vector<bool> isWanted(graph.tensors.size());
+  for (const Value tensor : constants) isWanted[tensor.id] = true;
+  const auto moves = [&](const Node& node) {
+    return node.results.size() == 1 && isWanted[node.results[0].id];
+  };
+  for (size_t i = graph.body.nodes.size(); i-- > 0;) {
+    const Node& node = graph.body.nodes[i];
+    if (moves(node)) forEachOperand(node, [&](Value operand) { isWanted[operand.id] = true; });
+  }
   std::vector<Node> first;
   std::vector<Node> rest;
-  for (Node& node : graph.body.nodes) {
-    const bool isConstant = node.results.size() == 1 && constant[node.results[0].id];
-    (isConstant ? first : rest).push_back(std::move(node));
-  }
+  for (Node& node : graph.body.nodes) (moves(node) ? first : rest).push_back(std::move(node));
   std::ranges::move(rest, std::back_inserter(first));
   graph.body.nodes = std::move(first);
 }

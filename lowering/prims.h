@@ -37,7 +37,7 @@ std::vector<bool> findLeaving(const Graph& graph);
 /// By value id, whether the tensor follows from the weights alone, and so can be prepared ahead of
 /// any call.
 std::vector<bool> findConstants(const Graph& graph);
-/// Moves the nodes that give those ahead of all others.
-void hoistConstants(Graph& graph);
+/// Moves the nodes that give these constants, and all that those read, ahead of the others.
+void hoist(Graph& graph, const std::vector<Value>& constants);
 
 }  // namespace aotc::lowering

@@ -62,8 +62,9 @@ class Gemm {
   Shape units() const {
     return {extentOf(variables_[packed::kBatch]), blocks_, panels_, tilesPerBlock_};
   }
+  /// A single tile waits on memory, whatever it multiplies.
   Sym cyclesPerUnit() const {
-    return (floorDiv(product(depth_), inWord()) + 8) * (panel_ * height_ / 32);
+    return (floorDiv(product(depth_), choose(less(height_, rows_), inWord(), 1)) + 8) * (panel_ * height_ / 32);
   }
 
   void emit(Emitter& emitter, const std::vector<Val>& outer, const Val& begin,

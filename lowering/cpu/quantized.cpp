@@ -6,7 +6,7 @@
 // from row to row, and the third is one number for each row.
 #include "lowering/cpu/quantized.h"
 
-#include "lowering/cpu/blocks.h"
+#include "lowering/cpu/row_blocks.h"
 #include "lowering/cpu/contraction.h"
 #include "lowering/layers.h"
 #include "lowering/quantize/formats.h"
@@ -41,7 +41,7 @@ class ByColumn {
 
   /// The left operand is quantized here.
   ElementFn multiplyInBlocks(const Matmul& m) const {
-    const Blocks rows = Blocks::spanning(m.lhs, flow_);
+    const RowBlocks rows = RowBlocks::spanning(m.lhs, flow_);
     const auto weight = [&](const Sym& k, const Sym& column) {
       return guarded(less(k, m.depth), weights_.tensor()({k, column}), 0);
     };
@@ -225,8 +225,8 @@ ElementFn multiplyBlocks(const Matmul& m, const Dataflow& flow) {
     c.lhs = [&](const Index& i, const Index& k) { return rows(concat(without(i, last), k)); };
     return emitGemm(builder, c, rhs);
   }
-  const Blocks rows = left->codes == Value{} ? Blocks::centred(m.lhs, depth, flow)
-                                             : Blocks::given(builder.tensor(left->codes), depth);
+  const RowBlocks rows = left->codes == Value{} ? RowBlocks::centred(m.lhs, depth, flow)
+                                             : RowBlocks::given(builder.tensor(left->codes), depth);
   c.lhs = [&](const Index& i, const Index& k) { return rows.code(i, k); };
   const Tensor sums = emitGemm(builder, c, rhs, rows.terms());
   if (left->codes == Value{}) return sums;

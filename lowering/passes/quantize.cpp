@@ -52,7 +52,9 @@ class Quantizer {
     }
     graph_.body.nodes = builder_.takeNodes();
     if (tables.empty()) return;
-    hoistConstants(graph_);
+    std::vector<Value> parts;
+    for (const auto& [table, element] : tables) parts = concat(parts, *element->sources);
+    hoist(graph_, parts);
     const std::vector<bool> constant = findConstants(graph_);
     for (Node& node : graph_.body.nodes) {
       if (node.results.size() == 1 && constant[node.results[0].id]) continue;
@@ -167,19 +169,25 @@ class Quantizer {
                                 node.location));
   }
 
+  Weights weightsOf(const LayerPlan& plan) {
+    const Tensor tensor = builder_.tensor(plan.layer.tensor);
+    return {&builder_, tensor.shape, [=](const Index& i) { return cast(tensor(i), F32); },
+            plan.layer.weight};
+  }
+
   void roundOperands(prim::Product& product, const LayerPlan& plan) {
     const Tensor input = builder_.tensor(product.lhs.element->source);
     const int axis = channelAxisOf(product);
     const Index sums = indexOver(sliceOf(product.extents, 0, product.rank));
-    Tensor weights = checkedFinite(builder_.tensor(plan.layer.tensor), plan.layer.weight);
-    const auto change = [&](const ElementFn& element) {
-      weights = builder_.compute(weights.shape, element);
+    Weights weights = weightsOf(plan);
+    const auto change = [&](const std::function<Expr(const Expr&, const Index&)>& changed) {
+      weights.element = [=, old = weights.element](const Index& i) { return changed(old(i), i); };
     };
 
     std::optional<Tensor> means;
     if (plan.isCentred) {
       means = meansOfRows(weights);
-      change([&](const Index& i) { return weights(i) - (*means)({i[0]}); });
+      change([&](const Expr& w, const Index& i) { return w - (*means)({i[0]}); });
       const Tensor common = builder_.compute(with(input.shape, axis, 1), [&](const Index& i) {
         return reduce(Op::Add, {input.size(axis)},
                       [&](const Index& k) { return input(with(i, axis, k[0])) * (*means)(k); });
@@ -199,14 +207,15 @@ class Quantizer {
         return input(i) * (*factors)({i[axis]});
       }));
     }
-    if (factors)
-      change([&](const Index& i) {
-        return weights(i) / (*factors)({channelOf(product, weights.shape, i)});
+    if (factors) {
+      change([&](const Expr& w, const Index& i) {
+        return w / (*factors)({channelOf(product, weights.shape, i)});
       });
+    }
 
     if (plan.bits < 8) return roundToFewBits(product, weights, factors.value(), plan);
     const int depth = product.window ? 1 : 0;
-    const bool hasPairs = plan.input != Input::Float && weights.size(depth) != 1;
+    const bool hasPairs = plan.input != Input::Float && weights.shape[depth] != 1;
     state(product.rhs,
           roundToBytes(weights, 1 - depth, hasPairs ? std::optional(depth) : std::nullopt));
     if (product.window) return;
@@ -216,7 +225,7 @@ class Quantizer {
     });
   }
 
-  Tensor balancingFactors(const Tensor& weights, const LayerPlan& plan) {
+  Tensor balancingFactors(const Weights& weights, const LayerPlan& plan) {
     const Tensor sizes = sizesOfRows(weights);
     if (plan.offset < 0) return sizes;
     const Tensor importance = rowOf(plan, Row::Importance, sizes.size(0));
@@ -224,7 +233,7 @@ class Quantizer {
                             [&](const Index& i) { return sqrt(sizes(i) / sqrt(importance(i))); });
   }
 
-  void roundToFewBits(prim::Product& product, const Tensor& weights, const Tensor& factors,
+  void roundToFewBits(prim::Product& product, const Weights& weights, const Tensor& factors,
                       const LayerPlan& plan) {
     std::optional<Tensor> costs;
     if (plan.offset >= 0) {
@@ -258,12 +267,8 @@ class Quantizer {
     builder_.setLocation(plan.layer.location);
     const Tensor table = builder_.tensor(plan.layer.tensor);
     const Index i = indexOver(table.shape);
-    if (!tied_.contains(table.value)) {
-      const Tensor wide =
-          builder_.compute(table.shape, [&](const Index& at) { return cast(table(at), F32); });
-      tied_[table.value] =
-          Codes(builder_, roundToBytes(checkedFinite(wide, plan.layer.weight), 0, {})).value(i);
-    }
+    if (!tied_.contains(table.value))
+      tied_[table.value] = Codes(builder_, roundToBytes(weightsOf(plan), 0, {})).value(i);
     const Expr rounded = cast(tied_.at(table.value), table.dtype);
     return compares() ? select(isSwitchedOn(plan), rounded, table(i)) : rounded;
   }

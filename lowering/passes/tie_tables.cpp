@@ -83,16 +83,16 @@ bool tie(Graph& graph, const std::vector<bool>& constant, const Packed& table, V
 
 void tieTables(Graph& graph) {
   const std::vector<bool> constant = findConstants(graph);
-  bool isAnyTied = false;
+  std::vector<Value> tied;
   for (const Node& node : graph.body.nodes) {
     const std::optional<Packed> table = packedBy(graph, node);
     if (!table || !constant[node.results[0].id]) continue;
     // Codes are tied whatever their size, since the user has asked for a small file.
     const ir::Tensor& matrix = graph[table->matrix];
-    if (byteSize(matrix.dtype) == 1 || bytesOf(matrix).hint() >= kLeastTableBytes)
-      isAnyTied = tie(graph, constant, *table, node.results[0]) || isAnyTied;
+    const bool isWorthIt = byteSize(matrix.dtype) == 1 || bytesOf(matrix).hint() >= kLeastTableBytes;
+    if (isWorthIt && tie(graph, constant, *table, node.results[0])) tied.push_back(node.results[0]);
   }
-  if (isAnyTied) hoistConstants(graph);
+  hoist(graph, tied);
 }
 
 }  // namespace aotc::lowering

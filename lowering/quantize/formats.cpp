@@ -14,17 +14,15 @@ Expr u32(const Sym& number) { return cast(indexValue(number), U32); }
 /// A word of the plane that has `width` bits of each code, from bit `from` up.
 Expr planeWord(const Sym& which, int from, int width, const BitPlanes::Element& code) {
   const int steps = 8 / width;
-  Expr word = u32(0);
-  for (int step = 0; step < steps; ++step) {
-    const Expr four = wordOf(4, [&](int j) { return code((which * steps + step) * 4 + j); });
-    word = word | (((four >> from) & u32(((1 << width) - 1) * kEachByte)) << (step * width));
-  }
-  return word;
+  return reduce(Op::Or, {steps, 4}, [&](const Index& k) {
+    const Expr bits = (cast(code((which * steps + k[0]) * 4 + k[1]), U32) >> from) & ((1 << width) - 1);
+    return bits << u32(k[0] * width + k[1] * 8);
+  });
 }
 
 // The scale's nine bits become those of an f32 by this shift, and this offset of the exponent.
-constexpr int kScaleShift = 18;
-constexpr int64_t kLeastScaleBits = int64_t{127 - 16} << 23;
+constexpr int kScaleShift = 17;
+constexpr int64_t kLeastScaleBits = int64_t{127 - 8} << 23;
 constexpr int kZeroBits = 7;
 constexpr int kGreatestZero = (1 << kZeroBits) - 1;
 
@@ -78,13 +76,11 @@ Expr CompactTerms::zero(const Expr& both) const {
   return cast(cast(both, I32) & kGreatestZero, F32) * (1.0 / (1 << (kZeroBits - bits)));
 }
 
-Expr CompactTerms::nearest(const Expr& scale, const Expr& least) const {
-  const Expr held = bitcast(clamp(scale, 0x1p-16, 0x1.f8p-1), U32);
+Expr CompactTerms::nearest(const Expr& scale, const Expr& middle) const {
+  const Expr held = bitcast(clamp(scale, 0x1p-8, 0x1.fcp-1), U32);
   const Expr high = ((held - u32(kLeastScaleBits - (1 << (kScaleShift - 1)))) >> kScaleShift)
                     << kZeroBits;
-  // The middle of the range stays where it was, since an error there costs least at both ends.
-  const double middle = ((1 << bits) - 1) / 2.0;
-  const Expr zero = middle - (least + scale * middle) / CompactTerms::scale(cast(high, U16));
+  const Expr zero = ((1 << bits) - 1) / 2.0 - middle / CompactTerms::scale(cast(high, U16));
   const Expr low = cast(clamp(round(zero * (1 << (kZeroBits - bits))), 0, kGreatestZero), I32);
   return cast(high | bitcast(low, U32), U16);
 }

@@ -35,12 +35,12 @@ struct BitPlanes {
 };
 
 /// The scale and the zero of a block of codes, in a u16. The high nine bits are a float below 1,
-/// with four for its exponent. The low seven are the zero, as a fraction of the codes' range.
+/// with three for its exponent. The low seven are the zero, as a fraction of the codes' range.
 struct CompactTerms {
   static Expr scale(const Expr& both);
   Expr zero(const Expr& both) const;
-  /// The nearest that can be held to this scale, and to the zero that goes with that and `least`.
-  Expr nearest(const Expr& scale, const Expr& least) const;
+  /// The nearest that can be held to this scale, with the codes centred on the value `middle`.
+  Expr nearest(const Expr& scale, const Expr& middle) const;
 
   int bits;
 };

@@ -77,6 +77,7 @@ class Planner {
     }
     if (options_.scheme != Scheme::Int4Weights) return;
     plan.bits = widens && narrows(plan.layer) ? 5 : 4;
+    for (const char* k : {"q_proj", "k_proj", "v_proj", "o_proj", "up_proj", "gate_proj", "down_proj"}) if (getenv(k) && plan.layer.weight.find(k) != std::string::npos) plan.bits = atoi(getenv(k)); //KNOB
     plan.isBalanced = true;
   }
 

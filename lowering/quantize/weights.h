@@ -5,12 +5,18 @@
 
 namespace aotc::lowering {
 
-/// `weights`, unless one is not finite: then their preparation fails, and names them.
-Tensor checkedFinite(const Tensor& weights, std::string_view name);
+/// Floats that are computed wherever they are read, since a copy would be the largest tensor of all.
+struct Weights {
+  Builder* builder;
+  Shape shape;
+  ElementFn element;
+  /// Rounding them fails by this name, unless all are finite.
+  std::string name;
+};
 
 /// To i8s, with a scale for each position along `columns`. `pairs` is the dimension along which
 /// they are to keep to `Quantization::boundsPairs`, if any.
-Quantization roundToBytes(const Tensor& weights, int columns, std::optional<int> pairs);
+Quantization roundToBytes(const Weights& weights, int columns, std::optional<int> pairs);
 
 struct RoundedBlocks {
   Quantization quantization;
@@ -20,14 +26,14 @@ struct RoundedBlocks {
 
 /// A matrix of [depth, columns], to codes of so many bits in blocks along the depth. A search finds
 /// each block's scale and zero, in which an error counts by the `importance` of its row.
-RoundedBlocks roundToBlocks(const Tensor& weights, int bits,
+RoundedBlocks roundToBlocks(const Weights& weights, int bits,
                             const std::function<Expr(const Sym&)>& importance);
 
 /// The mean of each row of such a matrix.
-Tensor meansOfRows(const Tensor& weights);
+Tensor meansOfRows(const Weights& weights);
 
 /// How large each row is, near 1 on average. Training tends to leave small the weights that meet
 /// large activations. So it evens out both to divide the row by this, and multiply those by it.
-Tensor sizesOfRows(const Tensor& weights);
+Tensor sizesOfRows(const Weights& weights);
 
 }  // namespace aotc::lowering

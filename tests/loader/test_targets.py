@@ -1,5 +1,6 @@
 """Artifacts on other CPUs, under qemu-user. `./dev aarch64` builds the loader for that family."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 import safetensors.torch
 import torch
 from torch import nn
+
+from integer_layers import IntegerLayers, extreme_inputs
 
 ROOT = Path(__file__).parents[2]
 X86_RUNNER = ROOT / "build" / "tests" / "loader" / "targets" / "run_raw"
@@ -93,6 +96,10 @@ def on_x86(cpu):
     return ["qemu-x86_64", "-cpu", cpu, X86_RUNNER]
 
 
+def on_arm(cpu):
+    return ["qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu", ARM_RUNNER]
+
+
 @pytest.fixture(scope="module")
 def case(cli, tmp_path_factory):
     return Case(cli, tmp_path_factory.mktemp("targets"))
@@ -132,8 +139,38 @@ def test_aarch64_is_cross_compiled_over_the_same_weights(case):
 
 @pytest.mark.skipif(not ARM_RUNNER.exists(), reason="needs the loader that ./dev aarch64 builds")
 def test_aarch64_runs(case):
-    command = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu", ARM_RUNNER]
-    case.check(command, case.export("aarch64"), "aarch64")
+    case.check(on_arm("cortex-a53"), case.export("aarch64"), "aarch64")
+
+
+@pytest.mark.skipif(not ARM_RUNNER.exists(), reason="needs the loader that ./dev aarch64 builds")
+@pytest.mark.parametrize(
+    "option", ["--quantize=int8", "--quantize=int4-weights", "--precision=bfloat16"]
+)
+def test_each_of_arms_dot_products_gives_what_x86_does(cli, tmp_path, option):
+    module, inputs = IntegerLayers(), extreme_inputs()
+    torch.export.save(torch.export.export(module, inputs), tmp_path / "model.pt2")
+    safetensors.torch.save_file(module.state_dict(), tmp_path / "weights.safetensors")
+
+    def results(command, target, disabled=""):
+        cli("export", "model.pt2", option, "--target", target, "-o", target, cwd=tmp_path)
+        printed = subprocess.run(
+            [*command, target, "weights.safetensors", "saved"],
+            input=b"".join(tensor.numpy().tobytes() for tensor in inputs),
+            env=os.environ | {"AOTC_DISABLE_CPU_FEATURES": disabled},
+            capture_output=True,
+            check=True,
+            cwd=tmp_path,
+        ).stdout
+        flat = torch.frombuffer(bytearray(printed), dtype=torch.float32)
+        return flat.split([tensor.numel() for tensor in module(*inputs)])
+
+    expected = results([X86_RUNNER], "x86-64-v3")
+    for cpu, disabled in ("max", ""), ("max", "i8mm"), ("neoverse-n1", ""), ("cortex-a53", ""):
+        got = results(on_arm(cpu), "aarch64", disabled)
+        torch.testing.assert_close(got[:2], expected[:2], rtol=0, atol=0)
+        # Arm's bfdot rounds its sums to odd.
+        tolerance = 1e-3 if "bfloat16" in option else 0
+        torch.testing.assert_close(got[2:], expected[2:], rtol=0, atol=tolerance)
 
 
 def innermost_loops(function):
@@ -145,16 +182,24 @@ def innermost_loops(function):
             yield "\n".join(text for at, text in code if start <= at < end)
 
 
-def test_float32_tiles_keep_their_sums_in_registers(cli, tmp_path):
+@pytest.mark.parametrize(
+    ("option", "each", "instruction"),
+    [
+        ([], 1, "vfmadd"),
+        (["--quantize=int8"], 2, "vpdpbusd|vpmaddubsw"),
+        (["--precision=bfloat16"], 1.5, "vdpbf16ps|vfmadd"),
+    ],
+)
+def test_tiles_keep_their_sums_in_registers(cli, tmp_path, option, each, instruction):
     widths = [8, 16, 32, 48, 64, 80]
     model = nn.Sequential(*map(nn.Linear, widths, widths[1:]))
     torch.export.save(torch.export.export(model, (torch.ones(9, 8),)), tmp_path / "model.pt2")
-    cli("export", tmp_path / "model.pt2", "--target", "x86-64-v3,x86-64-v4")
+    cli("export", tmp_path / "model.pt2", "--target", "x86-64-v3,x86-64-v4", *option)
     objdump = ["objdump", "--disassemble", "--no-show-raw-insn", tmp_path / "model.so"]
     functions = subprocess.check_output(objdump, text=True).split("\n\n")
     tiles = [function for function in functions if re.match(r"\w+ <tile_", function)]
-    assert len(tiles) == 2 * len(widths[1:])
+    assert len(tiles) == 2 * each * len(widths[1:])
     for tile in tiles:
-        loops = [loop for loop in innermost_loops(tile) if loop.count("vfmadd") >= 16]
+        loops = [loop for loop in innermost_loops(tile) if len(re.findall(instruction, loop)) >= 16]
         assert loops
         assert not any(re.search(r"%[yz]mm\d+,\S*\(%r[sb]p\)", loop) for loop in loops), tile[:60]

@@ -11,14 +11,14 @@ namespace aotc::lowering {
 Tensor inBlocks(const Tensor& x, const Shape& depth, const ElementFn& element);
 
 /// Codes, and the two terms for each block that a microkernel takes.
-class Blocks {
+class RowBlocks {
  public:
   /// As u8s, with the scale and the zero that span each block.
-  static Blocks spanning(const Tensor& x, const Dataflow& flow);
+  static RowBlocks spanning(const Tensor& x, const Dataflow& flow);
   /// As i8s about 0, with each block's scale and the sum of its codes.
-  static Blocks centred(const Tensor& x, const Shape& depth, const Dataflow& flow);
+  static RowBlocks centred(const Tensor& x, const Shape& depth, const Dataflow& flow);
   /// Likewise, of i8s that are their own codes.
-  static Blocks given(const Tensor& codes, const Shape& depth);
+  static RowBlocks given(const Tensor& codes, const Shape& depth);
 
   /// How many blocks there are, and how long each is.
   Shape depth() const { return sliceOf(codes_.shape, codes_.rank() - 2, codes_.rank()); }
@@ -30,7 +30,7 @@ class Blocks {
   Expr terms() const { return terms_(Index(terms_.rank())); }
 
  private:
-  Blocks(Tensor codes, Tensor terms) : codes_(std::move(codes)), terms_(std::move(terms)) {}
+  RowBlocks(Tensor codes, Tensor terms) : codes_(std::move(codes)), terms_(std::move(terms)) {}
 
   Tensor codes_;
   Tensor terms_;

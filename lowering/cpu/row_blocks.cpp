@@ -1,4 +1,4 @@
-#include "lowering/cpu/blocks.h"
+#include "lowering/cpu/row_blocks.h"
 
 #include <cfloat>
 
@@ -64,7 +64,7 @@ Tensor inBlocks(const Tensor& x, const Shape& depth, const ElementFn& element) {
 
 // The extremes are found among the floats' bits, which takes one instruction, and NaN wins there
 // too. So a block with one, or with an infinity, has such a scale, and its row's sums are NaN.
-Blocks Blocks::spanning(const Tensor& x, const Dataflow& flow) {
+RowBlocks RowBlocks::spanning(const Tensor& x, const Dataflow& flow) {
   constexpr int64_t kGranule = 16;
   const Sym count = ceilDiv(x.size(-1), kLongestBlock);
   const Shape depth = {count, ceilDiv(x.size(-1), count * kGranule) * kGranule};
@@ -84,7 +84,7 @@ Blocks Blocks::spanning(const Tensor& x, const Dataflow& flow) {
   return {codesOf(x, depth, element, terms, code), terms};
 }
 
-Blocks Blocks::centred(const Tensor& x, const Shape& depth, const Dataflow& flow) {
+RowBlocks RowBlocks::centred(const Tensor& x, const Shape& depth, const Dataflow& flow) {
   const ElementFn element = cheaply(x, flow);
   const auto steps = [](const Expr& y, const Expr& scale) { return round(y * (1 / scale)); };
   const Tensor terms = termsOf(x, depth, element, [&](const Reducer& over) {
@@ -99,7 +99,7 @@ Blocks Blocks::centred(const Tensor& x, const Shape& depth, const Dataflow& flow
   return {codesOf(x, depth, element, terms, code), terms};
 }
 
-Blocks Blocks::given(const Tensor& codes, const Shape& depth) {
+RowBlocks RowBlocks::given(const Tensor& codes, const Shape& depth) {
   const Tensor terms = termsOf(codes, depth, codes, [](const Reducer& over) {
     const Expr sum = over(Op::Add, [](const Expr& y) { return cast(y, I32); });
     return std::pair(constant(F32, 1), cast(sum, F32));
