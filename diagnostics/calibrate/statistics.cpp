@@ -53,7 +53,8 @@ std::vector<Channel> channelsOf(std::span<const double> totals) {
     channels.push_back({.least = rowOf(totals, Least)[c],
                         .greatest = rowOf(totals, Greatest)[c],
                         .meanMagnitude = rowOf(totals, SumOfMagnitudes)[c] / count,
-                        .meanSquare = rowOf(totals, SumOfSquares)[c] / count});
+                        .meanSquare = rowOf(totals, SumOfSquares)[c] / count,
+                        .count = count});
     ++c;
   }
   return channels;

@@ -12,6 +12,7 @@ struct Channel {
   double greatest;
   double meanMagnitude;
   double meanSquare;
+  double count;
 };
 
 struct Steps {
@@ -21,6 +22,7 @@ struct Steps {
   bool areFixed;
 };
 
+/// There is at least one channel.
 Steps stepsFor(std::span<const Channel> channels, bool isConvolution);
 
 }  // namespace aotc::diagnostics::calibrate

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 import aotc
 
 INT8 = "--quantize", "int8"
+PLUGIN = Path(__file__).parents[2] / "build/loader/torch/libaotc_torch.so"
 
 
 class Net(nn.Module):
@@ -166,6 +167,13 @@ def test_every_row_reaches_a_fixed_batch(export, tmp_path):
     export(archive, *INT8, "--calibration", tmp_path / "x.npy", fails=message)
 
 
+def test_steps_leave_room_for_what_few_samples_miss(export, report, tmp_path):
+    np.save(tmp_path / "x.npy", images(2))
+    export("net.pt2", *INT8, "--calibration", tmp_path / "x.npy")
+    assert formats_of(report(tmp_path / "out.so"))["head"] == ("int8", "int8-dynamic")
+    assert error_of(tmp_path / "out.so", made(Net), 2 * images(8, seed=9)) < 0.02
+
+
 def test_a_linear_layer_with_outliers_finds_its_own_steps(export, report, tmp_path):
     archive = write_archive(tmp_path / "m.pt2", nn.Sequential(nn.Linear(32, 8)), normal(2, 32))
     x = normal(8, 32)
@@ -196,9 +204,10 @@ def test_a_gpu_is_calibrated_on_the_cpu(export, report, tmp_path):
     assert (formats["first"][0], formats["middle"][0]) == ("int8", "float32")
 
 
+@pytest.mark.skipif(not PLUGIN.exists(), reason="`./dev test` builds the plug-in")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_a_torchscript_model(export, tmp_path):
-    torch.jit.script(made(Net)).save(tmp_path / "net.pt")
+    torch.jit._script.script(made(Net)).save(tmp_path / "net.pt")
     np.save(tmp_path / "x.npy", images(2))
     np.save(tmp_path / "all.npy", images(12))
     options = "--inputs", tmp_path / "x.npy", *INT8, "--calibration", tmp_path / "all.npy"
@@ -392,7 +401,7 @@ def test_verify_allows_for_rounding_but_not_for_a_fault(cli, export, folder, tmp
 
     class Faulty(Net):
         def forward(self, x):
-            return super().forward(x * 2)
+            return super().forward(x) * 3
 
     faulty = write_archive(tmp_path / "faulty.pt2", made(Faulty), images(2))
     assert "failed" in cli("verify", artifact, "--against", faulty, fails="").stdout.lower()
