@@ -115,6 +115,7 @@ lowering_lib = static_library(
   'pipeline.cpp',
   'precision.cpp',
   'prims.cpp',
+  'quantize/affine.cpp',
   'quantize/codes.cpp',
   'quantize/formats.cpp',
   'quantize/plan.cpp',

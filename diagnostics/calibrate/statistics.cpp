@@ -52,6 +52,7 @@ std::vector<Channel> channelsOf(std::span<const double> totals) {
   for (size_t c = 0; const double count : rowOf(totals, Count)) {
     channels.push_back({.least = rowOf(totals, Least)[c],
                         .greatest = rowOf(totals, Greatest)[c],
+                        .mean = rowOf(totals, Sum)[c] / count,
                         .meanMagnitude = rowOf(totals, SumOfMagnitudes)[c] / count,
                         .meanSquare = rowOf(totals, SumOfSquares)[c] / count,
                         .count = count});

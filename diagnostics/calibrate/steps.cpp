@@ -29,10 +29,10 @@ constexpr double kMostFixedHeadroom = 2;
 /// more than a coarser step: in a CNN's last layers, new subjects wake channels that were silent.
 double headroomFor(double values) { return std::min(1 + 6 / std::sqrt(values), kMostHeadroom); }
 
-/// Halfway to the widest channel's, on a logarithmic scale. That shares the unevenness between the
+/// Two thirds of the way to the widest channel's, on a logarithmic scale. That shares the unevenness between the
 /// input and the weights. The less has been seen, the less a narrow channel is believed.
 double widened(double reach, double widest, double headroom) {
-  return std::sqrt(std::max(reach, kNarrowest * headroom * headroom * widest) * widest);
+  return std::cbrt(std::max(reach, kNarrowest * headroom * headroom * widest) * widest * widest);
 }
 
 }  // namespace
@@ -64,6 +64,7 @@ Steps stepsFor(std::span<const Channel> channels, bool isConvolution) {
     const double above = widened(channels[c].greatest, mostAbove, headroom);
     const double step = std::max((below + above) / kLastCode, kSmallestStep);
     set(Row::Step, headroom * step);
+    set(Row::Mean, channels[c].mean);
     set(Row::Zero, std::clamp(std::round(below / step), 0.0, kLastCode));
     set(Row::Importance,
         (meanSquare > 0 ? channels[c].meanSquare / meanSquare : 1) + kLeastImportance);

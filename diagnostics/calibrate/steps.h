@@ -10,6 +10,7 @@ namespace aotc::diagnostics::calibrate {
 struct Channel {
   double least;
   double greatest;
+  double mean;
   double meanMagnitude;
   double meanSquare;
   double count;

@@ -110,7 +110,7 @@ class Gemm {
         product.rowOffsets = rowOffsets + (row - firstRow);
         product.out = sums + select(eq(slabCount, 1), 0, (row - firstRow) * panel_);
         if (gemm_.lhs.terms) product.lhsTerms = slabTerms + row * product.termStride;
-        product.ahead = product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes,
+        product.ahead = product.panel + select(eq(tilesPerBlock, 1), getenv("KS") ? atoi(getenv("KS")) : kStreamingBytes,
                                                slabBytes + (tile - firstSharer) * share);
         if (isOneDeepSlab_ && rowsAreDense()) {
           // Past the first block the weights are in a cache, and it is the rows that are new.

@@ -95,6 +95,7 @@ Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Targ
     if (std::optional<Work> work = planChoices(kernel, loop, target)) return *work;
   }
   if (std::optional<Work> work = planTranspose(kernel, loop, target)) return *work;
+  if (std::optional<Work> work = planInterleave(kernel, loop, target)) return *work;
   if (!loop.distinct) {
     return {{less(0, product(kernel.extents))}, 0, [=](Emitter& emitter, auto&&...) {
               const std::function<void(size_t)> nest = [&](size_t d) {

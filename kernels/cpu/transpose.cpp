@@ -119,4 +119,50 @@ std::optional<Work> planTranspose(const Kernel& kernel, const lowering::LoopKern
                   [=, &loop](Emitter& emitter) { emitSquare(emitter, loop, rows, columns); });
 }
 
+std::optional<Work> planInterleave(const Kernel& kernel, const lowering::LoopKernel& loop,
+                                   const Target& target) {
+  constexpr int kMostParts = 4;
+  Index rows = indexOver(kernel.extents);
+  if (rows.size() < 3 || !loop.distinct || !loop.others.empty() || loop.target->op != Op::Load ||
+      contains(loop.value, Op::Reduce) || contains(loop.value, Op::Accumulator)) {
+    return std::nullopt;
+  }
+  const Sym part = rows.back();
+  const Sym column = rows.end()[-2];
+  rows.resize(rows.size() - 2);
+  const auto count = static_cast<int>(std::min<int64_t>(extentOf(part).constant().value_or(0), kMostParts + 1));
+  const int lanes = target.floatLanes();
+  if (count < 2 || count > kMostParts || extentOf(column).hint() < lanes ||
+      !isDense(loop.target, part) || strideOf(loop.target->indices[0], column) != count ||
+      countGathers(loop.value, part) == 0 || countGathers(loop.value, column) != 0) {
+    return std::nullopt;
+  }
+  const Sym cycles = ceilDiv(extentOf(column), lanes) * (count * lowering::sizeOf(loop.value) / 2);
+  return workOver(rows, cycles, [=, &loop](Emitter& emitter) {
+    Code& code = emitter.code();
+    const auto positions = [](int size, const std::function<int(int)>& at) {
+      std::vector<int> all(size);
+      for (int i = 0; i < size; ++i) all[i] = at(i);
+      return all;
+    };
+    emitter.forLanes(column, lanes, [&] {
+      std::vector<Val> parts;
+      for (int j = 0; j < kMostParts; ++j) {
+        const Expr own = rewrite(loop.value, {.variables = {{part, std::min(j, count - 1)}}});
+        parts.push_back(code.splat(emitter.value(own), lanes));
+      }
+      const std::vector<int> joined = positions(2 * lanes, std::identity());
+      const Val all = code.shuffle(
+          code.shuffle(parts[0], parts[1], joined), code.shuffle(parts[2], parts[3], joined),
+          positions(count * lanes, [&](int i) { return i % count * lanes + i / count; }));
+      Mask mask = emitter.lanes().mask;
+      if (mask) mask = code.shuffle(*mask, *mask, positions(all.lanes, [&](int i) { return i / count; }));
+      const Sym start = loop.target->indices[0] - part - column * count;
+      code.store(emitter.operand(loop.target->source, loop.target.dtype()) + emitter.index(start) +
+                     emitter.lanes().first * count,
+                 all, mask);
+    });
+  });
+}
+
 }  // namespace aotc::kernels

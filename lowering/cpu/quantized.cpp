@@ -91,10 +91,8 @@ class ByColumn {
     if (!codes_ || !codes_->hasZeros())
       return [dtype = codes_ ? U8 : F32](const Index& /*i*/) { return constant(dtype, 0); };
     const Tensor zeros = builder_.tensor(codes_->stated().zeros);
-    const Tensor bytes = builder_.compute(zeros.shape, [&](const Index& i) {
-      return builder_.check(~((zeros(i) < 0) | (zeros(i) > 255)), cast(cast(zeros(i), I32), U8),
-                            "a zero point lies outside the range of its tensor's dtype");
-    });
+    const Tensor bytes = builder_.compute(
+        zeros.shape, [&](const Index& i) { return cast(cast(zeros(i), I32), U8); });
     return [bytes](const Index& i) { return bytes.broadcast(i); };
   }
 

@@ -80,10 +80,14 @@ class Quantizer {
     return graphInput(Calibration::kSwitchesName)({std::distance(layers.begin(), found)});
   }
 
+  static int64_t startOf(const LayerPlan& plan, Row row, const Sym& channels) {
+    return plan.offset + static_cast<int>(row) * channels.hint();
+  }
+
   /// As a tensor of its own, so that layers of one shape share their kernels.
   Tensor rowOf(const LayerPlan& plan, Row row, const Sym& channels) {
     const Tensor table = graphInput(Calibration::kTableName);
-    const Sym start = plan.offset + static_cast<int>(row) * channels;
+    const int64_t start = startOf(plan, row, channels);
     return builder_.stored({channels}, {0}, [&](const Index& i) { return table({start + i[0]}); });
   }
 
@@ -137,7 +141,10 @@ class Quantizer {
     const Tensor codes = builder_.compute(x.shape, [&](const Index& i) {
       return cast(clamp(x(i) * factors.broadcast(i) + shifts.broadcast(i), 0, 255), U8);
     });
-    return {.codes = codes.value, .zeros = zeros.value, .block = block};
+    // After a ReLU all are 0, and then cost no work.
+    const auto own = std::span(options_.calibration->table).subspan(startOf(plan, Row::Zero, x.size(axis)), x.size(axis).hint());
+    const bool hasZeros = std::ranges::any_of(own, [](float zero) { return zero != 0; });
+    return {.codes = codes.value, .zeros = hasZeros ? zeros.value : Value{}, .block = block};
   }
 
   /// Makes the operand load `tensor`, which has the shape of the one that it loads now.
@@ -184,6 +191,9 @@ class Quantizer {
       weights.element = [=, old = weights.element](const Index& i) { return changed(old(i), i); };
     };
 
+    // These come before the product's own.
+    std::vector<Expr> epilogues;
+
     std::optional<Tensor> means;
     if (plan.isCentred) {
       means = meansOfRows(weights);
@@ -192,8 +202,9 @@ class Quantizer {
         return reduce(Op::Add, {input.size(axis)},
                       [&](const Index& k) { return input(with(i, axis, k[0])) * (*means)(k); });
       });
-      product.epilogues.insert(product.epilogues.begin(), adding(product, common.broadcast(sums)));
+      epilogues.push_back(adding(product, common.broadcast(sums)));
     }
+    const Weights exact = weights;
 
     // What the input is multiplied by, and the weights divided by.
     std::optional<Tensor> factors;
@@ -207,22 +218,34 @@ class Quantizer {
         return input(i) * (*factors)({i[axis]});
       }));
     }
-    if (factors) {
-      change([&](const Expr& w, const Index& i) {
-        return w / (*factors)({channelOf(product, weights.shape, i)});
-      });
-    }
+    const auto factorAt = [&](const Index& i) {
+      return factors ? (*factors)({channelOf(product, weights.shape, i)}) : constant(F32, 1);
+    };
+    change([&](const Expr& w, const Index& i) { return w / factorAt(i); });
 
-    if (plan.bits < 8) return roundToFewBits(product, weights, factors.value(), plan);
     const int depth = product.window ? 1 : 0;
     const bool hasPairs = plan.input != Input::Float && weights.shape[depth] != 1;
-    state(product.rhs,
-          roundToBytes(weights, 1 - depth, hasPairs ? std::optional(depth) : std::nullopt));
-    if (product.window) return;
-    tieTable(plan, [&, codes = Codes(builder_, *product.rhs.quantization)](const Index& i) {
-      const Expr value = factors ? codes.value(i) * (*factors)({i[0]}) : codes.value(i);
-      return means ? value + (*means)({i[0]}) : value;
-    });
+    const Rounded rounded =
+        plan.bits < 8
+            ? roundToBlocks(weights, plan.bits, costsOfErrors(factors.value(), plan))
+            : Rounded{roundToBytes(weights, 1 - depth, hasPairs ? std::optional(depth) : std::nullopt)};
+    state(product.rhs, rounded.quantization);
+    const auto columnScale = [&](const Sym& column) {
+      return rounded.columnScales ? (*rounded.columnScales)({column}) : constant(F32, 1);
+    };
+    if (rounded.columnScales)
+      epilogues.insert(epilogues.begin(), accumulator(F32) * columnScale(sums[product.columns]));
+    const Codes codes(builder_, rounded.quantization);
+    const auto restored = [&](const Index& i) {
+      return codes.value(i) * columnScale(i[1 - depth]) * factorAt(i);
+    };
+    if (plan.offset >= 0 && options_.scheme != Scheme::Int8Weights) {
+      const Tensor lost = meanLoss(product, exact, restored, plan);
+      epilogues.push_back(adding(product, lost({sums[product.columns]})));
+    }
+    product.epilogues = concat(epilogues, product.epilogues);
+    if (product.window || plan.bits < 8) return;
+    tieTable(plan, [&](const Index& i) { return means ? restored(i) + (*means)({i[0]}) : restored(i); });
   }
 
   Tensor balancingFactors(const Weights& weights, const LayerPlan& plan) {
@@ -233,22 +256,26 @@ class Quantizer {
                             [&](const Index& i) { return sqrt(sizes(i) / sqrt(importance(i))); });
   }
 
-  void roundToFewBits(prim::Product& product, const Weights& weights, const Tensor& factors,
-                      const LayerPlan& plan) {
-    std::optional<Tensor> costs;
-    if (plan.offset >= 0) {
-      const Tensor importance = rowOf(plan, Row::Importance, factors.size(0));
-      costs = builder_.stored(factors.shape, {0}, [&](const Index& i) {
-        return importance(i) * factors(i) * factors(i);
+  /// For each row of balanced weights, if calibration says.
+  std::optional<Tensor> costsOfErrors(const Tensor& factors, const LayerPlan& plan) {
+    if (plan.offset < 0) return std::nullopt;
+    const Tensor importance = rowOf(plan, Row::Importance, factors.size(0));
+    return builder_.stored(factors.shape, {0},
+                           [&](const Index& i) { return importance(i) * factors(i) * factors(i); });
+  }
+
+  /// What rounding the weights takes from each column's sums on average. Unlike the rest of its
+  /// error, that would pass through every pool undiminished.
+  Tensor meanLoss(const prim::Product& product, const Weights& exact, const ElementFn& rounded,
+                  const LayerPlan& plan) {
+    const int columns = product.window ? 0 : 1;
+    const Tensor means = rowOf(plan, Row::Mean, graph_[product.lhs.element->source].shape[channelAxisOf(product)]);
+    return builder_.compute({exact.shape[columns]}, [&](const Index& i) {
+      return reduce(Op::Add, with(exact.shape, columns, 1), [&](const Index& k) {
+        const Index own = with(k, columns, i[0]);
+        return (exact.element(own) - rounded(own)) * means({channelOf(product, exact.shape, own)});
       });
-    }
-    const RoundedBlocks rounded = roundToBlocks(weights, plan.bits, [&](const Sym& row) {
-      return costs ? (*costs)({row}) : constant(F32, 1);
     });
-    state(product.rhs, rounded.quantization);
-    const Sym column = indexOver(product.extents)[product.columns];
-    product.epilogues.insert(product.epilogues.begin(),
-                             accumulator(F32) * rounded.columnScales({column}));
   }
 
   /// Notes how to read a table from the codes of a layer that has it for its weights.

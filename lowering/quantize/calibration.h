@@ -22,13 +22,13 @@ struct Calibration {
   };
 
   /// Of the values that a channel of a layer's input has taken in one call.
-  enum class Statistic : uint8_t { Least, Greatest, SumOfMagnitudes, SumOfSquares, Count };
-  static constexpr int kStatistics = 5;
+  enum class Statistic : uint8_t { Least, Greatest, Sum, SumOfMagnitudes, SumOfSquares, Count };
+  static constexpr int kStatistics = 6;
 
   /// What `table` has for each channel of a layer's input, which is held as a u8 that stands for
   /// `(code - Zero) * Step`. `Importance` is what an error in its weights costs, near 1 on average.
-  enum class Row : uint8_t { Step, Zero, Importance };
-  static constexpr int kRows = 3;
+  enum class Row : uint8_t { Step, Zero, Importance, Mean };
+  static constexpr int kRows = 4;
 
   struct Layer {
     /// Where its rows start in `table`, or -1 if its input has not been seen.

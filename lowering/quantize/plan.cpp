@@ -1,6 +1,8 @@
 #include "lowering/quantize/plan.h"
 
 #include <algorithm>
+#include <set>
+#include <tuple>
 
 #include "lowering/backend.h"
 #include "lowering/indexing.h"
@@ -19,7 +21,7 @@ class Planner {
 
   std::vector<LayerPlan> run() const {
     const std::vector<bool> isOutput = findOutputLayers();
-    const bool widens = mayWidenNarrowingLayers(isOutput);
+    const std::set<std::string> wider = findSensitiveLayers(isOutput);
     std::vector<LayerPlan> plans;
     for (const Layer& layer : layers_) {
       const Calibration::Layer known = calibrationOf(layer);
@@ -30,7 +32,7 @@ class Planner {
                                  : planProduct(plan, known.hasFixedSteps);
       if (!isCovered) continue;
       if (layer.kind == Layer::Kind::Linear && plan.bits != 0)
-        refine(plan, isOutput[layer.position], widens);
+        refine(plan, isOutput[layer.position], wider.contains(layer.key));
       plans.push_back(std::move(plan));
     }
     return plans;
@@ -66,7 +68,7 @@ class Planner {
     return plan.layer.isParameter && plan.layer.weightCount > 0 && (isLinear || isFixed);
   }
 
-  void refine(LayerPlan& plan, bool isOutput, bool widens) const {
+  void refine(LayerPlan& plan, bool isOutput, bool isSensitive) const {
     if (options_.scheme == Scheme::Int8Weights) return;
     // Nothing after it evens its errors out. A vocabulary's weights also tend to share a large mean
     // where its input is large.
@@ -76,25 +78,39 @@ class Planner {
       return;
     }
     if (options_.scheme != Scheme::Int4Weights) return;
-    plan.bits = widens && narrows(plan.layer) ? 5 : 4;
-    for (const char* k : {"q_proj", "k_proj", "v_proj", "o_proj", "up_proj", "gate_proj", "down_proj"}) if (getenv(k) && plan.layer.weight.find(k) != std::string::npos) plan.bits = atoi(getenv(k)); //KNOB
+    plan.bits = isSensitive ? 5 : 4;
     plan.isBalanced = true;
   }
 
-  /// Such a layer has nothing to spare: the last of an MLP, or the keys and values of shared heads.
   bool narrows(const Layer& layer) const {
     const Shape& shape = graph_[layer.tensor].shape;
-    return layer.kind == Layer::Kind::Linear && shape[1].hint() < shape[0].hint();
+    return shape[1].hint() < shape[0].hint();
   }
 
-  /// Not if most weights would be wider than was asked for.
-  bool mayWidenNarrowingLayers(const std::vector<bool>& isOutput) const {
-    int64_t balance = 0;
+  /// The keys of those that get a fifth bit. A layer that narrows has nothing to spare, as the last
+  /// of an MLP or the keys and values of shared heads do. After those, the bit is cheapest in the
+  /// smallest, and among equals it does most in the last. A small model needs more of them.
+  std::set<std::string> findSensitiveLayers(const std::vector<bool>& isOutput) const {
+    constexpr int64_t kSmallModel = int64_t{1} << 28;
+    std::vector<const Layer*> ranked;
+    std::set<std::string> seen;
+    int64_t total = 0;
     for (const Layer& layer : layers_) {
-      if (layer.kind == Layer::Kind::Linear && !isOutput[layer.position])
-        balance += narrows(layer) ? -layer.weightCount : layer.weightCount;
+      if (layer.kind != Layer::Kind::Linear || isOutput[layer.position] || !seen.insert(layer.key).second)
+        continue;
+      ranked.push_back(&layer);
+      total += layer.weightCount;
     }
-    return balance > 0;
+    std::ranges::sort(ranked, {}, [&](const Layer* layer) {
+      return std::tuple(!narrows(*layer), layer->weightCount, ~layer->position);
+    });
+    std::set<std::string> keys;
+    int64_t left = total * (total < kSmallModel ? 2 : 1) / 3;
+    for (const Layer* layer : ranked) {
+      left -= layer->weightCount;
+      if (left >= 0) keys.insert(layer->key);
+    }
+    return keys;
   }
 
   /// By position: the layers that follow from another, and from which none follows.

@@ -91,7 +91,7 @@ Quantization roundToBytes(const Weights& weights, int columns, std::optional<int
           .boundsPairs = pairs.has_value()};
 }
 
-RoundedBlocks roundToBlocks(const Weights& weights, int bits, const Element& importance) {
+Rounded roundToBlocks(const Weights& weights, int bits, const std::optional<Tensor>& importance) {
   Builder& builder = *weights.builder;
   const Shape& shape = weights.shape;
   // With this, no block needs a scale of 1 or more.
@@ -108,7 +108,7 @@ RoundedBlocks roundToBlocks(const Weights& weights, int bits, const Element& imp
     const auto row = [&](const Sym& k) { return min(i[0] * kBlock + k, shape[0] - 1); };
     return searchBlock(
         bits, [&](const Sym& k) { return scaled({row(k), i[1]}); },
-        [&](const Sym& k) { return importance(row(k)); });
+        [&](const Sym& k) { return importance ? (*importance)({row(k)}) : constant(F32, 1); });
   });
   const Tensor codes = builder.stored(shape, {1, 0}, [&](const Index& i) {
     const Expr both = terms({floorDiv(i[0], kBlock), i[1]});
@@ -147,8 +147,7 @@ Tensor sizesOfRows(const Weights& weights) {
   });
   return builder.compute({rows}, [&](const Index& i) {
     const Expr mean = maximum(reduce(Op::Add, {rows}, squares) / real(rows), FLT_MIN);
-    const Expr size = clamp(sqrt(squares(i) / mean), 1 / kMostRatio, kMostRatio);
-    return getenv("KP") ? exp(log(size) * atof(getenv("KP"))) : size; //KNOB
+    return clamp(sqrt(squares(i) / mean), 1 / kMostRatio, kMostRatio);
   });
 }
 

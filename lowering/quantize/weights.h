@@ -18,16 +18,15 @@ struct Weights {
 /// they are to keep to `Quantization::boundsPairs`, if any.
 Quantization roundToBytes(const Weights& weights, int columns, std::optional<int> pairs);
 
-struct RoundedBlocks {
+struct Rounded {
   Quantization quantization;
   /// What each column is to be multiplied by besides.
-  Tensor columnScales;
+  std::optional<Tensor> columnScales;
 };
 
 /// A matrix of [depth, columns], to codes of so many bits in blocks along the depth. A search finds
 /// each block's scale and zero, in which an error counts by the `importance` of its row.
-RoundedBlocks roundToBlocks(const Weights& weights, int bits,
-                            const std::function<Expr(const Sym&)>& importance);
+Rounded roundToBlocks(const Weights& weights, int bits, const std::optional<Tensor>& importance);
 
 /// The mean of each row of such a matrix.
 Tensor meansOfRows(const Weights& weights);

@@ -19,6 +19,7 @@
 #include "ir/verify.h"
 #include "lowering/indexing.h"
 #include "lowering/pipeline.h"
+#include "lowering/quantize/calibration.h"
 
 namespace aotc::lowering {
 namespace {
@@ -58,6 +59,10 @@ Options optionsOf(const Case& given) {
   if (has("bfloat16")) options.precision = Precision::BFloat16;
   if (has("int8")) options.scheme = Scheme::Int8;
   if (has("int4")) options.scheme = Scheme::Int4Weights;
+  if (has("observe")) {
+    options.calibration =
+        std::make_shared<Calibration>(Calibration{.purpose = Calibration::Purpose::Observe});
+  }
   return options;
 }
 

@@ -1,0 +1,38 @@
+// Recognizing floats that are made from codes. Whichever operators a model does that with, their
+// element comes to `(code - zero) * scale`.
+#pragma once
+
+#include <optional>
+
+#include "lowering/dataflow.h"
+
+namespace aotc::lowering {
+
+/// A tensor's element, in terms of a u8 or an i8. The zero and the scale are f32s.
+struct Affine {
+  Expr code;
+  std::optional<Expr> zero;
+  std::optional<Expr> scale;
+  Shape shape;
+  /// As in `prim::Product::Quantization`. One that no kernel takes counts as 1.
+  Shape block;
+};
+
+std::optional<Affine> findAffine(const Dataflow& flow, Value tensor);
+
+/// The least and the greatest that an expression can be, whatever the tensors hold, NaN aside.
+struct ValueRange {
+  double least;
+  double greatest;
+
+  static ValueRange of(DType dtype);
+  bool contains(const ValueRange& other) const {
+    return least <= other.least && other.greatest <= greatest;
+  }
+};
+ValueRange rangeOf(const Dataflow& flow, const Expr& x);
+
+/// Whether it is an integer, likewise.
+bool isWhole(const Dataflow& flow, const Expr& x);
+
+}  // namespace aotc::lowering
