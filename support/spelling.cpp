@@ -28,6 +28,7 @@ constexpr auto kSynonyms = std::to_array<std::pair<std::string_view, std::string
     {"bf16", "bfloat16"},
     {"fp16", "float16"},
     {"half", "float16"},
+    {"int4", "int4-weights"},
     {"gpu", "cuda"},
     {"avx2", "x86-64-v3"},
     {"avx512", "x86-64-v4"},

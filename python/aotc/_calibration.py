@@ -100,7 +100,9 @@ def _arguments_of(sample: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 def _save(values: dict[str, Any], stem: Path) -> None:
     for name, value in values.items():
         if not (_is_tensor(value) or isinstance(value, int | float) or hasattr(value, "__array__")):
-            raise Error(f"input '{name}': expected a tensor or an array, got {type(value).__name__}")
+            raise Error(
+                f"input '{name}': expected a tensor or an array, got {type(value).__name__}"
+            )
     torch = sys.modules.get("torch")
     if torch is not None and any(map(torch.is_tensor, values.values())):
         _save_tensors(values, stem.with_suffix(".safetensors"), torch)

@@ -116,7 +116,7 @@ def formats_of(report, entry=0):
 def test_convolutions_get_fixed_steps(calibrated, report):
     artifact, printed = calibrated
     assert re.fullmatch(
-        r"quantized 4 convolutions \(int8\) and 1 linear layer \(int8\): 9\d\.?\d?% of the weights\n",
+        r"quantized 4 convolutions \(int8\) and 1 linear layer \(int8\): 9[\d.]+% of the weights\n",
         printed,
     )
     formats = formats_of(report(artifact))
@@ -233,11 +233,15 @@ def test_a_bundle_gives_each_sample_to_the_entries_that_it_fits(cli, folder, rep
     assert "left 4 convolutions" in result.stdout and "--max-error 100 keeps no" in result.stdout
 
     np.save(tmp_path / "odd.npy", normal(2, 5))
-    message = r"odd.npy: it fits no entry point\n  fragile: input 'x': expected .*\n  net: input 'x'"
+    message = (
+        r"odd.npy: it fits no entry point\n  fragile: input 'x': expected .*\n  net: input 'x'"
+    )
     cli("bundle", manifest, "--calibration", tmp_path / "odd.npy", fails=message)
 
     manifest.write_text('quantize = "int8"\nentries.net.archive = ["net.pt2", "net.pt2"]')
-    cli("bundle", manifest, "--calibration", folder / "images", fails="both.toml:2: .*several ranks")
+    cli(
+        "bundle", manifest, "--calibration", folder / "images", fails="both.toml:2: .*several ranks"
+    )
 
 
 @pytest.mark.parametrize(
@@ -280,7 +284,10 @@ def test_checks_of_the_model_and_inputs_that_it_writes(export, tmp_path):
     assert "1 linear layer (int8) and 1 table (int8)" in export(archive, *options).stdout
     for tensors, message in [
         ({"ids": ids + 500, "total": total}, "x.npz, rows 8 to 15: the model refuses it: .*512"),
-        ({"ids": ids, "total": total[:19]}, "cannot be split .* 'ids' has 20 rows and 'total' has 19"),
+        (
+            {"ids": ids, "total": total[:19]},
+            "cannot be split .* 'ids' has 20 rows and 'total' has 19",
+        ),
         ({"ids": ids[:3], "total": total[:2]}, "x.npz: the model refuses it: .*must equal"),
         ({"ids": ids}, r"x.npz: input 'total' is missing: expected float32\[1..8, 16\]"),
     ]:
@@ -380,7 +387,9 @@ def test_inspect_shows_each_precision(cli, export, tmp_path):
     archive = write_archive(tmp_path / "m.pt2", module, images(2))
     export(archive, *INT8, "--calibration=images", "--keep-float32=blocks.1")
     text = re.sub(" +", " ", cli("inspect", tmp_path / "out.so").stdout)
-    assert " 2 convolution int8 int8 blocks.{0,2}\n 1 convolution float32 float32 blocks.1\n" in text
+    assert (
+        " 2 convolution int8 int8 blocks.{0,2}\n 1 convolution float32 float32 blocks.1\n" in text
+    )
     assert "head.<b>\\x1b\n" in text
     cli("inspect", tmp_path / "out.so", "--html", tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()

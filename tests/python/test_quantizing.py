@@ -100,7 +100,9 @@ def test_arrays_need_no_torch(archive):
     subprocess.run([sys.executable, "-c", script, archive], check=True)
 
 
-@pytest.mark.parametrize("paging", [{}, {"blocks": 8, "block_size": 4}], ids=["contiguous", "paged"])
+@pytest.mark.parametrize(
+    "paging", [{}, {"blocks": 8, "block_size": 4}], ids=["contiguous", "paged"]
+)
 def test_a_decoder_needs_only_tokens(capfd, paging):
     model = causal_model("llama", initializer_range=0.05)
     ids = torch.randint(3, 97, (6, 20), generator=torch.Generator().manual_seed(0))
