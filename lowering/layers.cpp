@@ -82,6 +82,8 @@ class LayerFinder {
     for (const Sym& index : findAll(viewed, Op::Load).at(0)->indices)
       layer.key += " " + index.str();
     const Sym channels = graph_[product.lhs.element->source].shape[channelAxisOf(product)];
+    // So are weights of one name and different sizes, in two archives of a bundle.
+    layer.key += " " + channels.str();
     layer.channels = isAlwaysRun ? channels.constant().value_or(0) : 0;
     layer.operations = 2 * ir::product(product.extents).hint();
     const auto& left = product.lhs.quantization;

@@ -244,6 +244,17 @@ def test_a_bundle_gives_each_sample_to_the_entries_that_it_fits(cli, folder, rep
     )
 
 
+def test_two_archives_may_name_different_layers_alike(cli, tmp_path):
+    lines = ['quantize = "int8"', 'calibration = "."', 'target = "native"']
+    for name, channels in ("a", 4), ("b", 8):
+        x = normal(2, channels, 8, 8)
+        write_archive(tmp_path / f"{name}.pt2", nn.Conv2d(channels, 16, 3), x)
+        np.save(tmp_path / f"{name}.npy", x)
+        lines.append(f'entries.{name}.archive = "{name}.pt2"')
+    (tmp_path / "m.toml").write_text("\n".join(lines))
+    assert cli("bundle", tmp_path / "m.toml").stdout.startswith("quantized 2 convolutions")
+
+
 @pytest.mark.parametrize(
     ("tensors", "message"),
     [
