@@ -10,29 +10,14 @@ namespace {
 
 /// What other tools call the same thing, where the spelling is no guide.
 constexpr auto kSynonyms = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"build", "export"},
-    {"compile", "export"},
-    {"check", "verify"},
-    {"test", "verify"},
-    {"info", "inspect"},
-    {"show", "inspect"},
-    {"-V", "--version"},
-    {"--arch", "--target"},
-    {"--dtype", "--precision"},
-    {"--batch-size", "--sizes"},
-    {"--shape", "--sizes"},
-    {"--iterations", "--calls"},
-    {"-j", "--threads"},
-    {"-i", "--inputs"},
-    {"-o", "--outputs"},
-    {"bf16", "bfloat16"},
-    {"fp16", "float16"},
-    {"half", "float16"},
-    {"int4", "int4-weights"},
-    {"gpu", "cuda"},
-    {"avx2", "x86-64-v3"},
-    {"avx512", "x86-64-v4"},
-    {"arm64", "aarch64"},
+    {"build", "export"},         {"compile", "export"},  {"check", "verify"},
+    {"test", "verify"},          {"info", "inspect"},    {"show", "inspect"},
+    {"-V", "--version"},         {"--arch", "--target"}, {"--dtype", "--precision"},
+    {"--batch-size", "--sizes"}, {"--shape", "--sizes"}, {"--iterations", "--calls"},
+    {"-j", "--threads"},         {"-i", "--inputs"},     {"-o", "--outputs"},
+    {"bf16", "bfloat16"},        {"fp16", "float16"},    {"half", "float16"},
+    {"int4", "int4-weights"},    {"gpu", "cuda"},        {"avx2", "x86-64-v3"},
+    {"avx512", "x86-64-v4"},     {"arm64", "aarch64"},
 });
 
 /// Case, leading dashes and the kind of separator are not held against a name.
