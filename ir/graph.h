@@ -145,7 +145,8 @@ void forEachOperand(const Node& node, const std::function<void(Value)>& visitor)
 /// The same tensors, each once.
 std::vector<Value> operandsOf(const Node& node);
 void forEachExpr(const Node& node, const std::function<void(const Expr&)>& visitor);
-/// Visits its sizes and indices. Of those within its expressions, it may leave out any that are fixed.
+/// Visits its sizes and indices. Of those within its expressions, it may leave out any that are
+/// fixed.
 void forEachSize(const Node& node, const std::function<void(const Sym&)>& visitor);
 /// Visits the blocks that it holds itself.
 void forEachBlock(const Node& node, const std::function<void(const Block&)>& visitor);

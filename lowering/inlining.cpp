@@ -39,7 +39,9 @@ int divisionDepth(const Expr& expr) {
 
 void inlineInto(const Graph& graph, Node& node, const std::function<const Expr*(Value)>& bodyOf) {
   const auto inlined = [&](const Expr& root, Value kept) {
-    const auto isOffered = [&](Value source) { return source != kept && bodyOf(source) != nullptr; };
+    const auto isOffered = [&](Value source) {
+      return source != kept && bodyOf(source) != nullptr;
+    };
     if (!root->sources || std::ranges::none_of(*root->sources, isOffered)) return root;
     return rewrite(root, {.replace = [&](const Expr& x) -> std::optional<Expr> {
                      const Expr* body =

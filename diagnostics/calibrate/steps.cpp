@@ -29,8 +29,9 @@ constexpr double kMostFixedHeadroom = 2;
 /// more than a coarser step: in a CNN's last layers, new subjects wake channels that were silent.
 double headroomFor(double values) { return std::min(1 + 6 / std::sqrt(values), kMostHeadroom); }
 
-/// Two thirds of the way to the widest channel's, on a logarithmic scale. That shares the unevenness between the
-/// input and the weights. The less has been seen, the less a narrow channel is believed.
+/// Two thirds of the way to the widest channel's, on a logarithmic scale. That shares the
+/// unevenness between the input and the weights. The less has been seen, the less a narrow channel
+/// is believed.
 double widened(double reach, double widest, double headroom) {
   return std::cbrt(std::max(reach, kNarrowest * headroom * headroom * widest) * widest * widest);
 }

@@ -112,7 +112,9 @@ class Head {
   Val padded(const Expr& element) {
     const Val vector = code_.splat(emitter_.value(element), emitter_.lanes().count);
     const Mask& mask = emitter_.lanes().mask;
-    return mask ? select(*mask, vector, 0) : vector;
+    if (!mask) return vector;
+    const Val number = isHalf(vector.dtype) ? code_.bitcast(vector, DType::U16) : vector;
+    return code_.bitcast(select(*mask, number, 0), vector.dtype);
   }
 
   /// What the scores still have to be multiplied by. A query that is rounded is not scaled first,
@@ -330,10 +332,11 @@ class Head {
     const Val shift = select(eq(peak, code_.real(-HUGE_VAL)), 0, peak);
     Var totals(fill(0));
     code_.loop(0, count, lanes_, [&](const Val& key) {
-      const Val weights = exponential(code_.load(scores + key, lanes_) - shift);
-      code_.store(weights_ + rowOfTile * keysPerBlock_ + key,
-                  converted(weights, attention_.operands));
-      totals.set(totals.get() + weights);
+      const Val weights =
+          converted(exponential(code_.load(scores + key, lanes_) - shift), attention_.operands);
+      code_.store(weights_ + rowOfTile * keysPerBlock_ + key, weights);
+      // As they are rounded, so that they add up to 1.
+      totals.set(totals.get() + converted(weights, DType::F32));
     });
     Var total(code_.fold(Op::Add, totals.get()));
     code_.when(0 < block.first, [&] {

@@ -48,6 +48,7 @@ class DotTile : Tile {
         code_.store(outAt(column, i / vectors_, i % vectors_), code_.splat(code_.real(0), lanes_));
     });
     code_.loop(0, product_.segments, 1, [&](const Val& segment) {
+      prefetchTerms(segment);
       start();
       form_.packing.codeBits != 0 ? emitCodes(segment, strip) : emitRun(segment, strip);
       removeBias();
@@ -68,7 +69,7 @@ class DotTile : Tile {
   }
 
   void emitRun(const Val& segment, Var& strip) {
-    const int unroll = rows_ * vectors_ * dot_.passes >= 20 ? 2 : 4;
+    const int unroll = 4 / dot_.passes;
     const Val unrolled = product_.run & code_.integer(-unroll * inWord_);
     const std::vector<Val> rows = rowsAt(segment);
     const auto steps = [&](const Val& k, int count) {
@@ -90,8 +91,11 @@ class DotTile : Tile {
     const int words = form_.packing.codeBits;
     const std::vector<Val> rows = rowsAt(segment);
     code_.loop(0, product_.run, kCodes, [&](const Val& first) {
-      prefetch(std::max(words * vectors_ * lanes_ / kLineFloats, 1));
+      // A tile that waits on memory asks for a little at a time, so that requests are always under
+      // way.
+      const int parts = rows_ <= 2 ? words : 1;
       for (int step = 0; step < kCodes / inWord_; ++step) {
+        if (step < parts) prefetch(std::max(words / parts * vectors_ * lanes_ / kLineFloats, 1));
         emitStep(rows, first + step * inWord_,
                  [&](int v) { return codesAt(strip.get() + v * lanes_, step); });
       }
@@ -123,10 +127,13 @@ class DotTile : Tile {
     }
   }
 
-  void addBlock(const Val& segment, const Val& column) {
-    constexpr int kBlocksAhead = 16;
+  void prefetchTerms(const Val& segment) {
+    constexpr int kBytesAhead = 1024;
     for (int byte = 0; byte < form_.termBytes(); byte += kLineBytes)
-      code_.prefetch(product_.rhsTerms + (segment + kBlocksAhead) * form_.termBytes() + byte);
+      code_.prefetch(product_.rhsTerms + segment * form_.termBytes() + (kBytesAhead + byte));
+  }
+
+  void addBlock(const Val& segment, const Val& column) {
     for (int v = 0; v < vectors_; ++v) {
       code_.fence();
       const auto [b, q] = rhsTerms(segment, column + v * lanes_);

@@ -52,10 +52,7 @@ class Gemm {
     blocks_ = ceilDiv(tiles, (cached ? kRowsPerShortBlock : kRowsPerBlock) / height_);
     tilesPerBlock_ = ceilDiv(tiles, max(blocks_, 1));
     const int64_t deepest = kWordsInDeepestSlab * inWord();
-    const int64_t shallow = kShallowSlabBytes * 8 / (panel_ * form_.rhsBits());
-    const Sym isFew = cached ? 0 : both(less(height_, rows_), lessEqual(rows_, kFewRows));
-    form_.terms == TileForm::Terms::None ? cutRuns(deepest, shallow, isFew)
-                                         : cutBlocks(deepest, shallow, isFew);
+    form_.terms == TileForm::Terms::None ? cutRuns(deepest, cached) : cutBlocks(deepest);
   }
 
   const TileFunction& tile() const { return tile_; }
@@ -64,7 +61,8 @@ class Gemm {
   }
   /// A single tile waits on memory, whatever it multiplies.
   Sym cyclesPerUnit() const {
-    return (floorDiv(product(depth_), choose(less(height_, rows_), inWord(), 1)) + 8) * (panel_ * height_ / 32);
+    return (floorDiv(product(depth_), choose(less(height_, rows_), inWord(), 1)) + 8) *
+           (panel_ * height_ / 32);
   }
 
   void emit(Emitter& emitter, const std::vector<Val>& outer, const Val& begin,
@@ -90,6 +88,8 @@ class Gemm {
     const Val panel = outer[0] * emitter.index(panels_) + outer[2];
     Var weights(startOf(emitter, gemm_.rhs.element).as(DType::U8) +
                 panel * bytesOf(emitter.index(product(depth_))));
+    // Its biases and scales come from as far as its weights do.
+    emitter.scoped([&] { prefetchColumns(emitter, streamsOf(false), outer[2] * panel_); });
     const Val slabCount = emitter.index(product(slabs_));
     code.loop(0, slabCount, 1, [&](const Val& slab) {
       TileProduct product = slabAt(emitter, slab, panel);
@@ -110,7 +110,7 @@ class Gemm {
         product.rowOffsets = rowOffsets + (row - firstRow);
         product.out = sums + select(eq(slabCount, 1), 0, (row - firstRow) * panel_);
         if (gemm_.lhs.terms) product.lhsTerms = slabTerms + row * product.termStride;
-        product.ahead = product.panel + select(eq(tilesPerBlock, 1), getenv("KS") ? atoi(getenv("KS")) : kStreamingBytes,
+        product.ahead = product.panel + select(eq(tilesPerBlock, 1), kStreamingBytes,
                                                slabBytes + (tile - firstSharer) * share);
         if (isOneDeepSlab_ && rowsAreDense()) {
           // Past the first block the weights are in a cache, and it is the rows that are new.
@@ -135,23 +135,24 @@ class Gemm {
   int inWord() const { return 4 / byteSize(form_.lhs); }
 
   /// A slab is all of the last variable but one, or else a part of the last.
-  void cutRuns(int64_t deepest, int64_t shallow, const Sym& isFew) {
+  void cutRuns(int64_t deepest, bool cached) {
     if (!slabs_.empty() && (slabs_.back() * run_).bounds().max <= deepest)
       segments_ = std::exchange(slabs_.back(), 1);
     Sym count = max(ceilDiv(run_, deepest), 1);
     isOneDeepSlab_ = product(slabs_) * count == 1;
-    if (segments_ == 1) count = choose(isFew, max(ceilDiv(run_, shallow), count), count);
+    if (!cached && segments_ == 1 && inWord() == 1) {
+      const int64_t shallow = kShallowSlabBytes / (panel_ * byteSize(form_.rhs));
+      const Sym isFew = both(less(height_, rows_), lessEqual(rows_, kFewRows));
+      count = choose(isFew, max(ceilDiv(run_, shallow), count), count);
+    }
     slabs_.push_back(count);
     const int granule = form_.packing.depthInterleave;
     run_ = ceilDiv(ceilDiv(run_, count), granule) * granule;
   }
 
   /// A slab is some whole blocks.
-  void cutBlocks(int64_t deepest, int64_t shallow, const Sym& isFew) {
-    const auto blocksWithin = [&](int64_t depth) {
-      return ceilDiv(depth_[0], ceilDiv(depth_[0], max(floorDiv(depth, run_), 1)));
-    };
-    segments_ = choose(isFew, blocksWithin(shallow), blocksWithin(deepest));
+  void cutBlocks(int64_t deepest) {
+    segments_ = ceilDiv(depth_[0], ceilDiv(depth_[0], max(floorDiv(deepest, run_), 1)));
     slabs_ = {ceilDiv(depth_[0], segments_), 1};
   }
 
@@ -219,30 +220,35 @@ class Gemm {
     product.termStride = blocks * 2;
   }
 
+  /// The epilogue's loads that run along the columns, and that do or do not move with the row.
+  std::vector<Expr> streamsOf(bool movesWithRow) const {
+    const auto isOwn = [](const Sym& variable) {
+      return variable.atom()->id < ir::kFirstBoundVariable;
+    };
+    const Sym& column = variables_[packed::kColumn];
+    std::vector<Expr> streams = findAll(epilogue_, Op::Load);
+    std::erase_if(streams, [&](const Expr& x) {
+      return x.uses(variables_[packed::kRow]) != movesWithRow || !x.uses(column) ||
+             strideOf(x->indices[0], column) != 1 || !std::ranges::all_of(x->freeVariables, isOwn);
+    });
+    return streams;
+  }
+
+  void prefetchColumns(Emitter& emitter, const std::vector<Expr>& streams, const Val& first) const {
+    emitter.bind(variables_[packed::kColumn], first);
+    for (const Expr& stream : streams) {
+      const Val start = startOf(emitter, stream);
+      for (int i = 0; i < panel_; i += kLineBytes / byteSize(stream.dtype()))
+        emitter.code().prefetch(start + i);
+    }
+  }
+
   /// Asks for the tile's part of the result, and of any residual, so that it arrives meanwhile.
   void prefetchForEpilogue(Emitter& emitter, const TileProduct& product, const Val& firstRow,
                            const Val& firstColumn) const {
-    Code& code = emitter.code();
-    const Sym& row = variables_[packed::kRow];
-    const Sym& column = variables_[packed::kColumn];
-    std::vector<Expr> streams = {gemm_.target};
-    visit(epilogue_, [&](const Expr& x) {
-      const auto isOwn = [&](const Sym& variable) {
-        return variable.atom()->id < ir::kFirstBoundVariable;
-      };
-      if (x->op == Op::Load && x.uses(row) && x.uses(column) &&
-          strideOf(x->indices[0], column) == 1 && std::ranges::all_of(x->freeVariables, isOwn)) {
-        streams.push_back(x);
-      }
-    });
-    emitter.forEach(row, firstRow, firstRow + product.rows, [&] {
-      emitter.bind(column, firstColumn);
-      for (const Expr& stream : streams) {
-        const Val first = startOf(emitter, stream);
-        for (int i = 0; i < panel_; i += kLineBytes / byteSize(stream.dtype()))
-          code.prefetch(first + i);
-      }
-    });
+    const std::vector<Expr> streams = lowering::concat({gemm_.target}, streamsOf(true));
+    emitter.forEach(variables_[packed::kRow], firstRow, firstRow + product.rows,
+                    [&] { prefetchColumns(emitter, streams, firstColumn); });
   }
 
   void emitEpilogue(Emitter& emitter, const TileProduct& product, const Val& firstRow,

@@ -130,7 +130,8 @@ std::optional<Work> planInterleave(const Kernel& kernel, const lowering::LoopKer
   const Sym part = rows.back();
   const Sym column = rows.end()[-2];
   rows.resize(rows.size() - 2);
-  const auto count = static_cast<int>(std::min<int64_t>(extentOf(part).constant().value_or(0), kMostParts + 1));
+  const auto count =
+      static_cast<int>(std::min<int64_t>(extentOf(part).constant().value_or(0), kMostParts + 1));
   const int lanes = target.floatLanes();
   if (count < 2 || count > kMostParts || extentOf(column).hint() < lanes ||
       !isDense(loop.target, part) || strideOf(loop.target->indices[0], column) != count ||
@@ -156,7 +157,8 @@ std::optional<Work> planInterleave(const Kernel& kernel, const lowering::LoopKer
           code.shuffle(parts[0], parts[1], joined), code.shuffle(parts[2], parts[3], joined),
           positions(count * lanes, [&](int i) { return i % count * lanes + i / count; }));
       Mask mask = emitter.lanes().mask;
-      if (mask) mask = code.shuffle(*mask, *mask, positions(all.lanes, [&](int i) { return i / count; }));
+      if (mask)
+        mask = code.shuffle(*mask, *mask, positions(all.lanes, [&](int i) { return i / count; }));
       const Sym start = loop.target->indices[0] - part - column * count;
       code.store(emitter.operand(loop.target->source, loop.target.dtype()) + emitter.index(start) +
                      emitter.lanes().first * count,

@@ -16,8 +16,8 @@ void transpose(Code& code, std::vector<Val>& rows);
 std::optional<Work> planTranspose(const Kernel& kernel, const lowering::LoopKernel& loop,
                                   const Target& target);
 
-/// For such a loop that writes only a few elements side by side, such as the channels of a pixel. It
-/// computes a vector for each of them, and interleaves those. Gives none for any other loop.
+/// For such a loop that writes only a few elements side by side, such as the channels of a pixel.
+/// It computes a vector for each of them, and interleaves those. Gives none for any other loop.
 std::optional<Work> planInterleave(const Kernel& kernel, const lowering::LoopKernel& loop,
                                    const Target& target);
 

@@ -98,7 +98,6 @@ int choosePanel(const Sym& columns) {
   };
   constexpr std::array<Candidate, 5> kCandidates = {
       {{64, 100}, {80, 104}, {48, 104}, {32, 115}, {16, 160}}};
-  if (getenv("KW") && columns.hint() < 1000) return atoi(getenv("KW")); //KNOB
   if (!columns.constant()) return kCandidates[0].width;
   return std::ranges::min(kCandidates, {},
                           [&](const Candidate& c) {

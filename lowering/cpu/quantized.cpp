@@ -6,8 +6,8 @@
 // from row to row, and the third is one number for each row.
 #include "lowering/cpu/quantized.h"
 
-#include "lowering/cpu/row_blocks.h"
 #include "lowering/cpu/contraction.h"
+#include "lowering/cpu/row_blocks.h"
 #include "lowering/layers.h"
 #include "lowering/quantize/formats.h"
 
@@ -223,8 +223,9 @@ ElementFn multiplyBlocks(const Matmul& m, const Dataflow& flow) {
     c.lhs = [&](const Index& i, const Index& k) { return rows(concat(without(i, last), k)); };
     return emitGemm(builder, c, rhs);
   }
-  const RowBlocks rows = left->codes == Value{} ? RowBlocks::centred(m.lhs, depth, flow)
-                                             : RowBlocks::given(builder.tensor(left->codes), depth);
+  const RowBlocks rows = left->codes == Value{}
+                             ? RowBlocks::centred(m.lhs, depth, flow)
+                             : RowBlocks::given(builder.tensor(left->codes), depth);
   c.lhs = [&](const Index& i, const Index& k) { return rows.code(i, k); };
   const Tensor sums = emitGemm(builder, c, rhs, rows.terms());
   if (left->codes == Value{}) return sums;

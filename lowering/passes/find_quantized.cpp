@@ -54,12 +54,14 @@ class Finder {
   }
 
   void describeFloats(prim::Product& product) {
-    std::optional<Affine> right = flow_.isConstant(product.rhs.element) ? find(product.rhs) : std::nullopt;
+    std::optional<Affine> right =
+        flow_.isConstant(product.rhs.element) ? find(product.rhs) : std::nullopt;
     if (!right) return;
     const size_t columns = product.window ? 0 : 1;
     if (right->block[columns] != 0) right->block[columns] = 1;
     const ValueRange range = rangeOf(flow_, right->code);
-    const int bits = BitPlanes::widthFor(std::bit_width(static_cast<unsigned>(range.greatest - range.least)));
+    const int bits =
+        BitPlanes::widthFor(std::bit_width(static_cast<unsigned>(range.greatest - range.least)));
     const bool isByColumn = isUniform(with(right->block, columns, 0)) && hasByteForZero(*right);
     const bool mayBeBlocks =
         !product.window && mod(right->shape[0], BitPlanes::kCodes) == 0 && right->block[0] != 1;
@@ -83,12 +85,13 @@ class Finder {
     }
   }
 
-  /// Whether its zero is a code, so that it can pad, and no sum overflows. Quantizers keep theirs in
-  /// wider tensors, which `asBytes` checks when the weights are prepared.
+  /// Whether its zero is a code, so that it can pad, and no sum overflows. Quantizers keep theirs
+  /// in wider tensors, which `asBytes` checks when the weights are prepared.
   bool hasByteForZero(const Affine& found) const {
     if (!found.zero) return true;
     const Expr& zero = *found.zero;
-    return isWhole(flow_, zero) && (isSurelyACode(found) || (zero->sources && flow_.isConstant(zero)));
+    return isWhole(flow_, zero) &&
+           (isSurelyACode(found) || (zero->sources && flow_.isConstant(zero)));
   }
 
   bool isSurelyACode(const Affine& found) const {
@@ -98,8 +101,9 @@ class Finder {
   Quantization asBytes(Affine found, DType dtype) {
     const ValueRange own = ValueRange::of(found.code.dtype());
     if (found.zero && !isSurelyACode(found)) {
-      found.zero = builder_.check((own.least <= *found.zero) & (*found.zero <= own.greatest),
-                                  *found.zero, "a zero point lies outside the range of its codes' dtype");
+      found.zero =
+          builder_.check((own.least <= *found.zero) & (*found.zero <= own.greatest), *found.zero,
+                         "a zero point lies outside the range of its codes' dtype");
     }
     return stated(found, dtype, static_cast<int>(ValueRange::of(dtype).least - own.least), 8);
   }
@@ -115,9 +119,10 @@ class Finder {
       return builder_.compute(blocks, element).value;
     };
     const Expr moved = bitcast(found.code + integerConstant(found.code.dtype(), shift), dtype);
-    Quantization quantization{.codes = builder_.emit(prim::Compute{moved}, dtype, found.shape).value,
-                              .block = found.block,
-                              .bits = bits};
+    Quantization quantization{
+        .codes = builder_.emit(prim::Compute{moved}, dtype, found.shape).value,
+        .block = found.block,
+        .bits = bits};
     if (found.scale) quantization.scales = perBlock(*found.scale);
     if (shift != 0) {
       quantization.zeros = perBlock(found.zero ? *found.zero + shift : constant(F32, shift));

@@ -16,7 +16,10 @@ Tensor statisticsOf(const Tensor& x, int axis) {
     const auto itself = [](const Expr& value) { return value; };
     // In the order of `Calibration::Statistic`.
     const std::array<Expr, Calibration::kStatistics> rows = {
-        over(Op::Min, itself), over(Op::Max, itself), over(Op::Add, itself), over(Op::Add, ir::abs),
+        over(Op::Min, itself),
+        over(Op::Max, itself),
+        over(Op::Add, itself),
+        over(Op::Add, ir::abs),
         over(Op::Add, [](const Expr& value) { return value * value; }),
         cast(indexValue(product(others)), DType::F32)};
     Expr chosen = rows.back();

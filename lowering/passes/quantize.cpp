@@ -142,7 +142,8 @@ class Quantizer {
       return cast(clamp(x(i) * factors.broadcast(i) + shifts.broadcast(i), 0, 255), U8);
     });
     // After a ReLU all are 0, and then cost no work.
-    const auto own = std::span(options_.calibration->table).subspan(startOf(plan, Row::Zero, x.size(axis)), x.size(axis).hint());
+    const auto own = std::span(options_.calibration->table)
+                         .subspan(startOf(plan, Row::Zero, x.size(axis)), x.size(axis).hint());
     const bool hasZeros = std::ranges::any_of(own, [](float zero) { return zero != 0; });
     return {.codes = codes.value, .zeros = hasZeros ? zeros.value : Value{}, .block = block};
   }
@@ -226,9 +227,9 @@ class Quantizer {
     const int depth = product.window ? 1 : 0;
     const bool hasPairs = plan.input != Input::Float && weights.shape[depth] != 1;
     const Rounded rounded =
-        plan.bits < 8
-            ? roundToBlocks(weights, plan.bits, costsOfErrors(factors.value(), plan))
-            : Rounded{roundToBytes(weights, 1 - depth, hasPairs ? std::optional(depth) : std::nullopt)};
+        plan.bits < 8 ? roundToBlocks(weights, plan.bits, costsOfErrors(factors.value(), plan))
+                      : Rounded{roundToBytes(weights, 1 - depth,
+                                             hasPairs ? std::optional(depth) : std::nullopt)};
     state(product.rhs, rounded.quantization);
     const auto columnScale = [&](const Sym& column) {
       return rounded.columnScales ? (*rounded.columnScales)({column}) : constant(F32, 1);
@@ -245,7 +246,8 @@ class Quantizer {
     }
     product.epilogues = concat(epilogues, product.epilogues);
     if (product.window || plan.bits < 8) return;
-    tieTable(plan, [&](const Index& i) { return means ? restored(i) + (*means)({i[0]}) : restored(i); });
+    tieTable(plan,
+             [&](const Index& i) { return means ? restored(i) + (*means)({i[0]}) : restored(i); });
   }
 
   Tensor balancingFactors(const Weights& weights, const LayerPlan& plan) {
@@ -269,7 +271,8 @@ class Quantizer {
   Tensor meanLoss(const prim::Product& product, const Weights& exact, const ElementFn& rounded,
                   const LayerPlan& plan) {
     const int columns = product.window ? 0 : 1;
-    const Tensor means = rowOf(plan, Row::Mean, graph_[product.lhs.element->source].shape[channelAxisOf(product)]);
+    const Tensor means =
+        rowOf(plan, Row::Mean, graph_[product.lhs.element->source].shape[channelAxisOf(product)]);
     return builder_.compute({exact.shape[columns]}, [&](const Index& i) {
       return reduce(Op::Add, with(exact.shape, columns, 1), [&](const Index& k) {
         const Index own = with(k, columns, i[0]);

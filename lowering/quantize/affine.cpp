@@ -49,7 +49,8 @@ std::optional<Affine> match(const Dataflow& flow, const Expr& x, int depth) {
 Expr withoutViews(const Dataflow& flow, const Expr& root) {
   return rewrite(root, {.replace = [&](const Expr& x) -> std::optional<Expr> {
                    if (x->op != Op::Load) return std::nullopt;
-                   return at(flow.throughViews(x->source), flow.graph()[x->source].shape, x->indices);
+                   return at(flow.throughViews(x->source), flow.graph()[x->source].shape,
+                             x->indices);
                  }});
 }
 
@@ -78,9 +79,12 @@ ValueRange rangeWithin(const Dataflow& flow, const Expr& x, int depth) {
   }
   if (depth > kDeepest) return all;
   if (const std::optional<Expr> body = bodyAt(flow, x)) return rangeWithin(flow, *body, depth + 1);
-  const auto of = [&](size_t operand) { return rangeWithin(flow, x->operands[operand], depth + 1); };
+  const auto of = [&](size_t operand) {
+    return rangeWithin(flow, x->operands[operand], depth + 1);
+  };
   // Only a constant limit is followed, so that the search stays on one path.
-  const bool isLimited = (x->op == Op::Min || x->op == Op::Max) && x->operands[1]->op == Op::Constant;
+  const bool isLimited =
+      (x->op == Op::Min || x->op == Op::Max) && x->operands[1]->op == Op::Constant;
   if (isLimited) {
     const auto pick = [&, limit = of(1).least](double value) {
       return x->op == Op::Min ? std::min(value, limit) : std::max(value, limit);
@@ -98,7 +102,8 @@ bool isWholeWithin(const Dataflow& flow, const Expr& x, int depth) {
   if (!isFloat(x.dtype()) || x->op == Op::Round || x->op == Op::Floor) return true;
   if (x->op == Op::Constant) return x->real == std::trunc(x->real);
   if (depth > kDeepest / 2) return false;
-  if (const std::optional<Expr> body = bodyAt(flow, x)) return isWholeWithin(flow, *body, depth + 1);
+  if (const std::optional<Expr> body = bodyAt(flow, x))
+    return isWholeWithin(flow, *body, depth + 1);
   const bool passesOn = x->op == Op::Cast || x->op == Op::Min || x->op == Op::Max ||
                         x->op == Op::Add || x->op == Op::Sub || x->op == Op::Select;
   return passesOn && std::ranges::all_of(x->operands, [&](const Expr& operand) {

@@ -15,7 +15,8 @@ Expr u32(const Sym& number) { return cast(indexValue(number), U32); }
 Expr planeWord(const Sym& which, int from, int width, const BitPlanes::Element& code) {
   const int steps = 8 / width;
   return reduce(Op::Or, {steps, 4}, [&](const Index& k) {
-    const Expr bits = (cast(code((which * steps + k[0]) * 4 + k[1]), U32) >> from) & ((1 << width) - 1);
+    const Expr bits =
+        (cast(code((which * steps + k[0]) * 4 + k[1]), U32) >> from) & ((1 << width) - 1);
     return bits << u32(k[0] * width + k[1] * 8);
   });
 }

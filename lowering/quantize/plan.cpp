@@ -96,7 +96,8 @@ class Planner {
     std::set<std::string> seen;
     int64_t total = 0;
     for (const Layer& layer : layers_) {
-      if (layer.kind != Layer::Kind::Linear || isOutput[layer.position] || !seen.insert(layer.key).second)
+      if (layer.kind != Layer::Kind::Linear || isOutput[layer.position] ||
+          !seen.insert(layer.key).second)
         continue;
       ranked.push_back(&layer);
       total += layer.weightCount;

@@ -115,7 +115,8 @@ Rounded roundToBlocks(const Weights& weights, int bits, const std::optional<Tens
     const Expr steps = scaled(i) * (1 / CompactTerms::scale(both)) + CompactTerms{bits}.zero(both);
     return cast(clamp(round(steps), 0, (1 << bits) - 1), U8);
   });
-  return {{.codes = codes.value, .scales = terms.value, .block = block, .bits = bits}, columnScales};
+  return {{.codes = codes.value, .scales = terms.value, .block = block, .bits = bits},
+          columnScales};
 }
 
 Tensor meansOfRows(const Weights& weights) {

@@ -5,7 +5,8 @@
 
 namespace aotc::lowering {
 
-/// Floats that are computed wherever they are read, since a copy would be the largest tensor of all.
+/// Floats that are computed wherever they are read, since a copy would be the largest tensor of
+/// all.
 struct Weights {
   Builder* builder;
   Shape shape;

@@ -70,7 +70,11 @@ def test_a_convolution_is_padded_with_its_zero(channels, groups, form):
 
     weights = codes(torch.int8, 18, channels // groups, 3, 3)
     module = Coded(convolve, weights, scales(18, 1, 1, 1), codes(torch.int8, 18, 1, 1, 1))
-    inputs = codes(torch.uint8, 2, channels, 9, 21), scales(2, 1, 1, 1), codes(torch.uint8, 2, 1, 1, 1)
+    inputs = (
+        codes(torch.uint8, 2, channels, 9, 21),
+        scales(2, 1, 1, 1),
+        codes(torch.uint8, 2, 1, 1, 1),
+    )
     assert_exact(module, inputs, form)
 
 
@@ -89,12 +93,14 @@ def test_scales_and_zeros_of_blocks(limits, form, block):
 
 
 def test_a_sum_that_an_int32_could_not_hold_is_of_floats():
-    weights = torch.full((2, 70_000), -128, dtype=torch.int8)
+    weights = torch.full((2, 140_000), -128, dtype=torch.int8)
     module = Coded(nn.functional.linear, weights, torch.ones(1), torch.zeros(1, dtype=torch.int8))
-    x = torch.full((2, 70_000), 255, dtype=torch.uint8)
+    x = torch.full((2, 140_000), 128, dtype=torch.uint8)
     assert_exact(module, (x, torch.ones(1), torch.zeros(1, dtype=torch.uint8)), ["i8"])
 
 
 def test_a_zero_that_may_be_no_code_leaves_its_tensor_a_float():
-    module = Coded(nn.functional.linear, codes(torch.int8, 20, 7), scales(20, 1), codes(torch.int8, 1))
+    module = Coded(
+        nn.functional.linear, codes(torch.int8, 20, 7), scales(20, 1), codes(torch.int8, 1)
+    )
     assert_exact(module, (codes(torch.uint8, 3, 7), scales(1), torch.tensor([-900])), ["i8"])

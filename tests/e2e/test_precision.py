@@ -112,13 +112,13 @@ def test_distances_stay_exact(option):
     class Codebook(nn.Module):
         def __init__(self):
             super().__init__()
-            self.codes = nn.Parameter(randn(40, 16) + 5)
+            self.codes, self.other = nn.Parameter(randn(40, 16) + 5), nn.Linear(16, 16)
 
         def forward(self, x):
-            return torch.cdist(x, self.codes), torch.cdist(x, x + 1)
+            return torch.cdist(x, self.codes), torch.cdist(x, x + 1), self.other(x)
 
     module, x = Codebook(), randn(30, 16) + 5
-    assert max(errors(aotc.compile(export(module, (x,)), **option)(x), module(x))) < 1e-3
+    assert max(errors(aotc.compile(export(module, (x,)), **option)(x), module(x))[:2]) < 1e-3
 
 
 def test_a_weight_that_overflows_is_named():

@@ -153,7 +153,9 @@ def test_only_parameters_of_modules_that_are_not_kept():
             return self.kept(x), x @ self.basis, x @ x.t(), self.other(x)
 
     module, x = Mixed(), randn(30, 40)
-    *exact, rounded = aotc.compile(export(module, (x,)), quantize="int4-weights", keep_float32="kept")(x)
+    *exact, rounded = aotc.compile(
+        export(module, (x,)), quantize="int4-weights", keep_float32="kept"
+    )(x)
     assert_close(exact, module(x)[:3], rtol=1e-5, atol=1e-5)
     assert 0.01 < relative_error(rounded, module(x)[3]) < 0.07
 

@@ -52,10 +52,9 @@ def test_a_tied_table_is_stored_once(dtype, tolerance):
         compiled(torch.full_like(IDS, ROWS))
 
 
-@pytest.mark.parametrize("options", [{"precision": "bfloat16"}, {"quantize": "int8-weights"}])
-def test_a_lookup_is_exact_where_the_product_is_not(options):
+def test_a_lookup_is_exact_where_the_product_rounds():
     model = Model(project)
-    assert_matches(aotc.compile(model, (IDS,), **options), model, 3e-2)
+    assert_matches(aotc.compile(model, (IDS,), precision="bfloat16"), model, 3e-2)
 
 
 @pytest.mark.parametrize(

@@ -19,13 +19,13 @@ std::vector<TileForm> allForms() {
   using enum TileForm::Terms;
   constexpr int kWidth = 2 * kLineFloats;
   return {{F32, F32, F32, {kWidth}},
-                                 {F32, F16, F32, {kWidth}},
-                                 {F32, I8, F32, {kWidth}},
-                                 {F32, U8, F32, {kWidth, 32, 8}, Pairs},
-                                 {BF16, BF16, F32, {kWidth, 2}},
-                                 {U8, I8, I32, {kWidth, 4}},
-                                 {U8, I8, F32, {kWidth, 4, 0, true}, Sums},
-                                 {I8, U8, F32, {kWidth, 32, 5}, Compact}};
+          {F32, F16, F32, {kWidth}},
+          {F32, I8, F32, {kWidth}},
+          {F32, U8, F32, {kWidth, 32, 8}, Pairs},
+          {BF16, BF16, F32, {kWidth, 2}},
+          {U8, I8, I32, {kWidth, 4}},
+          {U8, I8, F32, {kWidth, 4, 0, true}, Sums},
+          {I8, U8, F32, {kWidth, 32, 5}, Compact}};
 }
 
 TEST(Microkernels, EachIsChosenSomewhereAndGivesWellFormedCode) {
