@@ -16,4 +16,6 @@ def build(source: Path, output: Path, *options: str, compiler: Path | None = Non
     output.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"AOTC_CACHE_DIR": cache}
-        return timing.seconds_of(lambda: subprocess.run(command, check=True, env=environment))
+        return timing.seconds_of(
+            lambda: subprocess.run(command, check=True, env=environment, stdout=subprocess.DEVNULL)
+        )

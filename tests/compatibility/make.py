@@ -214,10 +214,29 @@ def make_staged(folder):
     return {"x": x, "y": module(x)}
 
 
+def make_dot_products(folder):
+    """Its code chooses among microkernels, and one of its weights is of float8."""
+
+    class Narrow(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("codes", torch.randint(-128, 128, (24, 16), dtype=torch.int8))
+            self.register_buffer("bias", torch.randn(16).to(torch.float8_e4m3fn))
+
+        def forward(self, x):
+            return torch._int_mm(x, self.codes) + self.bias.float()
+
+    module, x = Narrow(), torch.randint(-128, 128, (3, 24), dtype=torch.int8)
+    aotc.compile(module, (x,), target="x86-64-v3").save(path=folder / "narrow.so")
+    safetensors.torch.save_file(module.state_dict(), folder / "narrow.safetensors")
+    return {"x": x, "y": module(x)}
+
+
 MAKERS = {
     "format1": [make_stateful, make_encoders, make_quantized, make_others],
     "format1-additions": [make_saved_parts, make_later_fields],
     "format1-thread-scratch": [make_staged],
+    "format1-cpu-features": [make_dot_products],
 }
 
 

@@ -62,3 +62,12 @@ def test_a_kernel_that_asks_for_scratch_memory():
     model, values = aotc.CompiledArtifact.load(folder / "staged.so"), np.load(folder / "values.npz")
     assert model.metadata()["required_features"] == ["thread-scratch"]
     assert_close(model(values["x"]), values["y"])
+
+
+def test_a_kernel_that_asks_for_the_processors_features():
+    folder = FOLDER.with_name("format1-cpu-features")
+    model, values = aotc.CompiledArtifact.load(folder / "narrow.so"), np.load(folder / "values.npz")
+    assert model.metadata()["required_features"] == ["cpu-features"]
+    assert_close(model(values["x"]), values["y"])
+    model.load_weights(folder / "narrow.safetensors")
+    assert_close(model(values["x"]), values["y"])

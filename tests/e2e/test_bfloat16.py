@@ -1,7 +1,6 @@
 """On a CPU, `--precision bfloat16` rounds both operands, and sums in float32."""
 
 import pytest
-import torch
 import torch.nn.functional as F
 from torch import nn, randn
 

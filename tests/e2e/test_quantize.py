@@ -176,7 +176,7 @@ def test_covering_nothing_is_an_error(kind):
 
 
 class LanguageModel(nn.Module):
-    """As in GPT-2, the output layer's input has large constant channels, whose weights are alike."""
+    """As in GPT-2, the last input has large constant channels, whose weights are all alike."""
 
     def __init__(self):
         super().__init__()

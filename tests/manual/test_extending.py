@@ -37,10 +37,12 @@ namespace aotc::kernels {{
 
 TEST(Microkernel, GivesCode) {{
   using enum ir::DType;
+  using loader::feature::kAvx2;
   constexpr Microkernel kRows[] = {{ {row} }};
-  Module module(findTarget("x86-64-v3"));
-  TileFunction{{kRows, 64}}.define(module, findTarget("x86-64-v3"));
-  EXPECT_NE(module.text().find("tile_64_f32_short"), std::string::npos);
+  const TileFunction tile({{F32, F32, F32, {{64}}}}, findTarget("x86-64-v3"));
+  Module module(tile.targetOf(kRows[0]));
+  tile.define(module, kRows[0]);
+  EXPECT_NE(module.text().find("tile_64_f32_f32_short"), std::string::npos);
 }}
 
 }}
