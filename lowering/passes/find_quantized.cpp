@@ -41,7 +41,9 @@ class Finder {
 
  private:
   std::optional<Affine> find(const prim::Product::Operand& operand) const {
-    return findAffine(flow_, operand.element->source);
+    const std::optional<Affine> found = findAffine(flow_, operand.element->source);
+    // A product in half precision may keep more bits than eager does, but one in f32 may not.
+    return found && found->isRounded && !isHalf(operand.dtype) ? std::nullopt : found;
   }
 
   /// Its sums wrap, as the model's do.
@@ -62,31 +64,46 @@ class Finder {
     const ValueRange range = rangeOf(flow_, right->code);
     const int bits =
         BitPlanes::widthFor(std::bit_width(static_cast<unsigned>(range.greatest - range.least)));
-    const bool isByColumn = isUniform(with(right->block, columns, 0)) && hasByteForZero(*right);
+    const std::optional<Affine> left = findInput(product);
+    const bool isByColumn = isUniform(with(right->block, columns, 0)) && hasByteForZero(*right) &&
+                            (left || !liesOffCentre(*right));
     const bool mayBeBlocks =
         !product.window && mod(right->shape[0], BitPlanes::kCodes) == 0 && right->block[0] != 1;
     if (mayBeBlocks && (!isByColumn || bits < 8)) {
       if (right->block[0] == 0) right->block[0] = right->shape[0];
       product.rhs.quantization = stated(*right, U8, -static_cast<int>(range.least), bits);
-      if (bits < 8) describeInput(product, I8);
+      if (left && bits < 8 && !liesOffCentre(*left))
+        product.lhs.quantization = asBytes(checked(*left), I8);
     } else if (isByColumn) {
-      product.rhs.quantization = asBytes(*right, I8);
-      describeInput(product, U8);
+      // Sums of floats can take any zero.
+      product.rhs.quantization = asBytes(left ? checked(*right) : *right, I8);
+      if (left) product.lhs.quantization = asBytes(checked(*left), U8);
     }
   }
 
-  void describeInput(prim::Product& product, DType dtype) {
+  /// The left operand, if it can be multiplied as bytes.
+  std::optional<Affine> findInput(const prim::Product& product) const {
     const Shape depth = sliceOf(product.extents, product.rank, product.extents.size());
-    if (!multipliesBytes_ || ir::product(depth).bounds().max > kDeepestIntegerSum) return;
+    if (!multipliesBytes_ || ir::product(depth).bounds().max > kDeepestIntegerSum) return {};
     const std::optional<Affine> left = find(product.lhs);
-    if (left && isUniform(sliceOf(left->block, channelAxisOf(product), left->block.size())) &&
-        hasByteForZero(*left)) {
-      product.lhs.quantization = asBytes(*left, dtype);
-    }
+    const bool suits =
+        left && isUniform(sliceOf(left->block, channelAxisOf(product), left->block.size())) &&
+        hasByteForZero(*left);
+    return suits ? left : std::nullopt;
+  }
+
+  /// Whether its zero is known to be far from the middle of its bytes, as that of a mask or a count
+  /// is. Its values may then be much smaller than its codes are as i8s, and would be lost where the
+  /// zero's share is taken from a sum of floats.
+  bool liesOffCentre(const Affine& found) const {
+    constexpr double kNear = 32;
+    const double middle = found.code.dtype() == U8 ? 128 : 0;
+    const ValueRange zero = found.zero ? rangeOf(flow_, *found.zero) : ValueRange{0, 0};
+    return zero.greatest < middle - kNear || zero.least > middle + kNear;
   }
 
   /// Whether its zero is a code, so that it can pad, and no sum overflows. Quantizers keep theirs
-  /// in wider tensors, which `asBytes` checks when the weights are prepared.
+  /// in wider tensors, which are `checked` when the weights are prepared.
   bool hasByteForZero(const Affine& found) const {
     if (!found.zero) return true;
     const Expr& zero = *found.zero;
@@ -98,14 +115,19 @@ class Finder {
     return ValueRange::of(found.code.dtype()).contains(rangeOf(flow_, found.zero.value()));
   }
 
-  Quantization asBytes(Affine found, DType dtype) {
+  Affine checked(Affine found) {
     const ValueRange own = ValueRange::of(found.code.dtype());
     if (found.zero && !isSurelyACode(found)) {
       found.zero =
           builder_.check((own.least <= *found.zero) & (*found.zero <= own.greatest), *found.zero,
                          "a zero point lies outside the range of its codes' dtype");
     }
-    return stated(found, dtype, static_cast<int>(ValueRange::of(dtype).least - own.least), 8);
+    return found;
+  }
+
+  Quantization asBytes(const Affine& found, DType dtype) {
+    const double shift = ValueRange::of(dtype).least - ValueRange::of(found.code.dtype()).least;
+    return stated(found, dtype, static_cast<int>(shift), 8);
   }
 
   /// Moves the codes into `dtype`, by adding `shift` to them and to their zeros.

@@ -27,6 +27,9 @@ std::optional<Affine> match(const Dataflow& flow, const Expr& x, int depth) {
   if (const std::optional<Expr> body = bodyAt(flow, x)) return match(flow, *body, depth + 1);
   if (x->op != Op::Cast && x->op != Op::Sub && x->op != Op::Mul) return std::nullopt;
   std::optional<Affine> found = match(flow, x->operands[0], depth + 1);
+  // Half precision holds any byte.
+  if (found && isHalf(x.dtype()) && (x->op != Op::Cast || found->zero || found->scale))
+    found->isRounded = true;
   if (x->op == Op::Cast) {
     // A cast to an integer keeps only an integer, and only if it is wide enough for any.
     const bool keeps = isFloat(x.dtype()) || (isSigned(x.dtype()) && byteSize(x.dtype()) >= 4 &&

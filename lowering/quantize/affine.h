@@ -16,6 +16,8 @@ struct Affine {
   Shape shape;
   /// As in `prim::Product::Quantization`. One that no kernel takes counts as 1.
   Shape block;
+  /// Whether the element is rounded to half precision on its way, and so is only near that.
+  bool isRounded = false;
 };
 
 std::optional<Affine> findAffine(const Dataflow& flow, Value tensor);

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from oracle import export, schedule_of
+from oracle import check, export, schedule_of
 
 
 def codes(dtype, *shape):
@@ -104,3 +104,47 @@ def test_a_zero_that_may_be_no_code_leaves_its_tensor_a_float():
         nn.functional.linear, codes(torch.int8, 20, 7), scales(20, 1), codes(torch.int8, 1)
     )
     assert_exact(module, (codes(torch.uint8, 3, 7), scales(1), torch.tensor([-900])), ["i8"])
+
+
+@pytest.mark.parametrize("size", [256, 300])
+@pytest.mark.parametrize("kind", ["linear", "convolution", "nibbles", "counts"])
+def test_small_numbers_in_unsigned_bytes_lose_no_bits(kind, size):
+    functions = {
+        "linear": lambda x, w: x @ w.float(),
+        "convolution": lambda x, w: nn.functional.conv1d(x.t(), w[..., None].float()),
+        "nibbles": lambda x, w: x @ (((w + 8) & 15).float() - 8),
+        "counts": lambda x, w: x.float() @ (w.clamp(0, 15).float() * 0.3),
+    }
+
+    class Mixer(nn.Module):
+        def __init__(self, weights):
+            super().__init__()
+            self.register_buffer("weights", weights)
+
+        def forward(self, x):
+            return functions[kind](x, self.weights)
+
+    weights, x = torch.eye(size, dtype=torch.uint8), torch.randn(5, size) + 3
+    if kind == "counts":
+        weights, x = codes(torch.uint8, size, size) // 16, weights
+    check(Mixer(weights), (x,), rtol=1e-6, atol=0)
+
+
+def test_floats_meet_weights_with_any_zero():
+    class Shifted(Coded):
+        def forward(self, x):
+            return x @ (self.weights.float() - self.zero)
+
+    module = Shifted(None, codes(torch.int8, 33, 20), None, torch.tensor(200))
+    check(module, (codes(torch.int8, 5, 33).float(),), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_weights_that_pass_through_half_precision_stay_rounded(dtype):
+    class Rounded(Coded):
+        def forward(self, x):
+            rounded = (self.weights.float() * self.scale).to(dtype)
+            return x @ rounded.float(), x @ (self.weights.to(dtype) * self.scale.to(dtype)).float()
+
+    module = Rounded(None, codes(torch.int8, 33, 20), torch.rand(20), None)
+    check(module, (torch.eye(33),), rtol=0, atol=0)
