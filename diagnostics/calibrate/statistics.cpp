@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "diagnostics/calibrate/steps.h"
 #include "diagnostics/inspect/layers.h"
@@ -61,6 +62,15 @@ std::vector<Channel> channelsOf(std::span<const double> totals) {
   return channels;
 }
 
+/// All uses of a layer's weights get the steps and the mean of the largest input, which would drown
+/// a much smaller one. Zeros lose nothing.
+bool areAlike(const std::map<const format::Layer*, float>& peaks) {
+  constexpr float kMostRatio = 8;
+  const auto all = std::views::values(peaks);
+  const float least = std::ranges::max(all) / kMostRatio;
+  return std::ranges::all_of(all, [&](float peak) { return peak == 0 || peak >= least; });
+}
+
 }  // namespace
 
 Statistics::Statistics(const Trial& observer) : observer_(observer) {
@@ -84,6 +94,9 @@ void Statistics::add(const Call& call, const Tensor& statistics) {
     Layer& layer = layers_.at(use.key());
     if (layer.channels == 0) continue;
     layer.totals.empty() ? layer.totals.assign(own.begin(), own.end()) : merge(layer.totals, own);
+    float& peak = layer.peaks[&use];
+    peak = std::max(
+        {peak, std::ranges::max(rowOf(own, Greatest)), -std::ranges::min(rowOf(own, Least))});
   }
   if (!rest.empty()) throw InternalError("{} statistics are of no layer", rest.size());
 }
@@ -100,7 +113,7 @@ Calibration Statistics::calibration() const {
   std::map<std::vector<float>, int64_t> offsets;
   for (const auto& [key, layer] : layers_) {
     Calibration::Layer& described = calibration.layers[key];
-    if (layer.totals.empty()) continue;
+    if (layer.totals.empty() || !areAlike(layer.peaks)) continue;
     const Steps steps = stepsFor(channelsOf(layer.totals), layer.isConvolution);
     const auto [found, isNew] = offsets.try_emplace(steps.rows, std::ssize(calibration.table));
     if (isNew) std::ranges::copy(steps.rows, std::back_inserter(calibration.table));

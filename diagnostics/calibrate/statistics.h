@@ -30,6 +30,8 @@ class Statistics {
     int64_t channels;
     /// As [statistic, channel]. Empty until a call reaches it.
     std::vector<double> totals;
+    /// For each use of its weights, the greatest magnitude in its input.
+    std::map<const format::Layer*, float> peaks;
   };
 
   const Trial& observer_;

@@ -107,13 +107,18 @@ class Quantizer {
         const Value input = product->lhs.element->source;
         if (convolved.contains(input)) shared.emplace(input, plan->second);
         convolved.insert(node.results[0]);
-      } else if (!node.is<prim::Compute>()) {
+      } else if (!node.is<prim::Compute>() || !isFloat(graph_[node.results[0]].dtype)) {
+        // A comparison or an index could come out wholly different.
         neededWhole.insert(operands.begin(), operands.end());
       } else if (std::ranges::any_of(operands, [&](Value x) { return convolved.contains(x); })) {
         convolved.insert(node.results[0]);
       }
     }
-    std::erase_if(shared, [&](const auto& entry) { return neededWhole.contains(entry.first); });
+    for (const Value tensor : neededWhole) {
+      shared.erase(tensor);
+      for (const Expr& load : findAll(flow_.throughViews(tensor), Op::Load))
+        shared.erase(load->source);
+    }
     return shared;
   }
 
@@ -215,6 +220,8 @@ class Quantizer {
       state(product.lhs, roundInput(input, axis, plan));
     } else if (plan.isBalanced) {
       factors = balancingFactors(weights, plan);
+      // A GPU rounds the input to that after it is multiplied, and must not overflow.
+      if (product.lhs.dtype == F16) factors = relativeToGreatest(*factors);
       redirect(product.lhs, builder_.compute(input.shape, [&](const Index& i) {
         return input(i) * (*factors)({i[axis]});
       }));
@@ -256,6 +263,11 @@ class Quantizer {
     const Tensor importance = rowOf(plan, Row::Importance, sizes.size(0));
     return builder_.compute(sizes.shape,
                             [&](const Index& i) { return sqrt(sizes(i) / sqrt(importance(i))); });
+  }
+
+  Tensor relativeToGreatest(const Tensor& x) {
+    return builder_.compute(x.shape,
+                            [&](const Index& i) { return x(i) / reduce(Op::Max, x.shape, x); });
   }
 
   /// For each row of balanced weights, if calibration says.

@@ -95,7 +95,7 @@ def test_an_input_that_is_not_finite_spoils_its_own_row(kind, value):
 @pytest.mark.parametrize("scale", [1e-15, 1e15])
 def test_magnitudes_do_not_matter(kind, scale):
     module, x = nn.Linear(96, 64, bias=False), randn(9, 96) / scale
-    module.weight *= scale
+    module.weight.data *= scale
     x[0] = 0
     y = aotc.compile(export(module, (x,)), quantize=kind, target="native")(x)
     assert relative_error(y, module(x)) < ERRORS[kind]
@@ -104,7 +104,7 @@ def test_magnitudes_do_not_matter(kind, scale):
 
 def test_an_outlier_costs_only_its_own_block_any_precision():
     module, x = nn.Linear(4096, 32, bias=False), randn(8, 4096)
-    x[:, 7], module.weight[:, 7] = 300, 0
+    x[:, 7], module.weight.data[:, 7] = 300, 0
     y = aotc.compile(export(module, (x,)), quantize="int8", target="native")(x)
     # With a scale for each row it would be 0.34.
     assert relative_error(y, module(x)) < 0.1
@@ -118,6 +118,15 @@ def test_a_half_precision_model(kind, rows):
     got = torch.cat(model(x), 1)
     assert got.dtype == torch.bfloat16
     assert relative_error(got, torch.cat(module.float()(x.float()), 1)) < ERRORS[kind] + 0.003
+
+
+def test_balancing_takes_no_input_beyond_float16():
+    module, x = nn.Linear(64, 64).half(), randn(12, 64).half()
+    module.weight.data[:, 3] *= 30
+    module.weight.data /= 100
+    x[:, 3] = 50_000
+    y = aotc.compile(export(module, (x,)), quantize="int4-weights", target="native")(x)
+    assert relative_error(y, module.float()(x.float())) < 0.15
 
 
 def test_searched_scales_beat_those_that_span_each_block():
@@ -181,7 +190,7 @@ class LanguageModel(nn.Module):
     def __init__(self):
         super().__init__()
         self.table, self.body = nn.Embedding(1001, 96), nn.Linear(96, 96)
-        self.table.weight[:, :2] = 3 + 0.01 * randn(1001, 2)
+        self.table.weight.data[:, :2] = 3 + 0.01 * randn(1001, 2)
         self.register_buffer("shift", torch.tensor([100.0, -80] + [0] * 94))
 
     def forward(self, ids):
