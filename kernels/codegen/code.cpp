@@ -436,6 +436,15 @@ void Code::prefetch(const Val& pointer) {
 
 void Code::fence() { instruction("", {}, {}); }
 
+Val Code::pinned(const Val& vector) {
+  auto* type = llvm::FunctionType::get(vector.raw->getType(), {vector.raw->getType()}, false);
+  const char* constraints = target_.family == loader::Family::X86 ? "=v,0" : "=w,0";
+  Val same = vector;
+  same.raw = state_->builder.CreateCall(type, llvm::InlineAsm::get(type, "", constraints, true),
+                                        {vector.raw});
+  return same;
+}
+
 Val Code::isNull(const Val& pointer) {
   return {this, state_->builder.CreateIsNull(pointer.raw), DType::Bool};
 }

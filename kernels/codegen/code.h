@@ -142,6 +142,8 @@ class Code {
   void prefetch(const Val& pointer);
   /// Costs no instruction, and keeps LLVM from moving loads and stores across it.
   void fence();
+  /// The same vector, of one register. Costs no instruction, and makes LLVM compute it just here.
+  Val pinned(const Val& vector);
   Val isNull(const Val& pointer);
   Val null();
   /// A read-only record of constants and addresses, laid out as C would.

@@ -11,6 +11,9 @@ Val shifted(Op op, const Val& x, int count) {
   return x.code->apply(op, {x, x.code->integer(count, x.dtype)});
 }
 
+/// Left to itself, LLVM would add the products of several steps first, and spill sums meanwhile.
+Val added(const Val& sums, const Val& products) { return sums.code->pinned(sums + products); }
+
 /// An instruction that takes the sums first, and the words as vectors of `operands`.
 DotProduct instruction(const std::string& name, DType operands) {
   return {[=](const Val& sums, const Val& first, const Val& second) {
@@ -63,8 +66,8 @@ DotProduct widenedBFloat16(const TileForm& /*form*/, const Target& /*target*/) {
         pass == 0 ? words & words.code->integer(0xffff0000, U32) : shifted(Op::Shl, words, 16),
         F32);
   };
-  return {[](const Val& sums, const Val& a, const Val& b) { return sums + a * b; }, 2, widened,
-          widened};
+  return {[](const Val& sums, const Val& a, const Val& b) { return added(sums, a * b); }, 2,
+          widened, widened};
 }
 
 DotProduct vnni(const TileForm& /*form*/, const Target& target) {
@@ -89,7 +92,9 @@ DotProduct armSigned(const TileForm& form, const Target& /*target*/) {
 DotProduct inPairs(const TileForm& form, const Target& target) {
   // x86 adds two products of bytes in an i16, and would saturate that.
   if (!isX86(target) || !(form.packing.boundsPairs || form.packing.codeBits != 0)) {
-    return {[](const Val& sums, const Val& a, const Val& b) { return sums + multiplyHalves(a, b); },
+    return {[](const Val& sums, const Val& a, const Val& b) {
+              return added(sums, multiplyHalves(a, b));
+            },
             2, unsignedHalves, signedHalves};
   }
   return {[](const Val& sums, const Val& first, const Val& second) {
@@ -98,7 +103,7 @@ DotProduct inPairs(const TileForm& form, const Target& target) {
         code.intrinsic(byWidth(sums, {"llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.avx2.pmadd.ub.sw",
                                       "llvm.x86.avx512.pmaddubs.w.512"}),
                        I16, {as(first, I8), as(second, I8)});
-    return sums + multiplyHalves(pairs, code.splat(code.integer(1, I16), pairs.lanes));
+    return added(sums, multiplyHalves(pairs, code.splat(code.integer(1, I16), pairs.lanes)));
   }};
 }
 

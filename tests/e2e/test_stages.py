@@ -142,7 +142,7 @@ def test_a_loop_stores_its_result_in_two_precisions(half):
 
 def test_precision_leaves_a_foreign_call_alone():
     program = nn.Sequential(nn.Linear(8, 8), Function(lambda x: widen(x))).eval()
-    x = randn(3, 8)
+    x = randn(3, 8).bfloat16().float()
     program[0].weight.data = program[0].weight.data.bfloat16().float()
     assert_agrees(
         compiled(program, (x,), precision="bfloat16", allow_fallback=True), program, [(x,)]

@@ -200,6 +200,8 @@ def test_tiles_keep_their_sums_in_registers(cli, tmp_path, option, each, instruc
     tiles = [function for function in functions if re.match(r"\w+ <tile_", function)]
     assert len(tiles) == 2 * each * len(widths[1:])
     for tile in tiles:
-        loops = [loop for loop in innermost_loops(tile) if len(re.findall(instruction, loop)) >= 16]
+        # That leaves out the loops over what is left of a run.
+        least = 24 if option else 16
+        loops = [x for x in innermost_loops(tile) if len(re.findall(instruction, x)) >= least]
         assert loops
         assert not any(re.search(r"%[yz]mm\d+,\S*\(%r[sb]p\)", loop) for loop in loops), tile[:60]

@@ -20,6 +20,7 @@ VARIANTS = {
     "cuda-bfloat16": [*CUDA, "--precision", "bfloat16"],
     "cuda-tf32": [*CUDA, "--precision", "tf32"],
     "cpu-int8": ["--quantize", "int8-weights"],
+    "cpu-bytes": ["--quantize", "int8"],
     "cpu-int4": ["--quantize", "int4-weights"],
     "cuda-int8": [*CUDA, "--quantize", "int8-weights"],
     "cuda-int4": [*CUDA, "--quantize", "int4-weights"],

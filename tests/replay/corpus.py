@@ -18,7 +18,7 @@ from oracle import export
 OTHER_CPUS = ["x86-64-v2", "aarch64"]
 NARROWED = ["cpu-bfloat16", "cuda-bfloat16", "cuda-tf32"]
 HALF = ["cpu-float16", "cuda-float16"]
-QUANTIZED = ["cpu-int8", "cpu-int4", "cuda-int8", "cuda-int4"]
+QUANTIZED = ["cpu-int8", "cpu-bytes", "cpu-int4", "cuda-int8", "cuda-int4"]
 SCHEMA = "replay::shift_(Tensor(a!) x, Tensor by, float step=0.5) -> ()"
 MANIFEST = """
 shared-state = ["total"]

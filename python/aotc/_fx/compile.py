@@ -155,10 +155,10 @@ def _compile_part(part: Part, archive: Archive, options: dict[str, Any]) -> Grap
         archive.write(path)
         if options.get("target") == "native" and part.device.type == "cuda":
             options = options | {"target": ["native", *_cubin_for(part.device)]}
-        if options.get("precision") and part.device.type == "cpu":
+        if options.get("precision") == "float16" and part.device.type == "cpu":
             warnings.warn(
-                "precision has no effect on a CPU here, since it rounds only weights that are "
-                "compiled in; convert the model's dtype, or use aotc.compile",
+                "this precision has no effect on a CPU here, since it rounds only weights that are "
+                "compiled in; choose bfloat16, convert the model's dtype, or use aotc.compile",
                 stacklevel=1,
             )
         # A model may be many graphs, and a glob need match in only one.

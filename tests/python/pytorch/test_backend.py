@@ -146,7 +146,7 @@ class Layers(torch.nn.Module):
 @torch.no_grad()
 def test_keep_float32_takes_the_paths_of_named_modules(exports, breaks, globs, kept):
     module, x = Layers(breaks), torch.randn(4, 8)
-    options = {"precision": "bfloat16", "keep_float32": globs}
+    options = {"precision": "float16", "keep_float32": globs}
     with pytest.warns(UserWarning, match="precision has no effect on a CPU") as warned:
         assert_close(torch.compile(module, backend="aotc", options=options)(x), module(x))
     flag = "--keep-float32="
