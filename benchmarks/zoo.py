@@ -34,7 +34,7 @@ class Model:
         return torch.export.export(self.module, (), inputs, dynamic_shapes=shapes)
 
 
-def _with_statistics(module: nn.Module, resolution: int) -> nn.Module:
+def with_statistics(module: nn.Module, resolution: int) -> nn.Module:
     """Gives random batch norms real statistics, so that activations neither vanish nor explode."""
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d):
@@ -81,7 +81,7 @@ def _resnet50(small: bool) -> Model:
 
     if small:
         module = timm.models.ResNet(timm.models.resnet.Bottleneck, (1, 1, 1, 1), num_classes=10)
-        return image_model(_with_statistics(module, 64), "x", 64)
+        return image_model(with_statistics(module, 64), "x", 64)
     return image_model(timm.create_model("resnet50.a1_in1k", pretrained=True), "x", 224)
 
 
@@ -90,7 +90,7 @@ def _mobilenet_v3(small: bool) -> Model:
 
     resolution = 64 if small else 224
     module = torchvision.models.mobilenet_v3_large(width_mult=0.5 if small else 1.0)
-    return image_model(_with_statistics(module, resolution), "x", resolution)
+    return image_model(with_statistics(module, resolution), "x", resolution)
 
 
 _SMALL_ENCODER: dict[str, Any] = {
@@ -258,7 +258,7 @@ def load_untrained(name: str) -> Model:
     torch.manual_seed(0)
     makers: dict[str, Callable[[], Model]] = {
         "resnet50": lambda: image_model(
-            _with_statistics(torchvision.models.resnet50(), 224), "x", 224
+            with_statistics(torchvision.models.resnet50(), 224), "x", 224
         ),
         "vit": lambda: image_model(
             ViTForImageClassification(ViTConfig(num_labels=1000)), "pixel_values", 224

@@ -145,9 +145,8 @@ class PrimVerifier::Rules {
     require(staged.position.size() == staged.tiles.size(), "a tile's position has another rank");
     require(isSet(staged.stages) && !staged.stages->nodes.empty(), "it has no stages");
     const Block& block = *staged.stages;
-    require(block.nodes.back().is<prim::Compute>() && block.nodes.back().results == block.results &&
-                block.results.size() == 1,
-            "its last stage is not a loop that gives its tile");
+    require(block.nodes.back().results == block.results && block.results.size() == 1,
+            "its last stage does not give its tile");
     const auto isAlike = [&](Value a, Value b) {
       return graph_[a].dtype == graph_[b].dtype && graph_[a].shape == graph_[b].shape;
     };

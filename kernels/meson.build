@@ -12,6 +12,7 @@ kernels_lib = static_library(
   'codegen/thread_model.cpp',
   'cpu/attention.cpp',
   'cpu/backend.cpp',
+  'cpu/choices.cpp',
   'cpu/dot_products.cpp',
   'cpu/dot_tile.cpp',
   'cpu/float_tile.cpp',

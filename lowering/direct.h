@@ -36,6 +36,10 @@ struct Convolution {
   static Shape spatial(const Shape& shape) { return sliceOf(shape, 2, shape.size()); }
 
   bool isDepthwise() const { return inputsPerGroup == 1 && groups != 1; }
+  /// How much of the padded input the windows cover, along one of their dimensions.
+  Sym reach(size_t d) const {
+    return (places[d] - 1) * stride[d] + (kernel[d] - 1) * dilation[d] + 1;
+  }
   /// Where, in the padded input, a tap of the window at `place` lies.
   Index tap(const Index& place, const Index& offset) const;
   /// The index into the input, which may lie outside it, of a place in the padded input.

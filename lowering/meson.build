@@ -1,6 +1,7 @@
 lowering_lib = static_library(
   'aotc_lowering',
   'backend.cpp',
+  'choices.cpp',
   'cpu/backend.cpp',
   'cpu/contraction.cpp',
   'cpu/quantized.cpp',
@@ -8,6 +9,7 @@ lowering_lib = static_library(
   'cpu/select.cpp',
   'cpu/sensitivity.cpp',
   'cpu/winograd.cpp',
+  'cpu/winograd_scheme.cpp',
   'cuda/attention.cpp',
   'cuda/backend.cpp',
   'cuda/library.cpp',
@@ -133,6 +135,9 @@ lowering_lib = static_library(
   'schedule/scheduler.cpp',
   'schedule/tables.cpp',
   'schedule/verify_memory.cpp',
+  'stages/group.cpp',
+  'stages/staged_node.cpp',
+  'stages/tiling.cpp',
   dependencies: ir_dep,
 )
 lowering_dep = declare_dependency(link_with: lowering_lib, dependencies: ir_dep)

@@ -108,42 +108,4 @@ std::optional<Work> planWindows(const Kernel& kernel, const lowering::LoopKernel
   });
 }
 
-std::optional<Work> planChoices(const Kernel& kernel, const lowering::LoopKernel& loop,
-                                const Target& target) {
-  constexpr int64_t kMostCases = 36;
-  const std::vector<Expr> loads = findAll(loop.value, Op::Load);
-  if (loads.size() < 4 || !onlyWrites(loop) || contains(loop.value, Op::Reduce))
-    return std::nullopt;
-  Index rows = indexOver(kernel.extents);
-  const Sym column = rows.back();
-  rows.pop_back();
-  Index choosers;
-  Shape counts;
-  std::erase_if(rows, [&](const Sym& row) {
-    const auto uses = [&](const Expr& x) { return x.uses(row); };
-    if (!extentOf(row).constant() || !uses(loop.value) || std::ranges::any_of(loads, uses))
-      return false;
-    choosers.push_back(row);
-    counts.push_back(extentOf(row));
-    return true;
-  });
-  const int64_t cases = product(counts).hint();
-  if (choosers.empty() || cases > kMostCases || rows.empty()) return std::nullopt;
-
-  std::vector<std::pair<Expr, Expr>> stores;
-  for (int64_t n = 0; n < cases; ++n) {
-    ir::Rewrite chosen;
-    const Index at = lowering::unflatten(n, counts);
-    for (size_t d = 0; d < at.size(); ++d) chosen.variables.emplace_back(choosers[d], at[d]);
-    stores.emplace_back(rewrite(loop.target, chosen), rewrite(loop.value, chosen));
-  }
-  const int lanes = lanesFor(extentOf(column), target.floatLanes());
-  return workOver(rows, ceilDiv(extentOf(column), lanes) * (cases * 4), [=](Emitter& emitter) {
-    for (const auto& [place, value] : stores) emitter.hoist(value);
-    emitter.forLanes(column, lanes, [&] {
-      for (const auto& [place, value] : stores) emitter.store(place, emitter.value(value));
-    });
-  });
-}
-
 }  // namespace aotc::kernels

@@ -16,6 +16,24 @@ Sym wholeWords(const Sym& count, const Expr& element) {
   return ceilDiv(count, inWord(element)) * inWord(element);
 }
 
+struct Panel {
+  int width;
+  /// Narrow panels keep fewer accumulators busy, which counts against them.
+  double costPerColumn;
+
+  double costOf(const Sym& columns) const {
+    return static_cast<double>(ceilDiv(columns, width).hint() * width) * costPerColumn;
+  }
+};
+
+// Each is a multiple of a cache line, and so suits every vector width.
+Panel bestPanel(const Sym& columns) {
+  constexpr std::array<Panel, 5> kPanels = {
+      {{64, 1}, {80, 1.04}, {48, 1.04}, {32, 1.15}, {16, 1.6}}};
+  if (!columns.constant()) return kPanels[0];
+  return std::ranges::min(kPanels, {}, [&](const Panel& panel) { return panel.costOf(columns); });
+}
+
 }  // namespace
 
 Contraction contract(const Matmul& m, const Operands& operands) {
@@ -42,7 +60,7 @@ Contraction contract(const Convolution& c, const Operands& operands) {
   const size_t dims = c.kernel.size();
   Shape reach;
   for (size_t d = 0; d < dims; ++d) {
-    const Sym needed = (c.places[d] - 1) * c.stride[d] + (c.kernel[d] - 1) * c.dilation[d] + 1;
+    const Sym needed = c.reach(d);
     reach.push_back(max(needed, c.input.shape[d + 2] + c.padding[d]));
     if (c.padding[d] == 0 && lessEqual(needed, c.input.shape[d + 2]) == 1)
       reach.back() = c.input.shape[d + 2];
@@ -89,22 +107,9 @@ Contraction contract(const Convolution& c, const Operands& operands) {
               }};
 }
 
-// It is a multiple of a cache line, and so suits every vector width. Narrow panels keep fewer
-// accumulators busy, which counts against them.
-int choosePanel(const Sym& columns) {
-  struct Candidate {
-    int width;
-    int64_t costPerColumn;
-  };
-  constexpr std::array<Candidate, 5> kCandidates = {
-      {{64, 100}, {80, 104}, {48, 104}, {32, 115}, {16, 160}}};
-  if (!columns.constant()) return kCandidates[0].width;
-  return std::ranges::min(kCandidates, {},
-                          [&](const Candidate& c) {
-                            return ceilDiv(columns, c.width).hint() * c.width * c.costPerColumn;
-                          })
-      .width;
-}
+int choosePanel(const Sym& columns) { return bestPanel(columns).width; }
+
+double costOfColumns(const Sym& columns) { return bestPanel(columns).costOf(columns); }
 
 Tensor inPanels(Builder& builder, const Sym& columns, const Shape& between,
                 const std::function<Expr(const Sym&, const Index&)>& element) {

@@ -43,6 +43,8 @@ Contraction contract(const Convolution& c, const Operands& operands);
 
 /// The panel width, in floats, that wastes least.
 int choosePanel(const Sym& columns);
+/// How many columns they take the time of, in those panels.
+double costOfColumns(const Sym& columns);
 
 /// A tensor of [panels, `between`..., panel], in which `element` gets a column and the rest.
 Tensor inPanels(Builder& builder, const Sym& columns, const Shape& between,

@@ -43,13 +43,13 @@ ElementFn selectConvolution(const Convolution& c, const OperandCaster& narrow, c
                             size_t position) {
   if (c.product.rhs.quantization) return convolveCodes(c, flow);
   if (c.isDepthwise() || c.input.dtype != DType::F32) return c.direct();
-  const Shape ones(c.kernel.size(), 1);
   // Winograd's transforms would magnify the rounding of half-precision weights.
-  const bool mayTransform = narrow.isConstant(c.weight.value) && !isHalf(c.product.rhs.dtype) &&
-                            c.groups == 1 && c.stride == ones && c.dilation == ones &&
-                            gainsFromWinograd(c) &&
-                            !isSensitiveToRounding(c.builder.graph(), position, narrow);
-  return mayTransform ? convolveByWinograd(c) : multiplyFloats(c, c.input, c.weight, narrow);
+  if (narrow.isConstant(c.weight.value) && !isHalf(c.product.rhs.dtype)) {
+    const std::optional<WinogradPlan> plan = planWinograd(c);
+    if (plan && !isSensitiveToRounding(c.builder.graph(), position, narrow))
+      return convolveByWinograd(c, *plan);
+  }
+  return multiplyFloats(c, c.input, c.weight, narrow);
 }
 
 /// A model that is itself in bfloat16 keeps more bits, since its attention is in f32 within.

@@ -1,185 +1,190 @@
-// Tiles of the image and the weights are taken as polynomials, and evaluated at a few points. There
-// the convolution is one matmul for each pair of points, and the result is interpolated back.
 #include "lowering/cpu/winograd.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "lowering/choices.h"
 #include "lowering/cpu/contraction.h"
 #include "lowering/ops/copies.h"
 
 namespace aotc::lowering {
 namespace {
 
-constexpr int kTaps = 3;
-/// With fewer channels the transforms cost more than they save.
-constexpr int64_t kFewestChannels = 48;
-/// With fewer tiles the time goes to reading the weights, which have grown.
-constexpr int64_t kFewestTiles = 36;
+using Scheme = WinogradScheme;
 
-using Line = std::vector<Expr>;
+/// Of a group. Fewer would not fill a vector.
+constexpr int64_t kFewestChannels = 16;
 
-/// `line[position]`. Back ends unroll such a choice, and share what its cases have in common.
-Expr pick(const Line& line, const Sym& position) {
-  Expr chosen = line.back();
-  for (int64_t i = std::ssize(line) - 2; i >= 0; --i)
-    chosen = select(condition(equal(position, i)), line[i], chosen);
-  return chosen;
-}
+// Costs are counted in the multiply-adds of a product at its best.
+/// For each element that a transform stores, or takes from the products.
+constexpr double kTransformCost = 14;
+constexpr double kLaunchCost = 500'000;
+/// Reading a weight from memory takes as long as it takes to meet so many rows.
+constexpr double kRowsPerRead = 26;
+/// Starting a tile and storing it take as long as so much depth.
+constexpr double kDepthPerTile = 12;
 
-Line lineOf(int length, const std::function<Expr(int)>& element) {
-  Line line;
-  for (int i = 0; i < length; ++i) line.push_back(element(i));
-  return line;
-}
-
-/// The transforms along one dimension. The points are 0, each of `roots` and its negative, and
-/// infinity.
-class Scheme {
- public:
-  explicit Scheme(std::vector<double> roots) : roots_(std::move(roots)) {}
-
-  int outputs() const { return 2 * static_cast<int>(roots_.size()); }
-  int points() const { return outputs() + kTaps - 1; }
-
-  Line ofImage(const Line& x) const {
-    // The sum of every other element from `first`, weighted by a polynomial's even coefficients.
-    const auto weighted = [&](const std::vector<double>& weights, int first) {
-      Expr sum = x.at(first + 2 * (weights.size() - 1));
-      for (size_t i = 0; i + 1 < weights.size(); ++i) sum = sum + x[first + 2 * i] * weights[i];
-      return sum;
-    };
-    Line values = {weighted(vanishing(0), 0)};
-    for (const double root : roots_) {
-      const Expr even = weighted(vanishing(root), 2);
-      const Expr odd = weighted(vanishing(root), 1);
-      values.push_back(even + odd * root);
-      values.push_back(even + odd * -root);
+/// The sizes of a convolution under a plan. Each shape has one for each dimension of the window.
+struct Geometry {
+  Geometry(const Convolution& c, const WinogradPlan& plan) {
+    for (size_t d = 0; d < plan.size(); ++d) {
+      const std::optional<Scheme>& scheme = plan[d];
+      points.emplace_back(scheme ? scheme->points() : 1);
+      outputs.emplace_back(scheme ? scheme->outputs() : 1);
+      taps.push_back(scheme ? 1 : c.kernel[d]);
+      tiles.push_back(ceilDiv(c.places[d], outputs[d]));
+      reach.push_back(scheme ? tiles[d] : c.reach(d));
     }
-    values.push_back(weighted(vanishing(0), 1));
-    return values;
   }
 
-  Line ofWeights(const Line& w) const {
-    const auto at = [&](double point) {
-      double scale = point == 0 ? 1 : 2 * point * point;
-      for (const double root : roots_)
-        scale *= root == std::abs(point) ? 1 : point * point - root * root;
-      return (w[0] + w[1] * point + w[2] * (point * point)) * (1 / scale);
-    };
-    Line values = {at(0)};
-    for (const double root : roots_) values = concat(values, {at(root), at(-root)});
-    values.push_back(w[2]);
-    return values;
-  }
-
-  Line ofProducts(const Line& m) const {
-    return lineOf(outputs(), [&](int power) {
-      std::optional<Expr> sum;
-      if (power == 0) sum = m.front();
-      if (power == outputs() - 1) sum = m.back();
-      for (size_t i = 0; i < roots_.size(); ++i) {
-        double weight = 1;
-        for (int n = 0; n < power; ++n) weight *= roots_[i];
-        const Expr pair =
-            power % 2 == 0 ? m[2 * i + 1] + m[2 * i + 2] : m[2 * i + 1] - m[2 * i + 2];
-        sum = sum ? *sum + pair * weight : pair * weight;
-      }
-      return *sum;
-    });
-  }
-
- private:
-  /// The coefficients, in x², of the product of x² - r² over every root r but `except`.
-  std::vector<double> vanishing(double except) const {
-    std::vector<double> coefficients = {1};
-    for (const double root : roots_) {
-      if (root == except) continue;
-      coefficients.insert(coefficients.begin(), 0);
-      for (size_t i = 0; i + 1 < coefficients.size(); ++i)
-        coefficients[i] -= root * root * coefficients[i + 1];
-    }
-    return coefficients;
-  }
-
-  std::vector<double> roots_;
+  Shape points;
+  /// Of one tile.
+  Shape outputs;
+  /// What is left of the window.
+  Shape taps;
+  Shape tiles;
+  /// Of the transformed image.
+  Shape reach;
 };
 
-/// Applies a transform down the columns of a square and then along its rows, and gives one element.
-Expr transformed(const Scheme& scheme, Line (Scheme::*transform)(const Line&) const, int side,
-                 const std::function<Expr(int, int)>& element, const Sym& row, const Sym& column) {
-  const Line across = lineOf(side, [&](int x) {
-    return pick((scheme.*transform)(lineOf(side, [&](int y) { return element(y, x); })), row);
-  });
-  return pick((scheme.*transform)(across), column);
+double costOf(const Convolution& c, const WinogradPlan& plan) {
+  const Geometry sizes(c, plan);
+  const auto likely = [](const Sym& size) { return static_cast<double>(size.hint()); };
+  // A batch that may change is as likely to be 1 as anything.
+  const double images = likely(c.input.size(0).constant().value_or(1));
+  const double rows = images * likely(product(sizes.tiles));
+  const double points = likely(product(sizes.points));
+  const double products = (std::max(rows, kRowsPerRead) + 4) * costOfColumns(c.outputsPerGroup) *
+                          (likely(product(sizes.taps) * c.inputsPerGroup) + kDepthPerTile);
+  const double read = images * likely(product(sizes.reach) * c.inputsPerGroup);
+  const double written = points == 1 ? 0 : rows * likely(c.outputsPerGroup);
+  return points * likely(c.groups) * (products + (read + written) * kTransformCost) +
+         (points == 1 ? 0 : kLaunchCost);
 }
 
-std::optional<Scheme> chooseScheme(const Shape& places) {
-  // These roots are exact in binary, and lose several times less accuracy than 1 and 2 would.
-  for (const Scheme& scheme : {Scheme({0.625, 1.5}), Scheme({1})}) {
-    const int64_t side = scheme.outputs();
-    if (mod(places[0], side) == 0 && mod(places[1], side) == 0 &&
-        product(places).constant() >= kFewestTiles * side * side) {
-      return scheme;
-    }
+/// Its error is then at most about five times that of a direct sum.
+bool isAccurate(const WinogradPlan& plan) {
+  int most = 1;
+  int count = 0;
+  for (const std::optional<Scheme>& scheme : plan) {
+    if (!scheme) continue;
+    most = std::max(most, scheme->points());
+    ++count;
   }
-  return std::nullopt;
+  return count <= 1 || (count == 2 && most <= 6);
+}
+
+/// One element of a transform along every dimension that has a scheme. `element` gets the position
+/// of an operand, which is 0 along the others.
+Expr transformed(const WinogradPlan& plan, Scheme::Line (Scheme::*transform)(const Scheme::Line&) const,
+                 int (Scheme::*length)() const, const ElementFn& element, const Index& position) {
+  const std::function<Expr(const Index&)> along = [&](const Index& later) {
+    if (later.size() == plan.size()) return element(later);
+    const size_t d = plan.size() - 1 - later.size();
+    const std::optional<Scheme>& scheme = plan[d];
+    if (!scheme) return along(inserted(later, 0, 0));
+    Scheme::Line line;
+    for (int i = 0; i < (*scheme.*length)(); ++i) line.push_back(along(inserted(later, 0, i)));
+    return pick((*scheme.*transform)(line), position[d]);
+  };
+  return along({});
+}
+
+/// As [points..., image, reach..., channel].
+Tensor transformImage(const Convolution& c, const WinogradPlan& plan, const Geometry& sizes) {
+  const size_t dims = plan.size();
+  const Shape shape =
+      concat(concat(sizes.points, {c.input.size(0)}), concat(sizes.reach, {c.input.size(1)}));
+  return c.builder.stored(shape, rowMajor(shape.size()), [&](const Index& i) {
+    const auto pixel = [&](Index at) {
+      for (size_t d = 0; d < dims; ++d) at[d] = at[d] + i[dims + 1 + d] * sizes.outputs[d];
+      return paddedElement(c.input, c.unpadded(i[dims], i.back(), at), 2, constant(DType::F32, 0));
+    };
+    return transformed(plan, &Scheme::ofImage, &Scheme::points, pixel, i);
+  });
+}
+
+/// As [points..., image, tiles..., group, output].
+Tensor multiply(const Convolution& c, const WinogradPlan& plan, const Geometry& sizes,
+                const Tensor& image) {
+  const size_t dims = plan.size();
+  const size_t group = 2 * dims + 1;
+  Shape depth = sizes.taps;
+  std::erase(depth, Sym(1));
+  depth.push_back(c.inputsPerGroup);
+  const auto tapOf = [&](const Index& k) {
+    Index tap;
+    auto next = k.begin();
+    for (const Sym& taps : sizes.taps) tap.push_back(taps == 1 ? 0 : *next++);
+    return tap;
+  };
+  const auto pixel = [&](const Index& i, const Index& k) {
+    const Index at = c.tap(sliceOf(i, dims + 1, group), tapOf(k));
+    return image(concat(concat(sliceOf(i, 0, dims + 1), at), {i[group] * depth.back() + k.back()}));
+  };
+  const auto weight = [&](const Index& i, const Index& k) {
+    const auto tap = [&, direct = tapOf(k)](Index at) {
+      for (size_t d = 0; d < dims; ++d) at[d] = at[d] + direct[d];
+      const Index channels = {i[group] * c.outputsPerGroup + i.back(), k.back()};
+      return cast(c.weight(concat(channels, at)), DType::F64);
+    };
+    return cast(transformed(plan, &Scheme::ofWeights, &Scheme::taps, tap, i), DType::F32);
+  };
+  return emitGemm(c.builder, {.result = concat(concat(sizes.points, {c.input.size(0)}),
+                                               concat(sizes.tiles, {c.groups, c.outputsPerGroup})),
+                              .batch = concat(rowMajor(dims), {static_cast<int>(group)}),
+                              .depth = depth,
+                              .lhs = pixel,
+                              .rhs = weight});
 }
 
 }  // namespace
 
-bool gainsFromWinograd(const Convolution& c) {
-  return c.kernel == Shape{kTaps, kTaps} &&
-         min(c.weight.size(0), c.weight.size(1)).hint() >= kFewestChannels &&
-         chooseScheme(c.places).has_value();
+std::optional<WinogradPlan> planWinograd(const Convolution& c) {
+  if (min(c.inputsPerGroup, c.outputsPerGroup).hint() < kFewestChannels ||
+      (c.groups != 1 && mod(c.outputsPerGroup, kFewestChannels) != 0)) {
+    return std::nullopt;
+  }
+  std::vector<WinogradPlan> plans = {WinogradPlan(c.kernel.size())};
+  for (size_t d = 0; d < c.kernel.size(); ++d) {
+    if (c.stride[d] != 1 || c.dilation[d] != 1) continue;
+    const size_t before = plans.size();
+    for (const Scheme& scheme : Scheme::allFor(c.kernel[d].constant().value_or(1))) {
+      for (size_t i = 0; i < before; ++i) {
+        WinogradPlan plan = plans[i];
+        plan[d] = scheme;
+        if (isAccurate(plan)) plans.push_back(std::move(plan));
+      }
+    }
+  }
+  std::vector<double> costs;
+  for (const WinogradPlan& plan : plans) costs.push_back(costOf(c, plan));
+  // A small gain is not worth the accuracy.
+  costs[0] *= 0.9;
+  const auto best = std::ranges::min_element(costs) - costs.begin();
+  return best == 0 ? std::nullopt : std::optional(plans[best]);
 }
 
-ElementFn convolveByWinograd(const Convolution& c) {
-  const Tensor& input = c.input;
-  const Tensor& weight = c.weight;
-  const Shape& padding = c.padding;
-  const Shape& places = c.places;
-  const Scheme scheme = chooseScheme(places).value();
-  Builder& builder = c.builder;
-  const int side = scheme.outputs();
-  const int points = scheme.points();
-
-  // As [point, point, image, tile, tile, channel].
-  const Shape shape = {
-      points,       points, input.size(0), floorDiv(places[0], side), floorDiv(places[1], side),
-      input.size(1)};
-  const Tensor values = builder.stored(shape, rowMajor(shape.size()), [&](const Index& i) {
-    const auto pixel = [&](int y, int x) {
-      const Index place = {i[2], i[5], i[3] * side + y - padding[0], i[4] * side + x - padding[1]};
-      return paddedElement(input, place, 2, constant(DType::F32, 0));
-    };
-    return transformed(scheme, &Scheme::ofImage, points, pixel, i[0], i[1]);
-  });
-  const Tensor products = emitGemm(
-      builder, {.result = with(shape, 5, weight.size(0)),
-                .batch = {0, 1},
-                .depth = {input.size(1)},
-                .lhs = [&](const Index& i, const Index& k) { return values(with(i, 5, k[0])); },
-                .rhs =
-                    [&](const Index& i, const Index& k) {
-                      const auto tap = [&](int y, int x) {
-                        return cast(weight({i[5], k[0], y, x}), DType::F64);
-                      };
-                      return cast(transformed(scheme, &Scheme::ofWeights, kTaps, tap, i[0], i[1]),
-                                  DType::F32);
-                    }});
-  const Shape tiled = {input.size(0), shape[3], side, shape[4], side, weight.size(0)};
+ElementFn convolveByWinograd(const Convolution& c, const WinogradPlan& plan) {
+  const Geometry sizes(c, plan);
+  const Tensor products = multiply(c, plan, sizes, transformImage(c, plan, sizes));
   const ElementFn direct = c.direct();
-  const Tensor result = builder.stored(tiled, rowMajor(tiled.size()), [&](const Index& i) {
-    const auto product = [&](int y, int x) { return products({y, x, i[0], i[1], i[3], i[5]}); };
-    const Expr sum = transformed(scheme, &Scheme::ofProducts, points, product, i[2], i[4]);
+  const Shape shape = concat({c.input.size(0), c.weight.size(0)}, c.places);
+  Order channelsLast = rowMajor(shape.size());
+  std::rotate(channelsLast.begin() + 1, channelsLast.begin() + 2, channelsLast.end());
+  return c.builder.stored(shape, channelsLast, [&](const Index& i) {
+    Index tile = {i[0]};
+    Index position;
+    for (size_t d = 0; d < plan.size(); ++d) {
+      tile.push_back(floorDiv(i[d + 2], sizes.outputs[d]));
+      position.push_back(mod(i[d + 2], sizes.outputs[d]));
+    }
+    tile = concat(tile, unflatten(i[1], {c.groups, c.outputsPerGroup}));
+    const auto product = [&](const Index& point) { return products(concat(point, tile)); };
+    const Expr sum = transformed(plan, &Scheme::ofProducts, &Scheme::points, product, position);
     // The transforms spread a NaN or an infinity over its whole tile, and may overflow.
-    const Index place = {i[0], i[5], i[1] * side + i[2], i[3] * side + i[4]};
-    return apply(Op::If, {abs(sum) < HUGE_VAL, sum, direct(place)});
+    return apply(Op::If, {abs(sum) < HUGE_VAL, sum, direct(i)});
   });
-  return [=](const Index& i) {
-    return result(
-        {i[0], floorDiv(i[2], side), mod(i[2], side), floorDiv(i[3], side), mod(i[3], side), i[1]});
-  };
 }
 
 }  // namespace aotc::lowering

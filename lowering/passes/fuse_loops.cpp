@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "lowering/choices.h"
 #include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
 #include "lowering/inlining.h"
@@ -18,6 +19,7 @@ namespace {
 /// Keeps kernels quick to compile, and within the registers.
 constexpr int kLargestBody = 200;
 constexpr int kLargestRepeatedBody = 5;
+constexpr int kLargestFinish = 32;
 /// A row that is reduced and then read again should still be in the cache.
 constexpr int64_t kLongestFusedRow = 64 * 1024;
 
@@ -109,6 +111,17 @@ class LoopFuser {
     });
   }
 
+  /// A transform is quick only in loops of its own shape, where each case repeats the reader.
+  bool canFinishTransform(const Node& producer, const Node& reader, const Reads& reads) const {
+    if (!isElementwise(reader) || reads.loads.size() != 1 || reads.guarded) return false;
+    const Expr& body = bodyOf(reader);
+    const Shape& shape = graph_[reader.results[0]].shape;
+    return sizeOf(body) <= kLargestFinish && !contains(body, Op::Let) && findChoosers(body).empty() &&
+           graph_[producer.results[0]].shape == shape &&
+           reads.loads[0]->indices == indexOver(shape) &&
+           readsInStep(graph_, reader, reads.loads[0]);
+  }
+
   bool shouldInline(const Node& producer, const Node& reader) const {
     const Value value = producer.results[0];
     const auto* scatter = reader.getIf<prim::Scatter>();
@@ -119,6 +132,7 @@ class LoopFuser {
     int size = sizeOf(bodyOf(producer));
     forEachExpr(reader, [&](const Expr& expr) { size += sizeOf(expr); });
     const Reads reads = findReads(graph_, reader, value);
+    if (!findChoosers(bodyOf(producer)).empty()) return canFinishTransform(producer, reader, reads);
     if (size > kLargestBody ||
         (reads.loads.size() != 1 && !staysInRegisters(producer, reader, reads)))
       return false;

@@ -5,6 +5,7 @@
 
 #include "ir/fields.h"
 #include "lowering/indexing.h"
+#include "lowering/schedule/first_tile.h"
 
 namespace aotc::lowering {
 namespace {
@@ -105,7 +106,8 @@ void KernelCost::count(const Kernel& kernel, const ProductKernel& product) {
 void KernelCost::count(const Kernel& kernel, const StagedKernel& staged) {
   readsAll_.assign(readsAll_.size(), true);
   for (const Kernel& stage : staged.stages) {
-    operations_ = operations_ + KernelCost(stage).operations() * product(kernel.extents);
+    const Sym ofFirstTile = atFirstTile(staged, KernelCost(stage).operations());
+    operations_ = operations_ + ofFirstTile * product(kernel.extents);
   }
 }
 

@@ -100,7 +100,8 @@ class KernelMaker {
     std::map<Value, Value> locals;
     for (const Node& stage : std::span(block.nodes).first(block.nodes.size() - 1)) {
       for (const Value local : stage.results) {
-        const Sym bytes = product(graph_[local].shape) * byteSize(graph_[local].dtype);
+        Sym bytes = byteSize(graph_[local].dtype);
+        for (const Sym& size : graph_[local].shape) bytes = bytes * size.bounds().max;
         locals[local] = {count++};
         kernel.locals.push_back(kernel.scratchBytes);
         kernel.scratchBytes +=
@@ -181,7 +182,8 @@ class KernelMaker {
     ProductKernel kernel = flattened(product, {});
     reindex(kernel, index);
     const Sym position = flatten(sliceOf(index, 0, rank), sliceOf(domain_, 0, rank));
-    kernel.target = load(own_->source, own_.dtype(), {position});
+    const Sym start = startOf(node_.results[0])->indices[0];
+    kernel.target = load(own_->source, own_.dtype(), {start + position});
     return {product.extents, kernel};
   }
 
