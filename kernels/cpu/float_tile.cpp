@@ -20,7 +20,7 @@ class FloatTile : Tile {
 
   void emit() {
     forStrips([&](const Val& column) {
-      clearSums(rows_, DType::F32);
+      clearSums(rows_, form_.sums);
       Var strip(product_.panel + column);
       code_.loop(0, product_.segments, 1, [&](const Val& segment) {
         form_.packing.codeBits != 0 ? emitBlock(segment, column, strip) : emitRun(segment, strip);
@@ -40,7 +40,7 @@ class FloatTile : Tile {
     const std::vector<Val> rows = rowsAt(segment);
     const auto step = [&](const Val& k, const Val& weights) {
       emitStep(rows, k, [&](int v) {
-        return converted(code_.load(weights + v * lanes_, lanes_), DType::F32);
+        return converted(code_.load(weights + v * lanes_, lanes_), form_.sums);
       });
     };
     const auto steps = [&](const Val& k, int count) {
@@ -107,7 +107,8 @@ class FloatTile : Tile {
 
 int floatTileHeight(const TileForm& form, const Target& target) {
   constexpr int kHeightOfStrips = 6;
-  const int wholeWidth = (target.vectorRegisters - 1) / (form.width() / target.floatLanes()) - 1;
+  const int vectors = form.width() * byteSize(form.sums) / target.vectorBytes;
+  const int wholeWidth = (target.vectorRegisters - 1) / vectors - 1;
   return wholeWidth >= kHeightOfStrips - 1 ? std::min(wholeWidth, Tile::kTallest) : kHeightOfStrips;
 }
 

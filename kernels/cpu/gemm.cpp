@@ -132,7 +132,7 @@ class Gemm {
 
  private:
   /// How many of the left operand's elements take the room and the time of a float.
-  int inWord() const { return 4 / byteSize(form_.lhs); }
+  int inWord() const { return std::max(4 / byteSize(form_.lhs), 1); }
 
   /// A slab is all of the last variable but one, or else a part of the last.
   void cutRuns(int64_t deepest, bool cached) {

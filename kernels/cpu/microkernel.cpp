@@ -21,6 +21,7 @@ constexpr auto kMicrokernels = std::to_array<Microkernel>({
     {"fma", F32, F16, {}, floatTileHeight, emitFloatTile},
     {"fma", F32, I8, {}, floatTileHeight, emitFloatTile},
     {"fma", F32, U8, {}, floatTileHeight, emitFloatTile},
+    {"fma", F64, F64, {}, floatTileHeight, emitFloatTile},
 
     {"vdpbf16ps", BF16, BF16, kAvx512Bf16, dotTileHeight, emitDotTile<dot::x86BFloat16>},
     {"bfdot", BF16, BF16, kArmBf16, dotTileHeight, emitDotTile<dot::armBFloat16>},

@@ -11,7 +11,7 @@ Tile::Tile(Code& code, const TileForm& form, int rows, const TileProduct& produc
       product_(product),
       width_(form.width()),
       rows_(rows),
-      lanes_(code.target().floatLanes()),
+      lanes_(code.target().vectorBytes / byteSize(form.sums)),
       vectors_(width_ / lanes_),
       ahead_(product.ahead.as(DType::U8)) {
   while (width_ / lanes_ % vectors_ != 0 || needs(vectors_) > code.target().vectorRegisters)

@@ -10,7 +10,7 @@ namespace aotc::lowering {
 namespace {
 
 /// How many of these make a word.
-int inWord(const Expr& element) { return 4 / byteSize(element.dtype()); }
+int inWord(const Expr& element) { return std::max(4 / byteSize(element.dtype()), 1); }
 
 Sym wholeWords(const Sym& count, const Expr& element) {
   return ceilDiv(count, inWord(element)) * inWord(element);
@@ -120,7 +120,9 @@ prim::Product::Operand packRight(Builder& builder, const Contraction& c) {
   const Index result = indexOver(c.result);
   const Index origin(c.depth.size());
   const int interleave = inWord(c.lhs(result, origin));
-  const int panel = choosePanel(c.result.back());
+  // An f64 takes the room of two floats.
+  const int floats = c.lhs(result, origin).dtype() == DType::F64 ? 2 : 1;
+  const int panel = choosePanel(c.result.back() * floats) / floats;
   const size_t batchRank = c.batch.size();
   Shape shape;
   for (const int axis : c.batch) shape.push_back(c.result[axis]);
@@ -147,7 +149,8 @@ Tensor emitGemm(Builder& builder, const Contraction& c, const prim::Product::Ope
   const Index i = indexOver(extents);
   const auto rank = static_cast<int>(c.result.size());
   const Expr left = c.lhs(sliceOf(i, 0, rank), sliceOf(i, rank, i.size()));
-  const DType sums = isFloat(left.dtype()) || rhs.terms ? DType::F32 : DType::I32;
+  const DType floats = left.dtype() == DType::F64 ? DType::F64 : DType::F32;
+  const DType sums = isFloat(left.dtype()) || rhs.terms ? floats : DType::I32;
   const prim::Product product{.extents = extents,
                               .rank = rank,
                               .columns = rank - 1,

@@ -19,7 +19,7 @@ struct Contraction {
   std::vector<int> batch;
   /// Its last size is whole words of the left operand.
   Shape depth;
-  /// A load of an f32, a bf16 or a byte.
+  /// A load of an f64, an f32, a bf16 or a byte.
   Element lhs;
   Element rhs;
   /// From an index of the sums that it stands for, to one of `result`.

@@ -11,13 +11,13 @@
 namespace aotc::lowering {
 namespace {
 
-/// Only bfloat16 has kernels that multiply it. Otherwise arithmetic is in f32, and rounding pays
-/// only for weights, which then take half the memory and bandwidth.
+/// Only bfloat16 has kernels that multiply it. Otherwise arithmetic is in the sums' dtype, and
+/// rounding pays only for weights, which then take half the memory and bandwidth.
 template <typename Parts>
 ElementFn multiplyFloats(const Parts& parts, const Tensor& lhs, const ElementFn& rhs,
                          const OperandCaster& narrow) {
   const prim::Product::Operand& right = parts.product.rhs;
-  const DType dtype = right.dtype == DType::BF16 ? DType::BF16 : DType::F32;
+  const DType dtype = right.dtype == DType::BF16 ? DType::BF16 : lhs.dtype;
   const auto packed = [&](const Index& i) {
     const Expr element = rhs(i);
     const bool staysWide = dtype == DType::F32 && right.isRounded && !narrow.isConstant(element);
@@ -35,19 +35,19 @@ ElementFn multiplyFloats(const Parts& parts, const Tensor& lhs, const ElementFn&
 ElementFn selectMatmul(const Matmul& m, const OperandCaster& narrow, const Dataflow& flow) {
   if (m.columns == 1 || m.depth == 1) return m.direct();
   if (m.product.rhs.quantization) return multiplyCodes(m, flow);
-  if (m.lhs.dtype != DType::F32) return m.direct();
+  if (!isFloat(m.lhs.dtype)) return m.direct();
   return multiplyFloats(m, m.lhs, [&](const Index& i) { return m.rhs(i); }, narrow);
 }
 
 ElementFn selectConvolution(const Convolution& c, const OperandCaster& narrow, const Dataflow& flow,
                             size_t position) {
   if (c.product.rhs.quantization) return convolveCodes(c, flow);
-  if (c.isDepthwise() || c.input.dtype != DType::F32) return c.direct();
+  if (c.isDepthwise() || !isFloat(c.input.dtype)) return c.direct();
   const Shape ones(c.kernel.size(), 1);
   // Winograd's transforms would magnify the rounding of half-precision weights.
-  const bool mayTransform = narrow.isConstant(c.weight.value) && !isHalf(c.product.rhs.dtype) &&
-                            c.groups == 1 && c.stride == ones && c.dilation == ones &&
-                            gainsFromWinograd(c) &&
+  const bool mayTransform = narrow.isConstant(c.weight.value) &&
+                            c.product.rhs.dtype == DType::F32 && c.groups == 1 &&
+                            c.stride == ones && c.dilation == ones && gainsFromWinograd(c) &&
                             !isSensitiveToRounding(c.builder.graph(), position, narrow);
   return mayTransform ? convolveByWinograd(c) : multiplyFloats(c, c.input, c.weight, narrow);
 }

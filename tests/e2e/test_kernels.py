@@ -143,6 +143,18 @@ def attention_operands():
     ]
 
 
+def doubles(a, b, x):
+    return (
+        *(a @ b, (a @ b[0]).relu() + 1),
+        *(a @ (b[..., :1] * torch.arange(n)) for n in (5, 24, 40)),
+        F.conv2d(x, x[..., :3, :3], x[:, 0, 0, 0], padding=1),
+    )
+
+
+def double_operands():
+    return [(a.double(), b.double(), randn(2, 5, 6, 7).double()) for a, b in product_operands()]
+
+
 def images():
     sizes = [(2, 9, 11), (1, 4, 4), (3, 5, 17), (1, 33, 31)]
     return [(randn(n, 96, h, w),) for n, h, w in sizes]
@@ -155,6 +167,7 @@ FAMILIES = {
     "ordered": (lambda: ordered, matrices, ["nm", "m"]),
     "linear": (Linears, lambda: [(randn(n, 1700),) for n in [19, 0, *EDGES, 96, 253, 600]], ["n."]),
     "matmul": (lambda: batched_products, product_operands, [".??", ".??"]),
+    "float64": (lambda: doubles, double_operands, [".??", ".??", "...."]),
     "convolution": (Convolutions, images, ["?.??"]),
     "attention": (lambda: attentions, attention_operands, ["..?.", "..?.", "..?.", "??"]),
 }

@@ -19,6 +19,7 @@ std::vector<TileForm> allForms() {
   using enum TileForm::Terms;
   constexpr int kWidth = 2 * kLineFloats;
   return {{F32, F32, F32, {kWidth}},
+          {F64, F64, F64, {kWidth}},
           {F32, F16, F32, {kWidth}},
           {F32, I8, F32, {kWidth}},
           {F32, U8, F32, {kWidth, 32, 8}, Pairs},
