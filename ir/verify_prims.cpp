@@ -109,8 +109,11 @@ class PrimVerifier::Rules {
                                   std::ssize(product.extents) == product.rank + 2),
               "it has terms, but no blocks");
     }
-    require(product.rhs.packing.has_value() == (product.method == Method::Packed),
+    require(!product.rhs.packing || product.method == Method::Packed,
             "its method and its packing disagree");
+    require(product.rhs.packing || product.method != Method::Packed ||
+                (std::ssize(product.extents) == product.rank + 1 && lhs == rhs && isFloat(rhs)),
+            "its kernel cannot pack such an operand");
     if (const auto& window = product.window) {
       const size_t dims = product.rank - 2;
       require(window->image.size() == dims && window->stride.size() == dims &&

@@ -21,6 +21,7 @@ kernels_lib = static_library(
   'cpu/loop.cpp',
   'cpu/microkernel.cpp',
   'cpu/ordered.cpp',
+  'cpu/slab.cpp',
   'cpu/staged.cpp',
   'cpu/tile.cpp',
   'cpu/transpose.cpp',

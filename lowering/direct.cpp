@@ -52,6 +52,12 @@ Convolution::Convolution(Builder& builder, const Node& node)
       inputsPerGroup(weight.size(1)),
       outputsPerGroup(floorDiv(weight.size(0), groups)) {}
 
+Order Convolution::channelsLast(const Shape& shape) {
+  Order order = rowMajor(shape.size());
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
 Index Convolution::tap(const Index& place, const Index& offset) const {
   Index at;
   for (size_t d = 0; d < place.size(); ++d)
@@ -65,10 +71,10 @@ Index Convolution::unpadded(const Sym& image, const Sym& channel, Index at) cons
 }
 
 ElementFn Convolution::direct() const {
-  Order channelsLast = rowMajor(weight.rank());
-  std::ranges::rotate(channelsLast, channelsLast.begin() + 1);
+  Order outputsLast = rowMajor(weight.rank());
+  std::ranges::rotate(outputsLast, outputsLast.begin() + 1);
   const Tensor taps =
-      builder.stored(weight.shape, channelsLast, [&](const Index& i) { return weight(i); });
+      builder.stored(weight.shape, outputsLast, [&](const Index& i) { return weight(i); });
   return [this, taps](const Index& i) {
     const Shape window = sliceOf(taps.shape, 1, taps.shape.size());
     const auto placeOf = [&](const Index& k) {

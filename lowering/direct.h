@@ -35,6 +35,9 @@ struct Convolution {
   /// What follows the batch and the channel.
   static Shape spatial(const Shape& shape) { return sliceOf(shape, 2, shape.size()); }
 
+  /// The order in memory that has the channels innermost.
+  static Order channelsLast(const Shape& shape);
+
   bool isDepthwise() const { return inputsPerGroup == 1 && groups != 1; }
   /// How much of the padded input the windows cover, along one of their dimensions.
   Sym reach(size_t d) const {

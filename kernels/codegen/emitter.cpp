@@ -149,6 +149,7 @@ Val Emitter::compute(const Expr& x) {
     case Op::Let: return let(x);
     default: break;
   }
+  if (const std::optional<Expr> quicker = expandLogistic(x)) return value(*quicker);
   std::vector<Val> operands;
   for (const Expr& operand : x->operands) operands.push_back(value(operand));
   if (x->op >= Op::Exp && x->op <= Op::Cos) return value(expandFunction(x));

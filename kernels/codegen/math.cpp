@@ -269,6 +269,18 @@ Expr expandFunction(const Expr& node) {
   }
 }
 
+std::optional<Expr> expandLogistic(const Expr& node) {
+  if (node->op != Op::Div || !isSingle(node)) return std::nullopt;
+  const Expr& divisor = node->operands[1];
+  if (divisor->op != Op::Add || divisor->operands[0]->op != Op::Exp ||
+      divisor->operands[1] != constant(DType::F32, 1)) {
+    return std::nullopt;
+  }
+  // Beside the 1, nothing below the range counts. At its top the power of two is infinite.
+  const Expr exponent = clamp(divisor->operands[0]->operands[0], -80, 89);
+  return node->operands[0] / (normalExponential(exponent) + 1);
+}
+
 Expr expandHalfCast(const Expr& x, DType dtype) {
   if (x.dtype() == DType::F32) return narrowToHalf(x, dtype);
   return dtype == DType::F32 && isHalf(x.dtype()) ? widenHalf(x) : cast(cast(x, DType::F32), dtype);

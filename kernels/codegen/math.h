@@ -2,6 +2,8 @@
 // arithmetic. They vectorize like any other expression, and need no math library.
 #pragma once
 
+#include <optional>
+
 #include "kernels/names.h"
 
 namespace aotc::kernels {
@@ -9,6 +11,10 @@ namespace aotc::kernels {
 /// What an Exp, Log, Tanh, Erf, Sin or Cos node computes, to within a few units in the last place,
 /// with or without fused multiply-adds.
 Expr expandFunction(const Expr& node);
+
+/// A quicker form of an f32 `x / (exp(y) + 1)`, and none for any other node. It gives 0 from a `y`
+/// of 88.4 on, where the divisor would overflow at 88.7.
+std::optional<Expr> expandLogistic(const Expr& node);
 
 /// A cast to or from half precision, as casts between other dtypes and integer arithmetic.
 Expr expandHalfCast(const Expr& x, DType dtype);

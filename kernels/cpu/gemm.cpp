@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/cpu/microkernel.h"
+#include "kernels/cpu/slab.h"
 #include "kernels/cpu/work.h"
 #include "lowering/indexing.h"
 #include "lowering/inlining.h"
@@ -29,6 +30,8 @@ constexpr int64_t kCachedWeightWords = 64 * 1024;
 constexpr int64_t kRowsPerShortBlock = 48;
 /// A single tile streams its panel once, and prefetches only this far ahead.
 constexpr int64_t kStreamingBytes = 4096;
+/// Of a slab that the kernel packs on its stack.
+constexpr int64_t kWordsInOwnSlab = 128;
 
 class Gemm {
  public:
@@ -48,11 +51,19 @@ class Gemm {
         slabs_(lowering::without(depth_, depth_.size() - 1)),
         run_(depth_.back()) {
     const Sym tiles = RowTiles::count(rows_, height_);
-    const bool cached = (product(depth_) * columns_).bounds().max <= kCachedWeightWords * inWord();
+    const bool cached = gemm.rhs.packing &&
+                        (product(depth_) * columns_).bounds().max <= kCachedWeightWords * inWord();
     blocks_ = ceilDiv(tiles, (cached ? kRowsPerShortBlock : kRowsPerBlock) / height_);
     tilesPerBlock_ = ceilDiv(tiles, max(blocks_, 1));
     const int64_t deepest = kWordsInDeepestSlab * inWord();
-    form_.terms == TileForm::Terms::None ? cutRuns(deepest, cached) : cutBlocks(deepest);
+    if (!gemm.rhs.packing) {
+      run_ = kWordsInOwnSlab * inWord();
+      slabs_ = {max(ceilDiv(depth_[0], run_), 1)};
+    } else if (form_.terms == TileForm::Terms::None) {
+      cutRuns(deepest, cached);
+    } else {
+      cutBlocks(deepest);
+    }
   }
 
   const TileFunction& tile() const { return tile_; }
@@ -86,8 +97,9 @@ class Gemm {
     const int64_t rowsOfSums = product(slabs_) == 1 ? height_ : kRowsPerBlock;
     const Val sums = code.array(form_.sums, rowsOfSums * panel_);
     const Val panel = outer[0] * emitter.index(panels_) + outer[2];
-    Var weights(startOf(emitter, gemm_.rhs.element).as(DType::U8) +
-                panel * bytesOf(emitter.index(product(depth_))));
+    Var weights(gemm_.rhs.packing ? startOf(emitter, gemm_.rhs.element).as(DType::U8) +
+                                        panel * bytesOf(emitter.index(product(depth_)))
+                                  : code.array(DType::F32, kWordsInOwnSlab * panel_).as(DType::U8));
     // Its biases and scales come from as far as its weights do.
     emitter.scoped([&] { prefetchColumns(emitter, streamsOf(false), outer[2] * panel_); });
     const Val slabCount = emitter.index(product(slabs_));
@@ -96,9 +108,13 @@ class Gemm {
       const Val slabTerms = product.lhsTerms;
       const Val slabBytes = bytesOf(product.segments * product.run);
       product.panel = weights.get();
-      weights.set(product.panel + slabBytes);
-      // All of the block's tiles prefetch the next panel, but only these will meet the next slab.
       const Val isLast = eq(slab, slabCount - 1);
+      if (gemm_.rhs.packing) {
+        weights.set(product.panel + slabBytes);
+      } else {
+        packSlab(emitter, product, slab, isLast, outer[2] * panel_);
+      }
+      // All of the block's tiles prefetch the next panel, but only these will meet the next slab.
       const Val firstSharer = select(isLast, blockStart, blockStart + begin);
       const Val sharers = select(isLast, tilesPerBlock, end - begin);
       const Val aheadPerLine = divideUp(kLineBytes, sharers);
@@ -122,6 +138,10 @@ class Gemm {
               wantsRows,
               (height_ * kLineBytes * byteSize(form_.lhs) / byteSize(form_.rhs) - 1) / panel_ + 1,
               aheadPerLine);
+        }
+        if (!gemm_.rhs.packing) {
+          product.ahead = product.panel;
+          product.aheadPerLine = code.integer(0);
         }
         code.when(isLast, [&] { prefetchForEpilogue(emitter, product, row, outer[2] * panel_); });
         tile_.call(emitter, product);
@@ -203,6 +223,17 @@ class Gemm {
       }
     });
     return product;
+  }
+
+  void packSlab(Emitter& emitter, const TileProduct& product, const Val& slab, const Val& isLast,
+                const Val& firstColumn) const {
+    emitter.scoped([&] {
+      const Val start = slab * emitter.index(run_);
+      SlabPacker(gemm_.rhs.element, variables_[packed::kColumn], depthVariable(0), panel_)
+          .emit(emitter, product.panel.as(DType::F32), {firstColumn, start, product.run},
+                {select(isLast, firstColumn + panel_, firstColumn),
+                 select(isLast, 0, start + product.run)});
+    });
   }
 
   /// The left operand's terms are those of its first row.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "kernels/codegen/element.h"
 #include "lowering/indexing.h"
 #include "lowering/inlining.h"
 #include "lowering/prims.h"
@@ -73,39 +74,56 @@ std::optional<Work> planWindows(const Kernel& kernel, const lowering::LoopKernel
                                 const Target& target) {
   const Index variables = indexOver(kernel.extents);
   const std::vector<Expr> reductions = findAll(loop.value, Op::Reduce);
-  // With fewer variables there would be nothing for threads to share.
-  if (variables.size() < 3 || reductions.size() != 1 || !onlyWrites(loop) ||
+  if (variables.size() < 2 || reductions.size() != 1 || !onlyWrites(loop) ||
       lowering::sizeOf(loop.value) > kLargestBody) {
     return std::nullopt;
   }
   const size_t last = variables.size() - 2;
+  const Sym& row = variables[last];
   const Sym& column = variables.back();
   const Sym extent = kernel.extents[last];
-
-  if (!extent.constant() || extent.hint() < kFewestRows || !reductions[0].uses(column) ||
+  if (extent.hint() < kFewestRows || !reductions[0].uses(column) ||
       !isUnconditional(loop.value, reductions[0])) {
     return std::nullopt;
   }
   const int64_t count = rowsAtOnce(extent.hint());
-  const std::optional<Group> group = groupRows(loop, variables[last], count);
+  const std::optional<Group> group = groupRows(loop, row, count);
   if (!group) return std::nullopt;
 
   const int lanes = lanesFor(extentOf(column), target.floatLanes());
-  Sym cycles = ceilDiv(extentOf(column), lanes) * extent * (lowering::sizeOf(loop.value) / 4);
-  for (const Sym& k : reductions[0]->indices) cycles = cycles * extentOf(k);
-  // A unit has all the groups of a line, so that no two threads write the rows where they overlap.
-  return workOver(lowering::sliceOf(variables, 0, last), cycles, [=](Emitter& emitter) {
-    emitter.code().loop(0, extent.hint(), count, [&](const Val& first) {
-      emitter.scoped([&] {
-        emitter.bind(group->start, minimum(first, extent.hint() - count));
-        emitter.forLanes(column, lanes, [&] {
-          emitter.reduceTogether(group->reductions);
-          for (int64_t r = 0; r < count; ++r)
-            emitter.store(group->targets[r], emitter.value(group->values[r]));
-        });
-      });
+  const auto emitGroup = [=](Emitter& emitter) {
+    emitter.forLanes(column, lanes, [&] {
+      emitter.reduceTogether(group->reductions);
+      for (int64_t r = 0; r < count; ++r)
+        emitter.store(group->targets[r], emitter.value(group->values[r]));
     });
-  });
+  };
+  Sym cycles = ceilDiv(extentOf(column), lanes) * (count * lowering::sizeOf(loop.value) / 4);
+  for (const Sym& k : reductions[0]->indices) cycles = cycles * extentOf(k);
+  // The last unit also has the group that overlaps its own, so that no two threads write one row.
+  const Sym units = max(floorDiv(extent, count), 1);
+  return Work{lowering::concat(lowering::sliceOf(kernel.extents, 0, last), {units}), cycles,
+              [=, &loop](Emitter& emitter, const std::vector<Val>& outer, const Val& begin,
+                         const Val& end) {
+                for (size_t d = 0; d < last; ++d) emitter.bind(variables[d], outer[d]);
+                Code& code = emitter.code();
+                const Val length = emitter.index(extent);
+                const Val stop = select(eq(end, emitter.index(units)), length, end * count);
+                const auto inGroups = [&] {
+                  code.loop(begin * count, stop, count, [&](const Val& first) {
+                    emitter.scoped([&] {
+                      emitter.bind(group->start, minimum(first, length - count));
+                      emitGroup(emitter);
+                    });
+                  });
+                };
+                if (extent.bounds().min >= count) return inGroups();
+                code.when(count <= length, inGroups, [&] {
+                  emitter.forEach(row, 0, length, [&] {
+                    emitter.forLanes(column, lanes, [&] { emitElement(emitter, loop); });
+                  });
+                });
+              }};
 }
 
 }  // namespace aotc::kernels

@@ -61,6 +61,16 @@ std::vector<Parameter> parametersOf(const TileForm& form) {
   return all;
 }
 
+/// For a kernel that packs as it goes: as few panels as can be, and those as narrow.
+prim::Product::Packing packingFor(const prim::Product& product) {
+  constexpr int64_t kMostLines = 4;
+  const Sym& columns = product.extents[product.columns];
+  const Sym lines = ir::ceilDiv(std::clamp<int64_t>(columns.bounds().max, 1, 1024), kLineFloats);
+  return {
+      .panel = static_cast<int>(ceilDiv(lines, ceilDiv(lines, kMostLines)).hint()) * kLineFloats,
+      .depthInterleave = 4 / byteSize(product.rhs.dtype)};
+}
+
 }  // namespace
 
 int TileForm::termBytes() const {
@@ -71,7 +81,8 @@ int TileForm::termBytes() const {
 TileForm formOf(const prim::Product& product) {
   using enum TileForm::Terms;
   const prim::Product::Operand& rhs = product.rhs;
-  TileForm form{product.lhs.dtype, rhs.dtype, product.accumulator, rhs.packing.value()};
+  TileForm form{product.lhs.dtype, rhs.dtype, product.accumulator,
+                rhs.packing ? *rhs.packing : packingFor(product)};
   if (rhs.terms)
     form.terms = rhs.terms->dtype() == U16 ? Compact : form.packing.codeBits != 0 ? Pairs : Sums;
   return form;

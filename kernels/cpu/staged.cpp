@@ -25,7 +25,8 @@ Work planWork(const Kernel& kernel, const lowering::StagedKernel& staged, const 
   std::vector<Work> stages;
   for (const Kernel& stage : staged.stages) {
     const Work& work = stages.emplace_back(planWork(stage, target));
-    whole.cyclesPerUnit = whole.cyclesPerUnit + atFirstTile(staged, product(work.units) * work.cyclesPerUnit);
+    whole.cyclesPerUnit =
+        whole.cyclesPerUnit + atFirstTile(staged, product(work.units) * work.cyclesPerUnit);
     whole.microkernels = lowering::concat(whole.microkernels, work.microkernels);
   }
   const Sym tile = Sym::variable(0, whole.units[0]);

@@ -135,7 +135,7 @@ std::optional<Work> planInterleave(const Kernel& kernel, const lowering::LoopKer
   const int lanes = target.floatLanes();
   if (count < 2 || count > kMostParts || extentOf(column).hint() < lanes ||
       !isDense(loop.target, part) || strideOf(loop.target->indices[0], column) != count ||
-      countGathers(loop.value, part) == 0 || countGathers(loop.value, column) != 0) {
+      countGathers(loop.value, column) != 0) {
     return std::nullopt;
   }
   const Sym cycles = ceilDiv(extentOf(column), lanes) * (count * lowering::sizeOf(loop.value) / 2);

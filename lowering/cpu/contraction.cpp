@@ -167,4 +167,10 @@ Tensor emitGemm(Builder& builder, const Contraction& c, const prim::Product::Ope
   return builder.emit(product, sums, c.result);
 }
 
+Tensor emitUnpackedGemm(Builder& builder, const Contraction& c) {
+  const Index i = indexOver(concat(c.result, c.depth));
+  const Expr element = c.rhs(without(i, c.result.size()), {i.back()});
+  return emitGemm(builder, c, {.element = element, .dtype = element.dtype()});
+}
+
 }  // namespace aotc::lowering

@@ -55,6 +55,8 @@ prim::Product::Operand packRight(Builder& builder, const Contraction& c);
 /// Emits a packed product. `lhsTerms` is as in `prim::Product::Operand`.
 Tensor emitGemm(Builder& builder, const Contraction& c, const prim::Product::Operand& rhs,
                 const std::optional<Expr>& lhsTerms = {});
+/// As that, but leaves the packing to the kernel. The depth has one dimension.
+Tensor emitUnpackedGemm(Builder& builder, const Contraction& c);
 inline Tensor emitGemm(Builder& builder, const Contraction& c) {
   return emitGemm(builder, c, packRight(builder, c));
 }

@@ -76,7 +76,8 @@ bool isAccurate(const WinogradPlan& plan) {
 
 /// One element of a transform along every dimension that has a scheme. `element` gets the position
 /// of an operand, which is 0 along the others.
-Expr transformed(const WinogradPlan& plan, Scheme::Line (Scheme::*transform)(const Scheme::Line&) const,
+Expr transformed(const WinogradPlan& plan,
+                 Scheme::Line (Scheme::*transform)(const Scheme::Line&) const,
                  int (Scheme::*length)() const, const ElementFn& element, const Index& position) {
   const std::function<Expr(const Index&)> along = [&](const Index& later) {
     if (later.size() == plan.size()) return element(later);
@@ -170,9 +171,7 @@ ElementFn convolveByWinograd(const Convolution& c, const WinogradPlan& plan) {
   const Tensor products = multiply(c, plan, sizes, transformImage(c, plan, sizes));
   const ElementFn direct = c.direct();
   const Shape shape = concat({c.input.size(0), c.weight.size(0)}, c.places);
-  Order channelsLast = rowMajor(shape.size());
-  std::rotate(channelsLast.begin() + 1, channelsLast.begin() + 2, channelsLast.end());
-  return c.builder.stored(shape, channelsLast, [&](const Index& i) {
+  return c.builder.stored(shape, Convolution::channelsLast(shape), [&](const Index& i) {
     Index tile = {i[0]};
     Index position;
     for (size_t d = 0; d < plan.size(); ++d) {

@@ -11,7 +11,8 @@ std::vector<WinogradScheme> WinogradScheme::allFor(int64_t taps) {
   // Among multiples of an eighth, which are exact in binary, these magnify rounding least: by about
   // 1.3, 2.2 and 4.5. With ten points that would be 10.
   for (const std::vector<double>& roots : {std::vector{1.0}, {0.625, 1.5}, {0.5, 1.0, 2.0}}) {
-    if (taps > 1 && taps < 2 * std::ssize(roots) + 2) all.emplace_back(static_cast<int>(taps), roots);
+    if (taps > 1 && taps < 2 * std::ssize(roots) + 2)
+      all.emplace_back(static_cast<int>(taps), roots);
   }
   return all;
 }

@@ -141,9 +141,9 @@ Expr logSigmoid(const Expr& x) { return minimum(x, 0) - math::log1p(exp(-abs(x))
 
 Expr gelu(const Expr& x, bool approximate) {
   constexpr double kSqrtTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Expr curve = approximate ? tanh((x + x * x * x * 0.044715) * kSqrtTwoOverPi)
-                                 : erf(x * (1 / std::numbers::sqrt2));
-  return x * 0.5 * (curve + 1);
+  if (!approximate) return x * 0.5 * (erf(x * (1 / std::numbers::sqrt2)) + 1);
+  // Half of 1 + tanh(u) is the sigmoid of 2u.
+  return x / (exp(x * (x * x * (-2 * 0.044715 * kSqrtTwoOverPi) - 2 * kSqrtTwoOverPi)) + 1);
 }
 
 void addActivationOperators(OperatorTable& ops) {

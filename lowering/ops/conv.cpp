@@ -1,4 +1,6 @@
-// Convolutions, their transposes and their gradients.
+// Convolutions and their gradients.
+#include "lowering/ops/conv.h"
+
 #include "lowering/epilogue.h"
 #include "lowering/ops/copies.h"
 #include "lowering/ops/elementwise.h"
@@ -10,93 +12,9 @@
 namespace aotc::lowering {
 namespace {
 
-/// What follows the batch and the channel.
-Index spatial(const Index& all) { return sliceOf(all, 2, all.size()); }
-
-void requireChannels(const Tensor& input, const Sym& expected) {
-  input.builder->require(equal(input.size(1), expected),
-                         "the input has {0} channels, but the weights are for {1}", input.size(1),
-                         expected);
-}
-
-/// A convolution whose result has the spatial shape `places`.
 Tensor convolve(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
                 const Window& window, const Sym& groups, const Shape& places) {
-  requireChannels(input, weight.size(1) * groups);
-  const DType dtype = mathType(input.dtype);
-  const Shape shape = concat({input.size(0), weight.size(0)}, places);
-  const Shape extents = concat(shape, without(weight.shape, 0));
-  const Index i = indexOver(extents);
-  const Index k = sliceOf(i, shape.size(), i.size());
-  Index pixel = {i[0], floorDiv(i[1], floorDiv(weight.size(0), groups)) * weight.size(1) + k[0]};
-  for (size_t d = 0; d < places.size(); ++d) {
-    pixel.push_back(i[d + 2] * window.stride[d] + k[d + 1] * window.dilation[d] -
-                    window.padding[d]);
-  }
-  prim::Product product{.extents = extents,
-                        .rank = input.rank(),
-                        .columns = 1,
-                        .lhs = {convert(input, dtype)(pixel), input.dtype},
-                        .rhs = {convert(weight, dtype)(concat({i[1]}, k)), input.dtype},
-                        .window = {{sliceOf(input.shape, 2, input.shape.size()), window.stride,
-                                    window.padding, window.dilation, groups}},
-                        .accumulator = dtype};
-  if (bias) product.epilogues.push_back(adding(product, convert(*bias, dtype)({i[1]})));
-  const Tensor result = input.builder->emit(product, dtype, shape);
-  return convert(result, input.dtype);
-}
-
-/// With a stride of 1, a transposed convolution is a plain one with its kernel mirrored.
-Tensor convolveMirrored(const Tensor& input, const Tensor& weight,
-                        const std::optional<Tensor>& bias, Window window, const Sym& groups,
-                        const Shape& image) {
-  const Sym inputs = floorDiv(weight.size(0), groups);
-  const Shape outputs = {groups, weight.size(1)};
-  const Shape shape = concat({product(outputs), inputs}, window.kernel);
-  const Tensor mirrored = input.builder->compute(shape, [&](const Index& i) {
-    const Index output = unflatten(i[0], outputs);
-    Index source = {output[0] * inputs + i[1], output[1]};
-    for (size_t d = 0; d < window.dims(); ++d) source.push_back(window.kernel[d] - 1 - i[d + 2]);
-    return weight(source);
-  });
-  for (size_t d = 0; d < window.dims(); ++d) {
-    window.padding[d] = window.span(d) - 1 - window.padding[d];
-  }
-  return convolve(input, mirrored, bias, window, groups, image);
-}
-
-/// A transposed convolution whose result has the spatial shape `image`. One product gives what each
-/// input adds through each tap, and each result then sums its share: no zeros are multiplied.
-Tensor convolveTransposed(const Tensor& input, const Tensor& weight,
-                          const std::optional<Tensor>& bias, const Window& window,
-                          const Sym& groups, const Shape& image) {
-  requireChannels(input, weight.size(0));
-  if (window.stride == Shape(window.dims(), 1)) {
-    return convolveMirrored(input, weight, bias, window, groups, image);
-  }
-  Builder& builder = *input.builder;
-  const Sym inputs = floorDiv(weight.size(0), groups);
-  const Sym outputs = weight.size(1);
-  const Shape places = spatial(input.shape);
-  const Shape columns = concat(window.kernel, {outputs});
-  const Tensor rows = builder.view(
-      input, concat(concat({groups, input.size(0)}, places), {inputs}), [&](const Index& i) {
-        return concat({i[1], i[0] * inputs + i.back()}, beforeLast(spatial(i), 1));
-      });
-  const Tensor taps = builder.view(weight, {groups, inputs, product(columns)}, [&](const Index& i) {
-    const Index column = unflatten(i[2], columns);
-    return concat({i[0] * inputs + i[1], column.back()}, beforeLast(column, 1));
-  });
-  const Tensor shares = multiplyRows(rows, taps);
-  const Shape shape = concat({input.size(0), groups * outputs}, image);
-  return builder.compute(shape, [&](const Index& i) {
-    const Index channel = unflatten(i[1], {groups, outputs});
-    const Expr sum = window.sumAt(spatial(i), places, [&](const Index& place, const Index& tap) {
-      const Sym column = flatten(concat(tap, {channel[1]}), columns);
-      return shares(concat(concat({channel[0], i[0]}, place), {column}));
-    });
-    return cast(bias ? sum + cast((*bias)({i[1]}), sum.dtype()) : sum, input.dtype);
-  });
+  return convert(sumWindows(input, weight, bias, window, groups, places), input.dtype);
 }
 
 Tensor convolution(const Call& call, const Tensor& input, bool transposed) {
@@ -187,6 +105,37 @@ Tensor convolveTimeFirst(const Call& call) {
 }
 
 }  // namespace
+
+void requireChannels(const Tensor& input, const Sym& expected) {
+  input.builder->require(equal(input.size(1), expected),
+                         "the input has {0} channels, but the weights are for {1}", input.size(1),
+                         expected);
+}
+
+Tensor sumWindows(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
+                  const Window& window, const Sym& groups, const Shape& places) {
+  requireChannels(input, weight.size(1) * groups);
+  const DType dtype = mathType(input.dtype);
+  const Shape shape = concat({input.size(0), weight.size(0)}, places);
+  const Shape extents = concat(shape, without(weight.shape, 0));
+  const Index i = indexOver(extents);
+  const Index k = sliceOf(i, shape.size(), i.size());
+  Index pixel = {i[0], floorDiv(i[1], floorDiv(weight.size(0), groups)) * weight.size(1) + k[0]};
+  for (size_t d = 0; d < places.size(); ++d) {
+    pixel.push_back(i[d + 2] * window.stride[d] + k[d + 1] * window.dilation[d] -
+                    window.padding[d]);
+  }
+  prim::Product product{.extents = extents,
+                        .rank = input.rank(),
+                        .columns = 1,
+                        .lhs = {convert(input, dtype)(pixel), input.dtype},
+                        .rhs = {convert(weight, dtype)(concat({i[1]}, k)), input.dtype},
+                        .window = {{sliceOf(input.shape, 2, input.shape.size()), window.stride,
+                                    window.padding, window.dilation, groups}},
+                        .accumulator = dtype};
+  if (bias) product.epilogues.push_back(adding(product, convert(*bias, dtype)({i[1]})));
+  return input.builder->emit(product, dtype, shape);
+}
 
 void addConvOperators(OperatorTable& ops) {
   const Lowering lower = [](const Call& c) {

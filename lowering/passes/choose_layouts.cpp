@@ -48,6 +48,24 @@ void dropCopies(const Graph& graph, const Backend& backend, prim::Product& produ
   for (Expr& step : product.epilogues) dropFrom(step, Backend::Reader::Epilogue);
 }
 
+/// Attention reads its bias along the keys, and every layer may read the same one.
+void orderBiases(Graph& graph) {
+  const Dataflow flow(graph);
+  for (const Node& node : graph.body.nodes) {
+    const auto* attention = node.getIf<prim::Attention>();
+    if (attention == nullptr) continue;
+    const Sym key = indexOver(attention->extents)[prim::Attention::kKey];
+    for (const Expr& load : findAll(attention->bias, Op::Load)) {
+      ir::Tensor& bias = graph[load->source];
+      const Node* producer = flow.producerOf(load->source);
+      if (bias.order.empty() && producer != nullptr && producer->is<prim::Compute>() &&
+          !load->indices.empty() && load->indices.back() == key) {
+        bias.order = rowMajor(bias.shape.size());
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void chooseLayouts(Graph& graph, const Backend& backend) {
@@ -68,6 +86,8 @@ void chooseLayouts(Graph& graph, const Backend& backend) {
     for (const Value value : node.as<prim::EndLoop>().values)
       graph[value].order = rowMajor(graph[value].shape.size());
   }
+
+  orderBiases(graph);
 
   std::unordered_map<int, Expr> bodies;
   for (Node& node : graph.body.nodes) {

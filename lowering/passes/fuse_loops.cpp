@@ -2,6 +2,7 @@
 // reduction inlined into a reader that walks the same rows runs once a row: that is all there is to
 // a fused softmax or norm.
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "lowering/choices.h"
@@ -20,6 +21,7 @@ namespace {
 constexpr int kLargestBody = 200;
 constexpr int kLargestRepeatedBody = 5;
 constexpr int kLargestFinish = 32;
+constexpr int kLargestTurnedBody = 10;
 /// A row that is reduced and then read again should still be in the cache.
 constexpr int64_t kLongestFusedRow = 64 * 1024;
 
@@ -111,13 +113,25 @@ class LoopFuser {
     });
   }
 
+  /// Whether its innermost loop jumps through the load's tensor. Inlined, that tensor's own loads
+  /// would then be gathers.
+  bool readsAcross(const Node& reader, const Expr& load) const {
+    const ir::Tensor& result = graph_[reader.results[0]];
+    const Index index = indexOver(result.shape);
+    for (const int d : std::views::reverse(result.order)) {
+      if (index[d] != 0)
+        return load.uses(index[d]) && strideOf(offsetOf(graph_, load), index[d]) != 1;
+    }
+    return false;
+  }
+
   /// A transform is quick only in loops of its own shape, where each case repeats the reader.
   bool canFinishTransform(const Node& producer, const Node& reader, const Reads& reads) const {
     if (!isElementwise(reader) || reads.loads.size() != 1 || reads.guarded) return false;
     const Expr& body = bodyOf(reader);
     const Shape& shape = graph_[reader.results[0]].shape;
-    return sizeOf(body) <= kLargestFinish && !contains(body, Op::Let) && findChoosers(body).empty() &&
-           graph_[producer.results[0]].shape == shape &&
+    return sizeOf(body) <= kLargestFinish && !contains(body, Op::Let) &&
+           findChoosers(body).empty() && graph_[producer.results[0]].shape == shape &&
            reads.loads[0]->indices == indexOver(shape) &&
            readsInStep(graph_, reader, reads.loads[0]);
   }
@@ -151,6 +165,8 @@ class LoopFuser {
       return isElementwise(reader) && readsInStep(graph_, reader, reads.loads[0]);
     if (isElementwise(producer)) return true;
     if (!reader.is<prim::Compute>() || reads.guarded || reads.inReduction) return false;
+    if (sizeOf(bodyOf(producer)) > kLargestTurnedBody && readsAcross(reader, reads.loads[0]))
+      return false;
     // That would keep the reader from being an epilogue, for the sake of one number a row.
     if (isElementwise(reader) && followsProduct(reader, producer)) return false;
     const auto results = static_cast<double>(product(graph_[reader.results[0]].shape).hint());

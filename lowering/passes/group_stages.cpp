@@ -1,6 +1,6 @@
-// A shallow product spends its time storing its result, and the loop after it spends its own loading
-// that again. As stages over one tile, what passes between such nodes stays in a core's cache. The
-// rows where the windows of two tiles overlap are computed twice.
+// A shallow product spends its time storing its result, and the loop after it spends its own
+// loading that again. As stages over one tile, what passes between such nodes stays in a core's
+// cache. The rows where the windows of two tiles overlap are computed twice.
 #include <algorithm>
 #include <map>
 
@@ -50,10 +50,8 @@ class Grouper {
  private:
   bool mayBeStage(const Node& node) const {
     const auto* product = node.getIf<prim::Product>();
-    const bool hasTiles = product != nullptr
-                              ? product->method == prim::Product::Method::Packed &&
-                                    !product->rhs.terms
-                              : node.is<prim::Compute>();
+    const bool hasTiles =
+        product != nullptr ? product->rhs.packing && !product->rhs.terms : node.is<prim::Compute>();
     // A stage has no way to say which of its checks has failed.
     return hasTiles && node.results.size() == 1 && !flow_.isConstant(node.results[0]) &&
            !makesChecks(node);
@@ -103,7 +101,7 @@ class Grouper {
 
 void groupStages(Graph& graph, const Backend& backend) {
   const int64_t scratchBytes = backend.limits().scratchBytes;
-  if (scratchBytes > 0 && !getenv("NOSTAGE")) Grouper(graph, scratchBytes).run();
+  if (scratchBytes > 0) Grouper(graph, scratchBytes).run();
 }
 
 }  // namespace aotc::lowering

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdlib>
 
+#include "lowering/choices.h"
+#include "lowering/epilogue.h"
 #include "lowering/indexing.h"
-#include "lowering/inlining.h"
 #include "lowering/prims.h"
 
 namespace aotc::lowering::stages {
@@ -14,10 +14,14 @@ namespace {
 
 constexpr int64_t kLeastBytes = 512 * 1024;
 /// Storing a tensor beyond the core and loading it again, for each byte.
-const double kCyclesPerByte = getenv("CPB") ? atof(getenv("CPB")) : 0.15;
+constexpr double kCyclesPerByte = 0.12;
 /// Each thread starts by waiting for all the weights, and not for its share of them.
 constexpr double kCyclesPerWeightByte = 0.25;
 constexpr double kCyclesPerStage = 400;
+/// What it takes to start a sum and to store it.
+constexpr double kOperationsPerSum = 8;
+/// Fewer elements side by side take as long as so many.
+constexpr int64_t kShortestRun = 16;
 /// Weights as few as this stay in the cache from tile to tile. Others take as long to read again as
 /// to meet so many rows, and a tile costs a few more.
 constexpr double kCachedWeightBytes = 128 * 1024;
@@ -27,10 +31,33 @@ constexpr double kRowsPerTile = 2;
 constexpr double kIdleTiles = 1.5;
 constexpr double kFewestTiles = 7;
 /// In granules.
-constexpr std::array<int64_t, 22> kBands = {1,  2,  3,  4,  5,  6,  7,   8,   10,  12,  14,
+constexpr std::array<int64_t, 22> kBands = {1,  2,  3,  4,  5,  6,  7,  8,   10,  12,  14,
                                             16, 24, 28, 32, 48, 64, 96, 128, 256, 512, 1024};
 
 double likely(const Sym& size) { return static_cast<double>(size.hint()); }
+
+/// For one element of a loop.
+double operationsOf(const Expr& body) {
+  constexpr double kOfTransform = 10;
+  constexpr double kOfFunction = 20;
+  if (!findChoosers(body).empty()) return kOfTransform;
+  double total = 2;
+  visit(body, [&](const Expr& x) {
+    // An addition mostly comes with a multiplication.
+    if (x->op < Op::Neg || x->op > Op::Select || x->op == Op::Add) return;
+    double operations = x->op >= Op::Exp && x->op <= Op::Cos ? kOfFunction : 1;
+    for (const Sym& variable : x->freeVariables) {
+      if (variable.atom()->id >= ir::kFirstBoundVariable) operations *= likely(extentOf(variable));
+    }
+    total += operations;
+  });
+  for (const Expr& reduction : findAll(body, Op::Reduce)) {
+    double terms = 1;
+    for (const Sym& variable : reduction->indices) terms *= likely(extentOf(variable));
+    total += terms;
+  }
+  return total;
+}
 
 /// What a stage takes, at the example's sizes.
 class StageCost {
@@ -41,23 +68,24 @@ class StageCost {
       likely_.push_back(std::max(likely(size), 1.0));
       most_.push_back(static_cast<double>(size.bounds().max));
     }
+    for (const int d : result.order) {
+      if (result.shape[d] != 1) innermost_ = d;
+    }
     elementBytes_ = byteSize(result.dtype);
     const double elements = likely(product(result.shape));
     const auto* packed = stage.node->getIf<prim::Product>();
     if (packed == nullptr) {
-      constexpr int kMostCountedOperations = 64;
-      const Expr& body = bodyOf(*stage.node);
-      const int repeats = contains(body, Op::Reduce) ? 3 : 1;
-      cycles_ = elements * std::min(sizeOf(body) * repeats, kMostCountedOperations) / 64;
+      cycles_ = elements * operationsOf(bodyOf(*stage.node)) / 32;
       return;
     }
     const ir::Tensor& weights = graph[packed->rhs.element->source];
     weightBytes_ = likely(product(weights.shape)) * byteSize(weights.dtype);
-    cycles_ = likely(product(packed->extents)) * byteSize(packed->lhs.dtype) / 128;
+    cycles_ = likely(product(packed->extents)) * byteSize(packed->lhs.dtype) / 128 +
+              elements * (operationsOf(epilogueOf(*packed)) + kOperationsPerSum) / 32;
     rows_ = elements / likely(packed->extents[packed->columns]);
     for (const int axis : packed->batch) rows_ /= likely(packed->extents[axis]);
-    const auto columns =
-        std::ranges::find(stage.dimensions, std::optional(packed->columns), &Stage::Dimension::axis);
+    const auto columns = std::ranges::find(stage.dimensions, std::optional(packed->columns),
+                                           &Stage::Dimension::axis);
     columns_ = columns - stage.dimensions.begin();
   }
 
@@ -73,6 +101,9 @@ class StageCost {
   double cyclesOf(const Tile& tile) const {
     double share = 1;
     for (size_t d = 0; d < tile.size(); ++d) share *= shareAlong(tile, d);
+    if (const int64_t run = tile[innermost_].size; run != 0)
+      share *= static_cast<double>(ir::ceilDiv(run, kShortestRun).hint() * kShortestRun) /
+               static_cast<double>(run);
     if (weightBytes_ == 0) return cycles_ * share + kCyclesPerStage;
     const double rows = rows_ * share / (cutsColumns(tile) ? shareAlong(tile, columns_) : 1);
     const double least = sharedWeightBytes(tile) > 0 ? kRowsPerRead : kRowsPerRead / 2;
@@ -97,6 +128,7 @@ class StageCost {
 
   std::vector<double> likely_;
   std::vector<double> most_;
+  size_t innermost_ = 0;
   double elementBytes_;
   double cycles_;
   /// Of a product.

@@ -226,8 +226,6 @@ def test_fixed_sizes_leave_their_tails_right(target, tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_convolutions_of_fixed_images(target, tmp_path):
-    """Only these take Winograd's transforms, and share loads between depthwise windows."""
-
     class Model(nn.Module):
         def __init__(self):
             super().__init__()

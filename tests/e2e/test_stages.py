@@ -94,12 +94,40 @@ def test_a_result_that_is_also_returned_is_stored():
             y = self.first(x)
             return y, self.second(y)
 
-    assert "staged" not in kinds(Both().eval(), [(randn(1, 16, 56, 56),)])
+    assert "gemm" in kinds(Both().eval(), [(randn(1, 16, 56, 56),)])
 
 
-def test_images_of_any_size_are_not_cut():
-    calls = [(randn(1, 16, 56, 60),), (randn(1, 16, 9, 5),)]
-    assert "staged" not in kinds(expand_then(depthwise(padding=1)), calls, ["..??"])
+def test_images_of_any_size():
+    calls = [(randn(1, 16, h, w),) for h, w in [(224, 200), (9, 5), (2, 3), (57, 131)]]
+    assert "staged" in kinds(expand_then(depthwise(padding=1)), calls, ["..??"])
+
+
+def test_a_norm_and_both_products_of_an_mlp():
+    program = nn.Sequential(nn.LayerNorm(32), nn.Linear(32, 128), nn.GELU(), nn.Linear(128, 24))
+    calls = [(randn(n, 32),) for n in (20_000, 1, 0, 97, 1025)]
+    assert kinds(program.eval(), calls, ["n."]) == ["staged"]
+
+
+def test_two_producers_of_one_stage():
+    class Joined(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.left, self.right = nn.Linear(8, 48), nn.Linear(8, 80)
+
+        def forward(self, x):
+            return torch.cat([self.left(x)[1:], self.right(x)[:-1]], 1)
+
+    assert kinds(Joined().eval(), [(randn(10_007, 8),)]) == ["staged"]
+
+
+def test_a_reader_that_goes_backward_or_far_needs_all_rows():
+    layer = nn.Linear(16, 64).requires_grad_(False)
+
+    def program(x):
+        y = layer(x)
+        return y.flip(0) + y.roll(5000, 0)
+
+    assert "staged" not in kinds(program, [(randn(10_000, 16),)])
 
 
 def test_threads_change_no_bit(tmp_path):
