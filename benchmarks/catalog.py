@@ -10,19 +10,26 @@ import torch
 import zoo
 
 
+def _classifier(module: torch.nn.Module, resolution: int) -> zoo.Model:
+    for weight in module.parameters():
+        if weight.dim() > 1 and not weight.any():  # A head of zeros would hide every error.
+            torch.nn.init.normal_(weight, std=0.02)
+    # With half of its ReLUs off, a deep random network magnifies rounding a hundredfold.
+    module = zoo.with_statistics(module, resolution, mean_bias=1)
+    argument = next(iter(inspect.signature(module.forward).parameters))
+    return zoo.image_model(module, argument, resolution)
+
+
 def _torchvision(name: str, resolution: int = 224, **options: Any) -> zoo.Model:
     import torchvision
 
-    module = torchvision.models.get_model(name, **options)
-    argument = next(iter(inspect.signature(module.forward).parameters))
-    return zoo.image_model(zoo.with_statistics(module, resolution), argument, resolution)
+    return _classifier(torchvision.models.get_model(name, **options), resolution)
 
 
 def _timm(name: str, resolution: int = 224) -> zoo.Model:
     import timm
 
-    module = timm.create_model(name)
-    return zoo.image_model(zoo.with_statistics(module, resolution), "x", resolution)
+    return _classifier(timm.create_model(name), resolution)
 
 
 def _transformer(kind: str, **options: Any) -> Any:

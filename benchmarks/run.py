@@ -17,6 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import aotc_cli
 import build
+import catalog
 import host
 import report
 import runners
@@ -58,7 +59,7 @@ def check(name: str, outputs: Path, expected: list[np.ndarray]) -> None:
 
 
 def measure(name: str, directory: Path, options: argparse.Namespace) -> Iterator[report.Result]:
-    model, stem = zoo.load(name), directory / name
+    model, stem = catalog.load(name), directory / name
     with contextlib.redirect_stdout(sys.stderr):
         compile_seconds = build_all(model, stem, options.peers)
     inputs_file, outputs_file = directory / "inputs.npz", directory / "outputs.npz"
@@ -88,15 +89,18 @@ def parse_options() -> argparse.Namespace:
     peers = [name for name in runners.RUNNERS if name != "aotc"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("models", nargs="*", help=f"by default all: {', '.join(zoo.NAMES)}")
-    parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
+    parser.add_argument("--zoo", action="store_true", help=f"or these: {', '.join(catalog.NAMES)}")
+    parser.add_argument("--peers", nargs="+", choices=peers)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--chart", type=Path, help="also draw the latencies here, as SVG")
     parser.add_argument("--keep", type=Path, help="keep the peers' files here, and reuse them")
     options = parser.parse_args()
-    if unknown := set(options.models) - set(zoo.NAMES):
+    if unknown := set(options.models) - {*zoo.NAMES, *catalog.NAMES}:
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
+    options.models = options.models or (catalog.NAMES if options.zoo else zoo.NAMES)
+    options.peers = options.peers or (["onnxruntime", "openvino"] if options.zoo else peers)
     return options
 
 
@@ -108,7 +112,7 @@ def main() -> None:
         samples = [host.measure(options.threads, Path(scratch))]
         if "aotinductor" in options.peers:
             build.warm_up_aotinductor(Path(scratch))
-        for name in options.models or zoo.NAMES:
+        for name in options.models:
             with tempfile.TemporaryDirectory(dir=scratch) as own:
                 directory = options.keep or Path(own)
                 directory.mkdir(parents=True, exist_ok=True)

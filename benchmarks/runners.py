@@ -56,9 +56,9 @@ def _with_torch(make: Callable[[], Any], inputs: Arrays, threads: int) -> Call:
 
 
 def _eager(stem: Path, inputs: Arrays, settings: Settings) -> Call:
-    import zoo
+    import catalog
 
-    return _with_torch(lambda: zoo.load(stem.name).module, inputs, settings.threads)
+    return _with_torch(lambda: catalog.load(stem.name).module, inputs, settings.threads)
 
 
 def _aotinductor(stem: Path, inputs: Arrays, settings: Settings) -> Call:

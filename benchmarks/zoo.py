@@ -34,13 +34,13 @@ class Model:
         return torch.export.export(self.module, (), inputs, dynamic_shapes=shapes)
 
 
-def with_statistics(module: nn.Module, resolution: int) -> nn.Module:
+def with_statistics(module: nn.Module, resolution: int, mean_bias: float = 0) -> nn.Module:
     """Gives random batch norms real statistics, so that activations neither vanish nor explode."""
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = None
             nn.init.uniform_(layer.weight, 0.5, 1.5)
-            nn.init.uniform_(layer.bias, -0.3, 0.3)
+            nn.init.uniform_(layer.bias, mean_bias - 0.3, mean_bias + 0.3)
     with torch.no_grad():
         module.train()(torch.randn(8, 3, resolution, resolution))
     return module

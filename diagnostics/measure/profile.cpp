@@ -16,12 +16,17 @@ struct Tally {
   double runs = 0;
   double operations = 0;
   double bytes = 0;
+  /// How often threads were given work and waited for, and into how many items that was cut.
+  double barriers = 0;
+  double items = 0;
 
   void add(const Tally& other) {
     time += other.time;
     runs += other.runs;
     operations += other.operations;
     bytes += other.bytes;
+    barriers += other.barriers;
+    items += other.items;
   }
 };
 
@@ -76,6 +81,11 @@ class Recorder final : public loader::LaunchObserver {
   void beginLaunch(int64_t launch, int64_t operations, int64_t bytes) noexcept override {
     current_ = {launch, {}, {{}, 1, static_cast<double>(operations), static_cast<double>(bytes)}};
     current_.begin = Clock::now();
+  }
+
+  void sharesOut(int64_t items) noexcept override {
+    current_.tally.barriers += 1;
+    current_.tally.items += static_cast<double>(items);
   }
 
   void endLaunch(const void* /*result*/, const int64_t* /*sizes*/) noexcept override {
@@ -159,6 +169,8 @@ Json withFigures(Json row, const Tally& tally, double calls) {
                   {"ms", millisecondsOf(tally.time) / calls},
                   {"operations", tally.operations / calls},
                   {"bytes", tally.bytes / calls},
+                  {"barriers", tally.barriers / calls},
+                  {"items", tally.items / calls},
                   {"gflop_per_second", tally.operations / nanoseconds},
                   {"gb_per_second", tally.bytes / nanoseconds}});
   return row;

@@ -59,6 +59,7 @@ void* Call::guarded(const Service& service) noexcept {
 }
 
 void Call::parallelFor(aotc_abi_task task, const void* closure, int64_t count) {
+  if (observer_ != nullptr) observer_->sharesOut(count);
   if (executor_.parallelFor == nullptr || count <= 1)
     return lease_.parallelFor(task, closure, count);
   // The host's threads have stacks and floating-point modes of their own.

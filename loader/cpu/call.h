@@ -81,6 +81,8 @@ class LaunchObserver {
  public:
   virtual void beginLaunch(int64_t launch, int64_t operations, int64_t bytes) noexcept = 0;
   virtual void endLaunch(const void* result, const int64_t* sizes) noexcept = 0;
+  /// Within a launch on the CPU: its work is offered to the threads, as so many items.
+  virtual void sharesOut(int64_t /*items*/) noexcept {}
   /// Follows a foreign call that has succeeded, as in `aotc_abi_host::call_operator`.
   virtual void calledOperator(int64_t /*index*/, const int64_t* /*words*/) noexcept {}
   /// Whether a GPU should finish each launch, and tell of it as the CPU does.
