@@ -1,6 +1,7 @@
 // Operators that read a number back from a tensor, or assert something.
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/loops.h"
+#include "lowering/ops/torchvision/operators.h"
 
 namespace aotc::lowering {
 
@@ -17,6 +18,7 @@ void addScalarOperators(OperatorTable& ops) {
   ops.add("_assert_scalar (self, assert_msg)", [](const Call& c) {
     const auto* symbolic = c.arg("self").getIf<ir::SymBool>();
     const Sym holds = symbolic != nullptr ? symbolic->condition : Sym(c.flag("self") ? 1 : 0);
+    if (torchvision::isMinimumOfKeptBoxes(c.builder().graph(), holds)) return Results{};
     c.builder().require(holds, c.text("assert_msg"));
     return Results{};
   });

@@ -6,6 +6,7 @@
 #include "lowering/ops/einsum.h"
 #include "lowering/ops/paged.h"
 #include "lowering/ops/quantization.h"
+#include "lowering/ops/torchvision/operators.h"
 
 namespace aotc::lowering {
 namespace {
@@ -206,6 +207,9 @@ const OperatorTable& operatorTable() {
     addTransformerOperators(ops);
     addDistanceOperators(ops);
     addLossOperators(ops);
+    torchvision::addSuppressionOperators(ops);
+    torchvision::addRegionOperators(ops);
+    torchvision::addDeformableOperators(ops);
     addExpertOperators(ops);
     addScalarOperators(ops);
     addPagedOperators(ops);

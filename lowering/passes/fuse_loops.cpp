@@ -137,6 +137,9 @@ class LoopFuser {
       return isElementwise(reader) && readsInStep(graph_, reader, reads.loads[0]);
     if (isElementwise(producer)) return true;
     if (!reader.is<prim::Compute>() || reads.guarded || reads.inReduction) return false;
+    // Vectors that run along what it looks up would turn into gathers in another order.
+    if (contains(bodyOf(producer), Op::Let) && !readsInStep(graph_, reader, reads.loads[0]))
+      return false;
     // That would keep the reader from being an epilogue, for the sake of one number a row.
     if (isElementwise(reader) && followsProduct(reader, producer)) return false;
     const auto results = static_cast<double>(product(graph_[reader.results[0]].shape).hint());

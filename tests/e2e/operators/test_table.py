@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.ao.quantization.fx._decomposed  # Registers its operators.
 import torchao  # noqa: F401
+import torchvision  # noqa: F401
 
 from e2e.opinfo import manual
 
@@ -49,6 +50,7 @@ def test_schemas_and_defaults_are_torchs(table):
     assert len(table) > 500
     problems = []
     others = manual.operator_table("quantized_decomposed") | manual.operator_table("torchao")
+    others |= manual.operator_table("torchvision")
     for name, schema in (table | others).items():
         try:
             arguments = overload_of(name)._schema.arguments
