@@ -4,6 +4,7 @@
 
 #include "ir/parsing.h"
 #include "lowering/ops/einsum.h"
+#include "lowering/ops/gradients/operators.h"
 #include "lowering/ops/paged.h"
 #include "lowering/ops/quantization.h"
 #include "lowering/ops/torchvision/operators.h"
@@ -207,6 +208,11 @@ const OperatorTable& operatorTable() {
     addTransformerOperators(ops);
     addDistanceOperators(ops);
     addLossOperators(ops);
+    gradients::addActivationOperators(ops);
+    gradients::addLossOperators(ops);
+    gradients::addNormOperators(ops);
+    gradients::addResamplingOperators(ops);
+    gradients::addIndexingOperators(ops);
     torchvision::addSuppressionOperators(ops);
     torchvision::addRegionOperators(ops);
     torchvision::addDeformableOperators(ops);

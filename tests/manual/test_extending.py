@@ -17,7 +17,7 @@ namespace aotc::lowering {{
 TEST(Operator, IsDeclared) {{
   OperatorTable ops;
   {operator}
-  EXPECT_NE(ops.find("aten.softplus_backward.default"), nullptr);
+  EXPECT_NE(ops.find("aten._add_relu.Tensor"), nullptr);
 }}
 
 void expectToGive(std::string_view before, std::string_view after) {{

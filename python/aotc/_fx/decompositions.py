@@ -16,13 +16,7 @@ aten = torch.ops.aten
 @functools.cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     native = {line.partition("(")[0] for line in _compile.run_compiler(["ops"]).splitlines()}
-    # Beyond the core set, those that give only ATen operators and keep eager's memory needs.
-    extra = [
-        aten.batch_norm_backward,
-        aten.native_batch_norm_backward,
-        aten.upsample_nearest2d_backward,
-    ]
-    table = {**core_aten_decompositions(), **get_decompositions(extra), **_for_each()}
+    table = {**core_aten_decompositions(), **_for_each()}
     # The in-place and out= forms of a native operator are native too.
     return {
         op: decompose
@@ -33,13 +27,24 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
 
 @functools.cache
 def training_decompositions() -> dict[OpOverload, Callable[..., Any]]:
-    """With norms in pieces, a forward pass can save their statistics in place of their results."""
+    """The partitioner chooses what a forward pass saves, and sees only into simple operators.
+
+    With norms in pieces it can save their statistics in place of their results. With gradients in
+    pieces it can save the mask of a `relu`, or compute an activation again.
+    """
     norms = [
         aten._native_batch_norm_legit_functional,
         aten.native_group_norm,
         aten.native_layer_norm,
     ]
-    return decompositions() | get_decompositions(norms)
+    names = (
+        "batch_norm binary_cross_entropy diagonal elu gelu glu hardsigmoid hardswish hardtanh "
+        "huber_loss leaky_relu log_sigmoid logit mish mse_loss native_batch_norm nll_loss "
+        "nll_loss2d select sigmoid silu slice smooth_l1_loss soft_margin_loss softplus tanh "
+        "softshrink threshold upsample_nearest2d _prelu_kernel"
+    )
+    gradients = [getattr(aten, f"{name}_backward").default for name in names.split()]
+    return decompositions() | get_decompositions(norms + gradients)
 
 
 def _for_each() -> dict[OpOverload, Callable[..., Any]]:
