@@ -101,6 +101,7 @@ lowering_lib = static_library(
   'passes/advance_reads.cpp',
   'passes/advance_results.cpp',
   'passes/autocast.cpp',
+  'passes/batch_vmaps.cpp',
   'passes/choose_layouts.cpp',
   'passes/choose_precision.cpp',
   'passes/decompose.cpp',

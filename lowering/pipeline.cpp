@@ -2,6 +2,7 @@
 
 #include "ir/verify.h"
 #include "lowering/foreign/passes.h"
+#include "lowering/passes/batch_vmaps.h"
 #include "lowering/passes/passes.h"
 
 namespace aotc::lowering {
@@ -37,7 +38,7 @@ void Pass::run(Graph& graph) const {
     change(graph);
     if (fingerprintOf(graph) == before) return;
     // Until writes are gone, equal nodes need not have equal results.
-    if (name != "decompose") simplify(graph);
+    if (name != "decompose" && name != "batch-vmaps") simplify(graph);
     verify(graph);
   } catch (const InternalError& error) {
     throw InternalError("in {}: {}", name, error.what());
@@ -50,7 +51,7 @@ std::vector<Pass> passesToPrimitives() {
     functionalize(graph);
     simplify(graph);
   };
-  return {{"decompose", decompose}, {"functionalize", finish}};
+  return {{"decompose", decompose}, {"batch-vmaps", batchVmaps}, {"functionalize", finish}};
 }
 
 std::vector<Pass> passesToLayers(const Options& options) {

@@ -5,6 +5,7 @@
 
 #include "lowering/ops/loops.h"
 #include "lowering/ops/views.h"
+#include "lowering/passes/batch_vmaps.h"
 
 namespace aotc::lowering {
 namespace {
@@ -23,6 +24,7 @@ class HigherOrder {
     if (name == "higher_order.invoke_subgraph") return call(0, tensorsFrom(1));
     if (name == "higher_order.wrap_with_set_grad_enabled") return call(1, tensorsFrom(2));
     if (name == "higher_order.wrap_with_autocast") return autocast();
+    if (isVmapMarker(node_)) return keep();
     return std::nullopt;
   }
 
@@ -62,6 +64,20 @@ class HigherOrder {
     Tensors given = blocks_.inlined(body, arguments);
     builder_.setLocation(node_.location);
     return given;
+  }
+
+  /// Leaves the node for a later pass.
+  Tensors keep() {
+    Node kept = node_;
+    replaceOperands(kept, [&](Value value) { return blocks_.lowered(value).value; });
+    Tensors results;
+    for (Value& result : kept.results) {
+      const ir::Tensor traced = builder_.graph()[result];
+      result = builder_.graph().add({.dtype = traced.dtype, .shape = traced.shape});
+      results.push_back(builder_.tensor(result));
+    }
+    builder_.append(std::move(kept));
+    return results;
   }
 
   Tensors autocast() {
