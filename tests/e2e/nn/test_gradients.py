@@ -121,6 +121,10 @@ def test_padding_and_resizing():
             "line": F.interpolate(line, 12, mode="linear"),
             "volume": F.interpolate(volume, (4, 3, 9), mode="trilinear"),
             "nearest volume": F.interpolate(volume, (4, 3, 9)),
+            "nearest line": F.interpolate(line, scale_factor=2.1),
+            "exact line": F.interpolate(line, 5, mode="nearest-exact"),
+            "lanczos": F.interpolate(x, (3, 9), mode="lanczos", antialias=True),
+            "same size": F.interpolate(x, scale_factor=1.1, mode="bilinear", antialias=True),
         }
 
     check_gradients(cases, torch.randn(2, 3, 5, 7))
@@ -157,6 +161,7 @@ def test_dynamic_sizes():
         total, labels = g.new_ones(()), g.argmax(1)
         mean, scale = x.mean((0, 2, 3)), x.var((0, 2, 3)).rsqrt()
         return {
+            "noise": aten.rrelu_with_noise_backward(g, x, x.abs(), 0.1, 0.3, True, False),
             "loss": aten.mse_loss_backward(total, x, g, 1),
             "likelihood": aten.nll_loss2d_backward(total, x, labels, None, 1, 1, total * 3),
             "norm": aten.native_batch_norm_backward(
