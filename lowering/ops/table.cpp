@@ -4,8 +4,10 @@
 
 #include "ir/parsing.h"
 #include "lowering/ops/einsum.h"
+#include "lowering/ops/gradients/operators.h"
 #include "lowering/ops/paged.h"
 #include "lowering/ops/quantization.h"
+#include "lowering/ops/torchvision/operators.h"
 
 namespace aotc::lowering {
 namespace {
@@ -206,6 +208,14 @@ const OperatorTable& operatorTable() {
     addTransformerOperators(ops);
     addDistanceOperators(ops);
     addLossOperators(ops);
+    gradients::addActivationOperators(ops);
+    gradients::addLossOperators(ops);
+    gradients::addNormOperators(ops);
+    gradients::addResamplingOperators(ops);
+    gradients::addIndexingOperators(ops);
+    torchvision::addSuppressionOperators(ops);
+    torchvision::addRegionOperators(ops);
+    torchvision::addDeformableOperators(ops);
     addExpertOperators(ops);
     addScalarOperators(ops);
     addPagedOperators(ops);
