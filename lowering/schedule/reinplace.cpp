@@ -65,7 +65,13 @@ class Reinplacer {
         const auto outermost = std::ranges::upper_bound(open, madeAt(operand), {}, &Loop::start);
         if (outermost != open.end()) outermost->older.push_back(operand);
       });
-      if (node.is<prim::Loop>()) open.push_back({at});
+      if (const auto* start = node.getIf<prim::Loop>()) {
+        open.push_back({at});
+        for (size_t i = 0; i < start->values.size(); ++i) {
+          if (std::ranges::count(start->values, start->values[i]) == 1)
+            firstValues_[start->values[i].id] = node.results[i];
+        }
+      }
       if (node.is<prim::While>()) open.back().test = at;
       if (!node.is<prim::EndLoop>()) continue;
       const Loop& loop = open.back();
@@ -174,7 +180,19 @@ class Reinplacer {
     } else if (node.is<prim::Compute>() && home != Value{} && sameLayout(home, result) &&
                mayOverwrite(home)) {
       share(result, home);
+    } else if (node.is<prim::Compute>()) {
+      considerFirstValue(result, at);
     }
+  }
+
+  /// What a loop starts from is made where the loop carries it, unless it is read again.
+  void considerFirstValue(Value value, int at) {
+    const auto found = firstValues_.find(value.id);
+    if (found == firstValues_.end()) return;
+    const Value carried = found->second;
+    if (lastRead(value) != madeAt(carried) || !sameLayout(value, carried)) return;
+    share(value, carried);
+    producers_[carried.id] = at;
   }
 
   /// A base is written where it lies unless something reads the old contents later, the call's
@@ -227,6 +245,8 @@ class Reinplacer {
   std::unordered_map<int, int> producers_;
   /// By the position of a loop's end, the results of its start.
   std::unordered_map<int, std::vector<Value>> carried_;
+  /// By the id of a value that a loop starts from, the tensor that carries it.
+  std::unordered_map<int, Value> firstValues_;
   /// For an owner, this covers every tensor that has shared its memory so far.
   std::unordered_map<int, int> lastRead_;
   /// Owners of memory that belongs to the caller or to the weights.

@@ -95,6 +95,10 @@ class Scheduler {
   /// Copies each of a marker's values to where `places` live, which then hold them.
   void handOver(const std::vector<Value>& values, const std::vector<Value>& places, int location) {
     for (size_t i = 0; i < values.size(); ++i) {
+      if (sharing_.owner(values[i]) == places[i]) {
+        renamed_[places[i].id] = values[i];
+        continue;
+      }
       addCopy(values[i], places[i], location, CopyReason::HandOver);
       std::get<Launch>(schedule_.steps.back().action).result = places[i];
     }
@@ -122,8 +126,8 @@ class Scheduler {
       const Value current = sharing_.owner(node.results[i]);
       if (bufferOf(next[i]) != bufferOf(current))
         addCopy(next[i], current, node.location, CopyReason::HandOver);
-      step.carried.push_back(
-          {bufferOf(current), current, bindingOf(next[i]).tensor, node.results[i]});
+      step.carried.push_back({bufferOf(current), bindingOf(current).tensor,
+                              bindingOf(next[i]).tensor, node.results[i]});
     }
     schedule_.steps.push_back({std::move(step)});
   }

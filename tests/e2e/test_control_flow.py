@@ -75,6 +75,20 @@ def test_while_loop_swaps_what_it_carries():
     check(f, *calls, dynamic=["", "n", "n"])
 
 
+@pytest.mark.parametrize("is_read_again", [False, True])
+def test_a_loop_starts_without_a_copy_unless_the_first_value_is_read_again(is_read_again):
+    def f(n, x):
+        start = x.exp()
+        step = lambda i, y: (i + 1, y * 2)  # noqa: E731
+        total = while_loop(lambda i, y: i < n, step, (torch.zeros_like(n), start))[1]
+        return total + (start if is_read_again else x)
+
+    calls = [(tensor(n), randn(7)) for n in (3, 0)]
+    model, schedule = schedule_of(export(f, calls[0]))
+    assert_agrees(model, f, calls)
+    assert [extents for _, extents in launches(schedule)].count("[7]") == 3 + is_read_again
+
+
 def test_loops_and_branches_nest():
     def collatz(start):
         def step(x, count):
