@@ -98,8 +98,8 @@ std::optional<Form> formOf(const Graph& graph, const Node& node) {
   if (!packet.starts_with("aten.")) return std::nullopt;
   const bool hasOutputs =
       overload == "out" || overload.starts_with("out_") || overload.ends_with("_out") ||
-      isAmong(overload,
-              {"values", "values_stable", "dim_values", "dim_max", "dim_min", "grad_input"});
+      isAmong(overload, {"values", "values_stable", "dim_values", "dim_max", "dim_min",
+                         "grad_input", "U", "eigvals", "eigenvalues", "sign"});
   if (hasOutputs) return outForm(graph, packet, overload, node);
   return packet.ends_with('_') ? inPlaceForm(packet, overload, node) : std::nullopt;
 }

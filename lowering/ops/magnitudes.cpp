@@ -34,7 +34,8 @@ Tensor matrixNorm(const Tensor& x, std::vector<int64_t> dims, const Arg& order) 
     return map({found}, [](const Scalars& e) { return maximum(e[0], 0); });
   };
   if (name != nullptr || std::abs(p) == 2) {
-    const Tensor values = linalg::singularValues(linalg::stackOf(moveDims(x, dims, {-2, -1})));
+    const Tensor values =
+        linalg::singularValues(linalg::stackOf(moveDims(x, dims, {-2, -1})), x.dtype);
     return reshape(
         name != nullptr ? sumOver(values, Axes(values, {1}), DType::F64) : extreme(values, 1),
         with(with(x.shape, x.axis(dims[0]), 1), x.axis(dims[1]), 1));
@@ -59,7 +60,7 @@ Tensors conditionNumber(const Call& call) {
   if (a.size(1) * a.size(2) == 0)
     return linalg::resultsOf(call, {sumOver(a, Axes::from(a, 1), a.dtype)});
   if (!isNamed && std::abs(p) == 2) {
-    const Tensor values = linalg::singularValues(a);
+    const Tensor values = linalg::singularValues(a, call.self().dtype);
     return linalg::resultsOf(
         call, {map({selectAt(values, 1, 0), selectAt(values, 1, -1)},
                    [&](const Scalars& e) { return p > 0 ? e[0] / e[1] : e[1] / e[0]; })});

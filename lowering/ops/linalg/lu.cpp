@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "lowering/ops/index.h"
 #include "lowering/ops/linalg/stack.h"
+#include "lowering/ops/linalg/triangular.h"
 #include "lowering/ops/sorting.h"
 
 namespace aotc::lowering::linalg {
@@ -23,66 +23,132 @@ struct Factors {
   }
 };
 
-/// `row`, after rows `j` and `other` have changed places.
-Expr swapped(const Sym& row, const Sym& j, const Expr& other) {
-  return select(condition(equal(row, j)), other,
-                select(eq(indexValue(row), other), indexValue(j), indexValue(row)));
+/// The row, from `j` on, that has the next pivot. `column` gets the matrix and the row.
+Tensor choosePivot(const Workspace& a, const Workspace& pivots, const Sym& j,
+                   const ElementFn& column) {
+  Tensor chosen = a.temporary({}, [&](const Index& i) {
+    return indexValue(j) + positionOfGreatest(a.size(1) - j, [&](const Sym& k) {
+             const Expr element = column({i[0], j + k});
+             return select(isNan(element), HUGE_VAL, abs(element));
+           });
+  });
+  pivots.set({j}, {1}, [&](const Index& i) { return chosen({i[0]}) + 1; });
+  return chosen;
 }
 
-Factors factorize(const Tensor& stack) {
-  Builder& builder = *stack.builder;
-  const Sym count = stack.size(0);
-  const Sym rows = stack.size(1);
-  const Sym steps = min(rows, stack.size(2));
-  const Tensor a = clone(stack);
-  const Tensor pivots =
-      builder.compute({count, steps}, [](const Index&) { return ir::indexValue(0); });
-  forEach(builder, steps, [&](const Sym& j) {
-    const Tensor chosen = builder.compute({count}, [&](const Index& i) {
-      const auto size = [&](const Index& k) {
-        const Expr element = abs(a({i[0], k[0], j}));
-        return select(condition(less(k[0], j)), -1, select(isNan(element), HUGE_VAL, element));
-      };
-      const Expr greatest = reduce(Op::Max, {rows}, size);
-      return reduce(Op::Min, {rows}, [&](const Index& k) {
-        return select(eq(size(k), greatest), indexValue(k[0]), indexValue(rows - 1));
-      });
-    });
-    const Tensor b = builder.compute(a.shape, [&](const Index& i) {
-      return elementAt(a, i, 1, swapped(i[1], j, chosen({i[0]})));
-    });
-    update(a, [&](const Index& i) {
-      const Expr pivot = b({i[0], j, j});
-      const Expr factor = b({i[0], i[1], j}) / select(eq(pivot, 0), 1, pivot);
-      const Expr reduced =
-          select(condition(equal(i[2], j)), factor, b(i) - factor * b({i[0], j, i[2]}));
-      return select(condition(both(less(j, i[1]), lessEqual(j, i[2]))), reduced, b(i));
-    });
-    update(pivots, [&](const Index& i) {
-      return select(condition(equal(i[1], j)), chosen({i[0]}) + 1, pivots(i));
-    });
+/// An element of L. A column of zeros stays so.
+Expr multiplier(const Expr& element, const Expr& pivot) {
+  return element / select(eq(pivot, 0), 1, pivot);
+}
+
+/// Each lane swaps other rows, which takes a pass over them all. So that pass eliminates too.
+void eliminateAcross(const Workspace& a, const Workspace& pivots, const Sym& j) {
+  const Sym rows = a.size(1);
+  const Sym columns = a.size(2);
+  const Tensor chosen =
+      choosePivot(a, pivots, j, [&](const Index& i) { return a({i[0], i[1], j}); });
+  const Tensor top = a.temporary({columns}, [&](const Index& i) { return a({i[0], j, i[1]}); });
+  const Tensor pivotRow = a.temporary(
+      {columns}, [&](const Index& i) { return elementAt(a, {i[0], 0, i[1]}, 1, chosen({i[0]})); });
+  const auto swapped = [&](const Index& i) {
+    return select(eq(indexValue(i[1]), chosen({i[0]})), top({i[0], i[2]}), a(i));
+  };
+  const Tensor factors = a.temporary({rows - j}, [&](const Index& i) {
+    return multiplier(swapped({i[0], j + i[1], j}), pivotRow({i[0], j}));
   });
+  a.set({j, 0}, {rows - j, columns}, [&](const Index& i) {
+    const Expr above = pivotRow({i[0], i[2]});
+    const Expr factor = factors({i[0], i[1] - j});
+    const Expr below = select(condition(less(j, i[2])), swapped(i) - factor * above,
+                              select(condition(equal(i[2], j)), factor, swapped(i)));
+    return select(condition(equal(i[1], j)), above, below);
+  });
+}
+
+/// In Crout's order: column j, and then row j, catches up on all the earlier steps. So each element
+/// is written once.
+void eliminateLazily(const Workspace& a, const Workspace& pivots, const Sym& j) {
+  const Sym rows = a.size(1);
+  const auto caughtUp = [&](const Index& i, const ElementFn& ofL) {
+    return a(i) - reduce(Op::Add, {j}, [&](const Index& k) {
+             return ofL(with(i, 2, k[0])) * a(with(i, 1, k[0]));
+           });
+  };
+  // Whole vectors gain more than the rows above the diagonal waste.
+  const Tensor column =
+      a.temporary({rows}, [&](const Index& i) { return caughtUp({i[0], i[1], j}, a); });
+  const Tensor chosen = choosePivot(a, pivots, j, column);
+  a.swapRows([&](const Sym&) { return indexValue(j); },
+             [&](const Sym& matrix) { return chosen({matrix}); });
+  a.set({j, j}, {rows - j, 1}, [&](const Index& i) {
+    const Expr pivot = elementAt(column, {i[0], 0}, 1, chosen({i[0]}));
+    const Expr swapped =
+        select(eq(indexValue(i[1]), chosen({i[0]})), column({i[0], j}), column({i[0], i[1]}));
+    return select(condition(equal(i[1], j)), pivot, multiplier(swapped, pivot));
+  });
+  const Tensor left = a.temporary({a.size(2)}, [&](const Index& i) { return a({i[0], j, i[1]}); });
+  a.place({j, j + 1}, a.temporary({1, a.size(2) - j - 1}, [&](const Index& i) {
+    return caughtUp({i[0], j, j + 1 + i[2]}, [&](const Index& k) { return left({k[0], k[2]}); });
+  }));
+}
+
+Factors factorizeColumns(const Tensor& stack, const Sym& steps, Layout layout) {
+  const Workspace a(stack, layout);
+  const Workspace pivots(zeros(*a.builder, {a.size(0), steps}, DType::I64), layout);
+  const auto eliminate = layout == Layout::AcrossMatrices ? eliminateAcross : eliminateLazily;
+  forEach(*a.builder, steps, [&](const Sym& j) { eliminate(a, pivots, j); });
   return {a, pivots};
 }
 
 /// [count, rows]: the original row that each row of the factors stands for.
 Tensor rowOrder(const Tensor& pivots, const Sym& rows) {
-  Builder& builder = *pivots.builder;
-  Tensor order =
-      builder.compute({pivots.size(0), rows}, [](const Index& i) { return indexValue(i[1]); });
-  forEach(builder, pivots.size(1), [&](const Sym& j) {
-    update(order, [&](const Index& i) {
-      return along(order, i, 1, swapped(i[1], j, pivots({i[0], j}) - 1));
-    });
+  const Workspace order(*pivots.builder, {pivots.size(0), rows}, Layout::Rows,
+                        [](const Index& i) { return indexValue(i[1]); });
+  forEach(*pivots.builder, pivots.size(1), [&](const Sym& j) {
+    order.swapRows([&](const Sym&) { return indexValue(j); },
+                   [&](const Sym& matrix) { return pivots({matrix, j}) - 1; });
   });
   return order;
 }
 
-Tensor rowsAt(const Tensor& stack, const Tensor& order) {
-  stack.builder->require(equal(stack.size(1), order.size(1)), "sizes {0} and {1} must match",
-                         stack.size(1), order.size(1));
-  return stack.builder->compute(
-      stack.shape, [&](const Index& i) { return elementAt(stack, i, 1, order({i[0], i[1]})); });
+/// Blocks are in Crout's order too.
+Factors factorize(const Tensor& stack) {
+  Builder& builder = *stack.builder;
+  const Sym columns = stack.size(2);
+  const Sym steps = min(stack.size(1), columns);
+  const std::optional<int64_t> block = blockFor(stack, steps);
+  if (!block) return factorizeColumns(stack, steps, layoutFor(stack, Layout::Columns));
+  const Workspace a(stack, Layout::Rows);
+  const Workspace pivots(zeros(builder, {a.size(0), steps}, DType::I64), Layout::Rows);
+  forEachBlock(builder, steps, *block, false, [&](const Sym& first, const Sym& size) {
+    const auto caughtUp = [&](const Index& start, const Shape& sizes) {
+      return minusProduct(window(a, start, sizes), window(a, {start[0], 0}, {sizes[0], first}),
+                          window(a, {0, start[1]}, {first, sizes[1]}));
+    };
+    const Sym height = a.size(1) - first;
+    const Factors panel =
+        factorizeColumns(caughtUp({first, first}, {height, size}), size, Layout::Columns);
+    const Tensor& swaps = panel.pivots;
+    pivots.place({first}, map({swaps}, [&](const Scalars& e) { return e[0] + indexValue(first); }));
+
+    // No rows move but the block's own, and those that it has taken its pivots from.
+    const Tensor order = rowOrder(swaps, height);
+    const auto moved = [&](const Index& i) {
+      return select(condition(less(i[1], size)), indexValue(i[1]),
+                    swaps({i[0], max(i[1] - size, 0)}) - 1);
+    };
+    a.moveRows(
+        size * 2,
+        [&](const Index& i) { return elementAt(order, i, 1, moved(i)) + indexValue(first); },
+        [&](const Index& i) { return moved(i) + indexValue(first); });
+    a.place({first, first}, panel.packed);
+
+    const Index right = {first, first + size};
+    a.place(right,
+            substitute(window(panel.packed, {0, 0}, {size, size}),
+                       caughtUp(right, {size, columns - right[1]}), Layout::Rows, false, true));
+  });
+  return {a, pivots};
 }
 
 /// The x for which a x = b, or x a = b unless `left`. With `adjoint`, a is transposed first.
@@ -125,11 +191,6 @@ Factors factorsOf(const Call& call) {
   return factorize(stackOf(call.self()));
 }
 
-/// Whether the call fails for a singular matrix. Those that may not are the "_ex" operators.
-bool checksErrors(const Call& call) {
-  return !call.has("check_errors") || call.flag("check_errors");
-}
-
 /// For each matrix, `term` of the pivots combined, with a pivot negated wherever rows were swapped.
 Tensor overPivots(const Factors& factors, Op combine,
                   const std::function<Expr(const Expr&)>& term) {
@@ -142,13 +203,14 @@ Tensor overPivots(const Factors& factors, Op combine,
   });
 }
 
-/// The determinant's sign, and the logarithm of its size.
+/// The determinant's sign, the logarithm of its size, and the factors.
 Tensors logDeterminant(const Call& call) {
   const Factors factors = factorize(squareStackOf(call.self()));
   return {
       overPivots(factors, Op::Mul,
                  [](const Expr& x) { return cast(x > 0, DType::F64) - cast(x < 0, DType::F64); }),
-      overPivots(factors, Op::Add, [](const Expr& x) { return log(abs(x)); })};
+      overPivots(factors, Op::Add, [](const Expr& x) { return log(abs(x)); }), factors.packed,
+      factors.pivots};
 }
 
 Tensors solveSystem(const Call& call) {
@@ -223,16 +285,17 @@ Inverse invert(const Tensor& stack) {
 
 void addEliminationOperators(OperatorTable& ops) {
   addFactors(ops);
+  addIndefiniteOperators(ops);
   ops.add({"det (self)", "linalg_det _linalg_det (A)"}, [](const Call& c) {
     const Factors factors = factorize(squareStackOf(c.self()));
     const Tensor determinant = overPivots(factors, Op::Mul, [](const Expr& x) { return x; });
     return resultsOf(c, {determinant, factors.packed, factors.pivots});
   });
-  ops.add({"slogdet (self)", "linalg_slogdet (A)"},
+  ops.add({"slogdet (self)", "linalg_slogdet _linalg_slogdet (A)"},
           [](const Call& c) { return resultsOf(c, logDeterminant(c)); });
   ops.add("logdet (self)", [](const Call& c) {
-    return resultsOf(
-        c, {map(logDeterminant(c), [](const Scalars& e) { return select(e[0] < 0, NAN, e[1]); })});
+    return resultsOf(c, {map(sliceOf(logDeterminant(c), 0, 2),
+                             [](const Scalars& e) { return select(e[0] < 0, NAN, e[1]); })});
   });
   ops.add({"inverse (self)", "linalg_inv (A)", "linalg_inv_ex (A, check_errors=False)",
            "linalg_tensorinv (self, ind=2)"},

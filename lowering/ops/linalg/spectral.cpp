@@ -1,117 +1,247 @@
-// What follows from singular values, by Jacobi's one-sided method, and the matrix exponential.
-// Singular vectors and eigenvectors are left out, since their signs would not be eager's.
+// What follows from singular values and eigenvalues, and the matrix exponential.
+#include <cmath>
+
 #include "lowering/ops/copies.h"
 #include "lowering/ops/elementary.h"
+#include "lowering/ops/linalg/eigen.h"
+#include "lowering/ops/linalg/householder.h"
+#include "lowering/ops/linalg/jacobi.h"
 #include "lowering/ops/linalg/stack.h"
 #include "lowering/ops/loops.h"
-#include "lowering/ops/matmul.h"
 #include "lowering/ops/reductions.h"
 #include "lowering/ops/sorting.h"
 
 namespace aotc::lowering::linalg {
 namespace {
 
-/// For each matrix, [count, 1, 1]: its greatest magnitude, and at least a tiny positive number.
-Tensor scaleOf(const Tensor& stack) {
-  const Tensor most =
-      Axes::from(stack, 1).reduce(Op::Max, [&](const Index& i) { return abs(stack(i)); });
-  return map({most}, [](const Scalars& e) { return maximum(e[0], 0x1p-1000); });
+Tensor elementwiseProduct(const Tensor& a, const Tensor& b) {
+  return map({a, b}, [](const Scalars& e) { return e[0] * e[1]; });
 }
 
-/// Turns pairs of rows until their first `width` elements are orthogonal. Each round pairs the rows
-/// as a tournament does its players; of an odd number, one rests.
-void orthogonalizeRows(const Tensor& rows, const Sym& width) {
-  constexpr int kMostSweeps = 60;
-  Builder& builder = *rows.builder;
-  const Sym count = rows.size(1);
-  const Sym rounds = floorDiv(count + 1, 2) * 2 - 1;
-  const Tensor moved = builder.compute({}, [](const Index&) { return ir::condition(1); });
-  const auto round = [&](const Sym& r) {
-    const auto partner = [&](const Sym& row) {
-      const Sym resting = choose(less(rounds, count), rounds, row);
-      return choose(equal(row, rounds), r,
-                    choose(equal(row, r), resting, mod(r * 2 - row, rounds)));
-    };
-    const Tensor tangents = builder.compute(without(rows.shape, 2), [&](const Index& i) {
-      const Sym other = partner(i[1]);
-      const auto dot = [&](const Sym& a, const Sym& b) {
-        return reduce(Op::Add, {width}, [&](const Index& k) {
-          return rows({i[0], a, k[0]}) * rows({i[0], b, k[0]});
-        });
-      };
-      const Sym first = min(i[1], other);
-      const Sym second = max(i[1], other);
-      const Expr overlap = dot(first, second);
-      const Expr ratio = (dot(second, second) - dot(first, first)) / (overlap * 2);
-      const Expr tangent = copySign(1 / (abs(ratio) + sqrt(ratio * ratio + 1)), ratio);
-      // The elements are scaled to about 1, so the second bound is far below their rounding.
-      const Expr bound = maximum(sqrt(dot(first, first) * dot(second, second)) * 0x1p-50, 0x1p-400);
-      const Expr turns = (abs(overlap) > bound) & condition(less(first, second));
-      return select(turns, select(condition(less(i[1], other)), tangent, -tangent), 0);
-    });
-    update(rows, [&](const Index& i) {
-      const Expr t = tangents({i[0], i[1]});
-      return (rows(i) - t * rows(with(i, 1, partner(i[1])))) / sqrt(t * t + 1);
-    });
-    update(moved, [&](const Index&) {
-      return moved({}) |
-             reduce(Op::Or, tangents.shape, [&](const Index& k) { return ne(tangents(k), 0); });
+/// A negative number counts as zero.
+Tensor rootsOf(const Tensor& x) {
+  return map({x}, [](const Scalars& e) { return sqrt(maximum(e[0], 0)); });
+}
+
+/// Of `shape`: the elements of `first` if the condition on sizes holds, and otherwise of `second`.
+Tensor chosenBy(const Sym& holds, const Shape& shape, const Tensor& first, const Tensor& second) {
+  return first.builder->compute(shape, [&](const Index& i) {
+    return holds == 1 ? first(i) : holds == 0 ? second(i) : guarded(holds, first(i), second(i));
+  });
+}
+
+Sym isTall(const Tensor& stack) { return less(stack.size(2), stack.size(1)); }
+
+/// Transposed if it is tall.
+Scaled scaledAndWide(const Tensor& stack) {
+  const Shape shape = {stack.size(0), min(stack.size(1), stack.size(2)),
+                       max(stack.size(1), stack.size(2))};
+  return scaleToOne(chosenBy(isTall(stack), shape, transposed(stack), stack));
+}
+
+bool gainsFromGram(const Tensor& wide) {
+  constexpr int64_t kLongRow = 1024;
+  return gainsFromDividing(wide) || wide.size(2).hint() >= kLongRow;
+}
+
+/// Those of A Aᵀ, if they are worth starting from. They leave errors of up to 2⁻²⁶ of the norm.
+std::optional<Eigenpairs> gramOf(const Tensor& wide) {
+  if (!gainsFromGram(wide)) return std::nullopt;
+  return diagonalize(multiply(wide, transposed(wide)));
+}
+
+/// For each matrix, [count, 1, 1]: an error that is of no account in a result of `dtype`. In single
+/// precision it is also small beside each row and column, which may have units of their own.
+Tensor slackOf(const Tensor& wide, const Eigenpairs& gram, DType dtype) {
+  const Tensor roots = unsqueeze(rootsOf(gram.values), 2);
+  const Tensor norm = overMatrices(roots, Op::Max, roots);
+  Tensor least = map({norm}, [&](const Scalars& e) {
+    return e[0] * cast(indexValue(wide.size(2)), DType::F64) * 0x1p-54;
+  });
+  if (dtype == DType::F64) return least;
+  const auto shortest = [](const Tensor& rows) {
+    const Tensor lengths = lengthsOfRows(rows);
+    return overMatrices(lengths, Op::Min, [&](const Index& i) {
+      return select(lengths(i) > 0, lengths(i), HUGE_VAL);
     });
   };
-  repeatWhile(
-      builder, [&](const Sym& sweep) { return both(truthOf(moved), less(sweep, kMostSweeps)); },
-      [&](const Sym&) {
-        update(moved, [](const Index&) { return ir::condition(0); });
-        forEach(builder, rounds, round);
-      });
+  return map({least, norm, shortest(wide), shortest(transposed(wide))}, [](const Scalars& e) {
+    return maximum(e[0], minimum(e[1], minimum(e[2], e[3]) * 64) * 0x1p-24);
+  });
 }
 
-/// A stack as `scale` times the transpose of `turns` times `rows`, which are orthogonal.
+/// 1 if any of the lengths, [count, rows, 1], is at most `ratio` of its matrix's greatest.
+Sym anyShorter(const Tensor& lengths, double ratio) {
+  const Tensor isShort = map({lengths, overMatrices(lengths, Op::Max, lengths)},
+                             [&](const Scalars& e) { return e[0] <= e[1] * ratio; });
+  return truthOf(Axes::from(isShort, 0).reduce(Op::Or, isShort));
+}
+
+/// A wide stack as `scale` times the transpose of `turns` times `rows`, which are orthogonal.
 struct Orthogonalized {
   Tensor scale;
   Tensor rows;
   Tensor turns;
   Tensor lengths;  ///< Of the rows, [count, rows, 1].
+
+  Tensor values() const { return elementwiseProduct(lengths, scale); }
 };
 
-Orthogonalized orthogonalize(const Tensor& stack, bool keepsTurns) {
-  Builder& builder = *stack.builder;
-  const Sym width = stack.size(2);
-  const Sym turned = keepsTurns ? stack.size(1) : 0;
-  const Tensor scale = scaleOf(stack);
-  const Tensor scaled = map({stack, scale}, [&](const Scalars& e) {
-    return builder.check(math::isFinite(e[0]), e[0] / e[1], "a matrix holds NaN or an infinity");
-  });
-  const Tensor both = cat({scaled, identity(builder, with(stack.shape, 2, turned))}, 2);
-  if (stack.numel() != 0) orthogonalizeRows(both, width);
+Orthogonalized orthogonalize(const Scaled& given, const std::optional<Eigenpairs>& gram,
+                             DType dtype, bool keepsTurns) {
+  const Tensor& wide = given.matrices;
+  const Sym height = wide.size(1);
+  const Sym width = wide.size(2);
+  const Tensor turns =
+      gram ? gram->vectors() : identity(*wide.builder, with(wide.shape, 2, height));
+  const Tensor start = gram ? multiply(turns, wide) : wide;
+  const Workspace both(keepsTurns ? cat({start, turns}, 2) : start, layoutFor(wide));
+  orthogonalizeRows(both, width, gram ? std::optional(slackOf(wide, *gram, dtype)) : std::nullopt);
   const Tensor rows = narrow(both, 2, 0, width);
-  const Tensor squares =
-      Axes(rows, {2}).reduce(Op::Add, [&](const Index& i) { return rows(i) * rows(i); });
-  return {scale, rows, narrow(both, 2, width, turned),
-          map({squares}, [](const Scalars& e) { return sqrt(e[0]); })};
+  return {given.scale, rows, keepsTurns ? narrow(both, 2, width, height) : Tensor(),
+          lengthsOfRows(rows)};
 }
 
-/// Fewer rows take fewer rounds. Either way is right at any size.
-bool isTall(const Tensor& stack) { return stack.size(1).hint() > stack.size(2).hint(); }
+Orthogonalized orthogonalize(const Tensor& stack, DType dtype) {
+  const Scaled given = scaledAndWide(stack);
+  return orthogonalize(given, gramOf(given.matrices), dtype, true);
+}
 
-/// The symmetric matrices that one triangle stands for.
-Tensor mirrored(const Tensor& stack, bool upper) {
-  return stack.builder->compute(stack.shape, [&](const Index& i) {
-    const Expr isGiven = condition(upper ? lessEqual(i[1], i[2]) : lessEqual(i[2], i[1]));
-    return select(isGiven, stack(i), stack({i[0], i[2], i[1]}));
+/// The singular values of a scaled stack, in no order: [count, rows, 1].
+Tensor scaledValues(const Scaled& given, DType dtype) {
+  const std::optional<Eigenpairs> gram = gramOf(given.matrices);
+  const auto turned = [&] { return orthogonalize(given, gram, dtype, false).lengths; };
+  if (!gram || dtype == DType::F64) return turned();
+  // Larger ones than this have all the digits of single precision.
+  const Workspace roots(unsqueeze(rootsOf(gram->values), 2), Layout::Rows);
+  forEach(*roots.builder, anyShorter(roots, 0x1p-13), [&](const Sym&) { roots.set(turned()); });
+  return roots;
+}
+
+/// [count, rows, 1]: the 1 or -1 that makes the element of greatest magnitude positive. Of several
+/// that differ by little more than rounding, the first counts.
+Tensor signsOfRows(const Tensor& stack) {
+  const Sym width = stack.size(2);
+  return store(*stack.builder, with(stack.shape, 2, 1), layoutFor(stack), [&](const Index& i) {
+    const auto element = [&](const Index& k) { return stack(with(i, 2, k[0])); };
+    const Expr most = reduce(Op::Max, {width}, [&](const Index& k) { return abs(element(k)); });
+    // Its position, and then a bit for its sign.
+    const Expr first = reduce(Op::Min, {width}, [&](const Index& k) {
+      return select(abs(element(k)) >= most * (1 - 0x1p-16),
+                    indexValue(k[0] * 2) + cast(element(k) < 0, DType::I64), indexValue(width * 2));
+    });
+    return cast(1 - (first & 1) * 2, DType::F64);
   });
 }
 
-/// Adding enough of the identity makes the eigenvalues positive, and so the singular values.
-Tensor eigenvalues(const Tensor& stack) {
-  const Tensor shift = map({scaleOf(stack)}, [&](const Scalars& e) {
-    return e[0] * cast(indexValue(stack.size(1)), DType::F64);
+/// The first `count` rows of an orthonormal basis that starts with the rows in this order.
+Tensor directionsOf(const Orthogonalized& found, const Tensor& order, const Sym& count,
+                    DType dtype) {
+  Builder& builder = *order.builder;
+  const Sym given = order.size(1);
+  const Tensor rows = rowsAt(found.rows, order);
+  const Tensor lengths = rowsAt(found.lengths, order);
+  const Workspace directions(
+      builder, with(rows.shape, 1, count), layoutFor(rows), [&](const Index& i) {
+        return guarded(less(i[1], given), rows(i) * (1 / lengths.broadcast(i)), 0);
+      });
+
+  // A row that is much shorter than the first is orthogonal only up to errors of that one's size.
+  const double leastRatio = !gainsFromGram(rows) ? 0x1p-150 : dtype == DType::F64 ? 1 : 0x1p-10;
+  const Sym needsMore = less(given, count);
+  const Sym reflects = needsMore == 1 || leastRatio == 1
+                           ? 1
+                           : either(needsMore, anyShorter(found.lengths, leastRatio));
+  forEach(builder, reflects, [&](const Sym&) {
+    // This serves even for rows of zeros. The diagonal of R has the rows' signs.
+    const Reflections qr = triangularize(transposed(rows));
+    const Tensor basis = transposed(qr.columns(count));
+    directions.set([&](const Index& i) {
+      const Expr length = guarded(less(i[1], given), qr.vectors({i[0], i[1], i[1]}), 0);
+      return select(length < 0, -basis(i), basis(i));
+    });
   });
-  const Tensor values = singularValues(map({stack, identity(*stack.builder, stack.shape), shift},
-                                           [](const Scalars& e) { return e[0] + e[1] * e[2]; }));
-  return stack.builder->compute(values.shape, [&](const Index& i) {
-    return values({i[0], values.size(1) - 1 - i[1]}) - shift({i[0], 0, 0});
+  return directions;
+}
+
+/// A stack is `left` transposed, times `values` on a diagonal, times `right`.
+struct Singular {
+  Tensor left;
+  Tensor values;
+  Tensor right;
+};
+
+/// With `isFull`, both sets of vectors are whole bases.
+Singular decompose(const Tensor& stack, DType dtype, bool isFull) {
+  const Orthogonalized found = orthogonalize(stack, dtype);
+  const Tensor values = selectAt(found.values(), 2, 0);
+  const Sym count = values.size(1);
+  const Tensor order = argsort(values, true);
+  const Tensor turns = rowsAt(found.turns, order);
+  const Tensor directions = directionsOf(found, order, isFull ? found.rows.size(2) : count, dtype);
+  const auto vectors = [&](int dimension, const Tensor& ifTall, const Tensor& otherwise) {
+    const Sym size = stack.size(dimension);
+    return chosenBy(isTall(stack), {stack.size(0), isFull ? size : count, size}, ifTall, otherwise);
+  };
+  return {vectors(1, directions, turns), takeLast(values, order), vectors(2, turns, directions)};
+}
+
+/// U, S and Vᵀ. Each right vector that has a left one changes sign with it.
+Tensors singularVectors(const Call& call, bool isFull) {
+  const Singular found = decompose(stackOf(call.self()), call.self().dtype, isFull);
+  const Tensor signs = signsOfRows(found.left);
+  const Tensor right = call.builder().compute(found.right.shape, [&](const Index& i) {
+    return found.right(i) * guarded(less(i[1], found.values.size(1)), signs.broadcast(i), 1);
   });
+  return {transposed(elementwiseProduct(found.left, signs)), found.values, right};
+}
+
+Tensors svd(const Call& call) {
+  const bool isOlder = call.has("some");
+  if (call.has("compute_uv") && !call.flag("compute_uv")) {
+    const auto unused = [&](size_t n) { return zeros(call.builder(), call.traced(n).shape); };
+    return resultsOf(
+        call, {unused(0), singularValues(stackOf(call.self()), call.self().dtype), unused(2)});
+  }
+  Tensors results =
+      singularVectors(call, isOlder ? !call.flag("some") : call.flag("full_matrices"));
+  if (isOlder) results[2] = transposed(results[2]);
+  return resultsOf(call, results);
+}
+
+/// Vᵀ diag(values) V, symmetric to the last bit.
+Tensor recomposed(const Tensor& vectors, const Tensor& values) {
+  const Tensor x = multiply(transposed(vectors), elementwiseProduct(vectors, unsqueeze(values, 2)));
+  return map({x, transposed(x)}, [](const Scalars& e) { return e[0] * 0.5 + e[1] * 0.5; });
+}
+
+Tensors polar(const Call& call) {
+  const Tensor stack = stackOf(call.self());
+  call.builder().require(lessEqual(stack.size(2), stack.size(1)),
+                         "a matrix of {0} by {1} has fewer rows than columns", stack.size(1),
+                         stack.size(2));
+  const Singular found = decompose(stack, call.self().dtype, false);
+  return resultsOf(
+      call, {multiply(transposed(found.left), found.right), recomposed(found.right, found.values)});
+}
+
+Tensors eigh(const Call& call) {
+  const bool upper = call.text("UPLO") == "U" || call.text("UPLO") == "u";
+  const bool wantsVectors =
+      call.has("compute_v") ? call.flag("compute_v") : call.node().results.size() == 2;
+  const Eigenpairs found = diagonalize(mirrored(squareStackOf(call.self()), upper));
+  const Tensor order = argsort(found.values);
+  Tensors results = {takeLast(found.values, order)};
+  if (wantsVectors) {
+    const Tensor vectors = found.vectors();
+    results.push_back(transposed(rowsAt(elementwiseProduct(vectors, signsOfRows(vectors)), order)));
+  }
+  return resultsOf(call, results);
+}
+
+Tensors squareRoot(const Call& call) {
+  const Eigenpairs found = diagonalize(mirrored(squareStackOf(call.self()), false));
+  return resultsOf(call, {recomposed(found.vectors(), rootsOf(found.values))});
 }
 
 Tensor operandOf(const Call& call) {
@@ -129,8 +259,7 @@ Tensor cutoff(const Call& call, const Tensor& values) {
         expand(convert(call.tensor(call.has(name) ? name : older), DType::F64), batch);
     return reshape(all, {product(batch), 1, 1});
   };
-  const Tensor greatest =
-      Axes::from(values, 1).reduce(Op::Max, [&](const Index& i) { return values(i); });
+  const Tensor greatest = overMatrices(values, Op::Max, values);
   const double epsilon = x.dtype == DType::F64 ? 0x1p-52 : 0x1p-23;
   const Expr usual = cast(indexValue(max(x.size(-1), x.size(-2))), DType::F64) * epsilon;
   const bool hasRatio = call.has("rtol") || call.has("rcond") || call.has("tol");
@@ -140,7 +269,7 @@ Tensor cutoff(const Call& call, const Tensor& values) {
 }
 
 Tensors matrixRank(const Call& call) {
-  const Tensor values = unsqueeze(singularValues(operandOf(call)), 2);
+  const Tensor values = unsqueeze(singularValues(operandOf(call), call.self().dtype), 2);
   const Tensor counts =
       map({values, cutoff(call, values)}, [](const Scalars& e) { return e[0] > e[1]; });
   return resultsOf(call, {sumOver(counts, Axes::from(counts, 1), DType::I64)});
@@ -148,41 +277,47 @@ Tensors matrixRank(const Call& call) {
 
 Tensors pseudoInverse(const Call& call) {
   const Tensor stack = operandOf(call);
-  const auto turned = [&](const Tensor& x) { return isTall(stack) ? transposed(x) : x; };
-  const Orthogonalized found = orthogonalize(turned(stack), true);
-  const Tensor values =
-      map({found.lengths, found.scale}, [](const Scalars& e) { return e[0] * e[1]; });
+  const Orthogonalized found = orthogonalize(stack, call.self().dtype);
+  const Tensor values = found.values();
   const Tensor weighted =
       map({found.rows, found.lengths, values, cutoff(call, values)},
           [](const Scalars& e) { return select(e[2] > e[3], e[0] / e[1] / e[2], 0); });
-  return resultsOf(call, {turned(matmul(transposed(weighted), found.turns))});
+  const Tensor x = multiply(transposed(found.turns), weighted);
+  return resultsOf(call, {chosenBy(isTall(stack), transposed(stack).shape, x, transposed(x))});
 }
 
-/// Taylor's series of the matrix halved until it is small, and then squared as many times.
+/// Taylor's series of the matrix halved until it is small, and then squared as many times. The
+/// series is one in the fourth power, whose coefficients are sums of lower ones.
 Tensors exponential(const Call& call) {
-  constexpr int kTerms = 16;
+  constexpr int kPowers = 4;
   Builder& builder = call.builder();
   const Tensor stack = squareStackOf(call.self());
-  const Tensor halvings = map({scaleOf(stack)}, [&](const Scalars& e) {
-    const Expr bound = e[0] * cast(indexValue(stack.size(1)), DType::F64);
-    return cast(maximum(math::frexp(bound).exponent + 1, 0), DType::I64);
+  const Tensor sums =
+      Axes(stack, {2}).reduce(Op::Add, [&](const Index& i) { return abs(stack(i)); });
+  const Tensor halvings = map({overMatrices(sums, Op::Max, sums)}, [&](const Scalars& e) {
+    return cast(maximum(math::frexp(e[0]).exponent + 1, 0), DType::I64);
   });
-  const Tensor small = map({stack, halvings}, [](const Scalars& e) {
-    return math::ldexp(e[0], -cast(e[1], DType::F64));
+  const Tensor factors = builder.stored(halvings.shape, rowMajor(3), [&](const Index& i) {
+    return math::ldexp(constant(DType::F64, 1), -cast(halvings(i), DType::F64));
   });
-  const Tensor one = identity(builder, stack.shape);
-  const Tensor total = clone(one);
-  forEach(builder, kTerms, [&](const Sym& k) {
-    const Tensor next = matmul(small, total);
-    update(total, [&](const Index& i) {
-      return one(i) + next(i) / cast(indexValue(kTerms - k), DType::F64);
+  const Workspace small(elementwiseProduct(stack, factors), layoutFor(stack));
+  Tensors powers = {identity(builder, stack.shape), small};
+  while (powers.size() <= kPowers) powers.push_back(multiply(powers.back(), small));
+  const auto terms = [&](int first, const Tensor& higher) {
+    return small.temporary(without(stack.shape, 0), [&](const Index& i) {
+      Expr sum = higher(i);
+      for (int k = kPowers - 1; k >= 0; --k) sum = sum * (1.0 / (first + k + 1)) + powers[k](i);
+      return sum;
     });
-  });
-  const Tensor most =
-      Axes::from(halvings, 0).reduce(Op::Max, [&](const Index& i) { return halvings(i); });
+  };
+  Tensor series = terms((kPowers - 1) * kPowers, powers.back());
+  for (int first = (kPowers - 2) * kPowers; first >= 0; first -= kPowers)
+    series = terms(first, multiply(series, powers.back()));
+
+  const Workspace total(series, small.layout());
   forEach(builder, measureGreatest(halvings), [&](const Sym& k) {
-    const Tensor square = matmul(total, total);
-    update(total, [&](const Index& i) {
+    const Tensor square = multiply(total, total);
+    total.set([&](const Index& i) {
       return select(indexValue(k) < halvings.broadcast(i), square(i), total(i));
     });
   });
@@ -191,20 +326,25 @@ Tensors exponential(const Call& call) {
 
 }  // namespace
 
-Tensor singularValues(const Tensor& stack) {
-  const Orthogonalized found = orthogonalize(isTall(stack) ? transposed(stack) : stack, false);
-  const Tensor values = selectAt(
-      map({found.lengths, found.scale}, [](const Scalars& e) { return e[0] * e[1]; }), 2, 0);
-  return narrow(takeLast(values, argsort(values, true)), 1, 0, min(stack.size(1), stack.size(2)));
+Tensor singularValues(const Tensor& stack, DType dtype) {
+  const Scaled given = scaledAndWide(stack);
+  const Tensor values = selectAt(elementwiseProduct(scaledValues(given, dtype), given.scale), 2, 0);
+  return takeLast(values, argsort(values, true));
 }
 
 void addSpectralOperators(OperatorTable& ops) {
-  ops.add("linalg_svdvals (A, driver=None)",
-          [](const Call& c) { return resultsOf(c, {singularValues(stackOf(c.self()))}); });
-  ops.add("linalg_eigvalsh (self, UPLO='L')", [](const Call& c) {
-    const bool upper = c.text("UPLO") == "U" || c.text("UPLO") == "u";
-    return resultsOf(c, {eigenvalues(mirrored(squareStackOf(c.self()), upper))});
+  ops.add(
+      {"svd (self, some=True, compute_uv=True)", "linalg_svd (A, full_matrices=True, driver=None)",
+       "_linalg_svd (A, full_matrices=False, compute_uv=True, driver=None)"},
+      svd);
+  ops.add("linalg_svdvals (A, driver=None)", [](const Call& c) {
+    return resultsOf(c, {singularValues(stackOf(c.self()), c.self().dtype)});
   });
+  ops.add("linalg_polar (A)", polar);
+  ops.add({"linalg_eigh linalg_eigvalsh (self, UPLO='L')",
+           "_linalg_eigh (A, UPLO='L', compute_v=True)"},
+          eigh);
+  ops.add("linalg_matrix_sqrth (self)", squareRoot);
   ops.add({"linalg_matrix_rank (self, tol, hermitian=False)",
            "linalg_matrix_rank.tol_tensor (input, tol, hermitian=False)",
            "linalg_matrix_rank.atol_rtol_float (self, atol=None, rtol=None, hermitian=False)",

@@ -1,7 +1,7 @@
 #include "lowering/ops/linalg/stack.h"
 
-#include "lowering/ops/loops.h"
 #include "lowering/ops/reductions.h"
+#include "lowering/ops/sorting.h"
 
 namespace aotc::lowering::linalg {
 
@@ -30,11 +30,14 @@ Tensors resultsOf(const Call& call, Tensors results) {
   for (size_t n = 0; n < results.size(); ++n) {
     const ir::Tensor traced = call.traced(n);
     results[n] = product(traced.shape) == 0
-                     ? call.builder().compute(
-                           traced.shape, [&](const Index&) { return constant(traced.dtype, 0); })
+                     ? zeros(call.builder(), traced.shape, traced.dtype)
                      : clone(convert(reshape(results[n], traced.shape), traced.dtype));
   }
   return results;
+}
+
+Tensor zeros(Builder& builder, const Shape& shape, DType dtype) {
+  return builder.compute(shape, [&](const Index&) { return constant(dtype, 0); });
 }
 
 Tensor identity(Builder& builder, const Shape& shape) {
@@ -48,32 +51,29 @@ Tensor upperPart(const Tensor& stack, const Sym& rows) {
   });
 }
 
-void forEach(Builder& builder, const Sym& count, const std::function<void(const Sym&)>& step) {
-  if (count != 0) repeat(builder, count, step);
-}
-
-void update(const Tensor& x, const ElementFn& element) {
-  x.builder->write(x, x.builder->compute(x.shape, element));
-}
-
-Tensor solveTriangular(const Tensor& a, const Tensor& b, bool upper, bool unit) {
-  const Sym n = a.size(1);
-  a.builder->require(equal(a.size(2), n), "a matrix of {0} by {1} is not square", n, a.size(2));
-  a.builder->require(equal(b.size(1), n), "sizes {0} and {1} must match", b.size(1), n);
-  Tensor x = clone(b);
-  forEach(*a.builder, n, [&](const Sym& step) {
-    const Sym j = upper ? n - 1 - step : step;
-    const Tensor found = a.builder->compute(without(x.shape, 1), [&](const Index& i) {
-      return unit ? x({i[0], j, i[1]}) : x({i[0], j, i[1]}) / a({i[0], j, j});
-    });
-    update(x, [&](const Index& i) {
-      const Expr known = found({i[0], i[2]});
-      const Expr isOpen = condition(upper ? less(i[1], j) : less(j, i[1]));
-      return select(condition(equal(i[1], j)), known,
-                    select(isOpen, x(i) - a({i[0], i[1], j}) * known, x(i)));
-    });
+Tensor mirrored(const Tensor& stack, bool upper) {
+  return stack.builder->compute(stack.shape, [&](const Index& i) {
+    const Expr isGiven = condition(upper ? lessEqual(i[1], i[2]) : lessEqual(i[2], i[1]));
+    return select(isGiven, stack(i), stack({i[0], i[2], i[1]}));
   });
-  return x;
+}
+
+Tensor rowsAt(const Tensor& stack, const Tensor& order) {
+  stack.builder->require(equal(stack.size(1), order.size(1)), "sizes {0} and {1} must match",
+                         stack.size(1), order.size(1));
+  return stack.builder->compute(
+      stack.shape, [&](const Index& i) { return elementAt(stack, i, 1, order({i[0], i[1]})); });
+}
+
+Tensor overMatrices(const Tensor& stack, Op combine, const ElementFn& element) {
+  return Axes::from(stack, 1).reduce(combine, element);
+}
+
+Expr positionOfGreatest(const Sym& count, const std::function<Expr(const Sym&)>& size) {
+  const Expr greatest = reduce(Op::Max, {count}, [&](const Index& k) { return size(k[0]); });
+  return reduce(Op::Min, {count}, [&](const Index& k) {
+    return select(eq(size(k[0]), greatest), indexValue(k[0]), indexValue(count - 1));
+  });
 }
 
 Tensor firstFailure(const Tensor& stack, const std::function<Expr(const Expr&)>& fails) {
@@ -89,6 +89,10 @@ Tensor firstFailure(const Tensor& stack, const std::function<Expr(const Expr&)>&
 void requireSuccess(const Tensor& failures, std::string message) {
   const Sym position = measureGreatest(failures);
   failures.builder->require(equal(position, 0), std::move(message), position);
+}
+
+bool checksErrors(const Call& call) {
+  return !call.has("check_errors") || call.flag("check_errors");
 }
 
 }  // namespace aotc::lowering::linalg

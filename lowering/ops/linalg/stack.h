@@ -1,5 +1,4 @@
-// What the factorizations share. They work on stacks of f64 matrices, [count, rows, columns], in
-// loops that take one step for all the matrices at once.
+// What the factorizations share. They work on stacks of f64 matrices, [count, rows, columns].
 #pragma once
 
 #include <functional>
@@ -21,29 +20,37 @@ Tensor squareStackOf(const Tensor& x);
 /// for.
 Tensors resultsOf(const Call& call, Tensors results);
 
+Tensor zeros(Builder& builder, const Shape& shape, DType dtype = DType::F64);
 Tensor identity(Builder& builder, const Shape& shape);
 inline Tensor transposed(const Tensor& stack) { return transpose(stack, 1, 2); }
 /// The elements on and above the diagonal of the first `rows` rows, and zeros.
 Tensor upperPart(const Tensor& stack, const Sym& rows);
 
-/// Runs `step` with each number below `count`.
-void forEach(Builder& builder, const Sym& count, const std::function<void(const Sym&)>& step);
-/// Gives every element of `x` a new value, all from the old ones.
-void update(const Tensor& x, const ElementFn& element);
+/// The symmetric matrices that one triangle stands for.
+Tensor mirrored(const Tensor& stack, bool upper);
+/// The rows at the positions in `order`, [count, rows], which are in range.
+Tensor rowsAt(const Tensor& stack, const Tensor& order);
+/// Combines `element` over each matrix, into [count, 1, 1].
+Tensor overMatrices(const Tensor& stack, Op combine, const ElementFn& element);
+/// The first position below `count` at which `size`, which is never NaN, is greatest.
+Expr positionOfGreatest(const Sym& count, const std::function<Expr(const Sym&)>& size);
 
-/// The `x` for which a x = b. It reads one triangle of `a`, and if `unit` not the diagonal.
-Tensor solveTriangular(const Tensor& a, const Tensor& b, bool upper, bool unit = false);
 /// For each matrix, the position from 1 of the first diagonal element that `fails`, or 0.
 Tensor firstFailure(const Tensor& stack, const std::function<Expr(const Expr&)>& fails);
 /// Fails the call unless those are all 0. The message may quote one as "{0}".
 void requireSuccess(const Tensor& failures, std::string message);
+/// Whether the call fails for a matrix that it cannot factorize. The "_ex" operators may not.
+bool checksErrors(const Call& call);
 
 struct Inverse {
   Tensor matrices;
   Tensor failures;  ///< Not 0 for a singular matrix.
 };
 Inverse invert(const Tensor& stack);
-/// [count, min(rows, columns)], the greatest first.
-Tensor singularValues(const Tensor& stack);
+/// [count, min(rows, columns)], the greatest first, as accurately as a result of `dtype` needs.
+Tensor singularValues(const Tensor& stack, DType dtype);
+
+/// A part of `addEliminationOperators`.
+void addIndefiniteOperators(OperatorTable& ops);
 
 }  // namespace aotc::lowering::linalg

@@ -451,8 +451,8 @@ def test_a_load_names_an_operator_that_is_missing_or_has_changed(tmp_path):
 
 
 def test_the_refusal_suggests_the_fallback():
-    with pytest.raises(aotc.Error, match=r"(?s)aten\.linalg_svd\.default.*--allow-fallback"):
-        aotc.compile(export(torch.linalg.svd, (torch.randn(3, 3),)))
+    with pytest.raises(aotc.Error, match=r"(?s)aten\.linalg_eig\.default.*--allow-fallback"):
+        aotc.compile(export(torch.linalg.eig, (torch.randn(3, 3),)))
 
 
 def test_an_operator_that_refuses_its_arguments_falls_back():

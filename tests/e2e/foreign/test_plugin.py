@@ -41,11 +41,11 @@ def test_aten_operators_fall_back(cli, run, tmp_path):
     def program(x):
         spectrum = torch.fft.rfft(x.t(), norm="ortho") * 2j + 1
         widened = spectrum.to(torch.complex128, memory_format=torch.contiguous_format)
-        return torch.fft.irfftn(widened, s=[3, 4]), torch.linalg.eigh(x.t() @ x)[0]
+        return torch.fft.irfftn(widened, s=[3, 4]), torch.linalg.eigvals(x[:3])
 
     x = torch.randn(4, 3)
     log = cli("export", saved(program, x, tmp_path), "--allow-fallback").stderr
-    assert "aten.linalg_eigh.default\n    at " in log
+    assert "aten.linalg_eigvals.default\n    at " in log
     assert_close(run(x), program(x))
 
     run(x, env={"AOTC_TORCH_PLUGIN": "/absent.so"}, fails=r"aten\.fft_rfft\.default: .*absent\.so")

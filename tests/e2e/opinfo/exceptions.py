@@ -8,6 +8,11 @@ from typing import NamedTuple
 class Kind(enum.Enum):
     ROUNDING = "rounding"  # A result may instead be as close to a float64 run as eager's is.
     TIES = "ties"  # Other positions among equal elements will do.
+    VECTORS = "vectors"  # Other orthonormal vectors will do, if the factors' product is eager's.
+    VECTORS_AS_ROWS = "vectors as rows"  # The same, where the last factor is transposed.
+
+
+VECTOR_KINDS = (Kind.VECTORS, Kind.VECTORS_AS_ROWS)
 
 
 class Excuse(NamedTuple):
@@ -24,6 +29,13 @@ EXCUSES = [
         "kthvalue mode topk",
         "Eager does not say which of several equal elements it picks. aotc sorts stably.",
     ),
+    Excuse(
+        Kind.VECTORS,
+        "float32* float64*",
+        "svd linalg.eigh",
+        "Neither the sign of a vector is defined, nor the basis for a repeated or a missing value.",
+    ),
+    Excuse(Kind.VECTORS_AS_ROWS, "float32* float64*", "linalg.svd", "The same holds here."),
     Excuse(
         Kind.ROUNDING,
         "bfloat16* float16*",
@@ -43,7 +55,7 @@ EXCUSES = [
     Excuse(
         Kind.ROUNDING,
         "float32* bfloat16* float16*",
-        "matrix_exp *polygamma_n_0 special.hermite_polynomial_h*",
+        "matrix_exp linalg.ldl_factor* *polygamma_n_0 special.hermite_polynomial_h*",
         "Eager loses digits in the operand's dtype, or overflows, where aotc computes in float64.",
     ),
     Excuse(

@@ -1,8 +1,9 @@
 """A fixed part of the OpInfo run, with an entry or two for each family of operators."""
 
 import pytest
+import torch
 
-from . import verdicts
+from . import exceptions, verdicts
 from .cases import Suite
 
 SLICE = {
@@ -11,7 +12,7 @@ SLICE = {
         as_strided_scatter diag_embed hstack rot90 linspace resize_
         logsumexp var_mean linalg.vector_norm cummax gradient sort nanmedian nanquantile
         searchsorted nonzero masked_scatter histogram __getitem__ index_put take_along_dim
-        index_reduce.amax multinomial linalg.lu_solve linalg.matrix_rank
+        index_reduce.amax multinomial linalg.lu_solve linalg.matrix_rank linalg.eigh
         einsum nn.functional.conv_transpose2d nn.functional.max_pool2d nn.functional.pad.circular
         nn.functional.cross_entropy nn.functional.group_norm
     """,
@@ -36,13 +37,25 @@ def test_passes(cache, suite, entry):
     assert verdict.kind == verdicts.PASSED, verdict.detail
 
 
+def test_vectors_may_differ_from_eagers_only_where_they_are_undefined():
+    def judge(*results):
+        kind = exceptions.Kind.VECTORS_AS_ROWS
+        verdicts.assert_same_factorization(results, (u, s, vh), kind, rtol=1.3e-6, atol=1e-5)
+
+    u, s, vh = torch.linalg.svd(torch.arange(6.0).view(3, 2))
+    judge(-u, s, -vh)
+    for wrong in [(-u, s, vh), (u * torch.tensor([1, 1, 1.001]), s, vh), (-u, -s, vh)]:
+        with pytest.raises(AssertionError):
+            judge(*wrong)
+
+
 def test_what_is_missing_is_refused_by_name(cache):
-    verdict = verdicts.judge(Suite("float32", cache), "linalg.eigh", "native")
+    verdict = verdicts.judge(Suite("float32", cache), "linalg.eig", "native")
     assert verdict.kind == verdicts.REFUSED
-    assert verdicts.refused_operators(verdict.detail) == ["aten.linalg_eigh.default"]
+    assert verdicts.refused_operators(verdict.detail) == ["aten.linalg_eig.default"]
 
 
-@pytest.mark.parametrize("entry", ["linalg.eigh", "fft.rfft2", "linalg.ldl_solve"])
+@pytest.mark.parametrize("entry", ["linalg.eig", "fft.rfft2"])
 def test_what_is_missing_passes_with_fallback(cache, entry):
     verdict = verdicts.judge(Suite("float32", cache), entry, "native", allow_fallback=True)
     assert verdict.kind == verdicts.PASSED, verdict.detail

@@ -76,6 +76,7 @@ def compare(actual, sample, case, excuse):
     expected = sample["expected"]
     assert len(actual) == len(expected), f"{len(actual)} results, not {len(expected)}"
     kind = excuse.kind if excuse else None
+    count = len(expected) - len(sample["inputs"])
     for i, (ours, eager) in enumerate(zip(actual, expected, strict=True)):
         if not torch.is_tensor(eager):
             assert type(ours) is type(eager), f"{ours!r} is not {eager!r}"
@@ -93,6 +94,14 @@ def compare(actual, sample, case, excuse):
         except AssertionError:
             if kind == exceptions.Kind.ROUNDING and sample["float64"] and eager.is_floating_point():
                 assert_as_accurate(ours, eager, sample["float64"][i], rtol, atol)
+            elif kind in exceptions.VECTOR_KINDS and i < count:
+                assert_same_factorization(
+                    actual[:count], expected[:count], kind, rtol=rtol, atol=atol
+                )
+            elif kind in exceptions.VECTOR_KINDS:
+                # An `out=` tensor holds what was returned.
+                results = zip(actual[:count], expected[:count], strict=True)
+                assert any(torch.equal(ours, a) and torch.equal(eager, e) for a, e in results)
             elif not (kind == exceptions.Kind.TIES and i and holds_values(ours, sample)):
                 raise
 
@@ -110,6 +119,30 @@ def holds_values(positions, sample):
             if is_same and spread.sort(dim).values.diff(dim=dim).all():
                 return True
     return False
+
+
+def assert_same_factorization(actual, expected, kind, **tolerances):
+    """The values are eager's, the vectors are orthonormal, and their product is eager's too."""
+
+    def parts(results):
+        if len(results) == 2:
+            results = [results[1], *results]
+        left, values, right = (x.double() for x in results)
+        return left, values, right.mT if kind == exceptions.Kind.VECTORS_AS_ROWS else right
+
+    def product(left, values, right):
+        count = values.shape[-1]
+        return (left[..., :count] * values.unsqueeze(-2)) @ right[..., :count].mT
+
+    left, values, right = parts(actual)
+    torch.testing.assert_close(values, parts(expected)[1], **tolerances)
+    torch.testing.assert_close(
+        product(left, values, right), product(*parts(expected)), **tolerances
+    )
+    for vectors in (left, right):
+        gram = vectors.mT @ vectors
+        identity = torch.eye(gram.shape[-1], dtype=gram.dtype).expand_as(gram)
+        torch.testing.assert_close(gram, identity, **tolerances)
 
 
 def assert_as_accurate(ours, eager, exact, rtol, atol):
