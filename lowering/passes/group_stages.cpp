@@ -27,7 +27,7 @@ class Grouper {
       : graph_(graph), flow_(graph), scratchBytes_(scratchBytes) {
     size_t zone = 0;
     for (const Node& node : graph.body.nodes) {
-      if (hasEffects(node) || node.is<prim::Scatter>()) ++zone;
+      if ((hasEffects(node) && !node.is<prim::Assert>()) || node.is<prim::Scatter>()) ++zone;
       zones_.push_back(zone);
     }
   }

@@ -18,6 +18,8 @@ constexpr double kCyclesPerByte = 0.12;
 /// Each thread starts by waiting for all the weights, and not for its share of them.
 constexpr double kCyclesPerWeightByte = 0.25;
 constexpr double kCyclesPerStage = 400;
+/// Each line of a block lies apart in memory, where the processor has not prefetched it.
+constexpr double kCyclesPerLine = 2000;
 /// What it takes to start a sum and to store it.
 constexpr double kOperationsPerSum = 8;
 /// Fewer elements side by side take as long as so many.
@@ -167,8 +169,10 @@ class Search {
       Tile tile(root_.size(), {1});
       tile[order_.back()].size = panel;
       for (const int64_t height : bandsAlong(outer)) {
-        for (const int64_t width : bandsAlong(inner))
-          judge(withCut(withCut(tile, outer, height), inner, width));
+        for (const int64_t width : bandsAlong(inner)) {
+          judge(withCut(withCut(tile, outer, height), inner, width),
+                static_cast<double>(height) * kCyclesPerLine);
+        }
       }
     }
     return best_;
@@ -202,7 +206,7 @@ class Search {
     return bands;
   }
 
-  void judge(const Tile& tile) {
+  void judge(const Tile& tile, double cyclesToFetch = 0) {
     std::optional<std::vector<Tile>> tiles = tilesOf(group_, tile);
     if (!tiles) return;
     double count = 1;
@@ -217,7 +221,7 @@ class Search {
     double scratch = 0;
     double traffic = 0;
     double apart = 0;
-    double together = 0;
+    double together = cyclesToFetch * count;
     double weights = 0;
     for (size_t s = 0; s < group_.size(); ++s) {
       const StageCost& cost = costs_[s];

@@ -86,7 +86,12 @@ TEST_F(Verify, HoldsEachPrimitiveToItsRules) {
       {"%y: i32[4] = prim.argsort(key={%x[i0, 0]})", "it stores i64 to i32"},
       {product + "batch=[2])", "not all axes of its sums"},
       {product + "accumulator=f64)", "not of its sums' dtype"},
-      {product + "method=\"packed\")", "its method and its packing disagree"},
+      {"%y: f32[4, 4] = prim.product(extents=[4, 4, 4], rank=2, columns=1, "
+       "lhs=(element={%x[i0, 0]}), rhs=(element={%x[0, 0]}, packing=(panel=16)))",
+       "its method and its packing disagree"},
+      {"%y: f32[4, 4] = prim.product(extents=[4, 4, 4, 2], rank=2, columns=1, "
+       "lhs=(element={%x[i0, 0]}), rhs=(element={%x[0, i1]}), method=\"packed\")",
+       "its kernel cannot pack such an operand"},
       {product + "window=(stride=[1]))", "its window has another rank"},
       {product + "epilogues=[{cast<f16>(acc<f32>)}, {acc<f32>}])", "no accumulator of f32"},
       {product + "epilogues=[{cast<f16>(acc<f32>)}])", "it stores f16 to f32"},
