@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kernels/codegen/math.h"
+#include "kernels/codegen/strided.h"
 
 namespace aotc::kernels {
 namespace {
@@ -139,7 +140,9 @@ Val Emitter::compute(const Expr& x) {
     case Op::Index:
       if (x.dtype() == DType::F64) return code_.bitcast(index(x->indices[0]), DType::F64);
       return code_.cast(narrowIndex(x->indices[0]), x.dtype());
-    case Op::Load: return load(addressOf(x));
+    case Op::Load:
+      if (const std::optional<Val> shuffled = loadByShuffle(*this, x)) return *shuffled;
+      return load(addressOf(x));
     case Op::Accumulator: throw InternalError("there is no accumulator of {}", name(x.dtype()));
     case Op::Cast: return convert(x);
     case Op::Bitcast: return code_.bitcast(value(x->operands[0]), x.dtype());

@@ -4,6 +4,7 @@
 
 #include "kernels/codegen/element.h"
 #include "kernels/cpu/groups.h"
+#include "kernels/cpu/pairs.h"
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/work.h"
 #include "lowering/indexing.h"
@@ -90,6 +91,7 @@ Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Targ
   // An empty row has no unit, since even what is hoisted from it may be out of range.
   const Sym anyColumns = less(0, columns);
 
+  if (std::optional<Work> work = planPairs(kernel, loop, target)) return *work;
   if (lanes > 1) {
     if (std::optional<Work> work = planWindows(kernel, loop, target)) return *work;
     if (std::optional<Work> work = planChoices(kernel, loop, target)) return *work;

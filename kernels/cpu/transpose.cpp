@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/codegen/element.h"
+#include "kernels/codegen/strided.h"
 #include "lowering/inlining.h"
 
 namespace aotc::kernels {
@@ -10,6 +11,8 @@ namespace {
 
 /// With fewer, the vectors that are read would be mostly empty.
 constexpr int64_t kFewestRows = 8;
+constexpr int kMostWrittenOut = 16;
+constexpr int kLargestShortBody = 8;
 
 /// One variable of a loop, cut into blocks of a vector's length.
 class Side {
@@ -24,18 +27,31 @@ class Side {
   const Sym& block() const { return block_; }
 
   /// Goes through the current block, and gives `body` each position in it.
-  void forEach(Emitter& emitter, const std::function<void(const Val&)>& body) const {
+  /// If `isShort`, a loop would cost more than the body, which is written out for a full block.
+  void forEach(Emitter& emitter, const std::function<void(const Val&)>& body,
+               bool isShort = true) const {
+    Code& code = emitter.code();
     const Val first = begin(emitter);
-    emitter.code().loop(0, end(emitter) - first, 1, [&](const Val& position) {
+    const Val count = end(emitter) - first;
+    const auto step = [&](const Val& position) {
       emitter.scoped([&] {
         emitter.bind(variable_, first + position);
         body(position);
       });
-    });
+    };
+    const auto inLoop = [&] { code.loop(0, count, 1, step); };
+    const auto writtenOut = [&] {
+      for (int position = 0; position < lanes_; ++position) step(code.integer(position));
+    };
+    if (!isShort || lanes_ > kMostWrittenOut) return inLoop();
+    if (mod(extentOf(variable_), lanes_) == 0) return writtenOut();
+    code.when(eq(count, lanes_), writtenOut, inLoop);
   }
 
   /// Takes the current block as one vector.
   void atOnce(Emitter& emitter, const Emitter::Body& body) const {
+    if (mod(extentOf(variable_), lanes_) == 0)
+      return emitter.withLanes({variable_, begin(emitter), lanes_}, body);
     emitter.forLanes(variable_, begin(emitter), end(emitter), lanes_,
                      mod(extentOf(variable_), lanes_).constant(), body);
   }
@@ -57,11 +73,12 @@ void emitSquare(Emitter& emitter, const lowering::LoopKernel& loop, const Side& 
   const int height = rows.lanes();
   const int width = columns.lanes();
   const Val square = code.array(DType::F32, height * width);
-  columns.forEach(emitter, [&](const Val& column) {
+  const auto read = [&](const Val& column) {
     rows.atOnce(emitter, [&] {
       code.store(square + column * height, code.splat(emitter.value(loop.value), height));
     });
-  });
+  };
+  columns.forEach(emitter, read, lowering::sizeOf(loop.value) <= kLargestShortBody);
   std::vector<Val> vectors(width);
   for (int i = 0; i < width; ++i) vectors[i] = code.load(square + i * height, height);
   transpose(code, vectors);
@@ -105,7 +122,8 @@ std::optional<Work> planTranspose(const Kernel& kernel, const lowering::LoopKern
   }
   const auto row = std::ranges::find_if(variables, [&](const Sym& variable) {
     const auto isAlong = [&](const Expr& load) { return isDense(load, variable); };
-    return extentOf(variable).hint() >= kFewestRows && countGathers(loop.value, variable) == 0 &&
+    return variable != variables.back() && extentOf(variable).hint() >= kFewestRows &&
+           countFarLoads(loop.value, variable) == 0 &&
            std::ranges::any_of(findAll(loop.value, Op::Load), isAlong);
   });
   if (row == variables.end()) return std::nullopt;
