@@ -2,6 +2,7 @@
 
 #include "ir/verify.h"
 #include "lowering/foreign/passes.h"
+#include "lowering/passes/group_butterflies.h"
 #include "lowering/passes/passes.h"
 
 namespace aotc::lowering {
@@ -100,6 +101,7 @@ std::vector<Pass> passesToKernels(const Options& options) {
       {"advance-reads", advanceReads},
       // These come last, since no other pass expects several results or stages.
       {"fuse-casts", fuseCasts},
+      {"group-butterflies", forDevice(groupButterflies)},
       {"group-stages", forDevice(groupStages)},
   };
 }

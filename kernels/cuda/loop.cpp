@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/grid.h"
+#include "lowering/butterflies.h"
 #include "lowering/indexing.h"
 #include "lowering/prims.h"
 
@@ -82,6 +83,30 @@ class Transpose {
   std::vector<Expr> loads_;
 };
 
+/// A thread does all the cases of a butterfly, or both parts of a complex number.
+std::optional<Grid> planCases(const Kernel& kernel, const LoopKernel& loop) {
+  const Expr& value = loop.value;
+  if (value->op != Op::Select || value->operands[0]->op != Op::Index || !loop.others.empty() ||
+      loop.target->op != Op::Load || contains(value, Op::Reduce) ||
+      contains(value, Op::Accumulator)) {
+    return std::nullopt;
+  }
+  Index variables = indexOver(kernel.extents);
+  const Index cases = lowering::findCaseVariables(value, variables);
+  if (cases.empty()) return std::nullopt;
+  std::erase_if(variables, [&](const Sym& x) { return std::ranges::count(cases, x) > 0; });
+  if (variables.empty()) variables = {0};
+  return threadsOver(variables, [=, &loop](Emitter& emitter) {
+    const Shape counts = extentsOf(cases);
+    for (int64_t n = 0; n < product(counts).hint(); ++n) {
+      const Index at = lowering::unflatten(n, counts);
+      ir::Rewrite chosen;
+      for (size_t d = 0; d < at.size(); ++d) chosen.variables.emplace_back(cases[d], at[d]);
+      emitter.store(rewrite(loop.target, chosen), emitter.value(rewrite(loop.value, chosen)));
+    }
+  });
+}
+
 }  // namespace
 
 std::optional<Grid> planTranspose(const Kernel& kernel, const LoopKernel& loop) {
@@ -106,6 +131,7 @@ std::optional<Grid> planTranspose(const Kernel& kernel, const LoopKernel& loop) 
 Grid planGrid(const Kernel& kernel, const LoopKernel& loop) {
   if (!loop.distinct) return planScatter(kernel, loop);
   if (std::optional<Grid> grid = planTeams(kernel, loop)) return *grid;
+  if (std::optional<Grid> grid = planCases(kernel, loop)) return *grid;
   if (std::optional<Grid> grid = planTranspose(kernel, loop)) return *grid;
 
   Index variables = indexOver(kernel.extents);

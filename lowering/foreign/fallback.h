@@ -6,9 +6,9 @@
 #include <set>
 #include <string>
 
-#include "lowering/foreign/complex.h"
 #include "lowering/foreign/schema.h"
 #include "lowering/ops/builder.h"
+#include "lowering/ops/complex/tensors.h"
 
 namespace aotc::lowering::foreign {
 

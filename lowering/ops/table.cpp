@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "ir/parsing.h"
+#include "lowering/ops/complex/rules.h"
 #include "lowering/ops/einsum.h"
+#include "lowering/ops/fft/operators.h"
 #include "lowering/ops/paged.h"
 #include "lowering/ops/quantization.h"
 
@@ -207,6 +209,8 @@ const OperatorTable& operatorTable() {
     addDistanceOperators(ops);
     addLossOperators(ops);
     addExpertOperators(ops);
+    addComplexOperators(ops);
+    fft::addFourierOperators(ops);
     addScalarOperators(ops);
     addPagedOperators(ops);
     addDecomposedQuantizationOperators(ops);

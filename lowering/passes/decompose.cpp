@@ -7,6 +7,8 @@
 
 #include "ir/subclass.h"
 #include "lowering/foreign/fallback.h"
+#include "lowering/ops/complex/legalize.h"
+#include "lowering/ops/complex/rules.h"
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/float8_tensors.h"
 #include "lowering/ops/forms.h"
@@ -61,18 +63,29 @@ class Decomposer final : BlockLowerer {
 
  private:
   /// A value with no entry is an input, or the result of a node that was refused.
-  Tensor lowered(Value value) override {
+  Held held(Value value) {
     const auto found = lowered_.find(value.id);
     Tensor tensor = builder_.tensor(found == lowered_.end() ? value : found->second);
     tensor.traced = graph_[value].traced;
+    const auto signs = signs_.find(value);
+    return {tensor, fallback_.complexTensors().has(value),
+            signs == signs_.end() ? Signs{} : signs->second};
+  }
+
+  /// For a reader that knows nothing of pending signs.
+  Tensor lowered(Value value) override {
+    const Held own = held(value);
+    const Tensor tensor = own.resolved();
+    if (own.signs != Signs{}) builder_.standIn(tensor, own.tensor, "a conjugated or negated view");
     return tensor;
   }
 
   Tensor copyOf(Value value, const Order& order) {
-    const Tensor source = lowered(value);
-    subclasses_.requirePlain(source.value);
-    const auto maker = makers_.find(source.value.id);
+    const Held own = held(value);
+    subclasses_.requirePlain(own.tensor.value);
+    const auto maker = makers_.find(own.tensor.value.id);
     builder_.setLocation(maker == makers_.end() ? -1 : maker->second);
+    const Tensor source = own.resolved();
     Tensor copy = builder_.stored(source.shape, order, [&](const Index& i) { return source(i); });
     graph_[copy.value].name = graph_[value].name;
     return copy;
@@ -141,9 +154,31 @@ class Decomposer final : BlockLowerer {
   }
 
   std::optional<Form> nativeForm(const Node& node) const {
-    if (!fallback_.complexTensors().areIn(node)) return formOf(graph_, node);
-    const std::optional<Node> real = fallback_.complexTensors().realForm(node);
-    return real ? formOf(graph_, *real) : std::nullopt;
+    std::optional<Form> form = formOf(graph_, node);
+    if (!form || !fallback_.complexTensors().areIn(node)) return form;
+    return hasComplexRule(*form->op) && !float8_.areIn(node) ? form : std::nullopt;
+  }
+
+  /// Runs the operator's lowering.
+  std::vector<Held> resultsOf(const Form& form) {
+    const Node& node = form.node;
+    const ComplexTensors& complex = fallback_.complexTensors();
+    const bool hasSigns =
+        std::ranges::any_of(operandsOf(node), [&](Value x) { return signs_.contains(x); });
+    if (complex.areIn(node) || needsComplexRule(*form.op) ||
+        (hasSigns && hasComplexRule(*form.op) && !float8_.areIn(node))) {
+      return lowerComplex(builder_, node, *form.op, complex, [&](Value value) {
+        const Held operand = held(value);
+        subclasses_.requirePlain(operand.tensor.value);
+        return autocasts && !operand.isComplex ? Held{operandOf(node, value)} : operand;
+      });
+    }
+    const Node retyped = float8_.retyped(node);
+    const Call call(builder_, retyped, form.op->parameters,
+                    [&](Value value) { return operandOf(node, value); });
+    std::vector<Held> results;
+    for (const Tensor& result : form.op->lower(call).tensors) results.push_back({result});
+    return results;
   }
 
   void lowerOperator(const Form& form) {
@@ -154,36 +189,38 @@ class Decomposer final : BlockLowerer {
         throw Unsupported("its argument '{}' is not known", arg.name);
       }
     }
-    const bool widensFloat8 = float8_.areComputedBy(node);
-    const Node retyped = float8_.retyped(node);
-    const Call call(builder_, retyped, parameters,
-                    [&](Value value) { return operandOf(node, value); });
     if (form.changesView && isInput(node.aten().args.at(0).value.get<Value>())) {
       throw Unsupported("it would change the shape or the strides of an input");
     }
     const auto firstNew = std::ssize(graph_.tensors);
-    Tensors results = form.op->lower(call).tensors;
+    std::vector<Held> results = resultsOf(form);
     if (results.size() != node.results.size()) {
       throw Unsupported("export recorded {} results, where aotc makes {}", node.results.size(),
                         results.size());
     }
     for (size_t i = 0; i < results.size(); ++i) {
-      if (widensFloat8) results[i] = float8_.rounded(node.results[i], results[i]);
+      Tensor& result = results[i].tensor;
+      if (float8_.areComputedBy(node)) result = float8_.rounded(node.results[i], result);
       const ir::Tensor& traced = graph_[node.results[i]];
       // What is stored to a target may yet be broadcast or converted.
       const bool isFinal = i >= form.targets.size() ||
-                           (results[i].shape == traced.shape && results[i].dtype == traced.dtype);
-      if (isFinal && !results[i].number && results[i].value.id >= firstNew)
-        graph_[results[i].value].imported = node.results[i].id;
+                           (result.shape == traced.shape && result.dtype == traced.dtype);
+      if (isFinal && !result.number && result.value.id >= firstNew && results[i].signs == Signs{})
+        graph_[result.value].imported = node.results[i].id;
     }
     // One result may be a view of the target of another.
     for (size_t i = 0; i < results.size() && form.targets.size() > 1; ++i) {
-      results[i] = clone(results[i]);
+      results[i].tensor = clone(results[i].tensor);
     }
     for (size_t i = 0; i < form.targets.size(); ++i) {
-      results.at(i) = store(results.at(i), form.targets[i], graph_[node.results[i]].shape);
+      Held& result = results.at(i);
+      result = result.storedWith(held(form.targets[i]).signs);
+      result.tensor = store(result.tensor, form.targets[i], Shape(graph_[node.results[i]].shape));
     }
-    for (size_t i = 0; i < results.size(); ++i) define(node, node.results[i], results[i]);
+    for (size_t i = 0; i < results.size(); ++i) {
+      define(node, node.results[i], results[i].tensor);
+      if (results[i].signs != Signs{}) signs_[node.results[i]] = results[i].signs;
+    }
   }
 
   /// A lowering that writes to a tensor of its own may return it, or a view of it. That does not
@@ -208,7 +245,7 @@ class Decomposer final : BlockLowerer {
 
   /// Writes the result of an in-place or `out=` form, after which its target has `shape`.
   Tensor store(const Tensor& result, Value value, const Shape& shape) {
-    Tensor target = lowered(value);
+    Tensor target = held(value).tensor;
     if (target.shape == shape) {
       if (result.value != target.value) builder_.write(target, result);
       return target;
@@ -221,7 +258,8 @@ class Decomposer final : BlockLowerer {
   [[noreturn]] void refuse(const Node& node) {
     forEachBlock(node, [&](const Block& block) { lowerNodes(block); });
     std::string reason = fallback_.problemOf(node);
-    if (reason.empty() && fallback_.complexTensors().areIn(node)) reason = "it has complex numbers";
+    if (reason.empty() && fallback_.complexTensors().areIn(node))
+      reason = "it is not compiled for complex numbers";
     if (reason.empty()) reason = whyPackingIsRefused(node.op());
     if (reason.empty() && float8_.areIn(node))
       reason = "it has float8, which cannot be passed to torch";
@@ -320,6 +358,8 @@ class Decomposer final : BlockLowerer {
   /// The nodes whose operators are in the table, but refuse their arguments.
   std::set<const Node*>& declined_;
   std::unordered_map<int, Value> lowered_;
+  /// Of the imported values that have any pending.
+  std::map<Value, Signs> signs_;
   /// By the id of a lowered value, the location of the last node that gave it.
   std::unordered_map<int, int> makers_;
   /// The sizes that have been bound, each with its node's first result.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "lowering/butterflies.h"
 #include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
 #include "lowering/inlining.h"
@@ -53,6 +54,7 @@ class LoopFuser {
         constant_(findConstants(graph)),
         sums_(findSums(graph)),
         epilogue_(findEpilogues(graph, sums_)),
+        butterflies_(graph),
         readers_(graph.tensors.size()) {}
 
   /// Goes backward, so that a node's readers have their final form when it is considered.
@@ -67,7 +69,7 @@ class LoopFuser {
       if (node.is<prim::Compute>() && readers_[node.results[0].id].size() == 1) {
         Node* reader = *readers_[node.results[0].id].begin();
         if (reader != nullptr && zones[reader - nodes.data()] == zones[i] &&
-            shouldInline(node, *reader)) {
+            !butterflies_.keepsApart(node, *reader) && shouldInline(node, *reader)) {
           mergeOrigins(*reader, originsOf(node));
           // The time goes to the reduction, so a profile should name that.
           if (!isElementwise(node) && isElementwise(*reader)) reader->location = node.location;
@@ -148,6 +150,7 @@ class LoopFuser {
   std::vector<bool> constant_;
   std::vector<bool> sums_;
   std::vector<bool> epilogue_;
+  Butterflies butterflies_;
   /// By value id, among the nodes that have been considered.
   std::vector<std::set<Node*>> readers_;
 };

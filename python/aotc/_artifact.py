@@ -143,7 +143,7 @@ class Session:
 
     def write(self, name: str, value: Any) -> None:
         """Copies a tensor into the state."""
-        values = [_devices.settled(value)]
+        values = [_tensors.as_real(_devices.settled(value))]
         _tensors.expose(values, "state", [name])
         self._session.write(_find("state", name, self._state), values[0])
 
@@ -156,6 +156,8 @@ class Session:
 
     def _call_flat(self, entry: Entry, values: list[Any], donate: bool) -> list[Any]:
         written = [values[i] for i in entry.written]
+        for i in entry.written:
+            _tensors.require_writable(values[i], entry.input_names[i])
         outputs = self._run(entry, values, donate)
         torch = sys.modules.get("torch") if written else None
         for value in written:
@@ -313,7 +315,7 @@ class CompiledArtifact(Session):
         plain = [x for name, value in weights.items() for x in _tensors.unwrapped(str(name), value)]
         names = [name for name, _ in plain]
         # Weights are folded and packed on the host.
-        values = [x.cpu() if _devices.stream_of([x]) else x for _, x in plain]
+        values = [_tensors.as_real(x.cpu() if _devices.stream_of([x]) else x) for _, x in plain]
         _tensors.expose(values, "weight", names)
         self._model.set_weights(names, values)
 

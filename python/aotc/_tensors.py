@@ -47,16 +47,34 @@ def unwrapped(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from unwrapped(f"{name}.{attribute}", getattr(value, attribute))
 
 
-def as_pairs(value: Any, name: str) -> Any:
-    """Views a complex tensor or array as real numbers, with a last dimension of 2."""
-    dtype = getattr(value, "dtype", type(value).__name__)
+def require_writable(value: Any, name: str) -> None:
+    """A lazily conjugated or negated tensor is passed as a copy, which would take the writes."""
+    if hasattr(value, "is_conj") and (value.is_conj() or value.is_neg()):
+        raise Error(f"the model writes to input '{name}', which is a conjugated or negated view")
+
+
+def as_real(value: Any) -> Any:
+    """Views a complex tensor or array as real numbers, with a last dimension of 2.
+
+    Anything else is returned as it is.
+    """
+    dtype = getattr(value, "dtype", None)
     if getattr(dtype, "is_complex", False):
         import torch
 
         return torch.view_as_real(value.detach().resolve_conj())
     if getattr(dtype, "kind", "") == "c":
         return value[..., None].view(value.real.dtype)
-    raise Error(f"input '{name}': expected a complex tensor, got {dtype}")
+    return value
+
+
+def as_pairs(value: Any, name: str) -> Any:
+    """As `as_real`, for an input that must be complex."""
+    pairs = as_real(value)
+    if pairs is value:
+        dtype = getattr(value, "dtype", type(value).__name__)
+        raise Error(f"input '{name}': expected a complex tensor, got {dtype}")
+    return pairs
 
 
 def as_complex(pairs: Any, torch: Any) -> Any:

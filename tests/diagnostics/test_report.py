@@ -133,7 +133,7 @@ twist.register_fake(torch.empty_like)
 class Spectrum(nn.Module):
     def forward(self, x):
         y = twist(x.sin())
-        return torch.fft.rfft(y).abs()
+        return torch.linalg.eigvals(y.diag()).abs()
 
 
 def test_an_archive_says_why_and_where_it_will_not_compile(cli, report, save, tmp_path):
@@ -143,7 +143,7 @@ def test_an_archive_says_why_and_where_it_will_not_compile(cli, report, save, tm
     assert re.search(r"inspecting.twist.default: .*\n +at +test_report.py:\d+: y = twist", summary)
     described = report(foreign_archive)
     refusals = {own["op"]: own["sources"] for own in described["refusals"]}
-    assert not described["native"] and "rfft(y)" in refusals["aten.fft_rfft.default"][0]
+    assert not described["native"] and "eigvals(y" in refusals["aten.linalg_eigvals.default"][0]
     assert described["problem"] in cli("export", foreign_archive, fails="twist").stderr
     cli("inspect", foreign_archive, "--html", tmp_path / "page.html")
     assert "inspecting.twist.default" in (tmp_path / "page.html").read_text()

@@ -141,7 +141,7 @@ def test_it_finds_ptxas_where_the_cuda_extra_puts_it(scripts, package):
 
 class Spectrum(torch.nn.Module):
     def forward(self, x):
-        return torch.view_as_real(torch.fft.rfft(x)) + 1
+        return torch.view_as_real(torch.linalg.eigvals(x.diag())) + 1
 
 
 def test_foreign_operators_compile_with_torch_and_no_plugin(scripts):

@@ -306,12 +306,14 @@ def test_a_load_picks_its_rank(bundle, cli, tmp_path):
 
 
 def test_each_entry_calls_its_own_foreign_operators(bundle, tmp_path):
-    functions = {"up": lambda x: torch.fft.ihfft(x).imag, "down": lambda x: torch.fft.rfft(x).real}
+    functions = {
+        "up": lambda x: torch.linalg.eig(x[0].diag()).eigenvalues.real,
+        "down": lambda x: torch.linalg.eigvals(x[1].diag()).real,
+    }
     for name, function in functions.items():
         save(Function(function), tmp_path / f"{name}.pt2", X, dynamic=False)
-    (tmp_path / "ops.txt").write_text(
-        f"{torch.ops.aten.fft_ihfft.default._schema}\n{torch.ops.aten.fft_rfft.default._schema}\n"
-    )
+    operators = torch.ops.aten.linalg_eig.default, torch.ops.aten.linalg_eigvals.default
+    (tmp_path / "ops.txt").write_text("".join(f"{op._schema}\n" for op in operators))
     model = load(bundle('op-schema = "ops.txt"\n' + entries("up", "down")))
     assert len(model.metadata()["foreign_calls"]) >= 2
     for name, function in functions.items():

@@ -466,6 +466,11 @@ def test_an_operator_that_refuses_its_arguments_falls_back():
     assert len(model.metadata()["foreign_calls"]) == 1
 
 
+@operator("spin(Tensor z, Scalar by) -> Tensor")
+def spin(z, by):
+    return z * by
+
+
 def test_complex_tensors_pass_between_operators_and_through_the_signature():
     class Filter(torch.nn.Module):
         def __init__(self):
@@ -473,8 +478,8 @@ def test_complex_tensors_pass_between_operators_and_through_the_signature():
             self.register_buffer("turns", torch.polar(torch.ones(5), torch.arange(5.0)))
 
         def forward(self, x, z):
-            spectrum = torch.fft.rfft(x) * self.turns + 1j
-            spectrum[:, -2:] = z.conj()
+            spectrum = spin(torch.fft.rfft(x), 2j) * self.turns + 1j
+            spectrum[:, -2:] = spin(z.conj(), 3)
             return torch.fft.irfft(spectrum), spectrum.imag.relu(), spectrum[0]
 
     x, z = torch.randn(3, 8), torch.randn(3, 2, dtype=torch.complex64)
@@ -486,8 +491,8 @@ def test_complex_tensors_pass_between_operators_and_through_the_signature():
 
 def test_a_write_through_a_foreign_view_is_refused():
     def program(x):
-        torch._neg_view(x).add_(1)
+        torch.ops.prims.view_of(x).add_(1)
         return x + 1
 
-    with pytest.raises(aotc.Error, match=r"storage shared through aten\._neg_view"):
+    with pytest.raises(aotc.Error, match=r"storage shared through prims\.view_of"):
         compiled(program, torch.ones(3))

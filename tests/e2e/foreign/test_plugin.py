@@ -39,16 +39,20 @@ def saved(program, x, folder):
 
 def test_aten_operators_fall_back(cli, run, tmp_path):
     def program(x):
-        spectrum = torch.fft.rfft(x.t(), norm="ortho") * 2j + 1
-        widened = spectrum.to(torch.complex128, memory_format=torch.contiguous_format)
-        return torch.fft.irfftn(widened, s=[3, 4]), torch.linalg.eigh(x.t() @ x)[0]
+        roots = torch.linalg.eigvals(x[:3].t())
+        powers = torch.logspace(0, 2j, 3, dtype=torch.complex128)
+        return torch.logcumsumexp(roots * powers, 0).real, torch.linalg.eigh(x.t() @ x)[0]
 
     x = torch.randn(4, 3)
     log = cli("export", saved(program, x, tmp_path), "--allow-fallback").stderr
     assert "aten.linalg_eigh.default\n    at " in log
     assert_close(run(x), program(x))
 
-    run(x, env={"AOTC_TORCH_PLUGIN": "/absent.so"}, fails=r"aten\.fft_rfft\.default: .*absent\.so")
+    run(
+        x,
+        env={"AOTC_TORCH_PLUGIN": "/absent.so"},
+        fails=r"aten\.linalg_eigvals\.default: .*absent\.so",
+    )
     source, library = tmp_path / "other.c", tmp_path / "other.so"
     source.write_text("unsigned long aoti_torch_abi_version(void) { return 0x0363UL << 48; }")
     subprocess.run(["clang-19", "-shared", "-fPIC", source, "-o", library], check=True)

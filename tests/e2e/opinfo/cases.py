@@ -44,6 +44,15 @@ def fresh(tensors):
     return [copy.deepcopy(x.detach()) for x in tensors]
 
 
+def is_inexact(x):
+    return x.is_floating_point() or x.is_complex()
+
+
+def widened(x):
+    """In float64 or complex128, unless it holds integers or bools."""
+    return x.to(torch.promote_types(x.dtype, torch.float64)) if is_inexact(x) else x
+
+
 class Sample:
     """One call, with its tensors taken out so that they can be graph inputs."""
 
@@ -133,7 +142,7 @@ def record(sample):
     with RandomnessProbe() as probe:
         sample(fresh(sample.tensors))
     try:
-        exact = run([x.double() if x.is_floating_point() else x for x in fresh(sample.tensors)])
+        exact = run([widened(x) for x in fresh(sample.tensors)])
     except Exception:
         exact = None
     return {

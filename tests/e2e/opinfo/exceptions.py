@@ -36,7 +36,7 @@ EXCUSES = [
     ),
     Excuse(
         Kind.ROUNDING,
-        "float32*",
+        "float32* complex64*",
         "nn.functional.conv_transpose3d *flash_attention_for_cpu",
         "Sums of large products nearly cancel, and are taken in another order.",
     ),
@@ -45,6 +45,12 @@ EXCUSES = [
         "float32* bfloat16* float16*",
         "matrix_exp *polygamma_n_0 special.hermite_polynomial_h*",
         "Eager loses digits in the operand's dtype, or overflows, where aotc computes in float64.",
+    ),
+    Excuse(
+        Kind.ROUNDING,
+        "complex64*",
+        "pow __rpow__",
+        "Eager's exponential magnifies the rounding of its logarithm, which aotc takes in float64.",
     ),
     Excuse(
         Kind.ROUNDING,

@@ -16,7 +16,6 @@ CORE_ELSEWHERE = {
     "aten.sym_is_contiguous.default aten.sym_numel.default aten.sym_size.int "
     "aten.sym_storage_offset.default aten.sym_stride.int": "become arithmetic on sizes",
     "aten.atan2.out": "compiles as the `out=` form of `atan2`",
-    "aten._fft_c2r.default aten._fft_r2c.default": "need `--allow-fallback`",
 }
 
 

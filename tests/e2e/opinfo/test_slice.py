@@ -17,6 +17,7 @@ SLICE = {
     """,
     "int64": "pow remainder triu_indices cumprod mode bincount repeat_interleave addmm",
     "bfloat16": "add nextafter sum index_add topk softmax",
+    "complex64": "fft.hfft2 index_put std_mean",
     "float32-inplace": "floor_divide index_fill polygamma.polygamma_n_2",
     "float32-out": "cumsum kthvalue aminmax",
     "float32-dynamic": "unfold",
@@ -42,7 +43,7 @@ def test_what_is_missing_is_refused_by_name(cache):
     assert verdicts.refused_operators(verdict.detail) == ["aten.linalg_eigh.default"]
 
 
-@pytest.mark.parametrize("entry", ["linalg.eigh", "fft.rfft2", "linalg.ldl_solve"])
+@pytest.mark.parametrize("entry", ["linalg.eigh", "linalg.eig", "linalg.ldl_solve"])
 def test_what_is_missing_passes_with_fallback(cache, entry):
     verdict = verdicts.judge(Suite("float32", cache), entry, "native", allow_fallback=True)
     assert verdict.kind == verdicts.PASSED, verdict.detail

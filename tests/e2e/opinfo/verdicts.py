@@ -11,7 +11,7 @@ from torch.testing._comparison import default_tolerances
 import aotc
 
 from . import exceptions
-from .cases import fresh
+from .cases import fresh, is_inexact, widened
 
 PASSED = "passed"
 REFUSED = "refused"
@@ -91,7 +91,7 @@ def compare(actual, sample, case, excuse):
         try:
             torch.testing.assert_close(ours, eager, rtol=rtol, atol=atol, equal_nan=True)
         except AssertionError:
-            if kind == exceptions.Kind.ROUNDING and sample["float64"] and eager.is_floating_point():
+            if kind == exceptions.Kind.ROUNDING and sample["float64"] and is_inexact(eager):
                 assert_as_accurate(ours, eager, sample["float64"][i], rtol, atol)
             elif not (kind == exceptions.Kind.TIES and i and holds_values(ours, sample)):
                 raise
@@ -114,7 +114,7 @@ def holds_values(positions, sample):
 
 def assert_as_accurate(ours, eager, exact, rtol, atol):
     """Each element is close to eager's, or no further from float64 than eager's worst is."""
-    ours, eager, exact = ours.double(), eager.double(), exact.double()
+    ours, eager, exact = widened(ours), widened(eager), widened(exact)
     worst = (eager - exact).abs().nan_to_num(0, 0, 0).max().item()
     fine = torch.isclose(ours, eager, rtol, atol, equal_nan=True)
     fine |= torch.isclose(ours, exact, rtol, max(atol, worst), equal_nan=True)

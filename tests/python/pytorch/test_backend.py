@@ -61,14 +61,14 @@ def test_operators_that_are_not_native_fall_back():
         total.add_(x)
 
     def function(x, total):
-        add_into(total[1:], torch.fft.rfft(x * 2).abs())
+        add_into(total[1:], torch.linalg.eigvals(x[:4].diag() * 2).abs())
         return x.to(torch.float8_e5m2).float() + total.sum()
 
     x, expected, actual = torch.randn(6), torch.ones(5), torch.ones(5)
     assert_close(compiled(function)(x, actual), function(x, expected))
     assert_close(actual, expected)
-    with pytest.raises(Exception, match="fft"):
-        compiled(lambda x: torch.fft.rfft(x).abs(), options={"allow_fallback": False})(x)
+    with pytest.raises(Exception, match="eig"):
+        compiled(lambda x: torch.linalg.eigvals(x.diag()), options={"allow_fallback": False})(x)
 
 
 def test_as_strided_sees_the_storage_around_an_input():
