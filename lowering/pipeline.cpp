@@ -3,6 +3,7 @@
 #include "ir/verify.h"
 #include "lowering/foreign/passes.h"
 #include "lowering/passes/batch_vmaps.h"
+#include "lowering/passes/group_butterflies.h"
 #include "lowering/passes/passes.h"
 
 namespace aotc::lowering {
@@ -101,6 +102,7 @@ std::vector<Pass> passesToKernels(const Options& options) {
       {"advance-reads", advanceReads},
       // These come last, since no other pass expects several results or stages.
       {"fuse-casts", fuseCasts},
+      {"group-butterflies", forDevice(groupButterflies)},
       {"group-stages", forDevice(groupStages)},
   };
 }

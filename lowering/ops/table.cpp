@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "ir/parsing.h"
+#include "lowering/ops/complex/rules.h"
 #include "lowering/ops/einsum.h"
+#include "lowering/ops/fft/operators.h"
 #include "lowering/ops/gradients/operators.h"
 #include "lowering/ops/paged.h"
 #include "lowering/ops/quantization.h"
@@ -217,6 +219,8 @@ const OperatorTable& operatorTable() {
     torchvision::addRegionOperators(ops);
     torchvision::addDeformableOperators(ops);
     addExpertOperators(ops);
+    addComplexOperators(ops);
+    fft::addFourierOperators(ops);
     addScalarOperators(ops);
     addPagedOperators(ops);
     addDecomposedQuantizationOperators(ops);

@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 
+#include "lowering/butterflies.h"
 #include "lowering/choices.h"
 #include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
@@ -57,6 +58,7 @@ class LoopFuser {
         constant_(findConstants(graph)),
         sums_(findSums(graph)),
         epilogue_(findEpilogues(graph, sums_)),
+        butterflies_(graph),
         readers_(graph.tensors.size()) {}
 
   /// Goes backward, so that a node's readers have their final form when it is considered.
@@ -71,7 +73,7 @@ class LoopFuser {
       if (node.is<prim::Compute>() && readers_[node.results[0].id].size() == 1) {
         Node* reader = *readers_[node.results[0].id].begin();
         if (reader != nullptr && zones[reader - nodes.data()] == zones[i] &&
-            shouldInline(node, *reader)) {
+            !butterflies_.keepsApart(node, *reader) && shouldInline(node, *reader)) {
           mergeOrigins(*reader, originsOf(node));
           // The time goes to the reduction, so a profile should name that.
           if (!isElementwise(node) && isElementwise(*reader)) reader->location = node.location;
@@ -178,6 +180,7 @@ class LoopFuser {
   std::vector<bool> constant_;
   std::vector<bool> sums_;
   std::vector<bool> epilogue_;
+  Butterflies butterflies_;
   /// By value id, among the nodes that have been considered.
   std::vector<std::set<Node*>> readers_;
 };

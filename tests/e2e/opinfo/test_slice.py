@@ -18,6 +18,7 @@ SLICE = {
     """,
     "int64": "pow remainder triu_indices cumprod mode bincount repeat_interleave addmm",
     "bfloat16": "add nextafter sum index_add topk softmax",
+    "complex64": "fft.hfft2 index_put std_mean",
     "float32-inplace": "floor_divide index_fill polygamma.polygamma_n_2",
     "float32-out": "cumsum kthvalue aminmax",
     "float32-dynamic": "unfold",
@@ -55,7 +56,7 @@ def test_what_is_missing_is_refused_by_name(cache):
     assert verdicts.refused_operators(verdict.detail) == ["aten.linalg_eig.default"]
 
 
-@pytest.mark.parametrize("entry", ["linalg.eig", "fft.rfft2"])
+@pytest.mark.parametrize("entry", ["linalg.eig", "linalg.eigvals"])
 def test_what_is_missing_passes_with_fallback(cache, entry):
     verdict = verdicts.judge(Suite("float32", cache), entry, "native", allow_fallback=True)
     assert verdict.kind == verdicts.PASSED, verdict.detail
