@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "lowering/choices.h"
 #include "lowering/prims.h"
 #include "lowering/reads.h"
 
 namespace aotc::lowering {
 namespace {
-
-constexpr int64_t kMostCases = 36;
 
 Index caseVariablesOf(const Graph& graph, const Node& node) {
   if (!isElementwise(node)) return {};
@@ -18,22 +17,6 @@ Index caseVariablesOf(const Graph& graph, const Node& node) {
 }
 
 }  // namespace
-
-Index findCaseVariables(const Expr& body, const Index& variables) {
-  const std::vector<Expr> loads = findAll(body, Op::Load);
-  if (loads.size() < 2) return {};
-  Index found;
-  int64_t cases = 1;
-  for (const Sym& variable : variables) {
-    const auto uses = [&](const Expr& x) { return x.uses(variable); };
-    const std::optional<int64_t> extent = extentOf(variable).constant();
-    if (!extent || !uses(body) || std::ranges::any_of(loads, uses)) continue;
-    if (*extent == 0 || *extent > kMostCases / cases) return {};
-    cases *= *extent;
-    found.push_back(variable);
-  }
-  return found;
-}
 
 bool isButterflyPass(const Graph& graph, const Node& node) {
   const Index found = caseVariablesOf(graph, node);

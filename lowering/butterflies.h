@@ -9,10 +9,6 @@
 
 namespace aotc::lowering {
 
-/// Those of `variables` that pick a case of `body`: each has a fixed extent, and no load depends on
-/// it. None if there would be too many cases to write out.
-Index findCaseVariables(const Expr& body, const Index& variables);
-
 /// Whether the node is a pass of a transform: it stores each of its cases apart from the others.
 /// Layouts must have been chosen.
 bool isButterflyPass(const Graph& graph, const Node& node);

@@ -6,7 +6,6 @@
 namespace aotc::lowering {
 namespace {
 
-constexpr int64_t kMostCases = 16;
 /// With fewer there is little to share.
 constexpr size_t kFewestLoads = 3;
 
@@ -36,6 +35,22 @@ Expr pick(const std::vector<Expr>& cases, const Sym& position) {
   for (int64_t i = std::ssize(cases) - 2; i >= 0; --i)
     chosen = select(condition(equal(position, i)), cases[i], chosen);
   return chosen;
+}
+
+Index findCaseVariables(const Expr& body, const Index& variables) {
+  const std::vector<Expr> loads = findAll(body, Op::Load);
+  if (loads.size() < 2) return {};
+  Index found;
+  int64_t cases = 1;
+  for (const Sym& variable : variables) {
+    const auto uses = [&](const Expr& x) { return x.uses(variable); };
+    const std::optional<int64_t> extent = extentOf(variable).constant();
+    if (!extent || !uses(body) || std::ranges::any_of(loads, uses)) continue;
+    if (*extent == 0 || *extent > kMostCases / cases) return {};
+    cases *= *extent;
+    found.push_back(variable);
+  }
+  return found;
 }
 
 std::vector<Chooser> findChoosers(const Expr& body) {

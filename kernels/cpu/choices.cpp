@@ -10,18 +10,15 @@
 namespace aotc::kernels {
 namespace {
 
-constexpr int64_t kMostCases = 36;
 constexpr int64_t kCyclesPerCase = 6;
 
 /// Among the rows. Any short loop that moves no load counts as one.
 std::vector<lowering::Chooser> choosersOf(const Expr& value, const Index& rows) {
   std::vector<lowering::Chooser> choosers = lowering::findChoosers(value);
   std::erase_if(choosers, [&](const auto& c) { return std::ranges::count(rows, c.variable) == 0; });
-  const std::vector<Expr> loads = findAll(value, Op::Load);
-  if (!choosers.empty() || loads.size() < 4 || contains(value, Op::Reduce)) return choosers;
-  for (const Sym& row : rows) {
-    const auto uses = [&](const Expr& x) { return x.uses(row); };
-    if (extentOf(row).constant() && uses(value) && std::ranges::none_of(loads, uses))
+  if (findAll(value, Op::Load).size() < 4 || contains(value, Op::Reduce)) return choosers;
+  for (const Sym& row : lowering::findCaseVariables(value, rows)) {
+    if (std::ranges::count(choosers, row, &lowering::Chooser::variable) == 0)
       choosers.push_back({row, extentOf(row).hint()});
   }
   return choosers;
@@ -161,7 +158,7 @@ std::optional<Work> planChoices(const Kernel& kernel, const lowering::LoopKernel
   const std::vector<lowering::Chooser> choosers = choosersOf(loop.value, rows);
   double count = 1;
   for (const lowering::Chooser& chooser : choosers) count *= static_cast<double>(chooser.cases);
-  if (choosers.empty() || count > kMostCases) return std::nullopt;
+  if (choosers.empty() || count > lowering::kMostCases) return std::nullopt;
   const Cases cases(loop, choosers, rows);
   // With no other rows, threads would have nothing to share.
   constexpr int64_t kShortRow = 4096;

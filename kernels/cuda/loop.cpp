@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/grid.h"
-#include "lowering/butterflies.h"
+#include "lowering/choices.h"
 #include "lowering/indexing.h"
 #include "lowering/prims.h"
 

@@ -7,9 +7,9 @@
 
 #include "lowering/butterflies.h"
 #include "lowering/indexing.h"
-#include "lowering/origins.h"
 #include "lowering/prims.h"
 #include "lowering/reads.h"
+#include "lowering/stages/staged_node.h"
 
 namespace aotc::lowering {
 namespace {
@@ -106,50 +106,13 @@ class Grouper {
   }
 
   Node grouped(const Chain& chain) {
-    prim::Staged staged{.tiles = sliceOf(shapeOf(*chain.nodes[0]), 0, chain.depth)};
-    staged.origin.resize(shapeOf(*chain.nodes.back()).size());
-    for (size_t d = 0; d < chain.depth; ++d) {
-      const int64_t last = std::max<int64_t>(staged.tiles[d].bounds().max - 1, 0);
-      // A name stands for one range.
-      staged.position.push_back(Sym::symbol(fmt::format("tile{}_{}", d, last), {0, last}, 0));
-      staged.origin[d] = last == 0 ? 0 : staged.position.back();
-    }
-    Node node = *chain.nodes.back();
-    Block block;
-    const Node* before = nullptr;
-    for (const Node* stage : chain.nodes) {
-      if (stage != chain.nodes.back()) mergeOrigins(node, originsOf(*stage));
-      const ir::Tensor whole = graph_[stage->results[0]];
-      Shape sizes = whole.shape;
-      std::fill_n(sizes.begin(), chain.depth, 1);
-      Index index = indexOver(sizes);
-      std::copy_n(staged.origin.begin(), chain.depth, index.begin());
-      const auto relocate = [&](const Expr& x) -> std::optional<Expr> {
-        if (x->op != Op::Load) return std::nullopt;
-        if (before == nullptr || x->source != before->results[0])
-          return load(parameterFor(x->source, staged, block), x.dtype(), x->indices);
-        Index place = x->indices;
-        std::fill_n(place.begin(), chain.depth, 0);
-        return load(block.nodes.back().results[0], x.dtype(), place);
-      };
-      const Expr body = rewrite(at(bodyOf(*stage), whole.shape, index), {.replace = relocate});
-      const Value tile = graph_.add({.dtype = whole.dtype, .shape = sizes, .order = whole.order});
-      block.nodes.push_back(computeNode(tile, body, stage->location));
-      before = stage;
-    }
-    block.results = block.nodes.back().results;
-    staged.stages = std::make_shared<const Block>(std::move(block));
-    node.prim = std::move(staged);
-    return node;
-  }
-
-  Value parameterFor(Value operand, prim::Staged& staged, Block& block) {
-    const auto at = std::ranges::find(staged.operands, operand) - staged.operands.begin();
-    if (at == std::ssize(staged.operands)) {
-      staged.operands.push_back(operand);
-      block.parameters.push_back(graph_.add(graph_[operand]));
-    }
-    return block.parameters[at];
+    stages::Group group = stages::groupOf(graph_, *chain.nodes.back());
+    for (size_t i = chain.nodes.size() - 1; i-- > 0;)
+      extend(group, graph_, group.size() - 1, *chain.nodes[i]);
+    stages::Tile tile(group[0].dimensions.size());
+    std::fill_n(tile.begin(), chain.depth, stages::Cut{1});
+    if (const auto tiles = tilesOf(group, tile)) return stagedNode(graph_, group, *tiles);
+    return *chain.nodes.back();
   }
 
   Graph& graph_;

@@ -98,8 +98,8 @@ def test_a_result_that_is_also_returned_is_stored():
 
 
 def test_images_of_any_size():
-    calls = [(randn(1, 16, h, w),) for h, w in [(224, 200), (9, 5), (2, 3), (57, 131)]]
-    assert "staged" in kinds(expand_then(depthwise(padding=1)), calls, ["..??"])
+    calls = [(randn(1, 16, h, w),) for h, w in [(224, 200), (9, 5), (3, 4), (57, 131)]]
+    assert "staged" in kinds(expand_then(depthwise(padding=1, stride=2)), calls, ["..??"])
 
 
 def test_a_norm_and_both_products_of_an_mlp():
