@@ -16,6 +16,8 @@ class Backend {
     bool keepsRowsInRegisters;
     /// How many products of one input may become one.
     size_t mostSiblings;
+    /// Whether a product can take any elementwise reader as its epilogue, which merging would lose.
+    bool takesAnyEpilogue;
     /// How much may pass between the stages of a kernel, for each thread.
     int64_t scratchBytes;
     /// Whether its products gain from a left operand that is quantized too.

@@ -1,5 +1,6 @@
 #include "lowering/cpu/backend.h"
 
+#include "lowering/epilogue.h"
 #include "lowering/indexing.h"
 
 namespace aotc::lowering {
@@ -8,8 +9,8 @@ Backend::Limits CpuBackend::limits() const {
   return {.enoughResults = 64,
           .reductionPiece = 32 * 1024,
           .keepsRowsInRegisters = false,
-          // A launch costs less than the epilogues that merged products would lose.
-          .mostSiblings = 1,
+          .mostSiblings = 3,
+          .takesAnyEpilogue = true,
           // Half of the smallest second-level cache that is common.
           .scratchBytes = 256 * 1024,
           .multipliesBytes = true};
@@ -19,12 +20,15 @@ DType CpuBackend::storedType(const Dataflow& /*flow*/, const prim::Product& prod
   return product.accumulator;
 }
 
-/// It waits until loops are fused, and then takes one of them whole.
-Backend::Fit CpuBackend::acceptsEpilogue(const Dataflow& /*flow*/,
-                                         const prim::Product& product) const {
-  const bool fits =
-      product.method == prim::Product::Method::Packed && product.epilogues.size() == 1;
-  return fits ? Fit::Yes : Fit::No;
+/// It waits until loops are fused, and then takes one of them whole. Before that it takes only the
+/// bias of a linear layer, which siblings can merge.
+Backend::Fit CpuBackend::acceptsEpilogue(const Dataflow& flow, const prim::Product& product) const {
+  if (product.epilogues.size() != 1) return Fit::No;
+  if (product.method == prim::Product::Method::Packed) return Fit::Yes;
+  const std::optional<Expr> term = termOf(product.epilogues[0], Op::Add);
+  const bool isBias = term && isPerColumn(flow.graph(), product, *term) && flow.isConstant(*term) &&
+                      product.epilogues[0] == adding(product, *term);
+  return isBias && !product.window && !product.rhs.quantization ? Fit::Yes : Fit::No;
 }
 
 bool CpuBackend::acceptsOperand(const Graph& graph, const prim::Product& product, Reader reader,

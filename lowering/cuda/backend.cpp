@@ -62,6 +62,7 @@ Backend::Limits CudaBackend::limits() const {
           .keepsRowsInRegisters = true,
           // Packing a merged weight takes a branch for each part.
           .mostSiblings = 4,
+          .takesAnyEpilogue = false,
           .scratchBytes = 0,
           .multipliesBytes = false};
 }

@@ -58,6 +58,10 @@ class Merger {
   bool isLinearLayer(const Node& node) const {
     const auto* product = node.getIf<prim::Product>();
     if (product == nullptr || flow_.isConstant(node.results[0])) return false;
+    const Node* reader = flow_.soleReaderOf(node.results[0]);
+    const bool isOnlyViewed =
+        reader != nullptr && reader->is<prim::Compute>() && bodyOf(*reader)->op == Op::Load;
+    if (backend_.limits().takesAnyEpilogue && !isOnlyViewed) return false;
     const auto keepsColumnsApart = [&](const Expr& step) {
       const std::optional<Expr> term = termOf(step, Op::Add);
       return changesNothing(step) ||
@@ -140,8 +144,6 @@ class Merger {
 
 }  // namespace
 
-void mergeSiblings(Graph& graph, const Backend& backend) {
-  if (backend.limits().mostSiblings > 1) Merger(graph, backend).run();
-}
+void mergeSiblings(Graph& graph, const Backend& backend) { Merger(graph, backend).run(); }
 
 }  // namespace aotc::lowering
