@@ -36,6 +36,7 @@ from operator_inputs import Case
 SHORTEST_SECONDS = 100e-6
 WORST_RATIO = 1.1
 TURN_SECONDS = 0.02
+HEAP_BYTES = 1 << 30
 # The error that is allowed, as a share of an output's largest magnitude.
 TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-9}
 DEFAULT_TOLERANCE = 2e-4
@@ -64,16 +65,15 @@ class Runtime:
     call: Callable[[], object]
 
     def turn(self) -> float:
-        """The median of calls made back to back."""
+        """The median of calls made back to back, but for the first, which wakes the threads."""
         await_idle_threads()
         times: list[float] = []
         deadline = time.perf_counter() + TURN_SECONDS
-        while not times or time.perf_counter() < deadline:
+        while len(times) < 2 or time.perf_counter() < deadline:
             start = time.perf_counter()
             self.call()
             times.append(time.perf_counter() - start)
-        # The first wakes the threads, which matters only if it is short.
-        return statistics.median(times[1:] or times)
+        return statistics.median(times[1:])
 
 
 def await_idle_threads() -> None:
@@ -92,6 +92,8 @@ def keep_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(trim_threshold, 2**31 - 1)
     libc.mallopt(mmap_max, 0)
+    # And so that the first few calls do not grow the heap either.
+    torch.ones(HEAP_BYTES, dtype=torch.uint8)
 
 
 def export(case: Case, folder: Path) -> None:
@@ -204,7 +206,6 @@ def main() -> int:
     if options.list:
         print("\n".join(names))
         return 0
-    keep_freed_memory()
     results = []
     with kept.directory(options.keep) as home:
         if not options.time_only:
@@ -214,6 +215,7 @@ def main() -> int:
         if options.prepare:
             return 0
         torch.set_num_threads(options.threads)
+        keep_freed_memory()
         print(f"{'Case':44} {'eager, µs':>10} {'aotc, µs':>10} {'ratio':>7}")
         for name in names:
             results.append(measure(CASES[name], home, options))
