@@ -84,15 +84,25 @@ struct Scan {
 };
 
 /// Along the last axis, the positions that sort `key`. Equal keys keep their order, and NaN is the
-/// greatest.
+/// greatest. A row has at most `kLongestRow` keys.
 struct Argsort {
   static constexpr std::string_view kName = "prim.argsort";
+  static constexpr int64_t kLongestRow = int64_t{1} << 31;
+
+  Shape extents;
   Expr key;
   bool descending = false;
+  /// How many of a row's positions the result has.
+  Sym count;
+  /// An i64 of the row: how many come before those, if any do. It leaves room for `count`.
+  std::optional<Expr> skipped;
 
   static void fields(auto& self, const auto& f) {
+    f("extents", self.extents);
     f("key", self.key);
     f("descending", self.descending);
+    f("count", self.count);
+    f("skipped", self.skipped);
   }
 };
 

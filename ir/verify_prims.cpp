@@ -78,6 +78,12 @@ class PrimVerifier::Rules {
     gives(1);
     typeOf("key", sort.key, rank());
     stores(DType::I64);
+    require(!sort.extents.empty(), "it has no axis to sort");
+    Shape shape = sort.extents;
+    shape.back() = sort.count;
+    require(result().shape == shape, "its result has another shape than its rows and its count");
+    require(!sort.skipped || typeOf("number skipped", *sort.skipped, rank() - 1) == DType::I64,
+            "its number skipped is not an i64");
   }
 
   void operator()(const prim::Product& product) const {

@@ -80,6 +80,8 @@ std::vector<Pass> passesToKernels(const Options& options) {
       {"fuse-epilogues", forDevice(fuseEpilogues)},
       // After epilogues, since siblings have to agree in what they store.
       {"merge-siblings", forDevice(mergeSiblings)},
+      // Before kernels are selected, which may turn a selection into a whole sort.
+      {"split-selections", forDevice(splitSelections)},
       {"select-kernels", [&backend](Graph& graph) { backend.select(graph); }},
       // Before layouts, which follow from what a node really loads.
       {"inline-views", inlineViews},

@@ -30,6 +30,7 @@ std::vector<int> loopDepths(const Graph& graph) {
 
 Shape domainOf(const Graph& graph, const Node& node) {
   if (const auto* scatter = node.getIf<prim::Scatter>()) return scatter->extents;
+  if (const auto* sort = node.getIf<prim::Argsort>()) return sort->extents;
   if (const auto* product = node.getIf<prim::Product>()) return product->extents;
   if (const auto* attention = node.getIf<prim::Attention>()) return attention->extents;
   return graph[node.results.at(0)].shape;

@@ -372,6 +372,22 @@ Val Code::firstOf(const Val& mask) {
   return fold(Op::Min, select(mask, iota(mask.lanes, DType::I32), mask.lanes));
 }
 
+Val Code::bitsOf(const Val& mask) {
+  llvm::IRBuilder<>& builder = state_->builder;
+  llvm::Value* bits = builder.CreateBitCast(mask.raw, builder.getIntNTy(mask.lanes));
+  return {this, builder.CreateZExt(bits, builder.getInt64Ty())};
+}
+
+Val Code::countOf(const Val& mask) {
+  return {this, state_->builder.CreateUnaryIntrinsic(intrinsic::ctpop, bitsOf(mask).raw)};
+}
+
+Val Code::bitWidth(const Val& x) {
+  llvm::IRBuilder<>& builder = state_->builder;
+  llvm::Value* zeros = builder.CreateBinaryIntrinsic(intrinsic::ctlz, x.raw, builder.getFalse());
+  return int64_t{8} * byteSize(x.dtype) - Val{this, zeros, x.dtype, x.lanes};
+}
+
 Val Code::array(DType dtype, int64_t count) {
   llvm::AllocaInst* memory =
       state_->allocate(llvm::ArrayType::get(state_->typeOf(inMemory(dtype)), count));

@@ -126,6 +126,12 @@ class Code {
   Val any(const Val& mask);
   /// The position of the first true lane.
   Val firstOf(const Val& mask);
+  /// An i64 with a bit for each lane, the first lowest.
+  Val bitsOf(const Val& mask);
+  /// How many lanes are true, as an i64.
+  Val countOf(const Val& mask);
+  /// How many bits an integer has, up to its highest one.
+  Val bitWidth(const Val& x);
 
   // Memory. A lane that is masked off is not touched, and loads as zero.
 

@@ -13,12 +13,15 @@ inline bool isDense(const Expr& load, const Sym& variable) {
   return !variable.constant() && strideOf(load->indices[0], variable) == 1;
 }
 
+/// Whether `part`, which is within `root`, changes with `variable`: directly, or through a position
+/// that is looked up.
+bool movesWith(const Expr& root, const Expr& part, const Sym& variable);
+
 /// How many of the loads in `x` move with `variable`, but not to the next element.
-inline int64_t countGathers(const Expr& x, const Sym& variable) {
-  return std::ranges::count_if(findAll(x, Op::Load), [&](const Expr& load) {
-    return load.uses(variable) && !isDense(load, variable);
-  });
-}
+int64_t countGathers(const Expr& x, const Sym& variable);
+
+/// Those of `variables` that the target's offset determines, since it has them as digits.
+Index digitsOf(Expr target, const Index& variables);
 
 /// Stores each of the loop's results.
 inline void emitElement(Emitter& emitter, const lowering::LoopKernel& loop) {

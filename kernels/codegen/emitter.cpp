@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kernels/codegen/math.h"
+#include "kernels/codegen/shuffles.h"
 
 namespace aotc::kernels {
 namespace {
@@ -156,6 +157,11 @@ Val Emitter::compute(const Expr& x) {
 }
 
 Val Emitter::load(const Address& address) {
+  if (address.stride) {
+    const std::optional<Val> shuffled =
+        loadStrided(address.pointer, *address.stride, address.lanes, lanes_.mask);
+    if (shuffled) return *shuffled;
+  }
   return address.offsets ? code_.gather(address.pointer, *address.offsets, lanes_.mask)
                          : code_.load(address.pointer, address.lanes, lanes_.mask);
 }

@@ -86,6 +86,8 @@ class Emitter {
     Val pointer;
     int lanes = 1;
     std::optional<Val> offsets;
+    /// The distance from each of those to the next, if that is a constant.
+    std::optional<int64_t> stride;
     /// Whether the positions that it looks up were in range. Nothing is stored unless they were.
     std::optional<Val> isValid;
   };

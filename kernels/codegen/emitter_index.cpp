@@ -146,7 +146,8 @@ Emitter::Address Emitter::addressOf(const Expr& load) {
     return {first.alignedTo(isAligned ? bytes : 0), count};
   }
   const DType dtype = fitsI32((*stride * count).bounds()) ? DType::I32 : DType::I64;
-  return {first, count, code_.iota(count, dtype) * code_.cast(index(*stride), dtype)};
+  return {first, count, code_.iota(count, dtype) * code_.cast(index(*stride), dtype),
+          stride->constant()};
 }
 
 }  // namespace aotc::kernels

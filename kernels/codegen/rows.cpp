@@ -9,7 +9,7 @@ Index rowsOf(const Kernel& kernel) {
 }
 
 void scanInOrder(Emitter& emitter, const lowering::ScanKernel& scan, const Sym& column) {
-  Var carried(emitter.value(scan.initial));
+  Var carried(emitter.code().splat(emitter.value(scan.initial), emitter.lanes().count));
   emitter.forEach(column, 0, emitter.index(extentOf(column)), [&] {
     emitter.bind(accumulator(scan.initial.dtype()), carried.get());
     carried.set(emitter.value(scan.step));

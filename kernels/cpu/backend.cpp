@@ -1,5 +1,6 @@
 #include "kernels/cpu/backend.h"
 
+#include "kernels/cpu/quicksort.h"
 #include "kernels/cpu/work.h"
 #include "kernels/identity.h"
 
@@ -25,6 +26,10 @@ LauncherMaker CpuBackend::planTask(const Function& function, const Kernel& kerne
       jobs.push_back(
           {tile.targetOf(*choice), [=](Module& module) { tile.define(module, *choice); }});
     }
+  }
+  if (std::holds_alternative<lowering::ArgsortKernel>(kernel.body) &&
+      microkernels_.insert(quicksortSymbol(target)).second) {
+    jobs.push_back({target, [&target](Module& module) { defineQuicksort(module, target); }});
   }
   const std::string task = symbolOf(function, kernel.name);
   jobs.push_back(

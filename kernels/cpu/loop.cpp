@@ -4,6 +4,7 @@
 
 #include "kernels/codegen/element.h"
 #include "kernels/cpu/groups.h"
+#include "kernels/cpu/segments.h"
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/work.h"
 #include "lowering/indexing.h"
@@ -37,9 +38,10 @@ Sym operationsPerRow(const Expr& root, const Sym& column, const Sym& columns) {
 bool reducesAlongMemory(const Expr& value, const Sym& column) {
   return std::ranges::any_of(findAll(value, Op::Reduce), [&](const Expr& reduction) {
     const Sym& inner = reduction->indices.back();
-    if (!reduction.uses(column) || extentOf(inner).bounds().max < 8) return false;
+    if (!movesWith(value, reduction, column) || extentOf(inner).bounds().max < 8) return false;
     const bool fewColumns = extentOf(column).bounds().max < 8;
-    return countGathers(reduction, inner) < countGathers(reduction, column) + (fewColumns ? 1 : 0);
+    const Expr& across = reduction.uses(column) ? reduction : value;
+    return countGathers(reduction, inner) < countGathers(across, column) + (fewColumns ? 1 : 0);
   });
 }
 
@@ -52,6 +54,19 @@ bool isDistinctAlong(const Expr& target, const Sym& column) {
   return stride && stride->bounds().min > 0;
 }
 
+/// In bytes: the widest value that moves with `column`.
+int widestAlong(const lowering::LoopKernel& loop, const Sym& column) {
+  if (!loop.others.empty() || loop.target->op != Op::Load || contains(loop.value, Op::Let) ||
+      contains(loop.value, Op::Reduce) || contains(loop.value, Op::Accumulator)) {
+    return 8;
+  }
+  int widest = byteSize(loop.target.dtype());
+  visit(loop.value, [&](const Expr& x) {
+    if (x.uses(column)) widest = std::max(widest, x->op == Op::Index ? 4 : byteSize(x.dtype()));
+  });
+  return widest;
+}
+
 int chooseLanes(const lowering::LoopKernel& loop, const Sym& column, const Target& target) {
   if (column.constant() || reducesAlongMemory(loop.value, column)) return 1;
   if (!loop.distinct && !isDistinctAlong(loop.target, column)) return 1;
@@ -61,7 +76,57 @@ int chooseLanes(const lowering::LoopKernel& loop, const Sym& column, const Targe
   // Independent sums hide each other's latency, and share the tests for padding.
   const auto isAcross = [&](const Expr& reduction) { return reduction.uses(column); };
   const bool wide = !anyGathers && std::ranges::any_of(findAll(loop.value, Op::Reduce), isAcross);
+  // Rows that are looked up are read in as few passes as the registers allow.
+  const int most = 8 * target.floatLanes();
+  if (wide && loop.value.dtype() == DType::F32 && contains(loop.value, Op::Let) &&
+      mod(extent, most) == 0)
+    return most;
+  // Narrow values fill a register too, where the masked tail is a small part of the row.
+  const int narrowLanes = target.vectorBytes / widestAlong(loop, column);
+  const auto isRun = [&](const Expr& x) {
+    const std::optional<Sym> stride = strideOf(x->indices[0], column);
+    return stride == 0 || stride == 1 || stride == -1;
+  };
+  if (std::ranges::all_of(findAll(loop.value, Op::Load), isRun) &&
+      narrowLanes > target.floatLanes() && extent.hint() >= 16 * narrowLanes)
+    return narrowLanes;
   return lanesFor(extent, target.floatLanes() * (wide ? 4 : 1));
+}
+
+/// Does those of the columns [begin, end) that are in the segment.
+void emitSegment(Emitter& emitter, const Segment& segment, const Sym& column, int lanes,
+                 const Number& begin, const Number& end) {
+  Code& code = emitter.code();
+  const Val first = maximum(emitter.index(segment.begin), begin);
+  const Val stop = maximum(minimum(emitter.index(segment.end), end), first);
+  const auto element = [&] { emitElement(emitter, segment.loop); };
+  if (!segment.isLinear) return emitter.forEach(column, first, stop, element);
+  const Val tail = stop - (stop - first) % lanes;
+  code.loop(first, tail, lanes,
+            [&](const Val& at) { emitter.withLanes({column, at, lanes}, element); });
+  code.when(tail < stop, [&] {
+    const Val mask = code.iota(lanes, DType::I32) < code.cast(stop - tail, DType::I32);
+    emitter.withLanes({column, tail, lanes, mask}, element);
+  });
+}
+
+/// For a loop that may store to an element twice. Threads share out those of its outermost
+/// variables that keep their elements apart, and all else goes in order.
+Work planInOrder(const Kernel& kernel, const lowering::LoopKernel& loop, const Index& rows,
+                 const Sym& cyclesPerRow, const std::function<void(Emitter&)>& emitRow) {
+  const Index apart = digitsOf(loop.target, rows);
+  size_t shared = 0;
+  while (shared < rows.size() && std::ranges::count(apart, rows[shared]) > 0) ++shared;
+  const Sym cycles = cyclesPerRow * product(lowering::sliceOf(kernel.extents, shared, rows.size()));
+  Work work = workOver(lowering::sliceOf(rows, 0, shared), cycles, [=](Emitter& emitter) {
+    const std::function<void(size_t)> nest = [&](size_t d) {
+      if (d == rows.size()) return emitRow(emitter);
+      emitter.forEach(rows[d], 0, emitter.index(extentOf(rows[d])), [&] { nest(d + 1); });
+    };
+    nest(shared);
+  });
+  work.units[0] = work.units[0] * less(0, product(kernel.extents));
+  return work;
 }
 
 }  // namespace
@@ -72,9 +137,14 @@ Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Targ
   if (!rows.empty()) rows.pop_back();
   const Sym columns = extentOf(column);
   const int lanes = chooseLanes(loop, column, target);
+  const std::vector<Segment> segments =
+      lanes > 1 ? linearSegments(loop, column) : std::vector<Segment>();
   const auto emitColumns = [=, &loop](Emitter& emitter, const Number& begin, const Number& end) {
     if (loop.target->op == Op::Let) emitter.hoist(loop.target->operands[0]);
     emitter.hoist(loop.value);
+    for (const Segment& segment : segments)
+      emitSegment(emitter, segment, column, lanes, begin, end);
+    if (!segments.empty()) return;
     const auto element = [&] { emitElement(emitter, loop); };
     const std::optional<int64_t> left = mod(columns, lanes).constant();
     if (left.value_or(0) == 0) return emitter.forLanes(column, begin, end, lanes, left, element);
@@ -97,13 +167,8 @@ Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Targ
   if (std::optional<Work> work = planTranspose(kernel, loop, target)) return *work;
   if (std::optional<Work> work = planInterleave(kernel, loop, target)) return *work;
   if (!loop.distinct) {
-    return {{less(0, product(kernel.extents))}, 0, [=](Emitter& emitter, auto&&...) {
-              const std::function<void(size_t)> nest = [&](size_t d) {
-                if (d == rows.size()) return emitRow(emitter);
-                emitter.forEach(rows[d], 0, emitter.index(extentOf(rows[d])), [&] { nest(d + 1); });
-              };
-              nest(0);
-            }};
+    const Sym cycles = ceilDiv(operationsPerRow(loop.value, column, columns), lanes);
+    return planInOrder(kernel, loop, rows, cycles, emitRow);
   }
 
   const auto cycles = [&](const Sym& length) {

@@ -1,7 +1,7 @@
 // Kernels of several stages. A unit is a tile, and the thread that takes it does all the work of
 // each stage in turn.
+#include "kernels/cpu/scratch.h"
 #include "kernels/cpu/work.h"
-#include "loader/format/abi.h"
 #include "lowering/indexing.h"
 
 namespace aotc::kernels {
@@ -9,11 +9,7 @@ namespace {
 
 /// Gives the emitter an operand for each local tensor, or leaves the task.
 void addLocals(Emitter& emitter, const lowering::StagedKernel& staged) {
-  Code& code = emitter.code();
-  const Val host = code.pointerAt(emitter.call(), offsetof(aotc_abi_call, host));
-  const Val scratch = code.call(code.pointerAt(host, offsetof(aotc_abi_host, thread_scratch)),
-                                {emitter.call(), code.integer(staged.scratchBytes)}, true);
-  code.rarely(code.isNull(scratch), [&] { code.leave(); });
+  const Val scratch = threadScratch(emitter, emitter.code().integer(staged.scratchBytes));
   for (const int64_t offset : staged.locals) emitter.addOperand(scratch + offset);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/codegen/element.h"
+#include "kernels/codegen/shuffles.h"
 #include "lowering/inlining.h"
 
 namespace aotc::kernels {
@@ -10,16 +11,20 @@ namespace {
 
 /// With fewer, the vectors that are read would be mostly empty.
 constexpr int64_t kFewestRows = 8;
+constexpr int64_t kPrefetchBytes = 256;
+/// With more, what is prefetched would be gone before the next block of rows wants it.
+constexpr int64_t kMostPrefetchedColumns = 256;
 
 /// One variable of a loop, cut into blocks of a vector's length.
 class Side {
  public:
-  Side(const Sym& variable, const Target& target)
+  Side(const Sym& variable, int lanes)
       : variable_(variable),
-        lanes_(lanesFor(extentOf(variable), target.floatLanes())),
+        lanes_(lanesFor(extentOf(variable), lanes)),
         block_(Sym::variable(variable.atom()->id, ceilDiv(extentOf(variable), lanes_))) {}
 
   int lanes() const { return lanes_; }
+  Sym extent() const { return extentOf(variable_); }
   /// The variable that numbers the blocks.
   const Sym& block() const { return block_; }
 
@@ -40,6 +45,19 @@ class Side {
                      mod(extentOf(variable_), lanes_).constant(), body);
   }
 
+  /// Asks for what a later block will need of those `loads` that lie along this side.
+  void prefetch(Emitter& emitter, const std::vector<Expr>& loads) const {
+    emitter.scoped([&] {
+      emitter.bind(variable_, begin(emitter));
+      for (const Expr& load : loads) {
+        if (!isDense(load, variable_)) continue;
+        emitter.withAddress(load, [&](const Val& first) {
+          emitter.code().prefetch(first.as(DType::U8) + kPrefetchBytes);
+        });
+      }
+    });
+  }
+
  private:
   Val begin(Emitter& emitter) const { return emitter.index(block_) * lanes_; }
   Val end(Emitter& emitter) const {
@@ -51,24 +69,46 @@ class Side {
   Sym block_;
 };
 
-void emitSquare(Emitter& emitter, const lowering::LoopKernel& loop, const Side& rows,
-                const Side& columns) {
+/// The side of the squares that are transposed in registers. Bytes, and pairs of them without
+/// AVX-512, have quick shuffles only within 16 bytes.
+int squareSide(DType dtype, const Target& target) {
+  const int size = byteSize(dtype);
+  if (size == 2 && target.has(loader::feature::kAvx512)) return 16;
+  return (size < 4 ? 16 : target.vectorBytes) / size;
+}
+
+/// A block is one square wide, and one or more high.
+void emitBlock(Emitter& emitter, const lowering::LoopKernel& loop, const Side& rows,
+               const Side& columns) {
   Code& code = emitter.code();
+  const DType dtype = loop.value.dtype();
   const int height = rows.lanes();
   const int width = columns.lanes();
-  const Val square = code.array(DType::F32, height * width);
+  const int side = std::min(height, squareSide(dtype, code.target()));
+  const Val read = code.array(dtype, height * width);
+  const Val turned = code.array(dtype, height * width);
+  // Each column is a stream of its own, and the processor follows only a few.
+  const bool prefetches = columns.extent().hint() <= kMostPrefetchedColumns &&
+                          !contains(loop.value, Op::Let) && !contains(loop.value, Op::Reduce);
   columns.forEach(emitter, [&](const Val& column) {
+    if (prefetches) rows.prefetch(emitter, findAll(loop.value, Op::Load));
     rows.atOnce(emitter, [&] {
-      code.store(square + column * height, code.splat(emitter.value(loop.value), height));
+      code.store(read + column * height, code.splat(emitter.value(loop.value), height));
     });
   });
-  std::vector<Val> vectors(width);
-  for (int i = 0; i < width; ++i) vectors[i] = code.load(square + i * height, height);
-  transpose(code, vectors);
-  for (int i = 0; i < width; ++i) code.store(square + i * height, vectors[i]);
+  // As they lie in memory, where a bool is a byte.
+  const DType stored = dtype == DType::Bool ? DType::U8 : dtype;
+  code.loop(0, height, side, [&](const Val& top) {
+    std::vector<Val> vectors(width);
+    for (int i = 0; i < width; ++i)
+      vectors[i] = code.load(read.as(stored) + top + i * height, side);
+    transpose(code, vectors);
+    for (int i = 0; i < width; ++i)
+      code.store(turned.as(stored) + top * width + i * side, vectors[i]);
+  });
   rows.forEach(emitter, [&](const Val& row) {
     columns.atOnce(emitter,
-                   [&] { emitter.store(loop.target, code.load(square + row * width, width)); });
+                   [&] { emitter.store(loop.target, code.load(turned + row * width, width)); });
   });
 }
 
@@ -97,26 +137,44 @@ void transpose(Code& code, std::vector<Val>& rows) {
 std::optional<Work> planTranspose(const Kernel& kernel, const lowering::LoopKernel& loop,
                                   const Target& target) {
   Index variables = indexOver(kernel.extents);
-  const auto has = [&](Op op) { return contains(loop.value, op); };
   if (variables.empty() || !loop.distinct || !loop.others.empty() || loop.target->op != Op::Load ||
-      loop.value.dtype() != DType::F32 || has(Op::Reduce) || has(Op::Let) || has(Op::Accumulator) ||
-      !isDense(loop.target, variables.back()) || countGathers(loop.value, variables.back()) == 0) {
+      contains(loop.value, Op::Accumulator) || !isDense(loop.target, variables.back()) ||
+      countGathers(loop.value, variables.back()) == 0) {
     return std::nullopt;
   }
+  const std::vector<Expr> reductions = findAll(loop.value, Op::Reduce);
   const auto row = std::ranges::find_if(variables, [&](const Sym& variable) {
     const auto isAlong = [&](const Expr& load) { return isDense(load, variable); };
+    // One that the elements share would be repeated in every block.
+    const auto isOwn = [&](const Expr& x) {
+      return x.uses(variable) && movesWith(loop.value, x, variables.back());
+    };
     return extentOf(variable).hint() >= kFewestRows && countGathers(loop.value, variable) == 0 &&
-           std::ranges::any_of(findAll(loop.value, Op::Load), isAlong);
+           std::ranges::any_of(findAll(loop.value, Op::Load), isAlong) &&
+           std::ranges::all_of(reductions, isOwn);
   });
   if (row == variables.end()) return std::nullopt;
 
-  const Side rows(*row, target);
-  const Side columns(variables.back(), target);
+  // Narrow elements are read a whole register at a time, and several sums hide each other's
+  // latency.
+  const int side = squareSide(loop.value.dtype(), target);
+  const int filling = std::max(16, target.vectorBytes / byteSize(loop.value.dtype()));
+  const int most = reductions.empty() ? filling : std::max(filling, 4 * target.floatLanes());
+  const bool isTall = extentOf(*row).hint() >= 2 * most || mod(extentOf(*row), most) == 0;
+  const Side rows(*row, isTall ? most : side);
+  const Side columns(variables.back(), side);
   *row = rows.block();
   variables.back() = columns.block();
   std::erase(variables, Sym(0));
-  return workOver(variables, rows.lanes() * 2 + columns.lanes() * lowering::sizeOf(loop.value),
-                  [=, &loop](Emitter& emitter) { emitSquare(emitter, loop, rows, columns); });
+  Sym steps = 1;
+  for (const Expr& reduction : reductions) {
+    Sym terms = 1;
+    for (const Sym& k : reduction->indices) terms = terms * extentOf(k);
+    steps = steps + terms;
+  }
+  return workOver(variables,
+                  rows.lanes() * 2 + steps * columns.lanes() * lowering::sizeOf(loop.value),
+                  [=, &loop](Emitter& emitter) { emitBlock(emitter, loop, rows, columns); });
 }
 
 std::optional<Work> planInterleave(const Kernel& kernel, const lowering::LoopKernel& loop,
@@ -141,24 +199,18 @@ std::optional<Work> planInterleave(const Kernel& kernel, const lowering::LoopKer
   const Sym cycles = ceilDiv(extentOf(column), lanes) * (count * lowering::sizeOf(loop.value) / 2);
   return workOver(rows, cycles, [=, &loop](Emitter& emitter) {
     Code& code = emitter.code();
-    const auto positions = [](int size, const std::function<int(int)>& at) {
-      std::vector<int> all(size);
-      for (int i = 0; i < size; ++i) all[i] = at(i);
-      return all;
-    };
     emitter.forLanes(column, lanes, [&] {
       std::vector<Val> parts;
       for (int j = 0; j < kMostParts; ++j) {
         const Expr own = rewrite(loop.value, {.variables = {{part, std::min(j, count - 1)}}});
         parts.push_back(code.splat(emitter.value(own), lanes));
       }
-      const std::vector<int> joined = positions(2 * lanes, std::identity());
-      const Val all = code.shuffle(
-          code.shuffle(parts[0], parts[1], joined), code.shuffle(parts[2], parts[3], joined),
-          positions(count * lanes, [&](int i) { return i % count * lanes + i / count; }));
+      const Val front = shuffled(parts[0], parts[1], 2 * lanes, std::identity());
+      const Val back = shuffled(parts[2], parts[3], 2 * lanes, std::identity());
+      const Val all = shuffled(front, back, count * lanes,
+                               [&](int i) { return i % count * lanes + i / count; });
       Mask mask = emitter.lanes().mask;
-      if (mask)
-        mask = code.shuffle(*mask, *mask, positions(all.lanes, [&](int i) { return i / count; }));
+      if (mask) mask = shuffled(*mask, *mask, all.lanes, [&](int i) { return i / count; });
       const Sym start = loop.target->indices[0] - part - column * count;
       code.store(emitter.operand(loop.target->source, loop.target.dtype()) + emitter.index(start) +
                      emitter.lanes().first * count,

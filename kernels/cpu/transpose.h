@@ -11,7 +11,7 @@ namespace aotc::kernels {
 /// Leaves the same elements column by column. The number of rows is a power of two.
 void transpose(Code& code, std::vector<Val>& rows);
 
-/// For a loop that reads along one variable and writes along another. It computes a square in the
+/// For a loop that reads along one variable and writes along another. It computes a block in the
 /// order that it reads, and stores that transposed. Gives none for any other loop.
 std::optional<Work> planTranspose(const Kernel& kernel, const lowering::LoopKernel& loop,
                                   const Target& target);

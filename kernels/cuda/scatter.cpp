@@ -4,6 +4,7 @@
 // wins.
 #include <algorithm>
 
+#include "kernels/codegen/element.h"
 #include "kernels/cuda/grid.h"
 #include "lowering/indexing.h"
 #include "lowering/prims.h"
@@ -12,28 +13,6 @@ namespace aotc::kernels::cuda {
 namespace {
 
 constexpr int64_t kLongestInOrder = 32;
-
-/// Those of `variables` that the target's offset determines, since it has them as digits.
-Index digitsOf(Expr target, const Index& variables) {
-  while (target->op == Op::Let) target = Expr(target->operands[1]);
-  const Sym& offset = target->indices[0];
-  std::vector<std::pair<Sym, Sym>> digits;
-  for (const Sym& variable : offset.variables()) {
-    const std::optional<Sym> stride = strideOf(offset, variable);
-    if (!stride || !stride->variables().empty() || stride->hint() <= 0) return {};
-    digits.emplace_back(*stride, variable);
-  }
-  std::ranges::sort(digits, {}, [](const auto& digit) { return digit.first.hint(); });
-  Index found;
-  Sym span = 1;
-  for (const auto& [stride, variable] : digits) {
-    if (lessEqual(span, stride) != 1) return {};
-    span = stride * extentOf(variable);
-    if (std::ranges::count(variables, variable) > 0) found.push_back(variable);
-  }
-  std::ranges::reverse(found);
-  return found;
-}
 
 void emitAtomically(Emitter& emitter, const lowering::LoopKernel& loop) {
   emitter.withAddress(loop.target, [&](const Val& pointer) {

@@ -59,22 +59,33 @@ Tensor trueDivide(const Call& call) {
                    [](const Scalars& x) { return x[0] / x[1]; });
 }
 
-/// Euclid's algorithm with the remainder nearest to zero, for as many steps as the worst case
-/// needs: in the long run each one divides by at least 1 + √2.
+/// Euclid's algorithm with the remainder nearest to zero, for up to `steps` steps. It takes whole
+/// f64s below 2^52, or u64s.
+Expr euclid(Expr a, Expr b, int steps) {
+  constexpr int kStepsPerTest = 4;
+  for (int step = 0; step < kStepsPerTest; ++step) {
+    const Expr rest = isFloat(a.dtype()) ? abs(a - round(a / b) * b) : truncatedRemainder(a, b);
+    a = select(eq(b, 0), a, b);
+    b = select(eq(b, 0), b, minimum(rest, b - rest));
+  }
+  return steps <= kStepsPerTest ? a
+                                : math::branch(eq(b, 0), a, euclid(a, b, steps - kStepsPerTest));
+}
+
 Tensor gcd(const Tensor& first, const Tensor& second) {
   const DType dtype = resultType({first, second});
+  // In the long run each step divides by at least 1 + √2.
+  const int steps = (8 * byteSize(dtype) * 4 / 5) + 3;
   const auto magnitude = [&](const Expr& x) {
     return cast(abs(cast(cast(x, dtype), DType::I64)), DType::U64);
   };
   return map({first, second}, [&](const Scalars& x) {
-    Expr a = magnitude(x[0]);
-    Expr b = magnitude(x[1]);
-    for (int step = 0; step < (8 * byteSize(dtype) * 4 / 5) + 3; ++step) {
-      const Expr rest = truncatedRemainder(a, b);
-      a = select(eq(b, 0), a, b);
-      b = select(eq(b, 0), b, minimum(rest, b - rest));
-    }
-    return cast(a, dtype);
+    const Expr a = magnitude(x[0]);
+    const Expr b = magnitude(x[1]);
+    // Only floats can be divided a vector at a time.
+    const Expr small = cast(euclid(cast(a, DType::F64), cast(b, DType::F64), steps), DType::U64);
+    if (byteSize(dtype) < 8) return cast(small, dtype);
+    return cast(math::branch((a | b) < 0x1p52, small, euclid(a, b, steps)), dtype);
   });
 }
 

@@ -56,14 +56,16 @@ Expr realPower(const Expr& base, const Expr& exponent) {
   Expr magnitude = exp(y * log(abs(x)));
   if (!isSingle(base)) {
     // With no wider type to round from, 2 to the 3 would fall short of 8.
-    const Expr product = wholePower(abs(x), cast(minimum(abs(y), 2047), DType::I64), 11);
+    const Expr product =
+        branch(isWhole(y), wholePower(abs(x), cast(minimum(abs(y), 2047), DType::I64), 11), x);
     const Expr usable = isWhole(y) & (abs(y) < 2048) & ((y > 0) | isFinite(product));
     magnitude = select(usable, select(y < 0, 1 / product, product), magnitude);
   }
-  magnitude = select(eq(y, 0) | eq(x, 1) | (eq(x, -1) & isInf(y)), 1, magnitude);
+  const Expr isOrdinary = (x > 0) & ~isNan(magnitude);
+  const Expr size = select(eq(y, 0) | eq(x, 1) | (eq(x, -1) & isInf(y)), 1, magnitude);
   const Expr hasNoRoot = (x < 0) & (x > -HUGE_VAL) & ~isWhole(y);
-  return cast(select(hasNoRoot, NAN, select(isOdd(y), copySign(magnitude, x), magnitude)),
-              base.dtype());
+  const Expr other = select(hasNoRoot, NAN, select(isOdd(y), copySign(size, x), size));
+  return cast(branch(isOrdinary, magnitude, other), base.dtype());
 }
 
 /// The logarithm in the base whose natural logarithm is `unit`. Powers of the base give integers.
@@ -73,33 +75,7 @@ Expr logarithm(const Expr& x, double unit) {
   return select(abs(result - round(result)) < abs(result) * 0x1p-51, round(result), result);
 }
 
-}  // namespace
-
-Expr isInf(const Expr& x) { return eq(abs(x), HUGE_VAL); }
-Expr isFinite(const Expr& x) { return abs(x) < HUGE_VAL; }
-Expr isWhole(const Expr& x) { return eq(floor(x), x); }
-Expr isOdd(const Expr& x) { return isWhole(x) & ~isWhole(x * 0.5); }
-
-Expr ldexp(const Expr& x, const Expr& exponent) {
-  // Three factors, each a normal number, span the whole range.
-  const double limit = isSingle(x) ? 360 : 3000;
-  const Expr n = clamp(exponent, -limit, limit);
-  const Expr third = trunc(n * (1.0 / 3));
-  const Expr scaled = x * powerOfTwo(third) * powerOfTwo(third) * powerOfTwo(n - third * 2);
-  return select(isNan(exponent), exponent, scaled);
-}
-
-Split frexp(const Expr& x) {
-  const Expr isTiny = abs(wide(x)) < 0x1p-1000;
-  const Expr bits = bitcast(select(isTiny, wide(x) * 0x1p100, wide(x)), DType::I64);
-  const Expr field = (bits >> 52) & 0x7ff;
-  const Expr mantissa = bitcast(bits - ((field - 1022) << 52), DType::F64);
-  const Expr exponent = cast(select(isTiny, field - 1122, field - 1022), DType::I32);
-  const Expr isOrdinary = isFinite(x) & ne(x, 0);
-  return {select(isOrdinary, cast(mantissa, x.dtype()), x), select(isOrdinary, exponent, 0)};
-}
-
-Expr fmod(const Expr& x, const Expr& y) {
+Expr fmodOfAny(const Expr& x, const Expr& y) {
   // With x = a 2^p and y = m 2^q in integers, the result is (a 2^(p - q) mod m) 2^q.
   const auto split = [](const Expr& real) {
     const Expr bits = bitcast(abs(wide(real)), DType::I64);
@@ -130,6 +106,52 @@ Expr fmod(const Expr& x, const Expr& y) {
       wide(select(rest < 0, rest + m, rest)) * 0x1p-52 * bitcast(q << 52, DType::F64);
   const Expr result = select(abs(x) < abs(y), x, copySign(cast(magnitude, x.dtype()), x));
   return select(isFinite(x) & (abs(y) > 0), result, NAN);
+}
+
+}  // namespace
+
+Expr isInf(const Expr& x) { return eq(abs(x), HUGE_VAL); }
+Expr isFinite(const Expr& x) { return abs(x) < HUGE_VAL; }
+Expr isWhole(const Expr& x) { return eq(floor(x), x); }
+Expr isOdd(const Expr& x) { return isWhole(x) & ~isWhole(x * 0.5); }
+
+Expr ldexp(const Expr& x, const Expr& exponent) {
+  // Three factors, each a normal number, span the whole range.
+  const double limit = isSingle(x) ? 360 : 3000;
+  const Expr n = clamp(exponent, -limit, limit);
+  const Expr third = trunc(n * (1.0 / 3));
+  const Expr scaled = x * powerOfTwo(third) * powerOfTwo(third) * powerOfTwo(n - third * 2);
+  return select(isNan(exponent), exponent, scaled);
+}
+
+Split frexp(const Expr& x) {
+  const Expr isTiny = abs(wide(x)) < 0x1p-1000;
+  const Expr bits = bitcast(select(isTiny, wide(x) * 0x1p100, wide(x)), DType::I64);
+  const Expr field = (bits >> 52) & 0x7ff;
+  const Expr mantissa = bitcast(bits - ((field - 1022) << 52), DType::F64);
+  const Expr exponent = cast(select(isTiny, field - 1122, field - 1022), DType::I32);
+  const Expr isOrdinary = isFinite(x) & ne(x, 0);
+  return {select(isOrdinary, cast(mantissa, x.dtype()), x), select(isOrdinary, exponent, 0)};
+}
+
+Expr fmod(const Expr& x, const Expr& y) {
+  int exponent = 0;
+  if (y->op == Op::Constant && std::frexp(std::abs(y->real), &exponent) == 0.5 && exponent > 0) {
+    // Nothing is rounded for a whole power of two.
+    return copySign(x - trunc(x * (1 / y->real)) * y, x);
+  }
+  // Where the quotient is small, its product with the divisor is exact: in an f64, or in two.
+  const Expr a = abs(wide(x));
+  const Expr m = abs(wide(y));
+  Expr rest = a - floor(a / m) * m;
+  Expr isOrdinary = (abs(x) < abs(y) * 0x1p28) & isFinite(y);
+  if (!isSingle(x)) {
+    const Expr high = bitcast(bitcast(m, DType::I64) >> 27 << 27, DType::F64);
+    const Expr nearest = a - round(a / m) * high - round(a / m) * (m - high);
+    rest = select(nearest < 0, nearest + m, nearest);
+    isOrdinary = (a < m * 0x1p22) & (m > 0x1p-900) & (m < 0x1p900);
+  }
+  return branch(isOrdinary, copySign(cast(rest, x.dtype()), x), fmodOfAny(x, y));
 }
 
 Expr exp2(const Expr& x) {

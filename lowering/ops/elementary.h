@@ -6,6 +6,11 @@
 
 namespace aotc::lowering::math {
 
+/// As `select`, but a side is skipped where no element of a vector, or of a warp, takes it.
+inline Expr branch(const Expr& holds, const Expr& ifTrue, const Expr& ifFalse) {
+  return apply(Op::If, {holds, ifTrue, ifFalse});
+}
+
 Expr isInf(const Expr& x);
 Expr isFinite(const Expr& x);
 /// Whether a float has no fraction, and whether it is an odd integer.

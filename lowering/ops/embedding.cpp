@@ -36,15 +36,18 @@ Tensor tally(const Tensor& numbers, const Sym& limit) {
                         [](const Index&) { return ir::indexValue(1); });
 }
 
-/// For each of `count` positions, the last bag that starts at or before it.
-Tensor bagsOfPositions(const Tensor& offsets, const Sym& count) {
-  Builder& builder = *offsets.builder;
-  const Tensor starts = builder.compute(offsets.shape, [&](const Index& i) {
+Tensor checkedOffsets(const Tensor& offsets, const Sym& count) {
+  return offsets.builder->compute(offsets.shape, [&](const Index& i) {
     const auto at = [&](const Sym& n) { return cast(offsets({n}), DType::I64); };
     const Expr ascends = guarded(less(0, i[0]), at(i[0] - 1) <= at(i[0]), eq(at(i[0]), 0));
-    return builder.check(ascends & (at(i[0]) <= indexValue(count)), at(i[0]),
-                         "the offsets of bags must ascend from 0, and lie within the indices");
+    return offsets.builder->check(
+        ascends & (at(i[0]) >= 0) & (at(i[0]) <= indexValue(count)), at(i[0]),
+        "the offsets of bags must ascend from 0, and lie within the indices");
   });
+}
+
+/// For each of `count` positions, the last bag that starts at or before it.
+Tensor bagsOfPositions(const Tensor& starts, const Sym& count) {
   const Tensor opened = tally(starts, count + 1);
   return scan(narrow(opened, 0, 0, count), 0, DType::I64, ir::indexValue(-1),
               [&](const Index& i, const Expr& previous) { return previous + opened(i); });
@@ -76,6 +79,21 @@ Tensor sumRuns(Builder& builder, const Shape& bags, const Sym& length, const Ele
   });
 }
 
+/// Likewise over runs that go from one of `starts` to the next, or else to `count`.
+Tensor sumRuns(const Shape& bags, const Tensor& starts, const Sym& count, const ElementFn& term) {
+  return starts.builder->compute(bags, [&](const Index& i) {
+    const Expr next =
+        guarded(less(i[0] + 1, starts.size(0)), starts({i[0] + 1}), indexValue(count));
+    return let(starts({i[0]}), count + 1, [&](const Sym& start) {
+      return let(next, count + 1, [&](const Sym& end) {
+        return reduce(Op::Add, {count}, [&](const Index& k) {
+          return guarded(less(start + k[0], end), term(with(i, 0, start + k[0])), 0);
+        });
+      });
+    });
+  });
+}
+
 Results embeddingBag(const Call& call) {
   Builder& builder = call.builder();
   const Tensor table = call.tensor("weight");
@@ -90,8 +108,9 @@ Results embeddingBag(const Call& call) {
     padding = mod(padding, table.size(0));
   }
 
-  // Padding, and what follows the last bag, goes into one more bag, which is dropped.
-  const Tensor owners = bagsOfPositions(offsets, ids.size(0));
+  // For the greatest, padding and what follows the last bag go into one more bag, which is dropped.
+  const Tensor edges = checkedOffsets(offsets, ids.size(0));
+  const Tensor owners = bagsOfPositions(edges, ids.size(0));
   const auto pads = [&](const Expr& id) { return eq(id, indexValue(padding)) & (id >= 0); };
   const Tensor rows = map({owners, ids}, [&](const Scalars& x) {
     return select(pads(x[1]) | (x[0] < 0), indexValue(bags), x[0]);
@@ -113,22 +132,22 @@ Results embeddingBag(const Call& call) {
     }
     return weights ? found * widen((*weights)({i[0]})) : found;
   };
-  const Op combine = mode == BagMode::Max ? Op::Max : Op::Add;
   const Shape all = {bags + 1, table.size(1)};
-  const std::optional<Sym> length = mode != BagMode::Max ? commonLength(call) : std::nullopt;
+  const std::optional<Sym> length = commonLength(call);
   const bool isRegular = length && bags == offsets.size(0) && ids.size(0) == bags * *length;
-  const auto unlessPadding = [&](const Index& i, const Expr& x) {
-    return padding == -1 ? x : select(pads(ids({i[0]})), 0, x);
+  const auto sumBags = [&](const Shape& shape, const ElementFn& term) {
+    const auto unlessPadding = [&](const Index& i) {
+      return padding == -1 ? term(i) : select(pads(ids({i[0]})), 0, term(i));
+    };
+    return isRegular ? sumRuns(builder, shape, *length, unlessPadding)
+                     : sumRuns(shape, edges, ids.size(0), unlessPadding);
   };
   const Tensor totals =
-      isRegular ? sumRuns(builder, {bags, table.size(1)}, *length,
-                          [&](const Index& i) { return unlessPadding(i, element(i)); })
-                : accumulateRows(filled(builder, all, identityOf(combine, mathType(table.dtype))),
-                                 rows, combine, element);
-  const Tensor sizes =
-      isRegular ? sumRuns(builder, {bags}, *length,
-                          [&](const Index& i) { return unlessPadding(i, ir::indexValue(1)); })
-                : tally(rows, bags + 1);
+      mode == BagMode::Max
+          ? accumulateRows(filled(builder, all, identityOf(Op::Max, mathType(table.dtype))), rows,
+                           Op::Max, element)
+          : sumBags({bags, table.size(1)}, element);
+  const Tensor sizes = sumBags({bags}, [](const Index&) { return ir::indexValue(1); });
   const Tensor result = builder.compute({bags, table.size(1)}, [&](const Index& i) {
     if (mode == BagMode::Sum) return cast(totals(i), table.dtype);
     const Expr size = cast(sizes({i[0]}), totals.dtype);

@@ -8,10 +8,15 @@
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/filters.h"
 #include "lowering/ops/sampling.h"
+#include "lowering/ops/sorting.h"
+#include "lowering/ops/strips.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
 namespace {
+
+/// With fewer channels side by side, a vector across them would be mostly empty.
+constexpr int64_t kShortestRun = 8;
 
 Sym scaledSize(const Sym& size, double factor) {
   if (factor == std::floor(factor)) return size * static_cast<int64_t>(factor);
@@ -82,18 +87,20 @@ Tensor nearestAlong(const Tensor& x, const Resize& resize, bool exact, const Sym
       return x(with(i, resize.axis, floorDiv(i[resize.axis], ratio)));
     });
   }
-  const Tensor sources = x.builder->compute({resize.to}, [&](const Index& i) {
-    const Expr position = exact ? resize.real(i[0]) + 0.5 : resize.real(i[0]);
+  const auto source = [&](const Sym& result) {
+    const Expr position = exact ? resize.real(result) + 0.5 : resize.real(result);
     Expr scaled = cast(position * resize.step(), DType::I64);
     if (exact) return scaled;
     const Sym keeps = both(shortcuts, equal(resize.to, resize.from));
     const Sym doubles = both(shortcuts, equal(resize.to, 2 * resize.from));
-    return select(condition(keeps), indexValue(i[0]),
-                  select(condition(doubles), indexValue(floorDiv(i[0], 2)), scaled));
+    return select(condition(keeps), indexValue(result),
+                  select(condition(doubles), indexValue(floorDiv(result, 2)), scaled));
+  };
+  const Tensor sources = x.builder->stored({resize.to}, {0}, [&](const Index& i) {
+    return clamp(source(i[0]), 0, indexValue(resize.from - 1));
   });
   return x.builder->compute(shape, [&](const Index& i) {
-    return atClamped(sources({i[resize.axis]}), resize.from,
-                     [&](const Sym& k) { return x(with(i, resize.axis, k)); });
+    return elementAt(x, i, resize.axis, sources({i[resize.axis]}));
   });
 }
 
@@ -108,30 +115,40 @@ Tensor nearest(const Call& call, size_t dims, bool exact) {
 Tensor filterAlong(const Tensor& x, const Resize& resize, const Filter& filter) {
   return x.builder->compute(with(x.shape, resize.axis, resize.to), [&](const Index& i) {
     const Sym& result = i[resize.axis];
-    const auto term = [&](const Index& tap) {
-      const Expr element = atClamped(filter.first({result}) + indexValue(tap[0]), resize.from,
+    const auto term = [&](const Sym& tap) {
+      const Expr element = atClamped(filter.first({result}) + indexValue(tap), resize.from,
                                      [&](const Sym& k) { return x(with(i, resize.axis, k)); });
-      const Expr weighted = cast(element, filter.weights.dtype) * filter.weights({result, tap[0]});
-      return filter.counts ? select(indexValue(tap[0]) < (*filter.counts)({result}), weighted, 0)
-                           : weighted;
+      return cast(element, filter.weights.dtype) * filter.weights({result, tap});
     };
     const Sym taps = filter.weights.size(1);
-    if (filter.counts) return reduce(Op::Add, {taps}, term);
-    Expr sum = term({0});
-    for (int64_t tap = 1; tap < taps.hint(); ++tap) sum = sum + term({tap});
+    if (filter.counts) {
+      return atClamped((*filter.counts)({result}), taps + 1, [&](const Sym& count) {
+        return reduce(Op::Add, {taps},
+                      [&](const Index& k) { return guarded(less(k[0], count), term(k[0]), 0); });
+      });
+    }
+    Expr sum = term(0);
+    for (int64_t tap = 1; tap < taps.hint(); ++tap) sum = sum + term(tap);
     return sum;
   });
 }
 
 using FilterOf = Filter (*)(const Resize&);
 
-Tensor filterBytesAlong(const Tensor& x, Resize resize, FilterOf filterOf) {
+/// Makes the filter's tables, and gives what applies them.
+ImagePass passAlong(Resize resize, FilterOf filterOf, bool bytes) {
+  if (!bytes) {
+    return [resize, filter = filterOf(resize)](const Tensor& x) {
+      return filterAlong(x, resize, filter);
+    };
+  }
   resize.dtype = DType::F64;
-  const FixedPointFilter fixed = toFixedPoint(filterOf(resize), resize);
-  return map({filterAlong(x, resize, fixed.filter)}, [&](const Scalars& sum) {
-    const Expr half = 1 << (fixed.fractionBits - 1);
-    return cast(clamp((sum[0] + half) >> fixed.fractionBits, 0, 255), DType::U8);
-  });
+  return [resize, fixed = toFixedPoint(filterOf(resize), resize)](const Tensor& x) {
+    return map({filterAlong(x, resize, fixed.filter)}, [&](const Scalars& sum) {
+      const Expr half = 1 << (fixed.fractionBits - 1);
+      return cast(clamp((sum[0] + half) >> fixed.fractionBits, 0, 255), DType::U8);
+    });
+  };
 }
 
 Tensor filtered(const Call& call, size_t dims, FilterOf filterOf) {
@@ -144,13 +161,22 @@ Tensor filtered(const Call& call, size_t dims, FilterOf filterOf) {
   // rounded after each pass, and so keep eager's order.
   std::vector<Resize> resizes = resizesOf(call, dims);
   if (bytes || resizes[0].onlyShrinks.hint() == 0) std::ranges::reverse(resizes);
+  const bool isChannelsLast = dims == 2 && hasMemoryFormat(x, "channels_last");
+  const bool hasRuns = isChannelsLast && x.size(1).hint() >= kShortestRun;
   for (const Resize& resize : resizes) {
-    const Tensor resized =
-        bytes ? filterBytesAlong(x, resize, filterOf) : filterAlong(x, resize, filterOf(resize));
-    const Sym keeps = skips ? equal(resize.from, resize.to) : 0;
-    x = call.builder().compute(resized.shape, [&](const Index& i) {
-      return guarded(keeps, cast(x(i), resized.dtype), resized(i));
-    });
+    // Without a factor, the filter itself leaves bytes as they are.
+    const bool tests = skips && (!bytes || resize.factor || resize.from == resize.to);
+    const Sym keeps = tests ? equal(resize.from, resize.to) : 0;
+    const ImagePass filter = passAlong(resize, filterOf, bytes);
+    const ImagePass pass = [&](const Tensor& image) {
+      const Tensor resized = filter(image);
+      return call.builder().compute(resized.shape, [&](const Index& i) {
+        return guarded(keeps, cast(image(i), resized.dtype), resized(i));
+      });
+    };
+    // Bytes and long windows are worth turning the image for.
+    const bool turns = skips && resize.axis == 3 && !hasRuns && keeps != 1;
+    x = turns ? alongStrips(x, resize.to, isChannelsLast, pass) : pass(x);
   }
   return convert(x, call.self().dtype);
 }

@@ -1,4 +1,6 @@
 // Orthogonal polynomials, whose degrees are tensors too. All are computed in f64.
+#include <utility>
+
 #include "lowering/ops/elementary.h"
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/loops.h"
@@ -7,9 +9,20 @@
 namespace aotc::lowering {
 namespace {
 
-/// The polynomial of kind 't', 'u', 'v' or 'w', by its closed form in the angle whose cosine,
-/// circular or hyperbolic, is |x|.
+Expr chebyshevByRecurrence(char kind, const Expr& x, int degree) {
+  Expr before = constant(DType::F64, 1);
+  Expr last = kind == 't' ? x : x * 2;
+  if (kind == 'v' || kind == 'w') last = last + (kind == 'v' ? -1 : 1);
+  for (int k = 1; k < degree; ++k) before = std::exchange(last, x * 2 * last - before);
+  return last;
+}
+
+/// The polynomial of kind 't', 'u', 'v' or 'w'. Unless its degree is known and low, it goes by its
+/// closed form in the angle whose cosine, circular or hyperbolic, is |x|.
 Expr chebyshev(char kind, const Expr& x, const Expr& degree) {
+  constexpr int kHighestUnrolled = 32;
+  if (degree->op == Op::Constant && degree->real >= 1 && degree->real <= kHighestUnrolled)
+    return chebyshevByRecurrence(kind, x, static_cast<int>(degree->real));
   const Expr n = trunc(degree);
   const Expr a = abs(x);
   const Expr isInside = a < 1;

@@ -137,7 +137,7 @@ Tensor multinomial(const Call& call) {
   const Tensor times = builder.compute(weights.shape, [&](const Index& i) {
     return checked(i, -log(stream.open(i)) / abs(weights(i)));
   });
-  return narrow(argsort(times), last, 0, count);
+  return argsortFirst(times, count);
 }
 
 /// Which elements stay. With `byChannel`, all those of a sample's channel stay or go together.

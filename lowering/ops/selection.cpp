@@ -9,26 +9,88 @@
 namespace aotc::lowering {
 namespace {
 
-/// For a vector of bools and its running count.
-Tensor compact(const Tensor& flags, const Tensor& counts, const Sym& count) {
-  Builder& builder = *flags.builder;
-  // The elements that are not wanted all go to one more place at the end.
-  const Tensor slots =
-      builder.compute({count + 1}, [](const Index&) { return ir::indexValue(-1); });
-  const auto target = [&](const Index& i) {
-    const Expr spare = indexValue(count);
-    return elementAt(slots, {0}, 0, select(flags(i), minimum(counts(i) - 1, spare), spare));
-  };
-  const auto position = [](const Index& i, const Expr&) { return indexValue(i[0]); };
-  return narrow(builder.scatter(slots, flags.shape, target, position, false), 0, 0, count);
-}
-
 /// The last element of a running count, or 0.
-Sym measureTotal(const Tensor& counts) {
+Sym measureTotal(const Tensor& counts, int64_t hint) {
   const Sym length = counts.numel();
   const Tensor total = counts.builder->compute(
       {}, [&](const Index&) { return guarded(less(0, length), counts({length - 1}), 0); });
-  return counts.builder->measure(total, length.hint());
+  return counts.builder->measure(total, hint);
+}
+
+/// For each of `count` places, the run that it is in, or the number of runs if it follows them all.
+Tensor runsOfPlaces(const Tensor& ends, const Sym& count) {
+  constexpr int64_t kMostBisected = 255;
+  Builder& builder = *ends.builder;
+  if (ends.numel().bounds().max <= kMostBisected) {
+    return builder.compute({count}, [&](const Index& i) {
+      return partitionPoint(ends.numel(),
+                            [&](const Sym& k) { return ends({k}) <= indexValue(i[0]); });
+    });
+  }
+  // The last of the runs that end at a place marks it. The others go to one more place at the end.
+  const Tensor blank = builder.compute({count + 1}, [](const Index&) { return ir::indexValue(0); });
+  const auto target = [&](const Index& i) {
+    const Expr spare = indexValue(count);
+    const Expr next = guarded(less(i[0] + 1, ends.numel()), ends({i[0] + 1}), spare);
+    return elementAt(blank, i, 0, select(ends(i) < next, clamp(ends(i), 0, spare), spare));
+  };
+  const Tensor marks = builder.scatter(
+      blank, ends.shape, target, [](const Index& i, const Expr&) { return indexValue(i[0] + 1); },
+      false);
+  return scan(narrow(marks, 0, 0, count), 0, DType::I64, ir::indexValue(0),
+              [&](const Index& i, const Expr& previous) { return maximum(previous, marks(i)); });
+}
+
+/// For a u32, how many bits are set in each field of 1, 2, 4, 8, 16 and 32 bits.
+std::vector<Expr> fieldCounts(const Expr& word) {
+  std::vector<Expr> counts = {word};
+  for (int width = 1; const double low : {0x55555555, 0x33333333, 0x0f0f0f0f, 0x00ff00ff, 0xffff}) {
+    counts.push_back((counts.back() & low) + ((counts.back() >> width) & low));
+    width *= 2;
+  }
+  return counts;
+}
+
+/// The position of the set bit that has `rank` others below it, by bisection.
+Expr nthSetBit(const Expr& word, Expr rank) {
+  const std::vector<Expr> counts = fieldCounts(word);
+  Expr position = constant(DType::U32, 0);
+  for (int level = 4; level >= 0; --level) {
+    const int width = 1 << level;
+    const Expr below = (counts[level] >> position) & ((1 << width) - 1);
+    position = select(below <= rank, position + width, position);
+    rank = select(below <= rank, rank - below, rank);
+  }
+  return position;
+}
+
+/// The positions of the first `wanted` true elements, then -1s; or of all. The flags are packed
+/// into words, so that only one in so many is counted in order.
+Tensor positionsOfTrue(const Tensor& mask, const std::optional<Sym>& wanted) {
+  constexpr int64_t kBits = 32;
+  Builder& builder = *mask.builder;
+  const Tensor flags = flattened(convert(mask, DType::Bool));
+  const Sym length = flags.numel();
+  const Tensor words = builder.compute({ceilDiv(length, kBits)}, [&](const Index& i) {
+    return reduce(Op::Or, {kBits}, [&](const Index& k) {
+      const Sym position = i[0] * kBits + k[0];
+      const Expr bit = cast(flags({position}), DType::U32) << cast(indexValue(k[0]), DType::U32);
+      return guarded(less(position, length), bit, 0);
+    });
+  });
+  const Tensor ends = runningCount(
+      map({words}, [](const Scalars& word) { return fieldCounts(word[0]).back(); }), 0);
+  const Sym count = wanted ? *wanted : measureTotal(ends, length.hint());
+  const Tensor runs = runsOfPlaces(ends, count);
+  return builder.compute({count}, [&](const Index& i) {
+    const Expr position = let(runs(i), words.numel(), [&](const Sym& run) {
+      const Expr fromEnd = cast(ends({run}) - indexValue(i[0]), DType::U32);
+      const Expr bit = nthSetBit(words({run}), fieldCounts(words({run})).back() - fromEnd);
+      return indexValue(run * kBits) + cast(bit, DType::I64);
+    });
+    if (!wanted) return position;
+    return apply(Op::If, {runs(i) < indexValue(words.numel()), position, ir::indexValue(-1)});
+  });
 }
 
 Tensors columnsOf(const Tensor& matrix) {
@@ -69,17 +131,14 @@ Tensor repeatedPositions(const Call& call, const Tensor& repeats) {
                          return builder.check(n[0] >= 0, n[0], "a number of repeats is negative");
                        }),
                    0);
-  Sym total = measureTotal(ends);
+  Sym total = measureTotal(ends, ends.numel().hint());
   if (call.has("output_size")) {
     builder.require(equal(total, call.size("output_size")),
                     "the repeats add up to {0}, but output_size is {1}", total,
                     call.size("output_size"));
     total = call.size("output_size");
   }
-  return builder.compute({total}, [&](const Index& i) {
-    return partitionPoint(ends.numel(),
-                          [&](const Sym& k) { return ends({k}) <= indexValue(i[0]); });
-  });
+  return runsOfPlaces(ends, total);
 }
 
 /// The slices of `x` along `axis` at `positions`, which are known to be in range.
@@ -150,8 +209,8 @@ Results unique(const Call& call, bool sorts) {
            });
   });
   const Tensor groups = runningCount(isFirst, 0);
-  const Sym count = measureTotal(groups);
-  const Tensor starts = compact(isFirst, groups, count);
+  const Tensor starts = allTrue(isFirst);
+  const Sym count = starts.numel();
 
   const auto zeros = [&](const Sym& size) {
     return builder.compute({size}, [](const Index&) { return ir::indexValue(0); });
@@ -189,16 +248,8 @@ Tensor combinations(const Call& call) {
 
 }  // namespace
 
-Tensor firstTrue(const Tensor& mask, const Sym& count) {
-  const Tensor flags = flattened(convert(mask, DType::Bool));
-  return compact(flags, runningCount(flags, 0), count);
-}
-
-Tensor allTrue(const Tensor& mask) {
-  const Tensor flags = flattened(convert(mask, DType::Bool));
-  const Tensor counts = runningCount(flags, 0);
-  return compact(flags, counts, measureTotal(counts));
-}
+Tensor firstTrue(const Tensor& mask, const Sym& count) { return positionsOfTrue(mask, count); }
+Tensor allTrue(const Tensor& mask) { return positionsOfTrue(mask, std::nullopt); }
 
 Tensor coordinates(const Tensor& positions, const Shape& shape) {
   return positions.builder->compute({positions.numel(), std::ssize(shape)}, [&](const Index& i) {

@@ -15,6 +15,12 @@ class Rows {
  public:
   explicit Rows(const Call& call) : call_(call), x_(call.self()) {
     elements = call.has("dim") ? moveDim(atLeast(x_, 1), call.integer("dim"), -1) : flattened(x_);
+    // One transposition costs less than a cache line for each element that is read.
+    constexpr int64_t kShortestCopiedRow = 32;
+    if (call.has("dim") && x_.traced && elements.size(-1).hint() >= kShortestCopiedRow &&
+        x_.traced->strides.at(x_.axis(call.integer("dim"))).hint() > 1) {
+      elements = call.builder().stored(elements.shape, rowMajor(elements.rank()), elements);
+    }
   }
 
   /// Puts the rows of a result back along `dim`.
@@ -28,10 +34,12 @@ class Rows {
     return Axes::of(call_).finish(kept, call_.flag("keepdim"));
   }
 
-  /// The elements at these ranks in sorted order, one to a row, and their positions.
-  Results pick(const Tensor& order, const Tensor& ranks) const {
+  void requireAny() const {
     call_.builder().require(less(0, elements.size(-1)), "there is no element to choose");
-    const Tensor positions = takeLast(order, ranks);
+  }
+
+  /// The elements at these positions, one to a row, and the positions.
+  Results pick(const Tensor& positions) const {
     return {finish(takeLast(elements, positions)), finish(positions)};
   }
 
@@ -49,6 +57,27 @@ class Rows {
   Tensor x_;
 };
 
+/// See `prim::Argsort`. `skipped` has one element for each row.
+Tensor sortedRun(const Tensor& x, bool descending, const Sym& count,
+                 const std::optional<Tensor>& skipped) {
+  x.builder->require(lessEqual(x.size(-1), prim::Argsort::kLongestRow),
+                     "cannot sort {0} elements in one row; the most is {1}", x.size(-1),
+                     prim::Argsort::kLongestRow);
+  const Index index = indexOver(x.shape);
+  const Expr element = widen(x(index));
+  prim::Argsort sort{.extents = x.shape,
+                     .key = x.dtype == DType::Bool ? cast(element, DType::U8) : element,
+                     .descending = descending,
+                     .count = count};
+  if (skipped) sort.skipped = skipped->broadcast(with(index, x.rank() - 1, 0));
+  return x.builder->emit(sort, DType::I64, with(x.shape, x.rank() - 1, count));
+}
+
+/// The positions of `count` neighbours in each row's ascending order, from that row's rank on.
+Tensor positionsAtRanks(const Tensor& x, const Tensor& ranks, const Sym& count = 1) {
+  return sortedRun(x, false, count, ranks);
+}
+
 Results sort(const Call& call) {
   const Rows rows(call);
   const Tensor order = argsort(rows.elements, call.flag("descending"));
@@ -61,7 +90,7 @@ Results topK(const Call& call) {
   const Sym length = rows.elements.size(-1);
   call.builder().require(both(lessEqual(0, k), lessEqual(k, length)),
                          "cannot take the top {0} of {1} elements", k, length);
-  const Tensor order = narrow(argsort(rows.elements, call.flag("largest")), -1, 0, k);
+  const Tensor order = argsortFirst(rows.elements, k, call.flag("largest"));
   if (call.self().rank() == 0 && k != 1) throw Unsupported("k must be 1 for a tensor of rank 0");
   return {rows.restore(takeLast(rows.elements, order)), rows.restore(order)};
 }
@@ -72,9 +101,7 @@ Results kthValue(const Call& call) {
   const Sym k = call.size("k");
   call.builder().require(both(lessEqual(1, k), lessEqual(k, x.size(-1))),
                          "there is no element number {0} among {1}", k, x.size(-1));
-  const Tensor ranks = call.builder().compute(with(x.shape, x.rank() - 1, 1),
-                                              [&](const Index&) { return indexValue(k - 1); });
-  return rows.pick(argsort(x), ranks);
+  return rows.pick(positionsAtRanks(x, call.builder().number(indexValue(k - 1))));
 }
 
 /// The lower of the two middle elements. Unless NaN is skipped, the first NaN takes its place.
@@ -86,10 +113,13 @@ Lowering median(bool skipsNan) {
       const Expr middle = (select(eq(count[0], 0), length, count[0]) - 1) >> 1;
       return skipsNan ? middle : select(count[0] < length, count[0], middle);
     });
-    const Tensor order = argsort(rows.elements);
-    if (call.has("dim")) return rows.pick(order, ranks);
+    if (call.has("dim")) {
+      rows.requireAny();
+      return rows.pick(positionsAtRanks(rows.elements, ranks));
+    }
+    const Tensor position = positionsAtRanks(rows.elements, ranks, min(rows.elements.numel(), 1));
     return call.builder().compute({}, [&](const Index&) {
-      const Expr value = elementAt(rows.elements, {0}, 0, elementAt(order, {0}, 0, ranks({0})));
+      const Expr value = elementAt(rows.elements, {0}, 0, position({0}));
       return guarded(less(0, rows.elements.numel()), value, NAN);
     });
   };
@@ -98,6 +128,7 @@ Lowering median(bool skipsNan) {
 /// The least of the most frequent values, and the last place that has it.
 Results mode(const Call& call) {
   const Rows rows(call);
+  rows.requireAny();
   const Tensor order = argsort(rows.elements);
   const Tensor sorted = takeLast(rows.elements, order);
   const int last = sorted.rank() - 1;
@@ -108,10 +139,34 @@ Results mode(const Call& call) {
       });
   const Axes axes(runs, {last});
   const Tensor longest = axes.reduce(Op::Max, [&](const Index& i) { return runs(i); });
-  return rows.pick(order, axes.reduce(Op::Min, [&](const Index& i) {
+  const Tensor ranks = axes.reduce(Op::Min, [&](const Index& i) {
     return select(eq(runs(i), longest.broadcast(i)), indexValue(i[last]),
                   identityOf(Op::Min, DType::I64));
-  }));
+  });
+  return rows.pick(takeLast(order, ranks));
+}
+
+/// Gives the element of each row of `x` at a rank that is in `lower`, or is one more. `lower` has
+/// one rank for each row, and further dimensions in front.
+std::function<Expr(const Index&, const Expr&)> elementsNear(const Tensor& x, const Tensor& lower) {
+  // Each selection goes through the row once, and a sort as if several times.
+  constexpr int64_t kMostSelections = 4;
+  const size_t extra = lower.rank() - x.rank();
+  const Shape repeats = sliceOf(lower.shape, 0, extra);
+  if (product(repeats).bounds().max > kMostSelections) {
+    return [extra, sorted = takeLast(x, argsort(x))](const Index& i, const Expr& rank) {
+      return elementAt(sorted, sliceOf(i, extra, i.size()), sorted.rank() - 1, rank);
+    };
+  }
+  const Tensor rows = expand(x, concat(repeats, x.shape));
+  const Sym count = min(x.size(-1), 2);
+  const Tensor first = map({lower}, [&](const Scalars& rank) {
+    return minimum(rank[0], indexValue(x.size(-1) - count));
+  });
+  return [first, pairs = takeLast(rows, positionsAtRanks(rows, first, count))](const Index& i,
+                                                                               const Expr& rank) {
+    return elementAt(pairs, i, pairs.rank() - 1, rank - first(i));
+  };
 }
 
 Lowering quantile(bool skipsNan) {
@@ -121,27 +176,31 @@ Lowering quantile(bool skipsNan) {
     const Tensor q = call.tensor("q");
     const std::string& method = call.text("interpolation");
     call.builder().require(less(0, x.size(-1)), "there is no quantile of no elements");
-    const Tensor sorted = takeLast(x, argsort(x));
     const Tensor counts = rows.countNumbers();
-    const Shape column = with(x.shape, x.rank() - 1, 1);
-    const Tensor result = call.builder().compute(concat(q.shape, column), [&](const Index& all) {
-      const Index i = sliceOf(all, q.rank(), all.size());
+    const auto rowOf = [&](const Index& all) { return sliceOf(all, q.rank(), all.size()); };
+    const Shape shape = concat(q.shape, counts.shape);
+    const Tensor ranks = call.builder().compute(shape, [&](const Index& all) {
       const Expr given = cast(cast(q(sliceOf(all, 0, q.rank())), x.dtype), DType::F64);
       const Expr share = call.builder().check((given >= 0) & (given <= 1), given,
                                               "a quantile must be between 0 and 1");
-      const Expr top = cast(maximum(counts(i) - 1, 0), DType::F64);
-      const Expr rank = cast(cast(share * top, mathType(x.dtype)), DType::F64);
-      const auto at = [&](const Expr& whole) {
-        const Expr position = clamp(cast(whole, DType::I64), 0, indexValue(x.size(-1) - 1));
-        return widen(elementAt(sorted, i, x.rank() - 1, position));
-      };
+      const Expr top = cast(maximum(counts(rowOf(all)) - 1, 0), DType::F64);
+      return cast(cast(share * top, mathType(x.dtype)), DType::F64);
+    });
+    const auto inRow = [&](const Expr& whole) {
+      return clamp(cast(whole, DType::I64), 0, indexValue(x.size(-1) - 1));
+    };
+    const auto element =
+        elementsNear(x, map({ranks}, [&](const Scalars& rank) { return inRow(floor(rank[0])); }));
+    const Tensor result = call.builder().compute(shape, [&](const Index& all) {
+      const Expr rank = ranks(all);
+      const auto at = [&](const Expr& whole) { return widen(element(all, inRow(whole))); };
       const Expr weight = method == "midpoint" ? constant(mathType(x.dtype), 0.5)
                                                : cast(rank - floor(rank), mathType(x.dtype));
       Expr value = lerp(at(floor(rank)), at(ceil(rank)), weight);
       if (method == "lower") value = at(floor(rank));
       if (method == "higher") value = at(ceil(rank));
       if (method == "nearest") value = at(round(rank));
-      if (!skipsNan) value = select(counts(i) < indexValue(x.size(-1)), NAN, value);
+      if (!skipsNan) value = select(counts(rowOf(all)) < indexValue(x.size(-1)), NAN, value);
       return cast(value, x.dtype);
     });
     // Only dimensions of size 1 come, go or move.
@@ -200,10 +259,10 @@ Tensor isIn(const Call& call) {
 
 }  // namespace
 
-Tensor argsort(const Tensor& x, bool descending) {
-  const Expr element = widen(x(indexOver(x.shape)));
-  const Expr key = x.dtype == DType::Bool ? cast(element, DType::U8) : element;
-  return x.builder->emit(prim::Argsort{key, descending}, DType::I64, x.shape);
+Tensor argsort(const Tensor& x, bool descending) { return argsortFirst(x, x.size(-1), descending); }
+
+Tensor argsortFirst(const Tensor& x, const Sym& count, bool descending) {
+  return sortedRun(x, descending, count, std::nullopt);
 }
 
 Expr elementAt(const Tensor& x, const Index& index, int axis, const Expr& position) {

@@ -1,4 +1,5 @@
-// Special functions. All are computed in f64, whatever the operands.
+// Special functions. All are computed in f64, whatever the operands, though a few only to the
+// precision of a narrower result.
 #include <cmath>
 #include <numbers>
 
@@ -9,6 +10,7 @@
 namespace aotc::lowering {
 namespace {
 
+using math::branch;
 using math::isInf;
 using math::isOdd;
 using math::isWhole;
@@ -22,13 +24,19 @@ constexpr std::array kBernoulli = {1.0 / 6,       -1.0 / 30,      1.0 / 42, -1.0
 /// From here on, the asymptotic series in those numbers reach the precision of an f64.
 constexpr int kAsymptotic = 10;
 
-/// By Clenshaw's recurrence.
+/// Whether an operand has been widened, so that the result will be rounded to an f32 or less.
+bool isWidened(const Expr& x) { return x->op == Op::Cast && isFloat(x->operands[0].dtype()); }
+
+/// By Clenshaw's recurrence. If `isRough`, it leaves out the terms that an f32 would not show.
 template <size_t Count>
-Expr evaluate(const fitted::Series<Count>& series, const Expr& x) {
+Expr evaluate(const fitted::Series<Count>& series, const Expr& x, bool isRough = false) {
+  size_t last = Count - 1;
+  while (isRough && last > 1 && std::abs(series.terms[last]) < std::abs(series.terms[0]) * 0x1p-28)
+    --last;
   const Expr t = (x - (series.low + series.high) / 2) * (2 / (series.high - series.low));
-  Expr next = constant(DType::F64, series.terms.back());
+  Expr next = constant(DType::F64, series.terms[last]);
   Expr after = constant(DType::F64, 0);
-  for (size_t k = Count - 2; k > 0; --k) {
+  for (size_t k = last - 1; k > 0; --k) {
     after = std::exchange(next, (t + t) * next + (series.terms[k] - after));
   }
   return t * next + (series.terms[0] - after);
@@ -38,11 +46,19 @@ Expr evaluate(const fitted::Series<Count>& series, const Expr& x) {
 
 /// erfcx(|x|).
 Expr scaledTail(const Expr& x) {
-  return evaluate(fitted::kErfcx, 1 - 4 / (abs(x) + 4)) * 0.5 / (abs(x) + 0.5);
+  return evaluate(fitted::kErfcx, 1 - 4 / (abs(x) + 4), isWidened(x)) * 0.5 / (abs(x) + 0.5);
+}
+
+/// exp(-x²). An f32 will do for a widened `x`, given what its square loses there.
+Expr gaussian(const Expr& x) {
+  if (!isWidened(x)) return exp(-(x * x));
+  const Expr square = minimum(x * x, 200);
+  const Expr rounded = cast(square, DType::F32);
+  return cast(exp(-rounded), DType::F64) * (cast(rounded, DType::F64) - square + 1);
 }
 
 Expr erfc(const Expr& x) {
-  const Expr tail = exp(-(x * x)) * scaledTail(x);
+  const Expr tail = gaussian(x) * scaledTail(x);
   return select(x < 0, 2 - tail, tail);
 }
 
@@ -55,13 +71,19 @@ Expr logNdtr(const Expr& x) {
 }
 
 /// `w` is -log(1 - x²), which the caller can compute better.
-Expr inverseErf(const Expr& x, const Expr& w) {
+Expr inverseErf(const Expr& x, const Expr& w, bool isRough) {
   const Expr far = select(eq(w, HUGE_VAL), w, evaluate(fitted::kErfinvFar, log(w)) * sqrt(w));
-  return x * select(w < fitted::kErfinvNear.high, evaluate(fitted::kErfinvNear, w), far);
+  return x * branch(w < fitted::kErfinvNear.high, evaluate(fitted::kErfinvNear, w, isRough), far);
 }
 
-Expr erfinv(const Expr& x) { return inverseErf(x, -log((1 - x) * (1 + x))); }
-Expr ndtri(const Expr& p) { return inverseErf(p * 2 - 1, -log(p * 4 * (1 - p))) * sqrt2; }
+Expr erfinv(const Expr& x) {
+  const Expr rest = cast((1 - x) * (1 + x), isWidened(x) ? DType::F32 : DType::F64);
+  return inverseErf(x, cast(-log(rest), DType::F64), isWidened(x));
+}
+
+Expr ndtri(const Expr& p) {
+  return inverseErf(p * 2 - 1, -log(p * 4 * (1 - p)), isWidened(p)) * sqrt2;
+}
 
 // The gamma function's relatives.
 
@@ -88,7 +110,8 @@ Expr lgamma(const Expr& x) {
   constexpr double kHalfLogTwoPi = 0.9189385332046728;
   const Expr stirling = (z - 0.5) * (log(z) - 1) + (kHalfLogTwoPi - 0.5) + stirlingRest(z);
   const Expr direct = select(isSmall, stirling - log(abs(rising)), stirling);
-  const Expr result = select(x < 0, -log(abs(math::sinPi(x)) / pi) - direct, direct);
+  const Expr reflection = branch(x < 0, -log(abs(math::sinPi(x)) / pi), x);
+  const Expr result = select(x < 0, reflection - direct, direct);
   const Expr isPole = isInf(x) | ((x <= 0) & isWhole(x));
   return select(isPole, HUGE_VAL, select(eq(x, 1) | eq(x, 2), 0, result));
 }
@@ -167,16 +190,37 @@ Expr gammaTail(const Expr& a, const Expr& x, const Expr& isUpper) {
   return exp(select(a < kAsymptotic, a * log(x) - x - lgamma(a), large)) * sum * width * kStep;
 }
 
-/// The lower function by its power series, for an `x` below 1.
-Expr gammaSeries(const Expr& a, const Expr& x) {
-  Expr sum = constant(DType::F64, 1);
-  for (int k = 18; k > 0; --k) sum = sum * x / (a + k) + 1;
-  return exp(a * log(x) - x - lgamma(a + 1)) * sum;
+/// The lower function by its power series, as one fraction of so many terms.
+Expr gammaSeries(const Expr& a, const Expr& x, int terms) {
+  Expr top = constant(DType::F64, 1);
+  Expr bottom = top;
+  for (int k = terms; k > 0; --k) {
+    bottom = bottom * (a + k);
+    top = top * x + bottom;
+  }
+  return top / bottom;
+}
+
+/// Legendre's continued fraction for the upper function, likewise.
+Expr gammaFraction(const Expr& a, const Expr& x, int terms) {
+  Expr top = x - a + (2 * terms + 1);
+  Expr bottom = constant(DType::F64, 1);
+  for (int k = terms; k > 0; --k) {
+    bottom = std::exchange(top, (x - a + (2 * k - 1)) * top + (a - k) * k * bottom);
+  }
+  return a * bottom / top;
 }
 
 Expr incompleteGamma(const Expr& a, const Expr& x, bool upper) {
-  const Expr isUpper = (x >= a) & (x >= 1);
-  const Expr part = select(x < 1, gammaSeries(a, x), gammaTail(a, x, isUpper));
+  // For moderate arguments these two converge in so many terms, and do not overflow.
+  constexpr int kTerms = 60;
+  const Expr isModerate = (a >= 0.5) & (a <= 20) & (x <= 1000);
+  const Expr isUpper = select(isModerate, x >= a + 1, (x >= a) & (x >= 1));
+  // Beyond the cap the series serves only an `x` below 1, whose result is 0.
+  const Expr sum =
+      branch(isUpper, gammaFraction(a, x, kTerms), gammaSeries(minimum(a, 1e4), x, kTerms));
+  const Expr part = branch(isModerate | (x < 1), exp(a * log(x) - x - lgamma(a + 1)) * sum,
+                           gammaTail(a, x, isUpper));
   const Expr result = select(upper ? isUpper : ~isUpper, part, 1 - part);
   const Expr isAll = eq(a, 0) | eq(x, HUGE_VAL);
   const Expr isNone = eq(x, 0) | eq(a, HUGE_VAL);
@@ -189,9 +233,12 @@ Expr incompleteGamma(const Expr& a, const Expr& x, bool upper) {
 /// exp(-|x|) I(x).
 Expr scaledBesselI(int order, const Expr& x) {
   const Expr a = abs(x);
-  const Expr near = order == 0 ? evaluate(fitted::kI0Near, a) : evaluate(fitted::kI1Near, a) * a;
-  const Expr far = order == 0 ? evaluate(fitted::kI0Far, 8 / a) : evaluate(fitted::kI1Far, 8 / a);
-  const Expr result = select(a <= 8, near, far / sqrt(a));
+  const auto fit = [&](const auto& series, const Expr& t) {
+    return evaluate(series, t, isWidened(x));
+  };
+  const Expr near = order == 0 ? fit(fitted::kI0Near, a) : fit(fitted::kI1Near, a) * a;
+  const Expr far = order == 0 ? fit(fitted::kI0Far, 8 / a) : fit(fitted::kI1Far, 8 / a);
+  const Expr result = branch(a <= 8, near, far / sqrt(a));
   return order == 0 ? result : select(x < 0, -result, result);
 }
 

@@ -11,6 +11,20 @@
 namespace aotc::lowering {
 namespace {
 
+/// The load, with each position that is looked up along just one dimension of the result taken for
+/// that dimension's index. So resizing an image, or selecting its rows, keeps its layout.
+Expr throughLookups(const Expr& body, const Expr& load, const Index& index) {
+  ir::Rewrite changes;
+  for (const Expr& lookup : findAll(body, Op::Let)) {
+    Index along = index;
+    std::erase_if(along, [&](const Sym& i) { return !lookup->operands[0].uses(i); });
+    const std::vector<Expr> within = findAll(lookup->operands[1], Op::Load);
+    if (along.size() == 1 && !load.uses(along[0]) && std::ranges::count(within, load) > 0)
+      changes.variables.emplace_back(lookup->indices[0], along[0]);
+  }
+  return rewrite(load, changes);
+}
+
 Order inheritedOrder(const Graph& graph, const Shape& shape, const Expr& body) {
   const Index index = indexOver(shape);
   // Among loads that depend on as many dimensions, the newest tensor is the likeliest to be in a
@@ -24,7 +38,7 @@ Order inheritedOrder(const Graph& graph, const Shape& shape, const Expr& body) {
     if (!leader || rank > best) leader = x, best = rank;
   });
   if (!leader) return rowMajor(shape.size());
-  const Sym offset = offsetOf(graph, *leader);
+  const Sym offset = offsetOf(graph, throughLookups(body, *leader, index));
   std::vector<Sym> steps;
   for (const Sym& variable : index) steps.emplace_back(averageStep(offset, variable));
   return orderOf(shape, steps);

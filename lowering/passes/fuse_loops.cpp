@@ -18,6 +18,8 @@ namespace {
 /// Keeps kernels quick to compile, and within the registers.
 constexpr int kLargestBody = 200;
 constexpr int kLargestRepeatedBody = 5;
+/// A scatter finds its positions one at a time, and a loop of their own a vector at a time.
+constexpr int kLargestScatteredPosition = 16;
 /// A row that is reduced and then read again should still be in the cache.
 constexpr int64_t kLongestFusedRow = 64 * 1024;
 
@@ -43,6 +45,10 @@ std::vector<bool> findEpilogues(const Graph& graph, std::vector<bool> follows) {
     });
   }
   return follows;
+}
+
+bool isPositionOf(const prim::Scatter& scatter, Value tensor) {
+  return std::ranges::count(*scatter.target->sources, tensor) > 0;
 }
 
 class LoopFuser {
@@ -117,6 +123,8 @@ class LoopFuser {
     // What can be prepared ahead is not computed on every call.
     if (!isLoop || constant_[value.id] != constant_[reader.results[0].id]) return false;
     int size = sizeOf(bodyOf(producer));
+    if (scatter != nullptr && size > kLargestScatteredPosition && isPositionOf(*scatter, value))
+      return false;
     forEachExpr(reader, [&](const Expr& expr) { size += sizeOf(expr); });
     const Reads reads = findReads(graph_, reader, value);
     if (size > kLargestBody ||

@@ -58,6 +58,9 @@ void recoverWrites(Graph& graph);
 /// in a backward graph, every activation.
 void advanceResults(Graph& graph);
 
+/// Splits a selection of the first few of a long row into two, so that threads can share it.
+void splitSelections(Graph& graph, const Backend& backend);
+
 /// Splits a long reduction with few results into two, so that threads can share it. The split
 /// depends on sizes alone.
 void splitReductions(Graph& graph, const Backend& backend);

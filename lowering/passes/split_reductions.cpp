@@ -6,6 +6,19 @@
 namespace aotc::lowering {
 namespace {
 
+/// So many neighbouring results share a cache line of each row, and so are one thread's.
+constexpr int64_t kResultsPerLine = 16;
+constexpr int64_t kFewestRows = 64;
+
+/// Whether it goes down the columns of a tensor, as for the gradient of a bias.
+bool reducesColumns(const Expr& whole) {
+  const std::vector<Expr> loads = findAll(whole, Op::Load);
+  return whole->indices.size() == 1 && std::ranges::any_of(loads, [&](const Expr& x) {
+           return x->indices.size() == 2 && x->indices[0] == whole->indices[0] &&
+                  x->indices[1].atom() != nullptr && whole.uses(x->indices[1]);
+         });
+}
+
 /// Reduces pieces of the outermost variable apart, and then combines them.
 Tensor partialResults(Builder& builder, const Shape& shape, const Expr& whole, int64_t piece) {
   Shape extents;
@@ -29,8 +42,7 @@ Tensor partialResults(Builder& builder, const Shape& shape, const Expr& whole, i
 }  // namespace
 
 void splitReductions(Graph& graph, const Backend& backend) {
-  const int64_t enoughResults = backend.limits().enoughResults;
-  const int64_t piece = backend.limits().reductionPiece;
+  const Backend::Limits limits = backend.limits();
   Builder builder(graph);
   for (Node& node : graph.body.nodes) {
     if (node.is<prim::Compute>() && bodyOf(node)->op == Op::Reduce) {
@@ -38,7 +50,14 @@ void splitReductions(Graph& graph, const Backend& backend) {
       const Shape shape = graph[node.results[0]].shape;
       Sym count = 1;
       for (const Sym& variable : whole->indices) count = count * extentOf(variable);
-      if (product(shape).hint() < enoughResults && count.hint() >= 4 * piece) {
+      const int64_t results = product(shape).hint();
+      const bool isAcross = reducesColumns(whole);
+      const int64_t together = isAcross ? std::clamp<int64_t>(results, 1, kResultsPerLine) : 1;
+      if (results < limits.enoughResults * together &&
+          count.hint() >= 4 * limits.reductionPiece / together) {
+        // Whole rows make up the piece, so that they stay in the cache for all of their columns.
+        const int64_t piece = std::max(
+            limits.reductionPiece / (isAcross ? std::max<int64_t>(results, 1) : 1), kFewestRows);
         builder.setLocation(node.location);
         const Tensor parts = partialResults(builder, shape, whole, piece);
         node.as<prim::Compute>().body =

@@ -42,6 +42,16 @@ bool canFail(const Kernel& kernel) {
   return std::ranges::count(kernel.symbols, firstSiteSymbol()) > 0;
 }
 
+bool needsScratch(const Kernel& kernel) {
+  // A sort works in the memory of its result, if that holds a whole row side by side.
+  if (const auto* sort = std::get_if<ArgsortKernel>(&kernel.body)) {
+    const Sym column = indexOver(kernel.extents).back();
+    return sort->count != kernel.extents.back() ||
+           (column != 0 && strideOf(sort->target->indices[0], column) != 1);
+  }
+  return std::holds_alternative<StagedKernel>(kernel.body);
+}
+
 bool needsCpuFeatures(const Kernel& kernel) {
   if (const auto* staged = std::get_if<StagedKernel>(&kernel.body))
     return std::ranges::any_of(staged->stages, needsCpuFeatures);

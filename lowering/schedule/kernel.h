@@ -97,9 +97,7 @@ Sym firstSiteSymbol();
 /// Whether it makes checks.
 bool canFail(const Kernel& kernel);
 /// Whether it asks the host for memory for each thread, and so can fail for want of that.
-inline bool needsScratch(const Kernel& kernel) {
-  return std::holds_alternative<StagedKernel>(kernel.body);
-}
+bool needsScratch(const Kernel& kernel);
 /// Whether, on a CPU, it chooses a microkernel by the processor's features.
 bool needsCpuFeatures(const Kernel& kernel);
 

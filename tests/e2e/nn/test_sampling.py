@@ -1,7 +1,10 @@
 import itertools
 
+import pytest
 import torch
 import torch.nn.functional as F
+
+from oracle import assert_close, compiled
 
 from .dynamic import check
 
@@ -67,6 +70,24 @@ def test_bytes_are_rounded_as_in_eager():
     check(
         cases, lambda n, h, w: [torch.randint(256, (n, 3, h, w), dtype=torch.uint8)], sizes, atol=0
     )
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_large_images_are_resized_in_bands(layout):
+    def f(x):
+        smooth = {"mode": "bilinear", "antialias": True}
+        return F.interpolate(x, (30, 50), **smooth), F.interpolate(x.half(), (900, 50), **smooth)
+
+    def photo(*sides):
+        return (torch.randint(256, (1, 3, *sides), dtype=torch.uint8).to(memory_format=layout),)
+
+    model = compiled(f, photo(800, 4000), dynamic=["..??"])
+    for sides in [(800, 4000), (129, 50), (3, 77)]:
+        (x,) = photo(*sides)
+        small, tall = model(x)
+        assert_close(small, F.interpolate(x, (30, 50), mode="bilinear", antialias=True))
+        wanted = F.interpolate(x.float(), (900, 50), mode="bilinear", antialias=True)
+        assert_close(tall, wanted.half(), rtol=1e-3, atol=1e-2)
 
 
 def test_grids():
