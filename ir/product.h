@@ -112,8 +112,8 @@ struct Product {
   enum class Method : uint8_t {
     Unselected,
     /// Microkernels take rows of the left operand, a load whose last summed index has unit stride,
-    /// through a packed right one. The columns are the last axis of the sums. The result's memory
-    /// holds those in row-major order, whatever its shape.
+    /// through a packed right one, which the kernel packs itself if that has no `packing`. The
+    /// columns are the last axis of the sums, which lie row-major in a result of any shape.
     Packed,
     /// A vendor's library is offered the work. A matmul's extents are [batch, rows, columns,
     /// depth], and each operand is a load with a stride of 1 along the depth or along its other

@@ -23,6 +23,8 @@ constexpr int kLargestBody = 200;
 constexpr int kLargestRepeatedBody = 5;
 constexpr int kLargestFinish = 32;
 constexpr int kLargestTurnedBody = 10;
+/// A scatter finds its positions one at a time, and a loop of their own a vector at a time.
+constexpr int kLargestScatteredPosition = 16;
 /// A row that is reduced and then read again should still be in the cache.
 constexpr int64_t kLongestFusedRow = 64 * 1024;
 
@@ -48,6 +50,10 @@ std::vector<bool> findEpilogues(const Graph& graph, std::vector<bool> follows) {
     });
   }
   return follows;
+}
+
+bool isPositionOf(const prim::Scatter& scatter, Value tensor) {
+  return std::ranges::count(*scatter.target->sources, tensor) > 0;
 }
 
 class LoopFuser {
@@ -146,6 +152,8 @@ class LoopFuser {
     // What can be prepared ahead is not computed on every call.
     if (!isLoop || constant_[value.id] != constant_[reader.results[0].id]) return false;
     int size = sizeOf(bodyOf(producer));
+    if (scatter != nullptr && size > kLargestScatteredPosition && isPositionOf(*scatter, value))
+      return false;
     forEachExpr(reader, [&](const Expr& expr) { size += sizeOf(expr); });
     const Reads reads = findReads(graph_, reader, value);
     if (!findChoosers(bodyOf(producer)).empty()) return canFinishTransform(producer, reader, reads);
