@@ -138,7 +138,7 @@ Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Targ
   const Sym columns = extentOf(column);
   const int lanes = chooseLanes(loop, column, target);
   const std::vector<Segment> segments =
-      lanes > 1 ? linearSegments(loop, column) : std::vector<Segment>();
+      lanes > 1 ? linearSegments(loop, column, target) : std::vector<Segment>();
   const auto emitColumns = [=, &loop](Emitter& emitter, const Number& begin, const Number& end) {
     if (loop.target->op == Op::Let) emitter.hoist(loop.target->operands[0]);
     emitter.hoist(loop.value);

@@ -14,8 +14,8 @@ constexpr int64_t kShortestSegment = 8;
 /// Each segment has its own code.
 constexpr int kLargestBody = 40;
 
-/// Takes each minimum, maximum and quotient as it is at one column, and narrows a range of columns
-/// to where all that holds.
+/// Takes each minimum, maximum, quotient and sign as it is at one column, and narrows a range of
+/// columns to where all that holds.
 class Linearizer {
  public:
   Linearizer(Sym column, const Sym& first, const Sym& last)
@@ -38,6 +38,12 @@ class Linearizer {
  private:
   Sym resolveAtom(const Sym& x) {
     const AtomKind kind = x.atom()->kind;
+    if (kind == AtomKind::NonNegative && isLinear(x.atom()->operands[0])) {
+      const Sym& a = x.atom()->operands[0];
+      const bool holds = atProbe(a).hint() >= 0;
+      assumeNonNegative(holds ? a : -a - 1);
+      return holds ? 1 : 0;
+    }
     const bool isExtreme = kind == AtomKind::Min || kind == AtomKind::Max;
     if (!x.uses(column_) || !(isExtreme || kind == AtomKind::FloorDiv)) return x;
     const Sym a = resolve(x.atom()->operands[0]);
@@ -81,12 +87,20 @@ bool loadsAreLinear(const Expr& value, const Sym& column) {
   });
 }
 
+bool hasGuardAlong(const Expr& value, const Sym& column) {
+  return std::ranges::any_of(findAll(value, Op::If), [&](const Expr& x) {
+    return x->operands[0]->op == Op::Index && x->operands[0].uses(column);
+  });
+}
+
 /// The linear segment at the middle of [begin, end), if it has a long one.
 std::optional<Segment> middleOf(const lowering::LoopKernel& loop, const Sym& column,
                                 const Sym& begin, const Sym& end) {
   Linearizer linear(column, begin, end);
   lowering::LoopKernel within = loop;
   within.value = rewrite(loop.value, {.replace = [&](const Expr& x) -> std::optional<Expr> {
+                           if (x->op == Op::Index && x.dtype() == DType::Bool)
+                             return condition(linear.resolve(x->indices[0]));
                            if (x->op != Op::Load) return std::nullopt;
                            return load(x->source, x.dtype(), {linear.resolve(x->indices[0])});
                          }});
@@ -99,8 +113,12 @@ std::optional<Segment> middleOf(const lowering::LoopKernel& loop, const Sym& col
 
 }  // namespace
 
-std::vector<Segment> linearSegments(const lowering::LoopKernel& loop, const Sym& column) {
-  if (loadsAreLinear(loop.value, column) || contains(loop.value, Op::Reduce) ||
+std::vector<Segment> linearSegments(const lowering::LoopKernel& loop, const Sym& column,
+                                    const Target& target) {
+  const bool gathers = !loadsAreLinear(loop.value, column);
+  // Guards cost little only where there are registers for masks.
+  const bool masks = !target.has(loader::feature::kAvx512) && hasGuardAlong(loop.value, column);
+  if (!(gathers || masks) || contains(loop.value, Op::Reduce) ||
       lowering::sizeOf(loop.value) > kLargestBody) {
     return {};
   }
@@ -121,7 +139,11 @@ std::vector<Segment> linearSegments(const lowering::LoopKernel& loop, const Sym&
   addSide(0, middle->begin);
   segments.push_back(*middle);
   addSide(middle->end, columns);
-  return segments;
+  // One element at a time is no slower than a gather, but it is slower than a mask.
+  const auto isQuick = [](const Segment& segment) {
+    return segment.isLinear || (segment.end - segment.begin).bounds().max < kShortestSegment;
+  };
+  return gathers || std::ranges::all_of(segments, isQuick) ? segments : std::vector<Segment>();
 }
 
 }  // namespace aotc::kernels

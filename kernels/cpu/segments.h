@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/names.h"
+#include "kernels/target.h"
 
 namespace aotc::kernels {
 
@@ -18,8 +19,9 @@ struct Segment {
   bool isLinear = false;
 };
 
-/// For a loop that gathers only because it clamps, mirrors or wraps `column`, as padding and
-/// rolling do. The segments cover the row in order. Gives none for any other loop.
-std::vector<Segment> linearSegments(const lowering::LoopKernel& loop, const Sym& column);
+/// For a loop that gathers or masks only because it clamps, mirrors, wraps or tests `column`, as
+/// padding and rolling do. The segments cover the row in order. Gives none for any other loop.
+std::vector<Segment> linearSegments(const lowering::LoopKernel& loop, const Sym& column,
+                                    const Target& target);
 
 }  // namespace aotc::kernels

@@ -24,7 +24,15 @@ def strides(x):
 
 def segments(x):
     padded = [F.pad(x, (3, 9), mode) for mode in ("reflect", "replicate", "circular")]
-    return padded, F.pad(x, (-2, 5), "reflect"), x.roll(20, 1) + x, x.roll(-1, 1)
+    joined = [torch.cat(parts, 1) for parts in ([x, -x[:, :9]], [x[:, :3], x, x * 2, x[:, 1:], x])]
+    return (
+        padded,
+        joined,
+        F.pad(x, (3, 20, 1, 2), value=7),
+        F.pad(x, (-2, 5), "reflect"),
+        x.roll(20, 1) + x,
+        x.roll(-1, 1),
+    )
 
 
 def transposes(x):
@@ -74,10 +82,12 @@ def test_any_sizes(family, target):
         assert_close(model(*args), wanted, rtol=1e-5, atol=1e-4)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_fixed_sizes(family):
+@pytest.mark.parametrize(
+    ("family", "target"), [*((family, "native") for family in FAMILIES), (segments, "x86-64-v3")]
+)
+def test_fixed_sizes(family, target):
     _, calls, expected = prepared(family)
-    model = aotc.compile(export(family, calls[0]), target="native")
+    model = aotc.compile(export(family, calls[0]), target=target)
     assert_close(model(*calls[0]), expected[0], rtol=1e-5, atol=1e-4)
 
 
