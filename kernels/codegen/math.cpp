@@ -276,9 +276,10 @@ std::optional<Expr> expandLogistic(const Expr& node) {
       divisor->operands[1] != constant(DType::F32, 1)) {
     return std::nullopt;
   }
-  // Beside the 1, nothing below the range counts. At its top the power of two is infinite.
-  const Expr exponent = clamp(divisor->operands[0]->operands[0], -80, 89);
-  return node->operands[0] / (normalExponential(exponent) + 1);
+  // Beside the 1, nothing below the range counts. Half the power of two is finite up to its top.
+  const auto [fraction, exponent] =
+      splitExponential(clamp(divisor->operands[0]->operands[0], -80, 89));
+  return node->operands[0] / ((fraction + fraction) * powerOfTwo(exponent - 1, node) + 1);
 }
 
 Expr expandHalfCast(const Expr& x, DType dtype) {

@@ -12,8 +12,7 @@ namespace aotc::kernels {
 /// with or without fused multiply-adds.
 Expr expandFunction(const Expr& node);
 
-/// A quicker form of an f32 `x / (exp(y) + 1)`, and none for any other node. It gives 0 from a `y`
-/// of 88.4 on, where the divisor would overflow at 88.7.
+/// A quicker form of an f32 `x / (exp(y) + 1)`, and none for any other node.
 std::optional<Expr> expandLogistic(const Expr& node);
 
 /// A cast to or from half precision, as casts between other dtypes and integer arithmetic.

@@ -18,8 +18,10 @@ void addScalarOperators(OperatorTable& ops) {
   ops.add("_assert_scalar (self, assert_msg)", [](const Call& c) {
     const auto* symbolic = c.arg("self").getIf<ir::SymBool>();
     const Sym holds = symbolic != nullptr ? symbolic->condition : Sym(c.flag("self") ? 1 : 0);
-    if (torchvision::isMinimumOfKeptBoxes(c.builder().graph(), holds)) return Results{};
-    c.builder().require(holds, c.text("assert_msg"));
+    c.builder().require(holds, torchvision::isMinimumOfKeptBoxes(c.builder().graph(), holds)
+                                   ? "nms kept fewer than the two boxes that export assumed; "
+                                     "docs/operators.md shows how to export for any count"
+                                   : c.text("assert_msg"));
     return Results{};
   });
   ops.add({"_assert_async (self)", "_assert_async.msg (self, assert_msg)"}, [](const Call& c) {

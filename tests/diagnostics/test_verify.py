@@ -14,7 +14,6 @@ import pytest
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-import torchvision
 from torch import nn
 from torchao import quantization as ao
 
@@ -425,13 +424,3 @@ def test_cuda_needs_a_gpu_and_is_watched_on_the_emulator(cli, verify, archive, t
     checks = verify(artifact, "--against", archive, "--check-finite", env=emulated.ENVIRONMENT)
     assert_blames(checks["against"], "y = y * 1.25", "1")
     assert_blames(checks["finite"], "y = torch.sqrt(y)", "1", only=False)
-
-
-def test_one_kept_box_is_no_failure_of_eager(cli, tmp_path):
-    def program(scores):
-        return torchvision.ops.nms(torch.tensor([[0, 0, 1, 1.0]] * 3), scores, 0.5)
-
-    save(tmp_path / "model.pt2", program, (torch.rand(3),))
-    cli("export", tmp_path / "model.pt2", "-o", tmp_path / "model.so", "--target", "native")
-    report = cli("verify", tmp_path / "model.so", "--against", tmp_path / "model.pt2").stdout
-    assert "calls agree with eager" in report

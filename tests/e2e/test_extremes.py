@@ -110,3 +110,8 @@ def test_a_pixel_that_is_not_finite_spoils_only_its_window(value):
     assert_close([got.isnan(), got.isinf()], [wanted.isnan(), wanted.isinf()])
     if value != 3e38:
         assert_close(got, wanted, rtol=0, atol=1e-2)
+
+
+def test_a_sigmoid_reaches_the_subnormals():
+    x = torch.tensor([-88.0, -88.5, -88.7, -89, -1e30, 90, torch.inf, -torch.inf, torch.nan])
+    check(lambda x: x.sigmoid().log(), (x,), rtol=1e-6, atol=0)

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import importlib
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -58,15 +57,6 @@ def _weight(weights: Tensors, name: str) -> "torch.Tensor | _Subclass":
     return weights[name] if name in weights else _Subclass(weights, name)
 
 
-def _is_minimum_of_kept_boxes(node: torch.fx.Node) -> bool:
-    """Export asserts that `nms` keeps two boxes or more. The module does not, and nor does aotc."""
-    if node.target is not operator.ge or node.args[1] != 2:
-        return False
-    sources = (x.target for size in node.all_input_nodes for x in size.all_input_nodes)
-    is_asserted = all(name_of(user.target) == "_assert_scalar" for user in node.users)
-    return is_asserted and any(str(x) == "torchvision.nms.default" for x in sources)
-
-
 class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
     def __init__(
         self,
@@ -94,7 +84,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         return value.zero_() if name_of(target) in _UNINITIALIZED else value
 
     def run_node(self, node: torch.fx.Node) -> Any:
-        value = _is_minimum_of_kept_boxes(node) or super().run_node(node)
+        value = super().run_node(node)
         if self._observe is not None:
             self._observe(f"{self._scopes[id(self.module)]}/{node.name}", node, value)
         return value

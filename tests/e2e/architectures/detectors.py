@@ -10,6 +10,7 @@ from unittest import mock
 
 import torch
 import torchvision
+from torch._library.fake_impl import FakeImplCtx
 from torchvision.models import detection
 
 import aotc
@@ -23,12 +24,18 @@ def batched_nms(boxes, scores, classes, threshold):
     return torchvision.ops.nms(boxes + (classes * extent)[:, None], scores, threshold)
 
 
+def any_count():
+    """Keeps export from assuming that `nms` keeps two boxes or more."""
+    return mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size)
+
+
 @contextlib.contextmanager
 def traceable():
     def length(x):
         return x.shape[0] if torch.is_tensor(x) else len(x)
 
     with (
+        any_count(),
         mock.patch("torchvision.ops.boxes.batched_nms", batched_nms),
         mock.patch("torchvision.ops.poolers.len", length, create=True),
     ):

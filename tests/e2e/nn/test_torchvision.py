@@ -5,6 +5,7 @@ from torchvision import ops
 import aotc
 import oracle
 
+from ..architectures.detectors import any_count
 from .dynamic import check
 
 
@@ -13,6 +14,7 @@ def boxes_of(count, extent=100, side=30):
     return torch.cat([corners, corners + torch.rand(count, 2) * side], 1)
 
 
+@any_count()
 def test_suppression():
     def cases(boxes, scores, classes):
         # Whole coordinates give ratios that equal a threshold, and rounded scores give ties.
@@ -29,6 +31,7 @@ def test_suppression():
     check(cases, inputs, [(70,), (2,), (64,), (129,), (600,)])
 
 
+@any_count()
 def test_suppression_of_a_count_that_depends_on_data():
     def program(boxes, scores):
         return ops.nms(boxes[~(scores < 0.5)], scores[~(scores < 0.5)], 0.1)
@@ -40,6 +43,7 @@ def test_suppression_of_a_count_that_depends_on_data():
     oracle.check(program, *calls, (odd, scores.where(scores < 0.9, torch.nan)))
 
 
+@any_count()
 def test_suppression_rounds_each_product_as_eager_does():
     """Each threshold is a pair's own ratio, or the next float below, so that one bit decides."""
     pairs = boxes_of(24, extent=5).view(12, 2, 4)
@@ -52,6 +56,17 @@ def test_suppression_rounds_each_product_as_eager_does():
     oracle.check(program, (pairs, torch.rand(2)))
 
 
+def test_a_branch_on_the_count_that_export_assumed_is_not_taken_silently():
+    def program(boxes, scores):
+        kept = ops.nms(boxes, scores, 0.5)
+        return scores[kept].sum() * (2 if kept.numel() > 1 else 3)
+
+    model = oracle.check(program, (boxes_of(9), torch.rand(9)))
+    with pytest.raises(aotc.Error, match="nms kept fewer than the two boxes"):
+        model(boxes_of(1).repeat(9, 1), torch.rand(9))
+
+
+@any_count()
 def test_no_boxes():
     def program(x, rois):
         return ops.nms(rois[:, 1:], rois[:, 0], 0.5), ops.roi_align(x, rois, 2)
