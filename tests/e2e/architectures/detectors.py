@@ -1,8 +1,8 @@
 """Checks torchvision's detectors, from an image to the final boxes.
 
-`torch.export` stops at two places in them, where Python needs a count that depends on data:
-`batched_nms` asks whether there are any boxes, and the pooler of Faster R-CNN takes their `len`.
-`traceable` replaces both, so that one artifact serves any count.
+`torch.export` stops at three places in them, where Python needs a count that depends on data:
+`batched_nms` and `BoxCoder.decode` ask whether there are any boxes, and the pooler of Faster R-CNN
+takes their `len`. `traceable` replaces those, so that one artifact serves any count.
 """
 
 import contextlib
@@ -24,6 +24,10 @@ def batched_nms(boxes, scores, classes, threshold):
     return torchvision.ops.nms(boxes + (classes * extent)[:, None], scores, threshold)
 
 
+def decode(coder, codes, boxes):
+    return coder.decode_single(codes, torch.cat(boxes)).unflatten(1, (-1, 4))
+
+
 def any_count():
     """Keeps export from assuming that `nms` keeps two boxes or more."""
     return mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size)
@@ -36,6 +40,7 @@ def traceable():
 
     with (
         any_count(),
+        mock.patch.object(detection._utils.BoxCoder, "decode", decode),
         mock.patch("torchvision.ops.boxes.batched_nms", batched_nms),
         mock.patch("torchvision.ops.poolers.len", length, create=True),
     ):

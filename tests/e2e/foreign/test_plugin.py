@@ -41,7 +41,7 @@ def test_aten_operators_fall_back(cli, run, tmp_path):
     def program(x):
         roots = torch.linalg.eigvals(x[:3].t())
         powers = torch.logspace(0, 2j, 3, dtype=torch.complex128)
-        return torch.logcumsumexp(roots * powers, 0).real, roots
+        return torch.logcumsumexp(roots * powers, 0).real, roots.abs()
 
     x = torch.randn(4, 3)
     log = cli("export", saved(program, x, tmp_path), "--allow-fallback").stderr
@@ -85,6 +85,9 @@ def test_custom_operators_come_from_a_library(cli, run, tmp_path):
 
 
 def scripted(module, folder, **inputs):
+    # TorchScript knows operators by address, and an attribute may have that of one that is gone.
+    for value in (x for layer in module.modules() for x in vars(layer).values() if not callable(x)):
+        torch.jit._builtins._get_builtin_table().pop(id(value), None)
     with warnings.catch_warnings(action="ignore"):
         torch.jit._script.script(module).save(folder / "legacy.pt")
     np.savez(folder / "inputs.npz", **{name: x.numpy() for name, x in inputs.items()})
