@@ -500,6 +500,7 @@ def add_transforms() -> None:
     fft = torch.fft
     for length in (1024, 1000, 1009):
         add(f"fft.rfft.{length}", lambda x: torch.view_as_real(fft.rfft(x)), normal(256, length))
+    add("fft.rfft.dynamic", lambda x: torch.view_as_real(fft.rfft(x)), normal(16, 5000).sized(1))
     add("fft.long", lambda x: fft.fft(torch.view_as_complex(x)).abs(), normal(262_144, 2))
     add(
         "fft.filter_2d",

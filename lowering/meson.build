@@ -3,6 +3,7 @@ lowering_lib = static_library(
   'backend.cpp',
   'butterflies.cpp',
   'choices.cpp',
+  'cpu/attention.cpp',
   'cpu/backend.cpp',
   'cpu/contraction.cpp',
   'cpu/narrow_groups.cpp',

@@ -1,6 +1,7 @@
 // Chooses how the CPU does each matmul and convolution.
 #include <algorithm>
 
+#include "lowering/cpu/attention.h"
 #include "lowering/cpu/backend.h"
 #include "lowering/cpu/contraction.h"
 #include "lowering/cpu/narrow_groups.h"
@@ -81,17 +82,6 @@ ElementFn selectConvolution(Convolution& c, const OperandCaster& narrow, const D
   return multiplyFloats(c, c.input, c.weight, narrow);
 }
 
-/// A model that is itself in bfloat16 keeps more bits, since its attention is in f32 within.
-void selectAttention(prim::Attention& attention, const Dataflow& flow) {
-  const auto isWidened = [&](const Expr& x) {
-    return withoutWidening(x->op == Op::Load ? flow.throughViews(x->source) : x).dtype() !=
-           DType::F32;
-  };
-  if (attention.operands != DType::BF16 || isWidened(attention.query)) return;
-  for (Expr* operand : {&attention.query, &attention.key, &attention.value})
-    *operand = cast(*operand, DType::BF16);
-}
-
 }  // namespace
 
 void CpuBackend::select(Graph& graph) const {
@@ -103,8 +93,9 @@ void CpuBackend::select(Graph& graph) const {
     Node node = graph.body.nodes[i];
     builder.setOrigin(node.location, node.origins);
     const auto* product = node.getIf<prim::Product>();
-    if (product == nullptr || product->method != prim::Product::Method::Unselected) {
-      if (node.is<prim::Attention>()) selectAttention(node.as<prim::Attention>(), flow);
+    if (node.is<prim::Attention>()) {
+      selectAttention(builder, std::move(node), flow);
+    } else if (product == nullptr || product->method != prim::Product::Method::Unselected) {
       builder.append(std::move(node));
     } else if (product->window) {
       Convolution parts(builder, node);

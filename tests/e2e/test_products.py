@@ -1,4 +1,4 @@
-"""Products whose weights are inputs, and convolutions that are not one plain product."""
+"""Products whose weights are inputs, and work that is not one plain product."""
 
 import itertools
 
@@ -102,3 +102,27 @@ def test_transposed_convolutions_with_unlike_phases_in_two_dimensions():
     check(
         program, *[(randn(2, 6, h, w),) for h, w in [(12, 13), (2, 2)]], dynamic=["..??"], **CLOSE
     )
+
+
+@pytest.mark.parametrize("shared", [1, 3])
+def test_one_query_for_each_of_the_heads_that_share_keys(shared):
+    def program(query, key, value, bias):
+        attend = F.scaled_dot_product_attention
+        repeated = [x.repeat_interleave(21 // shared, 1) for x in (key, value)]
+        return (
+            attend(query, key, value, bias, enable_gqa=True),
+            attend(query, key, value, is_causal=True, enable_gqa=True),
+            attend(query, *repeated),
+            attend(query, repeated[0], repeated[1].flip(1) * bias.transpose(2, 3)),
+        )
+
+    def call(n, k):
+        return (
+            randn(n, 21, 1, 24),
+            randn(n, shared, k, 24),
+            randn(n, shared, k, 8),
+            randn(n, 21, 1, k),
+        )
+
+    dynamic = ["n...", "n.k.", "n.k.", "n..k"]
+    check(program, call(2, 40), call(1, 300), call(3, 1), dynamic=dynamic, **CLOSE)
