@@ -194,10 +194,11 @@ class Batcher {
     if (!node.is<prim::Compute, prim::View, prim::Scan, prim::Argsort>())
       refuse(node, "has a size, a branch or a loop that depends on the sample");
 
-    const Shape old = graph_[node.results[0]].shape;
+    const Shape old = domainOf(graph_, node);
     Node batched = node;
     visitFields(batched.prim, {.expr = [&](Expr& x) { x = moved(x, old, leading(old)); }});
     if (auto* scan = batched.getIf<prim::Scan>()) ++scan->axis;
+    if (auto* sort = batched.getIf<prim::Argsort>()) sort->extents = leading(old).extents;
     define(node, batched.prim);
   }
 

@@ -107,3 +107,10 @@ def test_what_cannot_be_batched_is_refused():
     with pytest.raises(aotc.Error, match="under vmap addresses the storage(.|\n)*run_decomp"):
         compiled(program, (x,))
     assert torch.equal(aotc.compile(export(program, (x,)).run_decompositions())(x), program(x))
+
+
+def test_selections():
+    def program(x):
+        return torch.vmap(lambda row: (*row.topk(3), *row.kthvalue(4), row.median()))(x)
+
+    check(program, (torch.randn(5, 40),))
