@@ -22,7 +22,9 @@ _library.define(
 )
 _library.define(
     "paged_attention(Tensor query, Tensor key_cache, Tensor value_cache, Tensor block_table, "
-    "Tensor seq_lens, Tensor query_start_loc, float? scale=None, int window=0) -> Tensor"
+    "Tensor seq_lens, Tensor query_start_loc, float? scale=None, int window=0, *, int chunk=0, "
+    "float softcap=0., Tensor? sinks=None, Tensor? key_scales=None, Tensor? value_scales=None) "
+    "-> Tensor"
 )
 # Gives `value` as int64, or fails unless it is from 0 to `most[0]`. The message may quote the two
 # as {0} and {1}. Unlike an assertion, it does not make the host wait for a GPU.
@@ -51,6 +53,12 @@ def paged_attention(
     query_start_loc: Tensor,
     scale: float | None = None,
     window: int = 0,
+    *,
+    chunk: int = 0,
+    softcap: float = 0.0,
+    sinks: Tensor | None = None,
+    key_scales: Tensor | None = None,
+    value_scales: Tensor | None = None,
 ) -> Tensor:
     """Causal attention of each request's newest tokens over its cached ones, which include them.
 
@@ -63,9 +71,20 @@ def paged_attention(
         query_start_loc: `[requests + 1]`: request `r` has the tokens from entry `r` up to the next.
         scale: By default 1 / sqrt(depth).
         window: If positive, a query sees only so many keys, its own included.
+        chunk: If positive, a query sees only the keys in its own run of so many positions. Entries
+            of `block_table` that lie before every query's window or chunk are never read.
+        softcap: If positive, each score becomes `softcap * tanh(score / softcap)`.
+        sinks: `[heads]`: the score of one more key, whose value is zero.
+        key_scales: `[blocks, block_size, kv_heads, 1]`, by which the cached keys are multiplied,
+            as the values are by `value_scales`. They serve caches of int8.
     """
     return torch.ops.aotc.paged_attention(
-        query, key_cache, value_cache, block_table, seq_lens, query_start_loc, scale, window
+        *(query, key_cache, value_cache, block_table, seq_lens, query_start_loc, scale, window),
+        chunk=chunk,
+        softcap=softcap,
+        sinks=sinks,
+        key_scales=key_scales,
+        value_scales=value_scales,
     )
 
 
@@ -123,6 +142,12 @@ def _attention_result(
     query_start_loc: Tensor,
     scale: float | None = None,
     window: int = 0,
+    *,
+    chunk: int = 0,
+    softcap: float = 0.0,
+    sinks: Tensor | None = None,
+    key_scales: Tensor | None = None,
+    value_scales: Tensor | None = None,
 ) -> Tensor:
     _check_caches(key_cache, value_cache)
     _check_indices("block_table", block_table, 2)
@@ -130,7 +155,6 @@ def _attention_result(
     _check_indices("query_start_loc", query_start_loc, 1)
     _require(query.dim() == 3, "query must be [tokens, heads, depth]")
     _require(query.is_floating_point(), "query must have a floating-point dtype")
-    _require(query.dtype == key_cache.dtype, "query must have the dtype of the caches")
     _require(query.shape[2] == key_cache.shape[3], "query must have the depth of the keys")
     _require(query.shape[1] % key_cache.shape[2] == 0, "heads must be a multiple of kv_heads")
     requests = seq_lens.shape[0]
@@ -138,7 +162,14 @@ def _attention_result(
     # Tracing this relation would make export rule out a single request. Compiled code checks it.
     if isinstance(requests, int) and isinstance(query_start_loc.shape[0], int):
         _require(len(query_start_loc) == requests + 1, "query_start_loc must be [requests + 1]")
-    _require(window >= 0, "window cannot be negative")
+    _require(min(window, chunk, softcap) >= 0, "window, chunk and softcap cannot be negative")
+    _require(sinks is None or sinks.shape == query.shape[1:2], "sinks must be [heads]")
+    for scales in key_scales, value_scales:
+        if scales is None:
+            _require(key_cache.is_floating_point(), "caches of integers need their scales")
+        else:
+            wanted = (*key_cache.shape[:3], 1)
+            _require(scales.shape == wanted, "scales must be [blocks, block_size, kv_heads, 1]")
     return query.new_empty(*query.shape[:2], value_cache.shape[3])
 
 
@@ -151,9 +182,20 @@ def _attend(
     query_start_loc: Tensor,
     scale: float | None = None,
     window: int = 0,
+    *,
+    chunk: int = 0,
+    softcap: float = 0.0,
+    sinks: Tensor | None = None,
+    key_scales: Tensor | None = None,
+    value_scales: Tensor | None = None,
 ) -> Tensor:
     result = _attention_result(
-        query, key_cache, value_cache, block_table, seq_lens, query_start_loc, scale, window
+        *(query, key_cache, value_cache, block_table, seq_lens, query_start_loc, scale, window),
+        chunk=chunk,
+        softcap=softcap,
+        sinks=sinks,
+        key_scales=key_scales,
+        value_scales=value_scales,
     ).zero_()
     blocks, block_size, kv_heads, depth = key_cache.shape
     scale = 1 / math.sqrt(depth) if scale is None else scale
@@ -168,21 +210,30 @@ def _attend(
             room = len(table) * block_size
             raise IndexError(f"a request's length is {length}; expected {end - begin} to {room}")
         asking = torch.arange(length - (end - begin), length, device=query.device)
-        first = max(length - (end - begin) - window + 1, 0) if window else 0
-        seen = torch.arange(first, length, device=query.device)
+        oldest = (asking - window + 1).clamp(min=0) if window else torch.zeros_like(asking)
+        if chunk:
+            oldest = oldest.maximum(asking - asking % chunk)
+        seen = torch.arange(int(oldest[0]), length, device=query.device)
         pages = table[seen // block_size].long()
         if outside := pages[(pages < 0) | (pages >= blocks)].tolist():
             raise IndexError(f"block {outside[0]} is outside a cache of {blocks} blocks")
+        slots = pages, seen % block_size
         keys, values = (
-            cache[pages, seen % block_size]
-            .to(wide)
-            .repeat_interleave(query.shape[1] // kv_heads, 1)
-            for cache in (key_cache, value_cache)
+            (
+                cache[slots].to(wide) * (1 if scales is None else scales[slots].to(wide))
+            ).repeat_interleave(query.shape[1] // kv_heads, 1)
+            for cache, scales in ((key_cache, key_scales), (value_cache, value_scales))
         )
-        age = asking[:, None] - seen
         scores = torch.einsum("qhd,khd->hqk", query[begin:end].to(wide), keys) * scale
-        scores.masked_fill_((age < 0) | (age >= (window or length)), -math.inf)
-        result[begin:end] = torch.einsum("hqk,khd->qhd", scores.softmax(-1), values)
+        if softcap:
+            scores = softcap * (scores / softcap).tanh()
+        scores.masked_fill_((seen > asking[:, None]) | (seen < oldest[:, None]), -math.inf)
+        if sinks is not None:
+            scores = torch.cat(
+                [scores, sinks.to(wide)[:, None, None].expand(-1, end - begin, 1)], 2
+            )
+        weights = scores.softmax(-1)[..., : len(seen)]
+        result[begin:end] = torch.einsum("hqk,khd->qhd", weights, values)
     return result
 
 

@@ -2,6 +2,7 @@ decoder_files = files(
   '__init__.py',
   '__main__.py',
   'attention.py',
+  'cache.py',
   'checks.py',
   'modules.py',
   'sources.py',
