@@ -129,17 +129,24 @@ struct Attention {
   /// An i64 of the batch and the query: how many keys it sees. It never falls from one query to the
   /// next.
   Expr visible;
+  /// Likewise: how many of those, from the first, it does not see after all. It leaves at least
+  /// one. A key that is hidden from all of a batch's queries is never read.
+  std::optional<Expr> hidden;
+  /// An f32 of the batch and the head. Before the bias, a score s becomes cap·tanh(s / cap).
+  std::optional<Expr> cap;
+  /// An f32 of the batch, the query and the head: the score of a further key, whose value is zero.
+  std::optional<Expr> sink;
   /// Whether each query sees one more key than the last. Kernels may rely on it.
   bool causal = false;
   /// For sequences with lengths of their own: an i64 of the batch, the query and the head, which
   /// takes each value once. The result is then [rows, value depth].
   std::optional<Expr> row;
+  /// Whether on a CPU a query's result must have the same bits, whatever the other queries are.
+  bool isBatchInvariant = false;
   /// What a kernel may round the query, the key and the value to as it reads them.
   DType operands = DType::F32;
-  /// Unless it is 1, the keys are cut into so many runs, and the result ends in [splits, value
-  /// depth
-  /// + 2]: for each run, the sum of its values weighted by exp(score - peak), then the peak, and
-  /// then the sum of those weights.
+  /// Unless it is 1, the keys are cut into so many runs. The result then has, for each run, the sum
+  /// of its values weighted by exp(score - peak), then the peak, and then the sum of those weights.
   Sym splits = 1;
 
   static void fields(auto& self, const auto& f) {
@@ -151,8 +158,12 @@ struct Attention {
     f("scale", self.scale);
     f("query_count", self.queryCount);
     f("visible", self.visible);
+    f("hidden", self.hidden);
+    f("cap", self.cap);
+    f("sink", self.sink);
     f("causal", self.causal);
     f("row", self.row);
+    f("batch_invariant", self.isBatchInvariant);
     f("operands", self.operands);
     f("splits", self.splits);
   }

@@ -139,6 +139,8 @@ struct Product {
   Rounding rounding = Rounding::Allowed;
   /// Whether f32 operands may be rounded to that format.
   bool tf32 = false;
+  /// Whether a row's sums must have the same bits, whatever the number of rows.
+  bool isBatchInvariant = false;
   /// The accumulator of each is the value of the one before. The last gives the result.
   std::vector<Expr> epilogues;
   Method method = Method::Unselected;
@@ -154,6 +156,7 @@ struct Product {
     f("accumulator", self.accumulator);
     f("rounding", self.rounding);
     f("tf32", self.tf32);
+    f("batch_invariant", self.isBatchInvariant);
     f("epilogues", self.epilogues);
     f("method", self.method);
   }

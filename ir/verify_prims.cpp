@@ -145,8 +145,12 @@ class PrimVerifier::Rules {
             "its bias and its scale are not f32");
     require(typeOf("count of queries", attention.queryCount, 1) == DType::I64 &&
                 typeOf("count of keys", attention.visible, 2) == DType::I64 &&
+                (!attention.hidden || typeOf("hidden keys", *attention.hidden, 2) == DType::I64) &&
                 (!attention.row || typeOf("row", *attention.row, 3) == DType::I64),
             "its counts and its row are not i64");
+    require((!attention.cap || typeOf("cap", *attention.cap, 3) == DType::F32) &&
+                (!attention.sink || typeOf("sink", *attention.sink, 3) == DType::F32),
+            "its cap and its sink are not f32");
   }
 
   void operator()(const prim::Staged& staged) const {
