@@ -21,4 +21,7 @@ Expr expandHalfCast(const Expr& x, DType dtype);
 /// A quicker exponential of an f32 that is not positive. It gives 0 in place of a subnormal.
 Expr expOfNonPositive(const Expr& x);
 
+/// Nearly `x` where that is small, and never beyond `cap` either way.
+inline Expr capped(const Expr& x, const Expr& cap) { return cap * tanh(x / cap); }
+
 }  // namespace aotc::kernels

@@ -1,11 +1,12 @@
 // Attention that never stores the score matrix. A thread packs a block of one head's keys and
 // values on its stack, and takes a few queries at a time through scores, softmax and values,
-// rescaling what earlier blocks gave whenever a row's greatest score rises.
+// rescaling what earlier blocks gave whenever a row's greatest score rises. Blocks start at
+// multiples of their length, and an unseen key adds exactly zero, so no query affects another.
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/codegen/element.h"
 #include "kernels/codegen/math.h"
+#include "kernels/cpu/key_rows.h"
 #include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/work.h"
@@ -21,7 +22,6 @@ constexpr int64_t kFloatsOfKeys = 16 * 1024;
 constexpr int64_t kFloatsOfQueries = 12 * 1024;
 constexpr int64_t kMostKeys = 256;
 constexpr int64_t kMostQueries = 256;
-constexpr int64_t kKeysAheadPerQuery = 2;
 /// Threads share a head's queries no finer than this, since each has to pack the keys for itself.
 constexpr int64_t kTilesPerUnit = 8;
 
@@ -31,7 +31,15 @@ int64_t roundUp(int64_t count, int64_t multiple) {
 
 TileFunction tileOf(const AttentionKernel& attention, int64_t width, const Target& target) {
   const DType dtype = attention.operands;
-  return {{dtype, dtype, DType::F32, {static_cast<int>(width), 4 / byteSize(dtype)}}, target};
+  TileForm form{dtype, dtype, DType::F32, {static_cast<int>(width), 4 / byteSize(dtype)}};
+  if (attention.isBatchInvariant && form.hasStreams()) form.order = TileForm::Order::Rising;
+  return {form, target};
+}
+
+/// Whole panels, unless the heads are too deep for one.
+int64_t keysPerBlock(int64_t depth) {
+  const int64_t room = std::min(kMostKeys, kFloatsOfKeys / depth);
+  return room - room % (room < kPanel ? kLineFloats : kPanel);
 }
 
 /// The code for some queries of one head.
@@ -48,7 +56,7 @@ class Head {
         depth_(roundUp(kernel.extents[AttentionKernel::kDepth].hint(), inWord_)),
         paddedDepth_(roundUp(depth_, kLineFloats * inWord_)),
         valueDepth_(roundUp(kernel.extents[AttentionKernel::kValueDepth].hint(), kLineFloats)),
-        keysPerBlock_(std::min(kMostKeys, kFloatsOfKeys / deepest() / kPanel * kPanel)),
+        keysPerBlock_(keysPerBlock(deepest())),
         queriesPerBlock_(std::min(kMostQueries, kFloatsOfQueries / deepest())),
         tiles_(emitter.value(attention.queryCount), height_),
         queries_(code_.array(attention.operands, queriesPerBlock_ * paddedDepth_)),
@@ -61,7 +69,10 @@ class Head {
         totals_(code_.array(DType::F32, queriesPerBlock_)),
         newPeaks_(code_.array(DType::F32, height_)),
         queryOffsets_(offsetsOfRows(paddedDepth_)),
-        scoreOffsets_(offsetsOfRows(keysPerBlock_)) {}
+        scoreOffsets_(offsetsOfRows(keysPerBlock_)),
+        keyRows_(emitter, attention.key, variables_, AttentionKernel::kDepth, 2 * keysPerBlock_),
+        valueRows_(emitter, attention.value, variables_, AttentionKernel::kValueDepth,
+                   2 * keysPerBlock_) {}
 
   void emit(const Val& beginTile, const Val& endTile) {
     const Val end = minimum(endTile, tiles_.count());
@@ -71,14 +82,26 @@ class Head {
   }
 
  private:
-  /// The keys [first, first + count), and the queries from `firstQuery` on, that the arrays hold.
-  struct Block {
-    Val firstQuery;
+  /// The keys [first, first + count), whose rows are noted from `slot` on.
+  struct Keys {
     Val first;
     Val count;
-    /// The next block is likely to start at this key, this many heads further on.
-    Val nextFirst;
-    Val nextHead;
+    Val slot;
+  };
+
+  /// The keys, and the queries from `firstQuery` on, that the arrays hold.
+  struct Block : Keys {
+    Val firstQuery;
+    /// No query sees a key before this one, which is read in their place.
+    Val oldest;
+    /// Whether the queries have met other keys before.
+    Val continues;
+    /// Those that are likely to come next.
+    Keys next;
+    /// With one tile, most of the time goes to packing, so that is when to prefetch.
+    Val isStreaming;
+    /// Otherwise each query prefetches so many keys.
+    Val aheadPerQuery;
   };
 
   int64_t deepest() const { return std::max(paddedDepth_, valueDepth_); }
@@ -123,15 +146,17 @@ class Head {
     return inWord_ == 1 ? std::nullopt : std::optional(emitter_.value(attention_.scale));
   }
 
-  Val exponential(const Val& x) {
-    const Expr argument = accumulator(DType::F32);
+  /// A function of the accumulator.
+  Val applied(const Expr& function, const Val& x) {
     Val result;
     emitter_.scoped([&] {
-      emitter_.bind(argument, x);
-      result = emitter_.value(expOfNonPositive(argument));
+      emitter_.bind(accumulator(DType::F32), x);
+      result = emitter_.value(function);
     });
     return result;
   }
+
+  Val exponential(const Val& x) { return applied(expOfNonPositive(accumulator(DType::F32)), x); }
 
   void emitBlock(const Val& beginTile, const Val& endTile) {
     const Val begin = tiles_.firstRow(beginTile);
@@ -145,24 +170,65 @@ class Head {
       code_.store(totals_ + (query - begin), code_.real(0));
     });
     const Val keys = visibleTo(end);
-    code_.loop(0, keys, keysPerBlock_, [&](const Val& first) {
+    const Val oldest =
+        attention_.hidden
+            ? emitter_.valueAt(*attention_.hidden, variable(AttentionKernel::kQuery), begin)
+            : code_.integer(0);
+    const Val start = oldest / keysPerBlock_ * keysPerBlock_;
+    code_.loop(start, keys, keysPerBlock_, [&](const Val& first) {
       const Val isLast = keys <= first + keysPerBlock_;
-      const Block block{begin, first, minimum(keys - first, keysPerBlock_),
-                        select(isLast, 0, first + keysPerBlock_),
-                        code_.cast(isLast & eq(endTile, tiles_.count()), DType::I64)};
+      const Val slot = first % (2 * keysPerBlock_);
+      const Val after = select(isLast, start, first + keysPerBlock_);
+      const Keys next{after, minimum(keys - after, keysPerBlock_), keysPerBlock_ - slot};
+      const Val isStreaming = eq(beginTile + 1, endTile);
+      const Block block{{first, minimum(keys - first, keysPerBlock_), slot},
+                        begin,
+                        oldest,
+                        start < first,
+                        next,
+                        isStreaming,
+                        select(isStreaming, 0, divideUp(next.count, end - begin))};
+      code_.when(~block.continues, [&] { locate(block, oldest, code_.integer(0)); });
+      locate(next, oldest, code_.cast(isLast & eq(endTile, tiles_.count()), DType::I64));
       packKeys(block);
       packValues(block);
       code_.loop(beginTile, endTile, 1, [&](const Val& tile) { emitTile(block, tile); });
     });
     forQueries(begin, end, [&](const Val& query) {
       const Val total = code_.load(totals_ + (query - begin));
-      const Val factor = 1 / total;
+      Val all = total;
+      if (attention_.sink) {
+        const Expr share = exp(*attention_.sink - accumulator(DType::F32));
+        all = total + applied(share, code_.load(peaks_ + (query - begin)));
+      }
+      const Val factor = 1 / all;
       emitter_.forLanes(variable(AttentionKernel::kValueDepth), lanes_, [&] {
         const Val sums = results_ + (query - begin) * valueDepth_ + emitter_.lanes().first;
         emitter_.store(attention_.target,
                        select(eq(total, 0), 0, code_.load(sums, lanes_) * factor));
       });
     });
+  }
+
+  void locate(const Keys& keys, const Val& oldest, const Val& heads) {
+    code_.loop(0, keys.count, 1, [&](const Val& which) {
+      emitter_.scoped([&] {
+        emitter_.bind(variable(AttentionKernel::kKey), maximum(keys.first + which, oldest));
+        for (const KeyRows* rows : {&keyRows_, &valueRows_}) rows->locate(keys.slot + which, heads);
+      });
+    });
+  }
+
+  /// The current lanes of `element`, which has these rows, for one of the block's keys.
+  Val read(const Block& block, const Val& which, const KeyRows& rows, const Expr& element) {
+    Val result;
+    emitter_.scoped([&] {
+      emitter_.bind(variable(AttentionKernel::kKey), maximum(block.first + which, block.oldest));
+      const Val ahead = block.next.slot + minimum(which, block.next.count - 1);
+      rows.read(block.slot + which, select(block.isStreaming, ahead, block.slot + which));
+      result = padded(element);
+    });
+    return result;
   }
 
   /// The width of the block's panel that starts at `key`. The last may be narrow.
@@ -178,11 +244,8 @@ class Head {
       emitter_.forLanes(variable(AttentionKernel::kDepth), lanes_ * inWord_, [&] {
         std::vector<Val> square(lanes_);
         for (int i = 0; i < lanes_; ++i) {
-          emitter_.scoped([&] {
-            emitter_.bind(variable(AttentionKernel::kKey),
-                          block.first + minimum(key + i, block.count - 1));
-            square[i] = code_.bitcast(padded(attention_.key), DType::F32);
-          });
+          const Val which = minimum(key + i, block.count - 1);
+          square[i] = code_.bitcast(read(block, which, keyRows_, attention_.key), DType::F32);
         }
         transpose(code_, square);
         const Val out = keys_ + panel * (paddedDepth_ / inWord_) + (key - panel) +
@@ -204,26 +267,13 @@ class Head {
       for (int64_t column = valueDepth_ - lanes_; column >= filled; column -= lanes_) {
         code_.store(placeOf(code_.integer(column)), fill(0));
       }
-      const auto ofKey = [&](const Val& which, const Emitter::Body& body) {
-        emitter_.scoped([&] {
-          emitter_.bind(variable(AttentionKernel::kKey), block.first + which);
-          body();
-        });
-      };
-      if (inWord_ == 1) {
-        return ofKey(key, [&] {
-          emitter_.forLanes(variable(AttentionKernel::kValueDepth), lanes_, [&] {
-            code_.store(placeOf(emitter_.lanes().first), padded(attention_.value));
-          });
-        });
-      }
-      const Expr bits = cast(bitcast(attention_.value, DType::U16), DType::U32);
       emitter_.forLanes(variable(AttentionKernel::kValueDepth), lanes_, [&] {
-        Val word;
-        ofKey(key, [&] { word = padded(bits); });
-        ofKey(key + 1 - code_.cast(eq(key + 1, block.count), DType::I64),
-              [&] { word = word | select(key + 1 < block.count, padded(bits << 16), 0); });
-        code_.store(placeOf(emitter_.lanes().first).as(DType::U32), word);
+        const Val place = placeOf(emitter_.lanes().first);
+        if (inWord_ == 1) return code_.store(place, read(block, key, valueRows_, attention_.value));
+        const Expr bits = cast(bitcast(attention_.value, DType::U16), DType::U32);
+        const Val high = read(block, minimum(key + 1, block.count - 1), valueRows_, bits << 16);
+        code_.store(place.as(DType::U32),
+                    read(block, key, valueRows_, bits) | select(key + 1 < block.count, high, 0));
       });
     });
   }
@@ -264,7 +314,7 @@ class Head {
         product.panel = values_ + column * (keysPerBlock_ / inWord_);
         product.out = results_ + (begin - block.firstQuery) * valueDepth_ + column;
         product.outStride = code_.integer(valueDepth_);
-        product.accumulates = block.first;
+        product.accumulates = code_.cast(block.continues, DType::I64);
         tileOf(std::min<int64_t>(valueDepth_ - column, kPanel)).call(emitter_, product);
       }
     });
@@ -272,27 +322,13 @@ class Head {
 
   /// Each query asks for a few keys and values of the next block, so that they arrive in time.
   void prefetchAhead(const Block& block, const Val& row) {
-    const Sym& key = variable(AttentionKernel::kKey);
-    const Val first = row * kKeysAheadPerQuery;
-    const Val end = minimum(first + kKeysAheadPerQuery, block.count);
-    emitter_.forEach(key, block.nextFirst + first, block.nextFirst + end, [&] {
-      prefetchRow(block, attention_.key, variable(AttentionKernel::kDepth));
-      prefetchRow(block, attention_.value, variable(AttentionKernel::kValueDepth));
+    const Val first = row * block.aheadPerQuery;
+    code_.loop(first, minimum(first + block.aheadPerQuery, block.next.count), 1, [&](const Val& i) {
+      for (const KeyRows* rows : {&keyRows_, &valueRows_}) rows->prefetch(block.next.slot + i);
     });
   }
 
-  void prefetchRow(const Block& block, const Expr& operand, const Sym& depth) {
-    const Expr& element = operand->op == Op::Cast ? operand->operands[0] : operand;
-    if (element->op != Op::Load || !isDense(element, depth)) return;
-    const Sym offset = element->indices[0] - depth;
-    const Sym& head = variable(AttentionKernel::kHead);
-    Val row = emitter_.operand(element->source, element.dtype()) + emitter_.index(offset);
-    if (head != 0) row = row + block.nextHead * emitter_.index(strideOf(offset, head).value_or(0));
-    for (int64_t i = 0; i < extentOf(depth).hint(); i += kLineBytes / byteSize(element.dtype()))
-      code_.prefetch(row + i);
-  }
-
-  /// Adds the bias to one query's `count` scores, masks them, and finds its greatest so far.
+  /// Caps, biases and masks one query's `count` scores, and finds its greatest so far.
   void finishScores(const Block& block, const Val& query, const Val& rowOfTile, const Val& count) {
     const Val scores = scores_ + rowOfTile * keysPerBlock_;
     // A NaN need not win here: it reaches the total anyway.
@@ -301,17 +337,25 @@ class Head {
     const Val visible = emitter_.value(attention_.visible);
     const std::optional<Val> scale = scaleOfScores();
     emitter_.hoist(attention_.bias);
+    if (attention_.hidden) emitter_.hoist(*attention_.hidden);
     emitter_.forLanes(
         variable(AttentionKernel::kKey), block.first, block.first + count, lanes_, {}, [&] {
           const Lanes& keys = emitter_.lanes();
           const Val place = scores + (keys.first - block.first);
           Val score = code_.load(place, lanes_);
           if (scale) score = score * *scale;
+          if (attention_.cap)
+            score = applied(capped(accumulator(DType::F32), *attention_.cap), score);
           if (attention_.bias != constant(DType::F32, 0))
             score = score + emitter_.value(attention_.bias);
           if (attention_.visible.uses(variable(AttentionKernel::kQuery))) {
             const Val last = code_.cast(minimum(visible - 1 - keys.first, lanes_), DType::I32);
             score = select(code_.iota(lanes_, DType::I32) <= last, score, fill(-HUGE_VAL));
+          }
+          if (attention_.hidden) {
+            const Val unseen = maximum(emitter_.value(*attention_.hidden) - keys.first, 0);
+            score = select(code_.iota(lanes_, DType::I32) < code_.cast(unseen, DType::I32),
+                           fill(-HUGE_VAL), score);
           }
           if (keys.mask) score = select(*keys.mask, score, fill(-HUGE_VAL));
           code_.store(place, score);
@@ -339,7 +383,7 @@ class Head {
       totals.set(totals.get() + converted(weights, DType::F32));
     });
     Var total(code_.fold(Op::Add, totals.get()));
-    code_.when(0 < block.first, [&] {
+    code_.when(block.continues, [&] {
       const Val factor = exponential(before - shift);
       total.set(total.get() + code_.load(totals_ + row) * factor);
       code_.loop(0, valueDepth_, lanes_, [&](const Val& column) {
@@ -377,6 +421,9 @@ class Head {
   Val newPeaks_;
   Val queryOffsets_;
   Val scoreOffsets_;
+  /// For this block of keys, and for the next.
+  KeyRows keyRows_;
+  KeyRows valueRows_;
 };
 
 }  // namespace

@@ -30,12 +30,15 @@ class FloatTile : Tile {
   }
 
  private:
-  /// Such a tile reads the panel at several places at once, and leaves prefetching to the
-  /// processor, which follows several streams faster than one.
-  bool waitsOnMemory() const { return rows_ <= 2 && byteSize(form_.rhs) > 1; }
+  bool waitsOnMemory() const { return rows_ <= 2; }
+  bool readsStreams() const {
+    using enum TileForm::Order;
+    return form_.order == Streams || (form_.order == Any && form_.hasStreams() && waitsOnMemory());
+  }
 
   void emitRun(const Val& segment, Var& strip) {
-    const int unroll = rows_ * vectors_ >= 20 ? 2 : 4;
+    const int unroll = rows_ * vectors_ >= 20 && !readsStreams() ? 2 : 4;
+    const int lines = std::max(unroll * vectors_ * lanes_ * byteSize(form_.rhs) / kLineBytes, 1);
     const Val unrolled = product_.run & code_.integer(-unroll);
     const std::vector<Val> rows = rowsAt(segment);
     const auto step = [&](const Val& k, const Val& weights) {
@@ -47,16 +50,17 @@ class FloatTile : Tile {
       for (int u = 0; u < count; ++u) step(k + u, strip.get() + u * width_);
       strip.set(strip.get() + count * width_);
     };
-    if (waitsOnMemory()) {
+    if (readsStreams()) {
       const Val length = unrolled / unroll;
       code_.loop(0, length, 1, [&](const Val& k) {
+        if (!waitsOnMemory()) prefetch(lines);
         for (int u = 0; u < unroll; ++u)
           step(k + length * u, strip.get() + (k + length * u) * width_);
       });
       strip.set(strip.get() + unrolled * width_);
     } else {
       code_.loop(0, unrolled, unroll, [&](const Val& k) {
-        prefetch(std::max(unroll * vectors_ * lanes_ * byteSize(form_.rhs) / kLineBytes, 1));
+        prefetch(lines);
         steps(k, unroll);
       });
     }

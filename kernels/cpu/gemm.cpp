@@ -160,7 +160,7 @@ class Gemm {
       segments_ = std::exchange(slabs_.back(), 1);
     Sym count = max(ceilDiv(run_, deepest), 1);
     isOneDeepSlab_ = product(slabs_) * count == 1;
-    if (!cached && segments_ == 1 && inWord() == 1) {
+    if (!cached && segments_ == 1 && inWord() == 1 && !gemm_.isBatchInvariant) {
       const int64_t shallow = kShallowSlabBytes / (panel_ * byteSize(form_.rhs));
       const Sym isFew = both(less(height_, rows_), lessEqual(rows_, kFewRows));
       count = choose(isFew, max(ceilDiv(run_, shallow), count), count);

@@ -85,6 +85,7 @@ TileForm formOf(const prim::Product& product) {
                 rhs.packing ? *rhs.packing : packingFor(product)};
   if (rhs.terms)
     form.terms = rhs.terms->dtype() == U16 ? Compact : form.packing.codeBits != 0 ? Pairs : Sums;
+  if (product.isBatchInvariant && form.hasStreams()) form.order = TileForm::Order::Streams;
   return form;
 }
 
@@ -111,12 +112,13 @@ int TileFunction::height() const {
 
 std::string TileFunction::symbol(const Microkernel& choice) const {
   constexpr std::array kTerms = {"", "_sums", "_pairs", "_compact"};
+  constexpr std::array kOrders = {"", "_rising", "_streams"};
   const prim::Product::Packing& packing = form_.packing;
   return fmt::format(
-      "tile_{}_{}_{}{}{}_{}.{}", packing.panel, name(form_.lhs),
+      "tile_{}_{}_{}{}{}{}_{}.{}", packing.panel, name(form_.lhs),
       packing.codeBits != 0 ? fmt::format("u{}", packing.codeBits) : std::string(name(form_.rhs)),
       packing.boundsPairs ? "_bounded" : "", kTerms.at(static_cast<size_t>(form_.terms)),
-      choice.name, target_.name);
+      kOrders.at(static_cast<size_t>(form_.order)), choice.name, target_.name);
 }
 
 Target TileFunction::targetOf(const Microkernel& choice) const {

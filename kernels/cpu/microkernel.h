@@ -53,6 +53,16 @@ struct TileForm {
     Compact,
   };
 
+  /// In which order the terms of a run are added, which decides the last bits of a sum of floats.
+  enum class Order : uint8_t {
+    /// Whichever is quickest for the number of rows.
+    Any,
+    Rising,
+    /// One from each quarter in turn. A few rows wait on memory, and the processor follows several
+    /// streams faster than one.
+    Streams,
+  };
+
   DType lhs;
   DType rhs;
   /// Of `out`.
@@ -60,7 +70,10 @@ struct TileForm {
   /// A run is a multiple of its interleave.
   prim::Product::Packing packing;
   Terms terms = Terms::None;
+  Order order = Order::Any;
 
+  /// Whether its microkernel has a choice of orders. Otherwise that is rising.
+  bool hasStreams() const { return packing.depthInterleave == 1 && byteSize(rhs) > 1; }
   int width() const { return packing.panel; }
   int rhsBits() const { return packing.codeBits != 0 ? packing.codeBits : 8 * byteSize(rhs); }
   /// Of a panel, for each block.

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "kernels/codegen/math.h"
+
 namespace aotc::kernels::cuda {
 
 namespace {
@@ -38,9 +40,10 @@ AttentionBlock::AttentionBlock(Emitter& emitter, const Kernel& kernel,
   queryCount_ = emitter.value(attention.queryCount);
   code_.when(~hasQuery(firstQuery_), [&] { code_.leave(); });
   const Val keys = maximum(visibleTo(firstQuery_ + (tiling.queries - 1)), 0);
-  const Val run =
-      divideUp(divideUp(keys, tiling.keys), emitter.index(attention.splits)) * tiling.keys;
-  firstKey_ = split_ * run;
+  const Val oldest = hiddenFrom(firstQuery_);
+  const Val tiles = divideUp(keys - oldest, tiling.keys);
+  const Val run = divideUp(tiles, emitter.index(attention.splits)) * tiling.keys;
+  firstKey_ = oldest + split_ * run;
   endKey_ = minimum(firstKey_ + run, keys);
 }
 
@@ -49,8 +52,14 @@ Val AttentionBlock::visibleTo(const Val& query) const {
                           minimum(query, queryCount_ - 1));
 }
 
+Val AttentionBlock::hiddenFrom(const Val& query) const {
+  if (!attention_.hidden) return code_.integer(0);
+  return emitter_.valueAt(*attention_.hidden, variables_[Axes::kQuery],
+                          minimum(query, queryCount_ - 1));
+}
+
 AttentionBlock::Query AttentionBlock::query(const Val& position) const {
-  return {position, minimum(visibleTo(position), endKey_)};
+  return {position, hiddenFrom(position), minimum(visibleTo(position), endKey_)};
 }
 
 void AttentionBlock::stageQueries(const Staged& into) {
@@ -83,11 +92,12 @@ void AttentionBlock::stage(const Expr& element, size_t rowAxis, size_t depthAxis
   code_.loop(threadIndex(code_), rows * across, kThreads, [&](const Val& i) {
     emitter_.withLanes({laneVariable(lanes), code_.integer(0), lanes}, [&] {
       const Val row = first + code_.cast(i / across, DType::I64);
-      const Val isWanted = (row < end) & (i % across < depth / lanes);
+      const Val column = i % across + into.firstColumn / lanes;
+      const Val isWanted = (row < end) & (column < depth / lanes);
       const Val place =
           (into.memory + (i / across * into.pitch + i % across * lanes)).alignedTo(lanes * size);
       emitter_.bind(variables_[rowAxis], minimum(row, end - 1));
-      emitter_.bind(vector, minimum(i % across, depth / lanes - 1));
+      emitter_.bind(vector, minimum(column, depth / lanes - 1));
       const auto throughRegisters = [&] {
         const Val bits = code_.bitcast(emitter_.value(own), size == 2 ? DType::U16 : DType::U32);
         code_.store(place, code_.splat(select(isWanted, bits, 0), lanes));
@@ -102,6 +112,12 @@ void AttentionBlock::stage(const Expr& element, size_t rowAxis, size_t depthAxis
 
 Val AttentionBlock::score(const Val& product, const Query& query, const Val& key) {
   Val result = product * emitter_.value(attention_.scale);
+  if (attention_.cap) {
+    emitter_.scoped([&] {
+      emitter_.bind(accumulator(DType::F32), result);
+      result = emitter_.value(capped(accumulator(DType::F32), *attention_.cap));
+    });
+  }
   if (attention_.bias != constant(DType::F32, 0)) {
     emitter_.scoped([&] {
       emitter_.bind(variables_[Axes::kQuery], minimum(query.position, queryCount_ - 1));
@@ -109,7 +125,9 @@ Val AttentionBlock::score(const Val& product, const Query& query, const Val& key
       result = result + emitter_.value(attention_.bias);
     });
   }
-  return select(key < query.endKey, result, code_.real(-HUGE_VAL));
+  const Val isSeen = key < query.endKey;
+  return select(attention_.hidden ? isSeen & (query.firstKey <= key) : isSeen, result,
+                code_.real(-HUGE_VAL));
 }
 
 void AttentionBlock::finish(const Val& query, const Val& peak, const Val& weight,
@@ -119,12 +137,23 @@ void AttentionBlock::finish(const Val& query, const Val& peak, const Val& weight
   const bool isSplit = attention_.splits != 1;
   const auto storeRow = [&](Val row) {
     if (isSplit) row = row + split_ * (depth + 2);
-    const Val factor = isSplit ? code_.real(1) : select(eq(weight, 0), 0, 1 / weight);
+    // A sink is one more key of the first run.
+    Val top = peak;
+    Val total = weight;
+    Val fading = code_.real(1);
+    if (attention_.sink) {
+      const Val sink =
+          select(eq(split_, 0), emitter_.value(*attention_.sink), code_.real(-HUGE_VAL));
+      top = quickMax(peak, sink);
+      fading = quickExp(peak - shiftFor(top));
+      total = weight * fading + quickExp(sink - shiftFor(top));
+    }
+    const Val factor = isSplit ? fading : select(eq(total, 0), 0, fading / total);
     body([&](const Val& column, const std::vector<Val>& sums) {
       if (isSplit) {
         code_.when(eq(column, 0), [&] {
-          code_.store(row + depth, peak);
-          code_.store(row + (depth + 1), weight);
+          code_.store(row + depth, top);
+          code_.store(row + (depth + 1), total);
         });
       }
       if (isHalf(dtype) && sums.size() == 2 && depth % 2 == 0) {

@@ -18,11 +18,13 @@ class AttentionBlock {
     int keys;
   };
 
-  /// A matrix in shared memory. Its rows are filled with zeros up to `width`.
+  /// A matrix in shared memory, which holds the columns from `firstColumn` on. Its rows are filled
+  /// with zeros up to `width`.
   struct Staged {
     Val memory;
     int64_t width;
     int64_t pitch;
+    int64_t firstColumn = 0;
   };
 
   static Shape blocks(const Kernel& kernel, const lowering::AttentionKernel& attention,
@@ -36,9 +38,10 @@ class AttentionBlock {
   const Val& firstQuery() const { return firstQuery_; }
   Val hasQuery(const Val& query) const { return query < queryCount_; }
 
-  /// One that may be past the end, and the end of the block's keys that it sees.
+  /// One that may be past the end, and the block's keys that it sees.
   struct Query {
     Val position;
+    Val firstKey;
     Val endKey;
   };
   Query query(const Val& position) const;
@@ -53,7 +56,7 @@ class AttentionBlock {
   const Val& firstKey() const { return firstKey_; }
   const Val& endKey() const { return endKey_; }
 
-  /// The product, scaled and biased; or minus infinity if the query may not see the key.
+  /// The product, scaled, capped and biased; or minus infinity if the query may not see the key.
   Val score(const Val& product, const Query& query, const Val& key);
 
   /// Calls `body` with a function that stores the sums of one or two neighbouring columns, unless
@@ -66,6 +69,7 @@ class AttentionBlock {
   void stage(const Expr& element, size_t rowAxis, size_t depthAxis, const Val& first, int rows,
              const Staged& into);
   Val visibleTo(const Val& query) const;
+  Val hiddenFrom(const Val& query) const;
 
   Emitter& emitter_;
   Code& code_;

@@ -10,6 +10,9 @@ namespace {
 using Axes = lowering::AttentionKernel;
 
 constexpr int kVector = 4;
+/// Deeper heads pass through shared memory a slice at a time.
+constexpr int64_t kDeepestWhole = 256;
+constexpr int64_t kSlice = 96;
 
 class FloatAttention {
  public:
@@ -24,10 +27,18 @@ class FloatAttention {
     const int64_t depth = roundUp(kernel.extents[Axes::kDepth].hint(), 2 * kVector);
     const int64_t valueDepth = roundUp(kernel.extents[Axes::kValueDepth].hint(), kWarp);
     queries_ = {code_.sharedArray(DType::F32, tiling.queries * depth), depth, depth};
+    const int64_t deepest = std::max(depth, valueDepth);
+    const int64_t slice = deepest > kDeepestWhole ? kSlice : deepest;
     // The values take the place of the keys.
-    const Val memory = code_.sharedArray(DType::F32, kWarp * std::max(depth + kVector, valueDepth));
-    keys_ = {memory, depth, depth + kVector};
-    values_ = {memory, valueDepth, valueDepth};
+    const Val memory = code_.sharedArray(DType::F32, kWarp * (slice + kVector));
+    for (int64_t first = 0; first < depth; first += slice) {
+      const int64_t width = std::min(slice, depth - first);
+      keys_.push_back({memory, width, width + kVector, first});
+    }
+    for (int64_t first = 0; first < valueDepth; first += slice) {
+      const int64_t width = std::min(slice, valueDepth - first);
+      values_.push_back({memory, width, width, first});
+    }
     shares_ = code_.sharedArray(DType::F32, tiling.queries * kWarp) + warpRow_ * kWarp;
     sums_.resize(rows_);
     for (int r = 0; r < rows_; ++r) {
@@ -43,14 +54,23 @@ class FloatAttention {
     block_.await();
     const Val isBusy = block_.hasQuery(query(0));
     code_.loop(block_.firstKey(), block_.endKey(), kWarp, [&](const Val& first) {
-      block_.stageKeys(keys_, first);
-      block_.await();
-      code_.when(isBusy, [&] { weigh(first + code_.cast(lane_, DType::I64)); });
-      barrier(code_);
-      block_.stageValues(values_, first);
-      block_.await();
-      code_.when(isBusy, [&] { sumValues(); });
-      barrier(code_);
+      std::vector<Var> products;
+      for (int r = 0; r < rows_; ++r) products.emplace_back(code_.real(0));
+      for (const AttentionBlock::Staged& keys : keys_) {
+        block_.stageKeys(keys, first);
+        block_.await();
+        code_.when(isBusy, [&] {
+          multiply(keys, products);
+          if (&keys == &keys_.back()) weigh(products, first + code_.cast(lane_, DType::I64));
+        });
+        barrier(code_);
+      }
+      for (const AttentionBlock::Staged& values : values_) {
+        block_.stageValues(values, first);
+        block_.await();
+        code_.when(isBusy, [&] { sumValues(values); });
+        barrier(code_);
+      }
     });
     for (int r = 0; r < rows_; ++r) finish(r);
   }
@@ -60,17 +80,19 @@ class FloatAttention {
   Val vectorAt(const Val& pointer) const { return code_.load(pointer.alignedTo(16), kVector); }
   Val lane(const Val& vector, int i) const { return code_.lane(vector, code_.integer(i)); }
 
-  void weigh(const Val& key) {
-    std::vector<Var> products;
-    for (int r = 0; r < rows_; ++r) products.emplace_back(code_.real(0));
-    code_.loop(code_.integer(0, DType::I32), keys_.width, kVector, [&](const Val& d) {
-      const Val right = vectorAt(keys_.memory + (lane_ * keys_.pitch + d));
+  void multiply(const AttentionBlock::Staged& keys, std::vector<Var>& products) {
+    const Val queries = queries_.memory + keys.firstColumn;
+    code_.loop(code_.integer(0, DType::I32), keys.width, kVector, [&](const Val& d) {
+      const Val right = vectorAt(keys.memory + (lane_ * keys.pitch + d));
       for (int r = 0; r < rows_; ++r) {
-        const Val left = vectorAt(queries_.memory + ((warpRow_ + r) * queries_.pitch + d));
+        const Val left = vectorAt(queries + ((warpRow_ + r) * queries_.pitch + d));
         for (int i = 0; i < kVector; ++i)
           products[r].set(products[r].get() + lane(left, i) * lane(right, i));
       }
     });
+  }
+
+  void weigh(const std::vector<Var>& products, const Val& key) {
     for (int r = 0; r < rows_; ++r) {
       const Val score = block_.score(products[r].get(), own_[r], key);
       Val peak = quickMax(peaks_[r].get(), score);
@@ -84,16 +106,17 @@ class FloatAttention {
     }
   }
 
-  void sumValues() {
+  void sumValues(const AttentionBlock::Staged& values) {
     code_.loop(code_.integer(0, DType::I32), kWarp, kVector, [&](const Val& key) {
       std::vector<Val> shares;
       for (int r = 0; r < rows_; ++r) shares.push_back(vectorAt(shares_ + (key + r * kWarp)));
       for (int i = 0; i < kVector; ++i) {
-        for (int c = 0; c < std::ssize(sums_[0]); ++c) {
-          const Val value =
-              code_.load(values_.memory + ((key + i) * values_.pitch + lane_ + c * kWarp));
-          for (int r = 0; r < rows_; ++r)
-            sums_[r][c].set(sums_[r][c].get() + lane(shares[r], i) * value);
+        for (int64_t c = 0; c < values.width; c += kWarp) {
+          const Val value = code_.load(values.memory + ((key + i) * values.pitch + lane_ + c));
+          for (int r = 0; r < rows_; ++r) {
+            Var& sum = sums_[r][(values.firstColumn + c) / kWarp];
+            sum.set(sum.get() + lane(shares[r], i) * value);
+          }
         }
       }
     });
@@ -114,8 +137,8 @@ class FloatAttention {
   Val lane_;
   Val warpRow_;
   AttentionBlock::Staged queries_;
-  AttentionBlock::Staged keys_;
-  AttentionBlock::Staged values_;
+  std::vector<AttentionBlock::Staged> keys_;
+  std::vector<AttentionBlock::Staged> values_;
   /// The warp's own, for each query and key.
   Val shares_;
   // For each query. A weight covers only the lane's own keys.

@@ -46,7 +46,7 @@ int64_t headsPerKey(const Expr& key, const Sym& head) {
 /// the queries of one head. The result is then in rows.
 std::optional<Attention> withHeadsAsQueries(Attention attention, const Dataflow& flow) {
   const Shape before = attention.extents;
-  if (before[Attention::kQuery] != 1) return std::nullopt;
+  if (before[Attention::kQuery] != 1 || attention.isBatchInvariant) return std::nullopt;
   attention.key = throughViews(attention.key, flow);
   attention.value = throughViews(attention.value, flow);
   const Index old = indexOver(before);

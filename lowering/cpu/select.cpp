@@ -82,6 +82,17 @@ ElementFn selectConvolution(Convolution& c, const OperandCaster& narrow, const D
   return multiplyFloats(c, c.input, c.weight, narrow);
 }
 
+/// Where attention keeps requests apart to the bit, so do the products around it.
+void spreadBatchInvariance(std::vector<Node>& nodes) {
+  const auto asks = [](const Node& node) {
+    return node.is<prim::Attention>() && node.as<prim::Attention>().isBatchInvariant;
+  };
+  if (std::ranges::none_of(nodes, asks)) return;
+  for (Node& node : nodes) {
+    if (auto* product = node.getIf<prim::Product>()) product->isBatchInvariant = true;
+  }
+}
+
 }  // namespace
 
 void CpuBackend::select(Graph& graph) const {
@@ -105,6 +116,7 @@ void CpuBackend::select(Graph& graph) const {
     }
   }
   graph.body.nodes = builder.takeNodes();
+  spreadBatchInvariance(graph.body.nodes);
 }
 
 }  // namespace aotc::lowering

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "lowering/direct.h"
+#include "lowering/ops/fused_attention.h"
 
 namespace aotc::lowering {
 namespace {
@@ -47,6 +48,10 @@ Tensor combineRuns(const Tensor& runs) {
 
 void selectCudaAttention(Builder& builder, const Node& node) {
   prim::Attention own = node.as<prim::Attention>();
+  if (!suitsFusedAttention(own.extents[prim::Attention::kDepth]) ||
+      !suitsFusedAttention(own.extents[prim::Attention::kValueDepth])) {
+    own.operands = DType::F32;  // Only that kernel takes a head in slices.
+  }
   for (Expr* operand : {&own.query, &own.key, &own.value}) *operand = cast(*operand, own.operands);
   own.splits = chooseSplits(own.extents);
   const Shape shape = builder.graph()[node.results[0]].shape;

@@ -3,11 +3,18 @@
 #include <cmath>
 
 #include "lowering/ops/elementwise.h"
-#include "lowering/ops/fused_attention.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
 namespace {
+
+/// A CPU's stack, or a GPU's shared memory, then still has room for a few keys.
+constexpr int64_t kDeepestPagedHead = 1024;
+
+bool hasFixedDepth(const Tensor& cache) {
+  const int64_t depth = cache.size(3).constant().value_or(0);
+  return depth > 0 && depth <= kDeepestPagedHead;
+}
 
 Tensor ofRank(const Call& call, std::string_view name, int rank) {
   Tensor x = call.tensor(name);
@@ -71,9 +78,9 @@ class PagedAttention {
         requests_(lengths_.size(0)),
         group_(floorDiv(query_.size(1), keys_.size(2))),
         longest_(table_.size(1) * keys_.size(1)) {
-    if (mathType(query_.dtype) != DType::F32 || !suitsFusedAttention(keys_.size(3)) ||
-        !suitsFusedAttention(values_.size(3))) {
-      throw Unsupported("it takes float32 or half precision, and heads of a fixed depth up to 256");
+    if (mathType(query_.dtype) != DType::F32 || !hasFixedDepth(keys_) || !hasFixedDepth(values_)) {
+      throw Unsupported("it takes float32 or half precision, and heads of a fixed depth up to {}",
+                        kDeepestPagedHead);
     }
     builder_.require(equal(group_ * keys_.size(2), query_.size(1)), "{0} heads cannot share {1}",
                      query_.size(1), keys_.size(2));
@@ -107,22 +114,25 @@ class PagedAttention {
     const Expr token = first + indexValue(floorDiv(i[1], group_));
     const Sym head = i[2] * group_ + mod(i[1], group_);
     const Expr query = let(token, tokens_, [&](const Sym& t) { return query_({t, head, i[5]}); });
-    const Sym window = call_.size("window");
-    const Expr isHidden = condition(less(0, window)) & (indexValue(i[4] + window) < visible);
-    const Expr zero = constant(DType::F32, 0);
-    const bool isNarrow = keys_.dtype == query_.dtype && values_.dtype == query_.dtype;
+    const auto suitsQuery = [&](const Tensor& cache) {
+      return cache.dtype == query_.dtype || byteSize(cache.dtype) == 1;
+    };
     const prim::Attention fused{
         .extents = domain,
         .query = widen(query),
-        .key = cast(element(keys_, i, i[5]), DType::F32),
-        .value = cast(element(values_, i, i[3]), DType::F32),
-        .bias = window == 0 ? zero : select(isHidden, -HUGE_VAL, zero),
+        .key = scaled(keys_, "key_scales", i, i[5]),
+        .value = scaled(values_, "value_scales", i, i[3]),
+        .bias = constant(DType::F32, 0),
         .scale = call_.has("scale") ? call_.scalar("scale", DType::F32)
                                     : constant(DType::F32, 1 / std::sqrt(keys_.size(3).hint())),
         .queryCount = count * indexValue(group_),
         .visible = visible,
+        .hidden = hidden(visible),
+        .cap = cap(),
+        .sink = sink(head),
         .row = token * indexValue(query_.size(1)) + indexValue(head),
-        .operands = isNarrow ? query_.dtype : DType::F32};
+        .isBatchInvariant = true,
+        .operands = suitsQuery(keys_) && suitsQuery(values_) ? query_.dtype : DType::F32};
     const Tensor rows =
         builder_.emit(fused, DType::F32, {tokens_ * query_.size(1), values_.size(3)});
     return reshape(convert(rows, query_.dtype), with(query_.shape, 2, values_.size(3)));
@@ -140,6 +150,45 @@ class PagedAttention {
     return checked(call_, count <= length, fits, length, count,
                    "a sequence of {0} tokens cannot have {1} new ones") -
            count;
+  }
+
+  /// How many of the visible keys lie before the window, or in earlier chunks.
+  std::optional<Expr> hidden(const Expr& visible) const {
+    const Sym window = call_.size("window");
+    const Sym chunk = call_.size("chunk");
+    if (window == 0 && chunk == 0) return std::nullopt;
+    const Expr beforeWindow = guarded(less(0, window), maximum(visible - indexValue(window), 0), 0);
+    const Expr beforeChunk = let(maximum(visible - 1, 0), longest_, [&](const Sym& position) {
+      return indexValue(position - mod(position, max(chunk, 1)));
+    });
+    return chunk == 0 ? beforeWindow
+                      : maximum(beforeWindow, guarded(less(0, chunk), beforeChunk, 0));
+  }
+
+  std::optional<Expr> cap() const {
+    const Expr given = call_.scalar("softcap", DType::F32);
+    if (given->op != Op::Constant) throw Unsupported("'softcap' must be a constant");
+    return given->real == 0 ? std::nullopt : std::optional(given);
+  }
+
+  std::optional<Expr> sink(const Sym& head) const {
+    if (!call_.has("sinks")) return std::nullopt;
+    const Tensor sinks = ofRank(call_, "sinks", 1);
+    builder_.require(equal(sinks.size(0), query_.size(1)), "there are {0} sinks for {1} heads",
+                     sinks.size(0), query_.size(1));
+    return cast(sinks({head}), DType::F32);
+  }
+
+  Expr scaled(const Tensor& cache, std::string_view name, const Index& i, const Sym& depth) const {
+    const Expr stored = cast(element(cache, i, depth), DType::F32);
+    if (!call_.has(name)) return stored;
+    const Tensor scales = ofRank(call_, name, 4);
+    for (int d = 0; d < 4; ++d) {
+      const Sym wanted = d == 3 ? 1 : cache.size(d);
+      builder_.require(equal(scales.size(d), wanted), "scales have a size of {0}, but need {1}",
+                       scales.size(d), wanted);
+    }
+    return stored * cast(element(scales, i, 0), DType::F32);
   }
 
   Expr element(const Tensor& cache, const Index& i, const Sym& depth) const {
@@ -183,7 +232,8 @@ void addPagedOperators(OperatorTable& ops) {
           });
   ops.add(
       "aotc::paged_attention (query, key_cache, value_cache, block_table, seq_lens, "
-      "query_start_loc, scale=None, window=0)",
+      "query_start_loc, scale=None, window=0, *, chunk=0, softcap=0., sinks=None, "
+      "key_scales=None, value_scales=None)",
       [](const Call& c) { return PagedAttention(c).emit(); });
 }
 
