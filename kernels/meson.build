@@ -18,6 +18,7 @@ kernels_lib = static_library(
   'cpu/choices.cpp',
   'cpu/dot_products.cpp',
   'cpu/dot_tile.cpp',
+  'cpu/few_queries.cpp',
   'cpu/float_tile.cpp',
   'cpu/gemm.cpp',
   'cpu/groups.cpp',

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "kernels/codegen/math.h"
+#include "kernels/cpu/few_queries.h"
 #include "kernels/cpu/key_rows.h"
 #include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/transpose.h"
@@ -42,6 +43,18 @@ int64_t keysPerBlock(int64_t depth) {
   return room - room % (room < kPanel ? kLineFloats : kPanel);
 }
 
+/// How many queries one token has, since heads that share keys count as queries. It is 0 unless
+/// they may be all that there are, and are few.
+int fewQueries(const Sym& queries, const AttentionKernel& attention) {
+  if (attention.operands != DType::F32) return 0;
+  if (!attention.isBatchInvariant && queries.bounds().max > FewQueries::kMost) return 0;
+  const Sym one = queries.rewrite([](const ir::Atom& atom) {
+    return atom.kind == ir::AtomKind::Symbol ? std::optional<Sym>(1) : std::nullopt;
+  });
+  const int64_t count = one.constant().value_or(0);
+  return count <= FewQueries::kMost ? static_cast<int>(count) : 0;
+}
+
 /// The code for some queries of one head.
 class Head {
  public:
@@ -53,6 +66,7 @@ class Head {
         lanes_(code_.target().floatLanes()),
         inWord_(4 / byteSize(attention.operands)),
         height_(tileOf(kPanel).height()),
+        few_(fewQueries(kernel.extents[AttentionKernel::kQuery], attention)),
         depth_(roundUp(kernel.extents[AttentionKernel::kDepth].hint(), inWord_)),
         paddedDepth_(roundUp(depth_, kLineFloats * inWord_)),
         valueDepth_(roundUp(kernel.extents[AttentionKernel::kValueDepth].hint(), kLineFloats)),
@@ -62,12 +76,12 @@ class Head {
         queries_(code_.array(attention.operands, queriesPerBlock_ * paddedDepth_)),
         keys_(code_.array(DType::F32, keysPerBlock_ * paddedDepth_ / inWord_)),
         values_(code_.array(DType::F32, keysPerBlock_ * valueDepth_ / inWord_)),
-        scores_(code_.array(DType::F32, height_ * keysPerBlock_)),
+        scores_(code_.array(DType::F32, std::max(height_, few_) * keysPerBlock_)),
         weights_(inWord_ == 1 ? scores_ : code_.array(attention.operands, height_ * keysPerBlock_)),
         results_(code_.array(DType::F32, queriesPerBlock_ * valueDepth_)),
         peaks_(code_.array(DType::F32, queriesPerBlock_)),
         totals_(code_.array(DType::F32, queriesPerBlock_)),
-        newPeaks_(code_.array(DType::F32, height_)),
+        newPeaks_(code_.array(DType::F32, std::max(height_, few_))),
         queryOffsets_(offsetsOfRows(paddedDepth_)),
         scoreOffsets_(offsetsOfRows(keysPerBlock_)),
         keyRows_(emitter, attention.key, variables_, AttentionKernel::kDepth, 2 * keysPerBlock_),
@@ -98,9 +112,7 @@ class Head {
     Val continues;
     /// Those that are likely to come next.
     Keys next;
-    /// With one tile, most of the time goes to packing, so that is when to prefetch.
-    Val isStreaming;
-    /// Otherwise each query prefetches so many keys.
+    /// Each query prefetches so many of those.
     Val aheadPerQuery;
   };
 
@@ -175,24 +187,23 @@ class Head {
             ? emitter_.valueAt(*attention_.hidden, variable(AttentionKernel::kQuery), begin)
             : code_.integer(0);
     const Val start = oldest / keysPerBlock_ * keysPerBlock_;
+    const Val areFew = eq(end - begin, few_);
     code_.loop(start, keys, keysPerBlock_, [&](const Val& first) {
       const Val isLast = keys <= first + keysPerBlock_;
       const Val slot = first % (2 * keysPerBlock_);
       const Val after = select(isLast, start, first + keysPerBlock_);
       const Keys next{after, minimum(keys - after, keysPerBlock_), keysPerBlock_ - slot};
-      const Val isStreaming = eq(beginTile + 1, endTile);
-      const Block block{{first, minimum(keys - first, keysPerBlock_), slot},
-                        begin,
-                        oldest,
-                        start < first,
-                        next,
-                        isStreaming,
-                        select(isStreaming, 0, divideUp(next.count, end - begin))};
+      const Block block{
+          {first, minimum(keys - first, keysPerBlock_), slot}, begin, oldest, start < first, next,
+          select(areFew, 0, divideUp(next.count, end - begin))};
       code_.when(~block.continues, [&] { locate(block, oldest, code_.integer(0)); });
       locate(next, oldest, code_.cast(isLast & eq(endTile, tiles_.count()), DType::I64));
-      packKeys(block);
-      packValues(block);
-      code_.loop(beginTile, endTile, 1, [&](const Val& tile) { emitTile(block, tile); });
+      const auto packed = [&] {
+        packKeys(block);
+        packValues(block);
+        code_.loop(beginTile, endTile, 1, [&](const Val& tile) { emitTile(block, tile); });
+      };
+      few_ == 0 ? packed() : code_.when(areFew, [&] { emitFew(block); }, packed);
     });
     forQueries(begin, end, [&](const Val& query) {
       const Val total = code_.load(totals_ + (query - begin));
@@ -210,25 +221,51 @@ class Head {
     });
   }
 
+  /// The last key also fills the slots that are left in its cache line of scores.
+  static Val slotsOf(const Keys& keys) { return divideUp(keys.count, kLineFloats) * kLineFloats; }
+
+  void bindKey(const Keys& keys, const Val& which, const Val& oldest) {
+    emitter_.bind(variable(AttentionKernel::kKey),
+                  maximum(keys.first + minimum(which, keys.count - 1), oldest));
+  }
+
   void locate(const Keys& keys, const Val& oldest, const Val& heads) {
-    code_.loop(0, keys.count, 1, [&](const Val& which) {
+    code_.loop(0, slotsOf(keys), 1, [&](const Val& which) {
       emitter_.scoped([&] {
-        emitter_.bind(variable(AttentionKernel::kKey), maximum(keys.first + which, oldest));
+        bindKey(keys, which, oldest);
         for (const KeyRows* rows : {&keyRows_, &valueRows_}) rows->locate(keys.slot + which, heads);
       });
     });
   }
 
   /// The current lanes of `element`, which has these rows, for one of the block's keys.
-  Val read(const Block& block, const Val& which, const KeyRows& rows, const Expr& element) {
+  Val read(const Block& block, const Val& which, const KeyRows& rows, const Expr& element,
+           const std::optional<Val>& ahead = {}) {
     Val result;
     emitter_.scoped([&] {
-      emitter_.bind(variable(AttentionKernel::kKey), maximum(block.first + which, block.oldest));
-      const Val ahead = block.next.slot + minimum(which, block.next.count - 1);
-      rows.read(block.slot + which, select(block.isStreaming, ahead, block.slot + which));
+      bindKey(block, which, block.oldest);
+      rows.read(block.slot + which, ahead);
       result = padded(element);
     });
     return result;
+  }
+
+  /// Each read prefetches its like in the next block, so that memory is never left idle.
+  void emitFew(const Block& block) {
+    const auto reader = [&](const KeyRows& rows, const Expr& element, int together) {
+      return [&, together](const Val& group, int offset) {
+        const Val ahead = block.next.slot + minimum(group, slotsOf(block.next) - together);
+        return read(block, group + offset, rows, element, ahead + offset);
+      };
+    };
+    const FewQueries few(emitter_, few_);
+    const FewQueries::Rows scores{scores_, keysPerBlock_};
+    few.score({queries_, paddedDepth_}, block.count, variable(AttentionKernel::kDepth),
+              reader(keyRows_, attention_.key, lanes_), scores);
+    softmax(block, block.firstQuery, block.firstQuery + few_, block.count);
+    few.sumValues(scores, block.count, variable(AttentionKernel::kValueDepth),
+                  reader(valueRows_, attention_.value, 1), {results_, valueDepth_},
+                  block.continues);
   }
 
   /// The width of the block's panel that starts at `key`. The last may be narrow.
@@ -236,16 +273,15 @@ class Head {
     return minimum(divideUp(block.count - key, kLineFloats) * kLineFloats, kPanel);
   }
 
-  /// As [panel][depth][key], in words. The last key also fills what is left of its panel.
+  /// As [panel][depth][key], in words.
   void packKeys(const Block& block) {
-    code_.loop(0, divideUp(block.count, kLineFloats) * kLineFloats, lanes_, [&](const Val& key) {
+    code_.loop(0, slotsOf(block), lanes_, [&](const Val& key) {
       const Val panel = key / kPanel * kPanel;
       const Val width = panelWidth(block, panel);
       emitter_.forLanes(variable(AttentionKernel::kDepth), lanes_ * inWord_, [&] {
         std::vector<Val> square(lanes_);
         for (int i = 0; i < lanes_; ++i) {
-          const Val which = minimum(key + i, block.count - 1);
-          square[i] = code_.bitcast(read(block, which, keyRows_, attention_.key), DType::F32);
+          square[i] = code_.bitcast(read(block, key + i, keyRows_, attention_.key), DType::F32);
         }
         transpose(code_, square);
         const Val out = keys_ + panel * (paddedDepth_ / inWord_) + (key - panel) +
@@ -271,7 +307,7 @@ class Head {
         const Val place = placeOf(emitter_.lanes().first);
         if (inWord_ == 1) return code_.store(place, read(block, key, valueRows_, attention_.value));
         const Expr bits = cast(bitcast(attention_.value, DType::U16), DType::U32);
-        const Val high = read(block, minimum(key + 1, block.count - 1), valueRows_, bits << 16);
+        const Val high = read(block, key + 1, valueRows_, bits << 16);
         code_.store(place.as(DType::U32),
                     read(block, key, valueRows_, bits) | select(key + 1 < block.count, high, 0));
       });
@@ -300,13 +336,7 @@ class Head {
         code_.choose(panelWidth(block, key) / kLineFloats, 1, kPanel / kLineFloats,
                      [&](int lines) { tileOf(lines * kLineFloats).call(emitter_, product); });
       });
-      // In two loops, so that one row's long chain of dependent steps overlaps with the next row's.
-      forQueries(begin, end,
-                 [&](const Val& query) { finishScores(block, query, query - begin, count); });
-      forQueries(begin, end, [&](const Val& query) {
-        prefetchAhead(block, query - block.firstQuery);
-        weigh(block, query, query - begin, count);
-      });
+      softmax(block, begin, end, count);
       for (int64_t column = 0; column < valueDepth_; column += kPanel) {
         product.lhs = weights_;
         product.rowOffsets = scoreOffsets_;
@@ -317,6 +347,16 @@ class Head {
         product.accumulates = code_.cast(block.continues, DType::I64);
         tileOf(std::min<int64_t>(valueDepth_ - column, kPanel)).call(emitter_, product);
       }
+    });
+  }
+
+  void softmax(const Block& block, const Val& begin, const Val& end, const Val& count) {
+    // In two loops, so that one row's long chain of dependent steps overlaps with the next row's.
+    forQueries(begin, end,
+               [&](const Val& query) { finishScores(block, query, query - begin, count); });
+    forQueries(begin, end, [&](const Val& query) {
+      prefetchAhead(block, query - block.firstQuery);
+      weigh(block, query, query - begin, count);
     });
   }
 
@@ -402,6 +442,7 @@ class Head {
   /// How many operands make a word of a panel.
   int inWord_;
   int height_;
+  int few_;
   int64_t depth_;
   int64_t paddedDepth_;
   /// Padded likewise.

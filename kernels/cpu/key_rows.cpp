@@ -56,13 +56,13 @@ void KeyRows::locate(const Val& slot, const Val& heads) const {
   }
 }
 
-void KeyRows::read(const Val& slot, const Val& next) const {
+void KeyRows::read(const Val& slot, const std::optional<Val>& ahead) const {
   const Lanes& lanes = emitter_.lanes();
   for (const Row& row : rows_) {
     const bool isRun = row.element.uses(depth_);
     const Val first = isRun ? lanes.first : code_.integer(0);
     const Val source = pointerAt(row, slot) + first;
-    code_.prefetch(pointerAt(row, next) + first);
+    if (ahead) code_.prefetch(pointerAt(row, *ahead) + first);
     emitter_.bind(row.element,
                   isRun ? code_.load(source, lanes.count, lanes.mask) : code_.load(source));
   }

@@ -17,8 +17,8 @@ class KeyRows {
 
   /// Notes the rows of the key that is bound, or those that lie `heads` heads further on.
   void locate(const Val& slot, const Val& heads) const;
-  /// Gives the operand the current lanes of these rows, and prefetches the same of those at `next`.
-  void read(const Val& slot, const Val& next) const;
+  /// Gives the operand the current lanes of these rows, and prefetches the same of those `ahead`.
+  void read(const Val& slot, const std::optional<Val>& ahead) const;
   void prefetch(const Val& slot) const;
 
  private:

@@ -60,10 +60,8 @@ def forget(args, options):
     """Spoils the table's entries, and the keys, that no query sees."""
     caches, (table, lengths, starts) = args[3:5], args[6:]
     for row, position in zip(table, (lengths - starts.diff()).tolist(), strict=True):
-        window, chunk = options.get("window"), options.get("chunk")
-        oldest = max(
-            position + 1 - window if window else 0, chunk and position // chunk * chunk or 0
-        )
+        window, chunk = options.get("window", 1000), options.get("chunk", 1000)
+        oldest = max(position + 1 - window, position // chunk * chunk)
         row[: oldest // BLOCK_SIZE] = -7
         for cache in caches if oldest % BLOCK_SIZE else ():
             cache[row[oldest // BLOCK_SIZE], : oldest % BLOCK_SIZE] = torch.nan
