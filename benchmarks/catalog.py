@@ -1,5 +1,6 @@
 """Published architectures beyond the benchmark's own, at full size and with random weights."""
 
+import argparse
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -102,6 +103,13 @@ _MAKERS: dict[str, Callable[[], zoo.Model]] = {
 }
 
 NAMES = list(_MAKERS)
+
+
+def checked_name(name: str) -> str:
+    """The type of a command's argument that names a model."""
+    if name not in (*zoo.NAMES, *NAMES):
+        raise argparse.ArgumentTypeError(f"there is no model {name}")
+    return name
 
 
 def load(name: str) -> zoo.Model:

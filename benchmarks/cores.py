@@ -69,14 +69,14 @@ def row(name: str, launches: list[Launch], barrier_ms: float) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench cores", description=__doc__)
-    parser.add_argument("models", nargs="*", help="by default those of ./dev bench")
+    parser.add_argument(
+        "models", nargs="*", type=catalog.checked_name, help="by default those of ./dev bench"
+    )
     parser.add_argument(
         "--barrier-us", type=float, default=2, help="what a barrier is taken to cost"
     )
     parser.add_argument("--keep", type=Path, help="keep the archives here, and reuse them")
     options = parser.parse_args()
-    if unknown := set(options.models) - {*zoo.NAMES, *catalog.NAMES}:
-        parser.error(f"there is no model {', '.join(sorted(unknown))}")
     with kept.directory(options.keep) as home:
         rows = [
             row(

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import os
+import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -25,6 +26,8 @@ import timing
 import zoo
 
 TOLERANCE = 1e-4
+# Each from an empty cache. aotc takes so little time that one stall can double it.
+COMPILES = 3
 # Measured besides each model's own size, from the same artifact.
 MORE_SIZES: dict[str, list[zoo.Size]] = {"resnet50": [(16,)], "bert": [(1, 512)]}
 
@@ -41,7 +44,8 @@ def build_all(model: zoo.Model, stem: Path, peers: list[str]) -> dict[str, float
     seconds = {}
     if "aotinductor" in peers and not package.exists():
         seconds["aotinductor"] = build.compile_with_aotinductor(archive, package)
-    return seconds | {"aotc": aotc_cli.build(archive, stem.with_suffix(".so"))}
+    turns = [aotc_cli.build(archive, stem.with_suffix(".so")) for _ in range(COMPILES)]
+    return seconds | {"aotc": statistics.median(turns)}
 
 
 def weight_bytes(module: torch.nn.Module) -> int:
@@ -88,7 +92,12 @@ def measure(name: str, directory: Path, options: argparse.Namespace) -> Iterator
 def parse_options() -> argparse.Namespace:
     peers = [name for name in runners.RUNNERS if name != "aotc"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"by default all: {', '.join(zoo.NAMES)}")
+    parser.add_argument(
+        "models",
+        nargs="*",
+        type=catalog.checked_name,
+        help=f"by default all: {', '.join(zoo.NAMES)}",
+    )
     parser.add_argument("--zoo", action="store_true", help=f"or these: {', '.join(catalog.NAMES)}")
     parser.add_argument("--peers", nargs="+", choices=peers)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -97,8 +106,6 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--chart", type=Path, help="also draw the latencies here, as SVG")
     parser.add_argument("--keep", type=Path, help="keep the peers' files here, and reuse them")
     options = parser.parse_args()
-    if unknown := set(options.models) - {*zoo.NAMES, *catalog.NAMES}:
-        parser.error(f"there is no model {', '.join(sorted(unknown))}")
     options.models = options.models or (catalog.NAMES if options.zoo else zoo.NAMES)
     options.peers = options.peers or (["onnxruntime", "openvino"] if options.zoo else peers)
     return options
