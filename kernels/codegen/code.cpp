@@ -225,9 +225,10 @@ llvm::Value* Code::State::onIntegers(Op op, llvm::Value* a, llvm::Value* b, bool
     return isSigned ? builder.CreateICmpSLT(a, b) : builder.CreateICmpULT(a, b);
   };
   switch (op) {
-    case Op::Add: return builder.CreateAdd(a, b);
-    case Op::Sub: return builder.CreateSub(a, b);
-    case Op::Mul: return builder.CreateMul(a, b);
+    // Indices are full of these, which every pass would otherwise see until one removed them.
+    case Op::Add: return a == number(0) ? b : b == number(0) ? a : builder.CreateAdd(a, b);
+    case Op::Sub: return b == number(0) ? a : builder.CreateSub(a, b);
+    case Op::Mul: return a == number(1) ? b : b == number(1) ? a : builder.CreateMul(a, b);
     case Op::And: return builder.CreateAnd(a, b);
     case Op::Or: return builder.CreateOr(a, b);
     case Op::Xor: return builder.CreateXor(a, b);

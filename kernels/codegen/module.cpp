@@ -9,11 +9,14 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 
 #include <array>
+#include <map>
 #include <mutex>
 
 namespace aotc::kernels {
@@ -42,7 +45,7 @@ std::string extensionsOf(const Target& target) {
   return names;
 }
 
-std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
+std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target, llvm::CodeGenOptLevel level) {
   static std::once_flag once;
   std::call_once(once, [] {
     llvm::InitializeAllTargetInfos();
@@ -58,8 +61,67 @@ std::unique_ptr<llvm::TargetMachine> machineFor(const Target& target) {
   if (backend == nullptr) throw InternalError("{}", error);
   return std::unique_ptr<llvm::TargetMachine>(
       backend->createTargetMachine(target.triple, target.cpu, isPtx(target) ? "+ptx70" : "", {},
-                                   llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::None));
+                                   llvm::Reloc::PIC_, std::nullopt, level));
 }
+
+/// A CPU's passes, without the optional ones that take time and find nothing to speed up in what
+/// the generators emit.
+class LeanPasses final : public llvm::legacy::PassManager {
+ public:
+  void add(llvm::Pass* pass) override {
+    constexpr auto kLeftOut = std::to_array<llvm::StringRef>(
+        {"consthoist", "early-tailduplication", "expand-memcmp", "machine-latecleanup",
+         "mergeicmps", "postra-machine-sink", "shrink-wrap", "x86-cf-opt",
+         "x86-domain-reassignment", "x86-lvi-load", "x86-optimize-LEAs"});
+    std::unique_ptr<llvm::Pass> owned(pass);
+    const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    if (info == nullptr || !llvm::is_contained(kLeftOut, info->getPassArgument()))
+      PassManager::add(owned.release());
+  }
+};
+
+/// Turns modules into object files, or one into PTX.
+class CodeGenerator {
+ public:
+  CodeGenerator(const Target& target, llvm::CodeGenOptLevel level)
+      : machine_(machineFor(target, level)) {
+    if (isPtx(target)) {
+      passes_ = std::make_unique<llvm::legacy::PassManager>();
+      // Without this, the back end cannot tell which memory a pointer is into.
+      passes_->add(llvm::createTargetTransformInfoWrapperPass(machine_->getTargetIRAnalysis()));
+    } else {
+      passes_ = std::make_unique<LeanPasses>();
+    }
+    const auto form =
+        isPtx(target) ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
+    if (machine_->addPassesToEmitFile(*passes_, stream_, nullptr, form)) {
+      throw InternalError("LLVM cannot write objects for {}", target.triple);
+    }
+  }
+
+  /// Making one takes as long as compiling a small kernel, so each thread keeps those for CPUs.
+  static std::shared_ptr<CodeGenerator> optimizing(const Target& target) {
+    thread_local std::map<std::string_view, std::shared_ptr<CodeGenerator>> byCpu;
+    if (const auto found = byCpu.find(target.cpu); found != byCpu.end()) return found->second;
+    auto made = std::make_shared<CodeGenerator>(target, llvm::CodeGenOptLevel::Default);
+    if (!isPtx(target)) byCpu.emplace(target.cpu, made);
+    return made;
+  }
+
+  llvm::TargetMachine& machine() const { return *machine_; }
+
+  std::string run(llvm::Module& module) {
+    output_.clear();
+    passes_->run(module);
+    return std::string(output_);
+  }
+
+ private:
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::SmallString<0> output_;
+  llvm::raw_svector_ostream stream_{output_};
+  std::unique_ptr<llvm::legacy::PassManager> passes_;
+};
 
 /// LLVM 19 folds a choice between `x` and `(x & c) | (y & ~c)` into one masked AVX-512 `vpternlog`
 /// with the wrong truth table. A fence, which costs no instruction, keeps the two apart.
@@ -100,10 +162,11 @@ void markAsKernel(llvm::Function& function, int threads) {
 }  // namespace
 
 struct Module::State {
-  explicit State(const Target& target) : target(target), machine(machineFor(target)) {
+  explicit State(const Target& target)
+      : target(target), generator(CodeGenerator::optimizing(target)) {
     context.setDiscardValueNames(true);
     module.setTargetTriple(target.triple);
-    module.setDataLayout(machine->createDataLayout());
+    module.setDataLayout(generator->machine().createDataLayout());
   }
 
   llvm::Type* typeOf(Type type) {
@@ -116,7 +179,8 @@ struct Module::State {
   }
 
   Target target;
-  std::unique_ptr<llvm::TargetMachine> machine;
+  std::shared_ptr<CodeGenerator> generator;
+  bool isOptimized = false;
   llvm::LLVMContext context;
   llvm::Module module{"", context};
 };
@@ -175,12 +239,12 @@ void Module::define(const Signature& signature,
 }
 
 void Module::optimize() {
-  state_->machine->setOptLevel(llvm::CodeGenOptLevel::Default);
+  state_->isOptimized = true;
   // The C interface spares us the pass builder's header, which is slow to compile.
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
   LLVMErrorRef error =
       LLVMRunPasses(llvm::wrap(&state_->module), isPtx(state_->target) ? kGpuPasses : kPasses,
-                    reinterpret_cast<LLVMTargetMachineRef>(state_->machine.get()), options);
+                    reinterpret_cast<LLVMTargetMachineRef>(&state_->generator->machine()), options);
   LLVMDisposePassBuilderOptions(options);
   if (error != nullptr) throw InternalError("{}", llvm::toString(llvm::unwrap(error)));
   if (state_->target.vectorBytes < 64) return;
@@ -198,19 +262,8 @@ std::string Module::text() const {
 }
 
 std::string Module::compile() {
-  llvm::SmallString<0> object;
-  llvm::raw_svector_ostream stream(object);
-  llvm::legacy::PassManager passes;
-  // Without this, the back end cannot tell which memory a pointer is into.
-  if (isPtx(state_->target))
-    passes.add(llvm::createTargetTransformInfoWrapperPass(state_->machine->getTargetIRAnalysis()));
-  const auto form = isPtx(state_->target) ? llvm::CodeGenFileType::AssemblyFile
-                                          : llvm::CodeGenFileType::ObjectFile;
-  if (state_->machine->addPassesToEmitFile(passes, stream, nullptr, form)) {
-    throw InternalError("LLVM cannot write objects for {}", state_->target.triple);
-  }
-  passes.run(state_->module);
-  return std::string(object);
+  if (state_->isOptimized) return state_->generator->run(state_->module);
+  return CodeGenerator(state_->target, llvm::CodeGenOptLevel::None).run(state_->module);
 }
 
 }  // namespace aotc::kernels
