@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <future>
 
 #include "loader/format/container_writer.h"
 #include "loader/format/metadata.h"
@@ -142,9 +143,13 @@ std::string write(Compiled& compiled, const std::vector<Build>& builds, const Ex
 void compile(const Bundle& bundle, const fs::path& output, const CompileOptions& options) {
   const std::vector<Settings> devices = settingsFor(options);
   for (const auto& [key, value] : options.labels) checkUtf8(key + '=' + value, "the label");
+  // Every stage uses it, and its threads would otherwise end with each loop.
+  const auto pool = support::ThreadPool::shared();
   Stages stages(options);
   const std::vector<Shard> shards =
       stages.run("reading", [&] { return readShards(bundle, options); });
+  // Meanwhile, since lowering leaves all cores but one idle.
+  std::future<std::string> hashing = std::async([&shards] { return hashOfArchives(shards); });
   const ExtraFiles files(bundle);
   std::vector<Build> builds;
   for (const Settings& settings : devices) {
@@ -163,7 +168,7 @@ void compile(const Bundle& bundle, const fs::path& output, const CompileOptions&
     storeCompiled(cache, key, *compiled);
   }
   logForeignCalls(compiled->metadata);
-  const std::string sourceHash = hashOfArchives(shards);
+  const std::string sourceHash = hashing.get();
   for (size_t i = 0; format::Metadata * metadata : compiled->builds()) {
     recordBuild(builds[i++], options, *metadata);
     metadata->set_source_hash(sourceHash);
