@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/codegen/module.h"
@@ -20,6 +21,8 @@ struct Job {
   bool optimizes = true;
   /// If it is set, it gets the output, which is then no object file of the library.
   std::function<void(std::string)> take;
+  /// The output, if it is known already.
+  std::string_view prebuilt;
 };
 
 /// Defines, on the host, `name(call, operands..., symbols...)`, which runs or enqueues a kernel.

@@ -84,6 +84,8 @@ class Generator {
 
   /// `text` gets the LLVM IR, if anyone is watching.
   std::string compile(const Job& job, std::string* text) const {
+    const bool isWatched = observer_.text && text != nullptr;
+    if (!job.prebuilt.empty() && !isWatched) return std::string(job.prebuilt);
     // The host functions of a large graph take most of the memory, so they take turns.
     std::unique_lock turn(hostTurn_, std::defer_lock);
     if (!job.optimizes) {
@@ -93,7 +95,7 @@ class Generator {
     Module module(job.target);
     job.define(module);
     if (job.optimizes) module.optimize();
-    if (observer_.text && text != nullptr) *text = module.text();
+    if (isWatched) *text = module.text();
     return module.compile();
   }
 

@@ -33,6 +33,8 @@ struct Function {
   Device device;
   /// The position of its first foreign call among those of the metadata.
   int64_t firstForeignCall = 0;
+  /// Whether it runs once for a set of weights, and so has kernels that are not worth optimizing.
+  bool runsOnce = false;
 };
 
 struct Observer {

@@ -15,6 +15,7 @@ kernels_lib = static_library(
   'cpu/argsort.cpp',
   'cpu/attention.cpp',
   'cpu/backend.cpp',
+  'cpu/brief.cpp',
   'cpu/choices.cpp',
   'cpu/dot_products.cpp',
   'cpu/dot_tile.cpp',
@@ -53,4 +54,22 @@ kernels_lib = static_library(
   'target.cpp',
   dependencies: [lowering_dep, support_dep, llvm_dep],
 )
-kernels_dep = declare_dependency(link_with: kernels_lib, dependencies: [lowering_dep, support_dep])
+
+# The program takes from the library only the generators of tiles, which do not need its output.
+prebuild = executable(
+  'prebuild',
+  'cpu/prebuild.cpp',
+  link_with: kernels_lib,
+  # The last two are for LLVM, where it is linked statically.
+  dependencies: [lowering_dep, support_dep, dependency('zlib'), dependency('libzstd')],
+)
+prebuilt_lib = static_library(
+  'aotc_prebuilt',
+  custom_target(output: 'prebuilt.cpp', command: [prebuild, '@OUTPUT@']),
+  include_directories: root_include,
+)
+
+kernels_dep = declare_dependency(
+  link_with: [kernels_lib, prebuilt_lib],
+  dependencies: [lowering_dep, support_dep],
+)

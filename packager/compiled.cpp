@@ -25,8 +25,11 @@ std::vector<kernels::Function> preparationsOf(const std::vector<Routine>& routin
     const lowering::Schedule& schedule = (routine.lowered.*stage).schedule;
     if (schedule.steps.empty()) continue;
     const size_t position = first + functions.size();
-    functions.push_back({position == 0 ? "prepare" : fmt::format("prepare_{}", position + 1),
-                         &schedule, kernels::preparationTarget(family)});
+    functions.push_back(
+        {.name = position == 0 ? "prepare" : fmt::format("prepare_{}", position + 1),
+         .schedule = &schedule,
+         .target = kernels::preparationTarget(family),
+         .runsOnce = true});
   }
   return functions;
 }

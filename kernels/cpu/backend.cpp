@@ -1,5 +1,7 @@
 #include "kernels/cpu/backend.h"
 
+#include "kernels/cpu/brief.h"
+#include "kernels/cpu/prebuilt.h"
 #include "kernels/cpu/quicksort.h"
 #include "kernels/cpu/work.h"
 #include "kernels/identity.h"
@@ -7,11 +9,13 @@
 namespace aotc::kernels {
 
 std::vector<LauncherMaker> CpuBackend::plan(const Function& function, std::vector<Job>& jobs) {
-  std::vector<LauncherMaker> launchers;
-  for (const Kernel& kernel : function.schedule->kernels) {
-    LauncherMaker& launcher = launchers_[identityOf(kernel).add(function.target.name)];
-    if (!launcher) launcher = planTask(function, kernel, jobs);
-    launchers.push_back(launcher);
+  const std::vector<Kernel>& kernels = function.schedule->kernels;
+  std::vector<LauncherMaker> launchers = planBriefLoops(function);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    if (launchers[i]) continue;
+    LauncherMaker& launcher = launchers_[identityOf(kernels[i]).add(function.target.name)];
+    if (!launcher) launcher = planTask(function, kernels[i], jobs);
+    launchers[i] = launcher;
   }
   return launchers;
 }
@@ -23,8 +27,9 @@ LauncherMaker CpuBackend::planTask(const Function& function, const Kernel& kerne
   for (const TileFunction& tile : work.microkernels) {
     for (const Microkernel* choice : tile.choices()) {
       if (!microkernels_.insert(tile.symbol(*choice)).second) continue;
-      jobs.push_back(
-          {tile.targetOf(*choice), [=](Module& module) { tile.define(module, *choice); }});
+      jobs.push_back({.target = tile.targetOf(*choice),
+                      .define = [=](Module& module) { tile.define(module, *choice); },
+                      .prebuilt = prebuiltObject(tile.symbol(*choice))});
     }
   }
   if (std::holds_alternative<lowering::ArgsortKernel>(kernel.body) &&

@@ -126,3 +126,12 @@ def test_one_query_for_each_of_the_heads_that_share_keys(shared):
 
     dynamic = ["n...", "n.k.", "n.k.", "n..k"]
     check(program, call(2, 40), call(1, 300), call(3, 1), dynamic=dynamic, **CLOSE)
+
+
+@pytest.mark.parametrize("depth", [37, 1103])
+def test_small_and_large_weights_are_packed_alike(depth):
+    """A plain loop packs the first, and a transposing one with masked tails the second."""
+    layer = torch.nn.Linear(depth, 1003)
+    for weight in layer.parameters():
+        weight.data = torch.randint(-2, 3, weight.shape).float()
+    check(layer, (torch.randint(-2, 3, (5, depth)).float(),), rtol=0, atol=0)

@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "kernels/cpu/prebuilt.h"
+
 namespace aotc::kernels {
 namespace {
 
@@ -46,6 +48,22 @@ TEST(Microkernels, EachIsChosenSomewhereAndGivesWellFormedCode) {
     }
   }
   EXPECT_EQ(chosen.size(), microkernels().size());
+}
+
+// In another order than they were built in, since a thread's code generator sees them all.
+TEST(Microkernels, ThePrebuiltOnesEqualFreshOnes) {
+  for (const loader::CpuTarget& row : loader::kCpuTargets) {
+    for (const int lines : {5, 1}) {
+      const TileFunction tile({DType::F32, DType::F32, DType::F32, {lines * kLineFloats}},
+                              findTarget(row.name));
+      const Microkernel& choice = *tile.choices()[0];
+      Module module(tile.targetOf(choice));
+      tile.define(module, choice);
+      module.optimize();
+      EXPECT_TRUE(prebuiltObject(tile.symbol(choice)) == (row.isDefault ? module.compile() : ""))
+          << tile.symbol(choice);
+    }
+  }
 }
 
 TEST(Microkernels, AFormWithNoRowIsNamed) {
