@@ -442,13 +442,13 @@ Val Code::integerAt(const Val& record, size_t offset) {
   return load((record.as(DType::U8) + static_cast<int64_t>(offset)).as(DType::I64));
 }
 
-void Code::prefetch(const Val& pointer) {
+void Code::prefetch(const Val& pointer, int level) {
   llvm::IRBuilder<>& builder = state_->builder;
   llvm::Value* forReading = builder.getInt32(0);
-  llvm::Value* secondLevel = builder.getInt32(2);
+  llvm::Value* locality = builder.getInt32(4 - level);
   llvm::Value* asData = builder.getInt32(1);
   builder.CreateIntrinsic(intrinsic::prefetch, {builder.getPtrTy()},
-                          {pointer.raw, forReading, secondLevel, asData});
+                          {pointer.raw, forReading, locality, asData});
 }
 
 void Code::fence() { instruction("", {}, {}); }

@@ -144,8 +144,8 @@ class Code {
   /// Reads the pointer, or the i64, at an offset in bytes.
   Val pointerAt(const Val& record, size_t offset);
   Val integerAt(const Val& record, size_t offset);
-  /// Asks for a cache line to be brought into the second level. Any address will do.
-  void prefetch(const Val& pointer);
+  /// Asks for a cache line to be brought into that level. Any address will do.
+  void prefetch(const Val& pointer, int level = 2);
   /// Costs no instruction, and keeps LLVM from moving loads and stores across it.
   void fence();
   /// The same vector, of one register. Costs no instruction, and makes LLVM compute it just here.

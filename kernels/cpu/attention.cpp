@@ -23,6 +23,7 @@ constexpr int64_t kFloatsOfKeys = 16 * 1024;
 constexpr int64_t kFloatsOfQueries = 12 * 1024;
 constexpr int64_t kMostKeys = 256;
 constexpr int64_t kMostQueries = 256;
+constexpr int64_t kKeysAhead = 64;
 /// Threads share a head's queries no finer than this, since each has to pack the keys for itself.
 constexpr int64_t kTilesPerUnit = 8;
 
@@ -250,22 +251,23 @@ class Head {
     return result;
   }
 
-  /// Each read prefetches its like in the next block, so that memory is never left idle.
+  /// Each read prefetches its like a few keys on, so that memory is never left idle.
   void emitFew(const Block& block) {
-    const auto reader = [&](const KeyRows& rows, const Expr& element, int together) {
-      return [&, together](const Val& group, int offset) {
-        const Val ahead = block.next.slot + minimum(group, slotsOf(block.next) - together);
+    const int64_t distance = std::min(kKeysAhead, keysPerBlock_);
+    const auto reader = [&](const KeyRows& rows, const Expr& element) {
+      return [&](const Val& group, int offset) {
+        const Val past = group + distance - slotsOf(block);
+        const Val ahead = select(past < 0, block.slot + group + distance, block.next.slot + past);
         return read(block, group + offset, rows, element, ahead + offset);
       };
     };
     const FewQueries few(emitter_, few_);
     const FewQueries::Rows scores{scores_, keysPerBlock_};
     few.score({queries_, paddedDepth_}, block.count, variable(AttentionKernel::kDepth),
-              reader(keyRows_, attention_.key, lanes_), scores);
+              reader(keyRows_, attention_.key), scores);
     softmax(block, block.firstQuery, block.firstQuery + few_, block.count);
     few.sumValues(scores, block.count, variable(AttentionKernel::kValueDepth),
-                  reader(valueRows_, attention_.value, 1), {results_, valueDepth_},
-                  block.continues);
+                  reader(valueRows_, attention_.value), {results_, valueDepth_}, block.continues);
   }
 
   /// The width of the block's panel that starts at `key`. The last may be narrow.

@@ -62,7 +62,7 @@ void KeyRows::read(const Val& slot, const std::optional<Val>& ahead) const {
     const bool isRun = row.element.uses(depth_);
     const Val first = isRun ? lanes.first : code_.integer(0);
     const Val source = pointerAt(row, slot) + first;
-    if (ahead) code_.prefetch(pointerAt(row, *ahead) + first);
+    if (ahead) code_.prefetch(pointerAt(row, *ahead) + first, 1);
     emitter_.bind(row.element,
                   isRun ? code_.load(source, lanes.count, lanes.mask) : code_.load(source));
   }
