@@ -23,6 +23,7 @@ kernels_lib = static_library(
   'cpu/float_tile.cpp',
   'cpu/gemm.cpp',
   'cpu/groups.cpp',
+  'cpu/key_blocks.cpp',
   'cpu/key_rows.cpp',
   'cpu/loop.cpp',
   'cpu/microkernel.cpp',

@@ -7,7 +7,7 @@
 
 #include "kernels/codegen/math.h"
 #include "kernels/cpu/few_queries.h"
-#include "kernels/cpu/key_rows.h"
+#include "kernels/cpu/key_blocks.h"
 #include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/work.h"
@@ -23,7 +23,6 @@ constexpr int64_t kFloatsOfKeys = 16 * 1024;
 constexpr int64_t kFloatsOfQueries = 12 * 1024;
 constexpr int64_t kMostKeys = 256;
 constexpr int64_t kMostQueries = 256;
-constexpr int64_t kKeysAhead = 64;
 /// Threads share a head's queries no finer than this, since each has to pack the keys for itself.
 constexpr int64_t kTilesPerUnit = 8;
 
@@ -85,9 +84,7 @@ class Head {
         newPeaks_(code_.array(DType::F32, std::max(height_, few_))),
         queryOffsets_(offsetsOfRows(paddedDepth_)),
         scoreOffsets_(offsetsOfRows(keysPerBlock_)),
-        keyRows_(emitter, attention.key, variables_, AttentionKernel::kDepth, 2 * keysPerBlock_),
-        valueRows_(emitter, attention.value, variables_, AttentionKernel::kValueDepth,
-                   2 * keysPerBlock_) {}
+        blocks_(emitter, attention, variables_, keysPerBlock_) {}
 
   void emit(const Val& beginTile, const Val& endTile) {
     const Val end = minimum(endTile, tiles_.count());
@@ -97,23 +94,10 @@ class Head {
   }
 
  private:
-  /// The keys [first, first + count), whose rows are noted from `slot` on.
-  struct Keys {
-    Val first;
-    Val count;
-    Val slot;
-  };
-
   /// The keys, and the queries from `firstQuery` on, that the arrays hold.
-  struct Block : Keys {
+  struct Block : KeyBlocks::Block {
     Val firstQuery;
-    /// No query sees a key before this one, which is read in their place.
-    Val oldest;
-    /// Whether the queries have met other keys before.
-    Val continues;
-    /// Those that are likely to come next.
-    Keys next;
-    /// Each query prefetches so many of those.
+    /// Each query prefetches so many of the next keys.
     Val aheadPerQuery;
   };
 
@@ -182,23 +166,14 @@ class Head {
       code_.store(peaks_ + (query - begin), code_.real(-HUGE_VAL));
       code_.store(totals_ + (query - begin), code_.real(0));
     });
-    const Val keys = visibleTo(end);
     const Val oldest =
         attention_.hidden
             ? emitter_.valueAt(*attention_.hidden, variable(AttentionKernel::kQuery), begin)
             : code_.integer(0);
-    const Val start = oldest / keysPerBlock_ * keysPerBlock_;
     const Val areFew = eq(end - begin, few_);
-    code_.loop(start, keys, keysPerBlock_, [&](const Val& first) {
-      const Val isLast = keys <= first + keysPerBlock_;
-      const Val slot = first % (2 * keysPerBlock_);
-      const Val after = select(isLast, start, first + keysPerBlock_);
-      const Keys next{after, minimum(keys - after, keysPerBlock_), keysPerBlock_ - slot};
-      const Block block{
-          {first, minimum(keys - first, keysPerBlock_), slot}, begin, oldest, start < first, next,
-          select(areFew, 0, divideUp(next.count, end - begin))};
-      code_.when(~block.continues, [&] { locate(block, oldest, code_.integer(0)); });
-      locate(next, oldest, code_.cast(isLast & eq(endTile, tiles_.count()), DType::I64));
+    const Val nextHead = code_.cast(eq(endTile, tiles_.count()), DType::I64);
+    blocks_.forEach(oldest, visibleTo(end), nextHead, [&](const KeyBlocks::Block& keys) {
+      const Block block{keys, begin, select(areFew, 0, divideUp(keys.next.count, end - begin))};
       const auto packed = [&] {
         packKeys(block);
         packValues(block);
@@ -222,52 +197,29 @@ class Head {
     });
   }
 
-  /// The last key also fills the slots that are left in its cache line of scores.
-  static Val slotsOf(const Keys& keys) { return divideUp(keys.count, kLineFloats) * kLineFloats; }
-
-  void bindKey(const Keys& keys, const Val& which, const Val& oldest) {
-    emitter_.bind(variable(AttentionKernel::kKey),
-                  maximum(keys.first + minimum(which, keys.count - 1), oldest));
-  }
-
-  void locate(const Keys& keys, const Val& oldest, const Val& heads) {
-    code_.loop(0, slotsOf(keys), 1, [&](const Val& which) {
-      emitter_.scoped([&] {
-        bindKey(keys, which, oldest);
-        for (const KeyRows* rows : {&keyRows_, &valueRows_}) rows->locate(keys.slot + which, heads);
-      });
-    });
-  }
-
-  /// The current lanes of `element`, which has these rows, for one of the block's keys.
-  Val read(const Block& block, const Val& which, const KeyRows& rows, const Expr& element,
+  /// The current lanes of `element`, which is of one of the block's keys, or of its value.
+  Val read(const Block& block, const Val& which, bool isValue, const Expr& element,
            const std::optional<Val>& ahead = {}) {
     Val result;
-    emitter_.scoped([&] {
-      bindKey(block, which, block.oldest);
-      rows.read(block.slot + which, ahead);
-      result = padded(element);
-    });
+    blocks_.withKey(block, which, isValue, ahead, [&] { result = padded(element); });
     return result;
   }
 
   /// Each read prefetches its like a few keys on, so that memory is never left idle.
   void emitFew(const Block& block) {
-    const int64_t distance = std::min(kKeysAhead, keysPerBlock_);
-    const auto reader = [&](const KeyRows& rows, const Expr& element) {
-      return [&](const Val& group, int offset) {
-        const Val past = group + distance - slotsOf(block);
-        const Val ahead = select(past < 0, block.slot + group + distance, block.next.slot + past);
-        return read(block, group + offset, rows, element, ahead + offset);
+    const auto reader = [&](bool isValue) {
+      return [&, isValue](const Val& group, int offset) {
+        return read(block, group + offset, isValue, isValue ? attention_.value : attention_.key,
+                    blocks_.slotAhead(block, group) + offset);
       };
     };
     const FewQueries few(emitter_, few_);
     const FewQueries::Rows scores{scores_, keysPerBlock_};
     few.score({queries_, paddedDepth_}, block.count, variable(AttentionKernel::kDepth),
-              reader(keyRows_, attention_.key), scores);
+              reader(false), scores);
     softmax(block, block.firstQuery, block.firstQuery + few_, block.count);
-    few.sumValues(scores, block.count, variable(AttentionKernel::kValueDepth),
-                  reader(valueRows_, attention_.value), {results_, valueDepth_}, block.continues);
+    few.sumValues(scores, block.count, variable(AttentionKernel::kValueDepth), reader(true),
+                  {results_, valueDepth_}, block.continues);
   }
 
   /// The width of the block's panel that starts at `key`. The last may be narrow.
@@ -277,13 +229,13 @@ class Head {
 
   /// As [panel][depth][key], in words.
   void packKeys(const Block& block) {
-    code_.loop(0, slotsOf(block), lanes_, [&](const Val& key) {
+    code_.loop(0, block.padded(), lanes_, [&](const Val& key) {
       const Val panel = key / kPanel * kPanel;
       const Val width = panelWidth(block, panel);
       emitter_.forLanes(variable(AttentionKernel::kDepth), lanes_ * inWord_, [&] {
         std::vector<Val> square(lanes_);
         for (int i = 0; i < lanes_; ++i) {
-          square[i] = code_.bitcast(read(block, key + i, keyRows_, attention_.key), DType::F32);
+          square[i] = code_.bitcast(read(block, key + i, false, attention_.key), DType::F32);
         }
         transpose(code_, square);
         const Val out = keys_ + panel * (paddedDepth_ / inWord_) + (key - panel) +
@@ -307,11 +259,11 @@ class Head {
       }
       emitter_.forLanes(variable(AttentionKernel::kValueDepth), lanes_, [&] {
         const Val place = placeOf(emitter_.lanes().first);
-        if (inWord_ == 1) return code_.store(place, read(block, key, valueRows_, attention_.value));
+        if (inWord_ == 1) return code_.store(place, read(block, key, true, attention_.value));
         const Expr bits = cast(bitcast(attention_.value, DType::U16), DType::U32);
-        const Val high = read(block, key + 1, valueRows_, bits << 16);
+        const Val high = read(block, key + 1, true, bits << 16);
         code_.store(place.as(DType::U32),
-                    read(block, key, valueRows_, bits) | select(key + 1 < block.count, high, 0));
+                    read(block, key, true, bits) | select(key + 1 < block.count, high, 0));
       });
     });
   }
@@ -357,16 +309,9 @@ class Head {
     forQueries(begin, end,
                [&](const Val& query) { finishScores(block, query, query - begin, count); });
     forQueries(begin, end, [&](const Val& query) {
-      prefetchAhead(block, query - block.firstQuery);
+      const Val ahead = (query - block.firstQuery) * block.aheadPerQuery;
+      blocks_.prefetch(block, ahead, ahead + block.aheadPerQuery);
       weigh(block, query, query - begin, count);
-    });
-  }
-
-  /// Each query asks for a few keys and values of the next block, so that they arrive in time.
-  void prefetchAhead(const Block& block, const Val& row) {
-    const Val first = row * block.aheadPerQuery;
-    code_.loop(first, minimum(first + block.aheadPerQuery, block.next.count), 1, [&](const Val& i) {
-      for (const KeyRows* rows : {&keyRows_, &valueRows_}) rows->prefetch(block.next.slot + i);
     });
   }
 
@@ -464,9 +409,7 @@ class Head {
   Val newPeaks_;
   Val queryOffsets_;
   Val scoreOffsets_;
-  /// For this block of keys, and for the next.
-  KeyRows keyRows_;
-  KeyRows valueRows_;
+  KeyBlocks blocks_;
 };
 
 }  // namespace
