@@ -178,7 +178,6 @@ def test_continuous_batching_gives_each_request_the_tokens_that_it_gets_alone(ll
         ("roberta", {"is_decoder": True}, {}, "not enough to reproduce its logits"),
         ("phi3", FAMILIES["phi3"], {}, "frequencies change past a capacity of 32 tokens"),
         ("llama", {}, {"capacity": 65}, "the model has only 64 positions"),
-        ("llama", {}, {"block_size": 4}, "no effect without a number of blocks"),
     ],
 )
 def test_what_cannot_work_is_refused(family, sizes, options, message):

@@ -10,24 +10,14 @@ import torch
 import transformers
 from torch import Tensor
 
-from aotc import ops
+from aotc._decoder import latents
+from aotc._decoder.cache import Batch, Layer
 from aotc._error import Error
 
 _IMPLEMENTATION = "aotc"
 # What models pass to every attention function, and causal attention can ignore.
 _HARMLESS_TENSORS = {"cache_position", "position_ids"}
 _FEATURES = {"softcap": "caps its scores", "s_aux": "has attention sinks"}
-
-
-@dataclass(frozen=True)
-class Layer:
-    """What one call of attention needs of a cache."""
-
-    heads: int
-    key_depth: int
-    value_depth: int
-    dtype: torch.dtype
-    window: int
 
 
 class Handler(Protocol):
@@ -77,19 +67,16 @@ class Survey:
             raise Error(f"within {self.capacity} tokens, its mask is neither causal nor a window")
         if not (query.shape[0] == 1 and query.shape[2] == key.shape[2]):
             raise Error("its attention does not have one key for each token")
-        self.layers.append(Layer(key.shape[1], key.shape[3], value.shape[3], key.dtype, mask.size))
+        self.layers.append(Layer.of(key, value, mask.size))
         return query.new_zeros(1, query.shape[2], query.shape[1], value.shape[3])
 
 
 @dataclass
 class Step:
-    """Attends over paged caches, each layer taking the next of `caches`."""
+    """Attends over the cache, each call as the next of its layers."""
 
-    caches: Iterator[tuple[Layer, Tensor, Tensor]]
-    slot_mapping: Tensor
-    block_table: Tensor
-    seq_lens: Tensor
-    query_start_loc: Tensor
+    batch: Batch
+    calls: int = 0
 
     def mask(self, allows: Callable[..., Tensor]) -> None:
         return None
@@ -97,12 +84,10 @@ class Step:
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Any, options: dict[str, Any]
     ) -> Tensor:
-        layer, keys, values = next(self.caches)
+        layer, self.calls = self.calls, self.calls + 1
         query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))
-        ops.write_paged_cache(key, value, keys, values, self.slot_mapping)
-        requests = self.block_table, self.seq_lens, self.query_start_loc
-        scale = options.get("scaling")
-        return ops.paged_attention(query, keys, values, *requests, scale, layer.window)[None]
+        self.batch.write(layer, key, value)
+        return self.batch.attend(layer, query, options.get("scaling"))[None]
 
 
 _handler: contextvars.ContextVar[Handler] = contextvars.ContextVar("handler")
@@ -115,7 +100,11 @@ def _mask(*, mask_function: Callable[..., Tensor], **_: Any) -> Any:
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    return _handler.get().attend(query, key, value, attention_mask, options), None
+    def inner(query: Tensor, scale: float | None) -> Tensor:
+        given = options | {"scaling": scale}
+        return _handler.get().attend(query, key, value, attention_mask, given)
+
+    return latents.attend(module, query, options.get("scaling"), inner), None
 
 
 transformers.AttentionMaskInterface.register(_IMPLEMENTATION, _mask)
@@ -131,7 +120,8 @@ def handled_by(handler: Handler, model: Any) -> Iterator[None]:
     try:
         for config in configs:
             config._attn_implementation = _IMPLEMENTATION
-        yield
+        with latents.absorbed(model):
+            yield
     finally:
         _handler.reset(token)
         for config, implementation in zip(configs, before, strict=True):

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from aotc._decoder.attention import Layer, Survey, handled_by
+from aotc._decoder.attention import Survey, handled_by
+from aotc._decoder.cache import Layer, PagedCache
 from aotc._decoder.modules import Paged
 from aotc._error import Error
 
@@ -36,7 +37,7 @@ def _compare(model: Any, layers: list[Layer]) -> None:
     vocabulary = model.get_input_embeddings().weight.shape[0]
     ids = torch.randint(vocabulary, (2, 6), generator=torch.Generator().manual_seed(0))
     expected = model(input_ids=ids, use_cache=False).logits.float()
-    paged = Paged(model, layers, capacity=6, all_logits=True, blocks=2, block_size=6)
+    paged = Paged(model, PagedCache(layers, blocks=2, block_size=6), capacity=6, all_logits=True)
     tolerance = 0.1 if model.dtype.itemsize == 2 else 1e-3
     for begin, end in (0, 4), (4, 6):
         positions = torch.arange(begin, end)

@@ -4,6 +4,7 @@ decoder_files = files(
   'attention.py',
   'cache.py',
   'checks.py',
+  'latents.py',
   'modules.py',
   'sources.py',
 )

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from aotc._decoder import checks, modules
+from aotc._decoder.cache import ContiguousCache, PagedCache
 from aotc._error import Code, Error
 from aotc._tracing import Traced
 
@@ -19,18 +20,12 @@ _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torc
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "vocab.json")
 
 _SEQUENTIAL_ENTRIES = """
-shared-state = ["kv_cache.*"]
-
 [entries.prefill]
-archive = "decoder.pt2"
+archive = "prefill.pt2"
 
 [entries.decode]
-archive = "decoder.pt2"
+archive = "prefill.pt2"
 sizes = { input_ids = [1, 1] }
-"""
-_PAGED_ENTRIES = """
-[entries.step]
-archive = "decoder.pt2"
 """
 
 
@@ -53,8 +48,6 @@ def write_sources(
     ):
         if number is not None and (type(number) is not int or number < least):
             raise Error(f"{name} must be an integer of at least {least}, not {number!r}")
-    if block_size is not None and blocks is None:
-        raise Error("a block size has no effect without a number of blocks")
     files = directory / "files"
     files.mkdir()
     labels = {}
@@ -75,18 +68,27 @@ def write_sources(
         raise Error("the model must be on the CPU, and in evaluation mode: pass model.cpu().eval()")
 
     capacity = _capacity_for(model, capacity)
-    block_size = block_size or (_DEFAULT_BLOCK_SIZE if blocks else capacity)
-    traced = _export(model, capacity, all_logits, blocks, block_size)
-    cache = {"capacity": capacity, "blocks": blocks or 1, "block_size": block_size}
-    (files / "decoder.json").write_text(json.dumps(cache) + "\n")
-    traced.save(directory / "decoder.pt2")
+    if blocks is not None or block_size is not None:
+        block_size = block_size or _DEFAULT_BLOCK_SIZE
+        blocks = blocks or -(-capacity // block_size)
+    programs, cache = _export(model, capacity, all_logits, blocks, block_size)
+    description = {"capacity": capacity, "recurrent": False, **cache}
+    (files / "decoder.json").write_text(json.dumps(description) + "\n")
+    for name, program in programs.items():
+        Traced(program, model).save(directory / f"{name}.pt2")
     model.config.to_json_file(files / "config.json")
     model.generation_config.to_json_file(files / "generation_config.json")
 
     lines = [f"files = {json.dumps([f'files/{path.name}' for path in sorted(files.iterdir())])}"]
     lines += [f'labels."{key}" = {json.dumps(value)}' for key, value in labels.items()]
+    if blocks is None or len(programs) > 1:
+        lines += ['shared-state = ["kv_cache.*"]']
+    if blocks is None:
+        lines += [_SEQUENTIAL_ENTRIES]
+    else:
+        lines += [f'entries.{name}.archive = "{name}.pt2"' for name in programs]
     manifest = directory / "decoder.toml"
-    manifest.write_text("\n".join([*lines, _PAGED_ENTRIES if blocks else _SEQUENTIAL_ENTRIES]))
+    manifest.write_text("\n".join(lines))
     return manifest
 
 
@@ -139,17 +141,22 @@ def _capacity_for(model: Any, wanted: int | None) -> int:
 
 
 def _export(
-    model: Any, capacity: int, all_logits: bool, blocks: int | None, block_size: int
-) -> Traced:
+    model: Any, capacity: int, all_logits: bool, blocks: int | None, block_size: int | None
+) -> tuple[dict[str, torch.export.ExportedProgram], dict[str, Any]]:
+    """Returns the programs by their names, and the cache's description."""
     try:
         with torch.no_grad(), checks.fixed_frequencies(model, capacity):
-            common = model, checks.survey(model, capacity), capacity, all_logits
-            module = (
-                modules.Sequential(*common)
-                if blocks is None
-                else modules.Paged(*common, blocks, block_size)
-            )
-            return Traced(module.export(), model)
+            layers = checks.survey(model, capacity)
+            if blocks is None or block_size is None:
+                contiguous = ContiguousCache(layers, capacity)
+                sequential = modules.Sequential(model, contiguous, capacity, all_logits)
+                return {"prefill": sequential.export()}, contiguous.description()
+            cache = PagedCache(layers, blocks, block_size)
+            paged = modules.Paged(model, cache, capacity, all_logits)
+            programs = {"step": paged.export()}
+            if len(cache.groups) > 1:
+                programs["step_groups"] = paged.export(by_groups=True)
+            return programs, cache.description()
     except Exception as error:
         cause = error if isinstance(error, Error) else f"it raised {type(error).__name__}: {error}"
         raise Error(
