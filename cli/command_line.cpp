@@ -211,6 +211,9 @@ void addModelOptions(CLI::App& command, diagnostics::ModelOptions& arguments) {
       ->capture_default_str();
   command.add_option("--rank", arguments.rank, "Which shard of a bundle; by default 0")
       ->type_name("N");
+  command.add_option("--blocks", arguments.blocks, "Of a paged cache; by default the artifact's")
+      ->type_name("N")
+      ->check(integerWithin(1, INT32_MAX));
   command.add_option("--threads", arguments.threads, "For each call; by default the usable cores")
       ->type_name("N")
       ->check(integerWithin(1, 1024));

@@ -34,7 +34,8 @@ LoadOptions loadOptionsFor(const ModelOptions& options) {
                    .log = [](void* /*context*/, const char* text) { spdlog::warn("{}", text); },
                    .device = parseDevice(options.device),
                    .graphs = options.graphs,
-                   .rank = options.rank};
+                   .rank = options.rank,
+                   .blocks = options.blocks};
   if (options.vendorLibraries == "required") load.vendorLibraries = VendorLibraries::Required;
   if (options.vendorLibraries == "off") load.vendorLibraries = VendorLibraries::Off;
   return load;
@@ -53,7 +54,8 @@ std::shared_ptr<loader::Model> loadModel(const ModelOptions& options, bool defer
                               .defer_device = defersDevice ? 1 : 0,
                               .vendor_libraries = static_cast<int32_t>(wanted.vendorLibraries),
                               .graphs = wanted.graphs == 0 ? -1 : wanted.graphs,
-                              .rank = wanted.rank};
+                              .rank = wanted.rank,
+                              .blocks = wanted.blocks};
   try {
     return std::make_shared<loader::Model>(options.artifact, raw);
   } catch (const support::Error& error) {

@@ -21,6 +21,8 @@ struct ModelOptions {
   /// Empty means the artifact's first.
   std::string device;
   int rank = 0;
+  /// 0 means the artifact's default.
+  int64_t blocks = 0;
   std::string vendorLibraries = "preferred";
   int graphs = 64;
   int threads = 0;

@@ -35,6 +35,9 @@ struct Weight {
   std::string sharer;
   /// For a u8 input that holds the bytes of a float8 weight: torch's name for that one's dtype.
   std::string float8;
+  /// It starts as zeros, which the archive leaves out, so it has no storage. Its first size may be
+  /// a multiple of `ir::blocksSymbol`.
+  bool isBlank = false;
 };
 
 /// A leaf of the arguments' or the result's pytree.
@@ -69,6 +72,9 @@ struct Program {
   std::map<ir::Value, Weight> weights;
   /// By a parameter's name.
   std::map<std::string, std::vector<SavedPart>> savedParts;
+  /// For a program that has `ir::blocksSymbol`: its default, and a value that suits the example.
+  int64_t blocks = 0;
+  int64_t exampleBlocks = 0;
   std::string torchVersion;
   /// Tracing may have made assumptions about sizes that the archive does not record.
   bool lacksGuards = false;
@@ -78,6 +84,8 @@ struct Program {
   std::vector<std::string> warnings;
   /// The whole file.
   std::span<const std::byte> archive;
+  /// Its pages may be discarded, and are then read again.
+  bool isMapped = false;
   /// Keeps the file and the weights' memory mapped.
   std::shared_ptr<const void> storage;
 };

@@ -64,6 +64,7 @@ api_lib = static_library(
   'cuda/vendors.cpp',
   'cuda/warm_graphs.cpp',
   'cuda/wheels.cpp',
+  'runtime/blocks.cpp',
   'runtime/builds.cpp',
   'runtime/c_api.cpp',
   'runtime/checkpoint.cpp',

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/blocks.h"
 #include "ir/text.h"
 #include "packager/metadata.h"
 #include "packager/specialize.h"
@@ -103,8 +104,8 @@ const ArchivedWeight& weightOf(const Source& source, ir::Value input) {
 }
 
 std::string typeOf(const ir::Tensor& tensor) {
-  std::vector<int64_t> sizes;
-  for (const ir::Sym& size : tensor.shape) sizes.push_back(size.hint());
+  std::vector<std::string> sizes;
+  for (const ir::Sym& size : tensor.shape) sizes.push_back(size.str());
   return fmt::format("{}[{}]", name(tensor.dtype), fmt::join(sizes, ", "));
 }
 
@@ -143,6 +144,8 @@ int place(const Routine& routine, const lowering::StateTensor& state, std::vecto
   for (const ir::Sym& size : graph[input].shape) description.add_shape(size.hint());
   description.set_weights_offset(state.offset.value_or(0));
   description.set_starts_as_zeros(!state.offset);
+  if (!graph[input].shape.empty())
+    description.set_rows_per_block(ir::multipleOfBlocks(graph[input].shape[0]));
 
   const std::string shared = sharedName(source, weight);
   const auto found = std::ranges::find_if(slots, [&](const Slot& slot) {
@@ -197,6 +200,19 @@ void checkReaders(const Routine& routine, const std::vector<Slot>& slots) {
   }
 }
 
+/// The archive has no zeros from which to make a constant.
+void checkBlanks(const Routine& routine) {
+  const exporter::Program& program = routine.source->archive->program;
+  const lowering::Preparation& fold = routine.lowered.fold;
+  std::vector<ir::Value> folded = fold.inputs;
+  for (const lowering::Preparation::Copy& copy : fold.copies) folded.push_back(copy.input);
+  for (const ir::Value input : folded) {
+    if (!program.weights.at(input).isBlank) continue;
+    throw UserError("{}: it reads the cache '{}', but never writes it", routine.source->origin,
+                    program.graph[input].name);
+  }
+}
+
 }  // namespace
 
 std::vector<std::vector<Routine>> lowerBuilds(const std::vector<Build>& builds,
@@ -224,7 +240,10 @@ void describeState(std::vector<Routine>& routines, format::Metadata& metadata) {
     }
   }
   checkPatterns(routines, slots);
-  for (const Routine& routine : routines) checkReaders(routine, slots);
+  for (const Routine& routine : routines) {
+    checkReaders(routine, slots);
+    checkBlanks(routine);
+  }
   for (const Slot& slot : slots) {
     const bool isPlain = slot.isShared || std::ranges::count(slots, slot.name, &Slot::name) == 1;
     format::State& state = *metadata.add_state() = slot.description;

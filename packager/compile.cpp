@@ -8,6 +8,7 @@
 
 #include "loader/format/container_writer.h"
 #include "loader/format/metadata.h"
+#include "packager/blocks.h"
 #include "packager/bundle.h"
 #include "packager/compiled.h"
 #include "packager/foreign.h"
@@ -67,6 +68,7 @@ void recordBuild(const Build& build, const CompileOptions& options, format::Meta
   metadata.set_compiler_version(AOTC_VERSION);
   metadata.set_torch_version(build.shard->sources[0].archive->program.torchVersion);
   metadata.set_rank(build.rank);
+  describeBlocks(*build.shard, metadata);
   const auto addAll = [](auto& labels, const std::map<std::string, std::string>& pairs) {
     for (const auto& [key, value] : pairs) {
       format::Label& label = *labels.Add();
@@ -108,12 +110,14 @@ std::string write(Compiled& compiled, const std::vector<Build>& builds, const Ex
   const std::vector<format::Metadata*> described = compiled.builds();
   support::Pieces blocks = compiled.fixedWeights;
   std::vector<support::Mapping> prepared(builds.size());
+  support::Pieces spilled;
   stages.run("preparing weights", [&] {
     for (size_t i = 0; i < builds.size(); ++i) {
       const format::Weights& block = described[i]->weights();
       if (options.externalWeights || block.bytes() == block.fixed_bytes()) continue;
-      prepared[i] = prepareWeights(compiled, builds[i], block, blocks[i]);
+      prepared[i] = prepareWeights(compiled, builds[i], block, blocks[i], options.spillsWeights);
       blocks[i] = prepared[i].bytes();
+      if (options.spillsWeights) spilled.push_back(blocks[i]);
     }
     return true;
   });
@@ -132,7 +136,8 @@ std::string write(Compiled& compiled, const std::vector<Build>& builds, const Ex
                              .weights = layOutWeights(described, blocks),
                              .compressWeights = options.compress,
                              .hints = hints,
-                             .extras = files.parts()},
+                             .extras = files.parts(),
+                             .passing = spilled},
                             formatOf(options));
   });
 }

@@ -39,6 +39,8 @@ struct CompileOptions {
   /// Whether run-time errors quote the model's source.
   bool sourceInfo = true;
   bool useCache = true;
+  /// Whether the weights are prepared in a temporary file, which is slower than memory.
+  bool spillsWeights = false;
   /// Whether the output is on the disk before it takes its name.
   bool sync = true;
   /// Whether an operator that cannot be compiled is called through libtorch.

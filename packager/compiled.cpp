@@ -70,12 +70,13 @@ void describeTables(const std::vector<Routine>& routines, format::Weights& block
 /// The block's preparations are the functions of `code` from `first` on.
 support::Mapping makeBlockWith(const std::string& code, size_t first,
                                const format::Weights& description,
-                               const std::vector<ArchivedWeight>& weights, support::Bytes fixed) {
-  if (description.preparations().empty()) return makeBlock(description, weights, fixed, {});
+                               const std::vector<ArchivedWeight>& weights, support::Bytes fixed,
+                               bool spills = false) {
+  if (description.preparations().empty()) return makeBlock(description, weights, fixed, {}, spills);
   const loader::Library library(support::bytesOf(code));
   std::vector<aotc_abi_run> functions(description.preparations_size());
   for (size_t i = 0; i < functions.size(); ++i) functions[i] = library.function(first + i);
-  return makeBlock(description, weights, fixed, functions);
+  return makeBlock(description, weights, fixed, functions, spills);
 }
 
 std::string compileForHost(std::vector<kernels::Function> preparations) {
@@ -284,12 +285,13 @@ void storeCompiled(const Cache& cache, const ir::Hash& key, const Compiled& comp
 }
 
 support::Mapping prepareWeights(const Compiled& compiled, const Build& build,
-                                const format::Weights& description, support::Bytes fixed) {
+                                const format::Weights& description, support::Bytes fixed,
+                                bool spills) {
   const auto& preparations = description.preparations();
   return withErrorContext(originOf(build), [&] {
     return makeBlockWith(compiled.hostCode.empty() ? compiled.code : compiled.hostCode,
                          preparations.empty() ? 0 : preparations[0].variants(0).function(),
-                         description, build.shard->weights.parameters, fixed);
+                         description, build.shard->weights.parameters, fixed, spills);
   });
 }
 

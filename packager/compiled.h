@@ -34,8 +34,10 @@ ir::Hash cacheKeyOf(const std::vector<Build>& builds);
 std::optional<Compiled> findCompiled(const Cache& cache, const ir::Hash& key);
 void storeCompiled(const Cache& cache, const ir::Hash& key, const Compiled& compiled);
 
-/// A build's whole block of weights, given its description and its start in `compiled`.
+/// A build's whole block of weights, given its description and its start in `compiled`. See
+/// `makeBlock`.
 support::Mapping prepareWeights(const Compiled& compiled, const Build& build,
-                                const format::Weights& description, support::Bytes fixed);
+                                const format::Weights& description, support::Bytes fixed,
+                                bool spills);
 
 }  // namespace aotc::packager

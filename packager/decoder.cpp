@@ -40,6 +40,7 @@ void addDecoder(Manifest& manifest, const support::ScratchDirectory& scratch) {
   entries.insert(entries.begin(), made.bundle.entries.begin(), made.bundle.entries.end());
   manifest.bundle.files.merge(made.bundle.files);
   manifest.options.labels.merge(made.options.labels);
+  manifest.options.spillsWeights |= made.options.spillsWeights;
 }
 
 }  // namespace aotc::packager

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "packager/blocks.h"
 #include "packager/build.h"
 #include "packager/metadata.h"
 #include "packager/provenance.h"
@@ -12,6 +13,7 @@ namespace {
 int64_t bytesOfWeights(const exporter::Program& program) {
   std::map<const std::byte*, int64_t> storages;
   for (const auto& [input, weight] : program.weights) {
+    if (weight.isBlank) continue;
     const ir::Tensor& tensor = program.graph[input];
     int64_t& bytes = storages[weight.storage];
     bytes = std::max(bytes, product(tensor.shape).hint() * byteSize(tensor.dtype));
@@ -26,6 +28,7 @@ format::Metadata lowerAndDescribe(const Shard& shard, const Settings& settings) 
       std::move(lowerBuilds({{&shard, &settings, 0}}, [](const auto&...) {})[0]);
   format::Metadata metadata;
   describeState(routines, metadata);
+  describeBlocks(shard, metadata);
   describe(routines[0], *metadata.add_entries(), metadata);
   return metadata;
 }

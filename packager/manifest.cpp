@@ -263,6 +263,9 @@ Manifest::Decoder readDecoder(const Field& table) {
   const auto dtype = [](const Field& field) {
     return field.choice({"float32", "bfloat16", "float16"});
   };
+  const auto cacheDtype = [](const Field& field) {
+    return field.choice({"float32", "bfloat16", "float16", "int8"});
+  };
   const auto model = [](const Field& field) {
     // transformers would take it for a folder, if there were one in the working directory.
     if (fs::is_directory(field.path()) || fs::is_directory(field.text())) {
@@ -274,11 +277,13 @@ Manifest::Decoder readDecoder(const Field& table) {
   table.read({{"all-logits", keep(&Field::flag)},
               {"block-size", keep(count)},
               {"blocks", keep(count)},
+              {"cache-dtype", keep(cacheDtype)},
               {"capacity", keep(count)},
               {"dtype", keep(dtype)},
               {"folder", keep(folder)},
               {"model", keep(model)},
-              {"revision", keep(&Field::text)}});
+              {"revision", keep(&Field::text)},
+              {"rewind", keep(count)}});
   if (values.contains("model") == values.contains("folder")) {
     table.refuse("a decoder needs either 'model' or 'folder'");
   }
@@ -325,6 +330,7 @@ std::map<std::string_view, Field::Reader> optionReaders(CompileOptions& o) {
           {"quantize",
            [&o](const Field& f) { o.quantize = f.choice({kSchemes.begin(), kSchemes.end()}); }},
           {"source-info", flag(o.sourceInfo)},
+          {"spill-weights", flag(o.spillsWeights)},
           {"sync", flag(o.sync)},
           {"target", listInto(o.targets, readTarget)},
           {"weights", [&o](const Field& f) {

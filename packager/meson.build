@@ -15,6 +15,7 @@ provenance_schema = custom_target(
 
 packager_lib = static_library(
   'aotc_packager',
+  'blocks.cpp',
   'build.cpp',
   'cache.cpp',
   'calibration.cpp',
@@ -34,6 +35,7 @@ packager_lib = static_library(
   'settings.cpp',
   'shard.cpp',
   'specialize.cpp',
+  'spill.cpp',
   'torch_tool.cpp',
   'torchscript.cpp',
   'weights.cpp',

@@ -21,7 +21,9 @@ ir::Hash hashOfContents(const ArchivedWeight& weight) {
   format::Parameter layout = weight.description;
   layout.clear_names();
   layout.clear_saved_parts();
-  const loader::Digest digest = loader::digestOf({weight.bytes}, *support::ThreadPool::shared());
+  const support::Pieces passing(weight.isMapped ? 1 : 0, weight.bytes);
+  const loader::Digest digest =
+      loader::digestOf({weight.bytes}, *support::ThreadPool::shared(), passing);
   return ir::Hash().add(layout.SerializeAsString()).add(loader::toHex(digest));
 }
 
@@ -175,13 +177,15 @@ std::vector<Shard> readShards(const Bundle& bundle, const CompileOptions& option
 std::string hashOfArchives(const std::vector<Shard>& shards) {
   std::set<const Archive*> seen;
   support::Pieces files;
+  support::Pieces passing;
   for (const Shard& shard : shards) {
     for (const Source& source : shard.sources) {
-      if (seen.insert(source.archive.get()).second)
-        files.push_back(source.archive->program.archive);
+      if (!seen.insert(source.archive.get()).second) continue;
+      files.push_back(source.archive->program.archive);
+      if (source.archive->program.isMapped) passing.push_back(files.back());
     }
   }
-  return loader::toHex(loader::digestOf(files, *support::ThreadPool::shared()));
+  return loader::toHex(loader::digestOf(files, *support::ThreadPool::shared(), passing));
 }
 
 }  // namespace aotc::packager

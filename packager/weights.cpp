@@ -1,21 +1,32 @@
 #include "packager/weights.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "loader/format/container_writer.h"
 #include "loader/runtime/signature.h"
 #include "loader/runtime/weight_recipe.h"
 #include "packager/metadata.h"
+#include "packager/spill.h"
 #include "support/error.h"
 
 namespace aotc::packager {
 namespace {
 
+/// What is made from a smaller weight can wait for the next to leave memory.
+constexpr size_t kLeastSpilled = size_t{1} << 20;
+
 ArchivedWeight describeWeight(const exporter::Program& program, ir::Value input) {
   const ir::Tensor& tensor = program.graph[input];
   ArchivedWeight weight{.input = input, .overlapped = program.weights.at(input).sharer};
   weight.description.set_dtype(dtypeOf(tensor));
+  if (program.weights.at(input).isBlank) {
+    // No block is made from it, so it goes for an empty tensor.
+    weight.description.add_shape(0);
+    weight.description.add_strides(1);
+    return weight;
+  }
   weight.description.set_float8(program.weights.at(input).float8);
   for (const ir::Sym& size : tensor.shape) weight.description.add_shape(size.hint());
   for (const ir::Sym& stride : tensor.traced->strides) {
@@ -24,6 +35,8 @@ ArchivedWeight describeWeight(const exporter::Program& program, ir::Value input)
   if (const int64_t span = lowering::spanOf(tensor); span != 0) {
     const int64_t start = tensor.traced->offset.hint() * byteSize(tensor.dtype);
     weight.bytes = {program.weights.at(input).storage + start, static_cast<size_t>(span)};
+    weight.isMapped =
+        program.isMapped && !support::overlapOf(weight.bytes, program.archive).empty();
   }
   return weight;
 }
@@ -85,10 +98,12 @@ ArchivedWeights listWeights(const exporter::Program& program) {
 
 support::Mapping makeBlock(const format::Weights& description,
                            const std::vector<ArchivedWeight>& weights, support::Bytes fixed,
-                           std::span<const aotc_abi_run> functions) {
+                           std::span<const aotc_abi_run> functions, bool spills) {
   std::vector<aotc_argument> tensors;
   tensors.reserve(weights.size());
-  for (const auto& [input, about, bytes, overlapped] : weights) {
+  std::set<const std::byte*> mapped;
+  for (const auto& [input, about, bytes, overlapped, isMapped] : weights) {
+    if (isMapped) mapped.insert(bytes.data());
     tensors.push_back({about.names(0).c_str(),
                        {.data = const_cast<std::byte*>(bytes.data()),
                         .device = {AOTC_CPU, 0},
@@ -101,8 +116,17 @@ support::Mapping makeBlock(const format::Weights& description,
   *written.mutable_weights() = description;
   const loader::Metadata read(support::bytesOf(container::serialize(written)));
   const auto pool = support::ThreadPool::shared();
+  support::Mapping block =
+      spills ? spillFile(description.bytes()) : support::Mapping::anonymous(description.bytes());
+  // Pages of files go as soon as they can, so that the weights are never resident twice.
+  const auto discard = [&](support::Bytes done) {
+    if (mapped.contains(done.data())) support::discardPages(done);
+    if (spills && done.size() >= kLeastSpilled) support::discardPages(block.bytes());
+  };
   try {
-    return loader::WeightRecipe(*read->weights).make(tensors, fixed, functions, {pool.get()});
+    loader::WeightRecipe(*read->weights)
+        .fill(block.data(), tensors, fixed, functions, {pool.get()}, discard);
+    return block;
   } catch (const support::Error& error) {
     if (error.code() != support::Code::BadInput) throw;
     throw UserError("the model fails whatever its inputs: {}", error.what());

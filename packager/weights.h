@@ -21,6 +21,8 @@ struct ArchivedWeight {
   support::Bytes bytes;
   /// The name of another that lies in some of those bytes, and would not see a write. Often empty.
   std::string overlapped;
+  /// Their pages may be discarded, and are then read again.
+  bool isMapped = false;
 };
 
 /// They point into the program's archive.
@@ -33,9 +35,9 @@ struct ArchivedWeights {
 ArchivedWeights listWeights(const exporter::Program& program);
 
 /// Makes the block as a loader would, with one of `functions` for each preparation. Throws
-/// UserError if one of its checks fails.
+/// UserError if one of its checks fails. If it `spills`, the block is a `spillFile`.
 support::Mapping makeBlock(const format::Weights& description,
                            const std::vector<ArchivedWeight>& weights, support::Bytes fixed,
-                           std::span<const aotc_abi_run> functions);
+                           std::span<const aotc_abi_run> functions, bool spills);
 
 }  // namespace aotc::packager

@@ -38,7 +38,7 @@ class Engine:
         self, model: aotc.CompiledArtifact, budget: int = 256, ends: Collection[int] = ()
     ) -> None:
         cache = json.loads(model.file("decoder.json"))
-        blocks, self.block_size = cache["blocks"], cache["block_size"]
+        blocks, self.block_size = model.info().blocks, cache["block_size"]
         self.table_width = -(-cache["capacity"] // self.block_size)
         self.capacity = min(cache["capacity"], blocks * self.block_size)
         self.session = model.session()

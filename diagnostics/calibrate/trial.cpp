@@ -47,6 +47,7 @@ CompiledArtifact build(packager::Bundle bundle, const CompileOptions& options,
   LoadOptions load = loadOptionsFor({.opLibraries = options.opLibraries});
   load.verifyWeights = false;
   load.mapWeights = true;
+  load.blocks = inspect::readMetadata(path).example_blocks();
   try {
     return CompiledArtifact::load(path, load);
   } catch (const Error& error) {

@@ -144,7 +144,11 @@ std::string typeOf(const format::Port& port) {
 }
 
 std::string typeOf(const format::State& state) {
-  return fmt::format("{}[{}]", nameOf(state.dtype()), joined(state.shape()));
+  std::vector<std::string> sizes;
+  for (const int64_t size : state.shape()) sizes.push_back(std::to_string(size));
+  if (const int64_t rows = state.rows_per_block(); rows != 0 && !sizes.empty())
+    sizes[0] = rows == 1 ? "blocks" : fmt::format("{}*blocks", rows);
+  return fmt::format("{}[{}]", nameOf(state.dtype()), joined(sizes));
 }
 
 std::string typeOf(const format::Parameter& parameter) {
@@ -212,6 +216,8 @@ Rows rowsOf(const Subject& subject, const Build& build) {
   addList("needs", metadata.required_features());
   for (const format::Label& option : metadata.options())
     rows.push_back({"option", option.key() + "=" + option.value()});
+  if (metadata.blocks() != 0)
+    rows.push_back({"blocks", fmt::format("{} by default", metadata.blocks())});
   for (const format::State& state : metadata.state())
     rows.push_back({"state", state.name() + ": " + typeOf(state)});
   return rows;

@@ -101,11 +101,17 @@ Eager::Eager(const Archive& archive, const format::Metadata& build, const format
     words.insert(words.end(), opLibraries.begin(), opLibraries.end());
     child_.emplace(words, support::Process::Options{theirs.get(), log.get(), log.get(), kHelp});
   }
+  Json shapes = Json::object();
+  for (const format::State& state : build.state()) {
+    if (state.starts_as_zeros())
+      shapes[state.name()] = std::vector(state.shape().begin(), state.shape().end());
+  }
   ask({{"do", "open"},
        {"namespaces", namespacesOf(archive)},
        {"threads", threads},
        {"ports", describePorts(entry)},
        {"state", archive.stateNames(build, entry)},
+       {"zeros", shapes},
        {"precision", optionOf(build, "precision")},
        {"quantize", optionOf(build, "quantize")},
        {"is_calibrated", !optionOf(build, "calibration").empty()}});

@@ -8,6 +8,7 @@
 #include "diagnostics/verify/weights.h"
 #include "loader/format/container_writer.h"
 #include "loader/runtime/builds.h"
+#include "packager/blocks.h"
 #include "packager/bundle.h"
 #include "packager/provenance.h"
 #include "support/compiler_error.h"
@@ -110,7 +111,8 @@ void compileWithTest(const packager::Bundle& bundle, const fs::path& output,
   std::vector<support::Mapping> files;
   // The first device's builds come first, and any other's share their tests.
   for (int rank = 0; std::cmp_less(rank, metadata.rank_count()); ++rank) {
-    const format::Metadata& build = rank == 0 ? metadata : metadata.other_builds(rank - 1);
+    format::Metadata build = rank == 0 ? metadata : metadata.other_builds(rank - 1);
+    packager::resizeState(build, build.example_blocks());
     for (int i = 0; i < build.entries_size(); ++i) {
       if (options.progress) options.progress("running eager", i, build.entries_size());
       const std::vector<fs::path>& archives = bundle.entries.at(i).archives;

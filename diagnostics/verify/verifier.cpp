@@ -10,7 +10,9 @@
 #include "diagnostics/verify/finite.h"
 #include "diagnostics/verify/vectors.h"
 #include "diagnostics/verify/weights.h"
+#include "loader/runtime/blocks.h"
 #include "loader/runtime/builds.h"
+#include "packager/blocks.h"
 #include "packager/provenance.h"
 #include "support/compiler_error.h"
 #include "support/error.h"
@@ -22,13 +24,14 @@ constexpr std::string_view kOtherWeights = "it was recorded with other weights";
 
 class Verifier {
  public:
-  Verifier(const VerifyOptions& options, const Progress& progress)
-      : options_(options), progress_(progress) {}
+  Verifier(VerifyOptions options, const Progress& progress)
+      : options_(std::move(options)), progress_(progress) {}
 
   std::vector<Check> run() {
     attempt("integrity", Check::Status::Failed, [&](Check& check) { checkIntegrity(check); });
     if (checks_.back().fails()) return checks_;
     chooseBuild();
+    chooseBlocks();
     if (!options_.weights.empty()) {
       attempt("weights", Check::Status::Failed, [&](Check& check) {
         model_ = loadModel(options_, /*defersDevice=*/true);
@@ -81,10 +84,12 @@ class Verifier {
     const loader::Metadata chosen = loader::chooseBuild(
         loader::Metadata(container_.bytes(container::kMetadataPart)),
         {.device = loadOptionsFor(options_).device.value_or(Device{}), .rank = options_.rank});
+    if (options_.blocks != 0) loader::chooseBlocks(chosen, options_.blocks);
     const auto isChosen = [&](const format::Metadata& build) {
       return build.device() == chosen->device && build.rank() == chosen->rank;
     };
-    if (!isChosen(metadata_)) build_ = &*std::ranges::find_if(metadata_.other_builds(), isChosen);
+    if (!isChosen(metadata_))
+      build_ = &*std::ranges::find_if(*metadata_.mutable_other_builds(), isChosen);
     if (options_.entry.empty()) return;
     std::vector<std::string> names;
     for (const format::Entry& entry : build_->entries()) names.push_back(entry.name());
@@ -94,11 +99,29 @@ class Verifier {
                     fmt::join(names, "', '"));
   }
 
-  Subject subjectFor(int entry, Check& check) {
+  /// Each check copies all of the state, so it takes the least that will do for inputs of its own.
+  void chooseBlocks() {
+    if (options_.blocks == 0 && options_.inputs.empty()) options_.blocks = build_->example_blocks();
+    if (options_.blocks != 0) packager::resizeState(*build_, options_.blocks);
+  }
+
+  Subject subjectFor(int entry, Check& check) { return subjectOf(model_, options_, entry, check); }
+
+  /// With the blocks that the test was recorded with.
+  Subject subjectForTest(int entry, Check& check) {
+    if (build_->example_blocks() == 0 || build_->example_blocks() == options_.blocks)
+      return subjectFor(entry, check);
+    ModelOptions options = options_;
+    options.blocks = build_->example_blocks();
+    return subjectOf(testedModel_, options, entry, check);
+  }
+
+  Subject subjectOf(std::shared_ptr<loader::Model>& model, const ModelOptions& options, int entry,
+                    Check& check) {
     check.entry = build_->entries(entry).name();
-    if (!model_) model_ = loadModel(options_, /*defersDevice=*/true);
-    if (model_->isForGpu()) model_->gpu();
-    return {model_, *build_, entry};
+    if (!model) model = loadModel(options, /*defersDevice=*/true);
+    if (model->isForGpu()) model->gpu();
+    return {model, *build_, entry};
   }
 
   void replayTests() {
@@ -109,7 +132,7 @@ class Verifier {
       attempt("test", Check::Status::NotRun, [&](Check& check) {
         check.entry = build_->entries(i).name();
         if (suitsWeights(*test, container_, *build_, i, options_.weights)) {
-          Subject subject = subjectFor(i, check);
+          Subject subject = subjectForTest(i, check);
           return replay(check, subject, *test);
         }
         check.status = Check::Status::NotRun;
@@ -196,15 +219,16 @@ class Verifier {
     if (inputs_->areMadeUp) check.message += "; the inputs were made up";
   }
 
-  const VerifyOptions& options_;
+  VerifyOptions options_;
   const Progress& progress_;
   std::vector<Check> checks_;
   container::Container container_;
   format::Metadata metadata_;
-  const format::Metadata* build_ = &metadata_;
+  format::Metadata* build_ = &metadata_;
   int entry_ = 0;
   /// Loaded only for a check that needs it.
   std::shared_ptr<loader::Model> model_;
+  std::shared_ptr<loader::Model> testedModel_;
   std::optional<Archive> archive_;
   std::optional<Inputs> inputs_;
   std::optional<Eager> eager_;

@@ -1,5 +1,7 @@
 #include "exporter/pt2/annotations.h"
 
+#include "support/compiler_error.h"
+
 namespace aotc::exporter {
 namespace {
 
@@ -7,6 +9,18 @@ std::vector<int64_t> integersOf(const Json& list) {
   std::vector<int64_t> numbers;
   for (const Json& item : list.array()) numbers.push_back(item.integer());
   return numbers;
+}
+
+void readBlanks(const Json& record, Annotations& found) {
+  const auto within = [](const Json& number, int64_t least) {
+    if (number.integer() >= least && number.integer() <= INT32_MAX) return number.integer();
+    throw UserError("its cache cannot have {} blocks, or rows in one", number.integer());
+  };
+  for (const auto& [name, rows] : record["rows_per_block"].object()) {
+    if ((found.blanks[name] = within(rows, 0)) == 0) continue;
+    found.blocks = within(record["blocks"], 1);
+    found.exampleBlocks = within(record["example_blocks"], 1);
+  }
 }
 
 }  // namespace
@@ -23,6 +37,7 @@ Annotations readAnnotations(const Archive& archive) {
     found.defaults[name] = isDefault.boolean();
   }
   if (const Json* had = json.find("had_module")) found.hadModule = had->boolean();
+  if (const Json* blanks = json.find("blanks")) readBlanks(*blanks, found);
   found.owners.emplace();
   for (const auto& [name, owner] : json["owners"].object()) (*found.owners)[name] = owner.string();
   for (const auto& [name, parts] : json["saved_parts"].object()) {

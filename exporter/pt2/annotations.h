@@ -25,6 +25,12 @@ struct Annotations {
   /// None if nobody has looked.
   std::optional<std::map<std::string, std::string>> owners;
   std::map<std::string, std::vector<SavedPart>> savedParts;
+  /// The non-persistent buffers that start as zeros and are left out. Each has the multiple of the
+  /// number of blocks that its first size is, or 0.
+  std::map<std::string, int64_t> blanks;
+  /// As in `Program`.
+  int64_t blocks = 0;
+  int64_t exampleBlocks = 0;
   /// aotc had the module itself, and so has looked at its mode and kept its inputs apart.
   bool hadModule = false;
 };

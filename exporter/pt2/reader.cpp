@@ -16,6 +16,7 @@
 #include "exporter/pt2/legacy.h"
 #include "exporter/pt2/pytree.h"
 #include "exporter/pt2/symbols.h"
+#include "ir/blocks.h"
 #include "ir/complex.h"
 #include "ir/float8.h"
 #include "ir/subclass.h"
@@ -122,6 +123,7 @@ class ProgramReader {
     const Json* trains = archive_.program().find("is_training_pass");
     program_.isTrainingPass = trains != nullptr && trains->boolean();
     readCallingConvention();
+    declareBlocks();
     declareInputSymbols();
     readInputs();
     followOwners();
@@ -137,6 +139,7 @@ class ProgramReader {
     }
     program_.savedParts = annotations_.savedParts;
     program_.archive = archive_.file().data;
+    program_.isMapped = archive_.file().isMapped;
     storages_.insert(archive_.file().owner);
     program_.storage = std::make_shared<decltype(storages_)>(std::move(storages_));
     return std::move(program_);
@@ -176,6 +179,19 @@ class ProgramReader {
     signature.argumentNames.clear();
     for (const Tree& argument : arguments_.children) {
       signature.argumentNames.push_back(argument.label);
+    }
+  }
+
+  void declareBlocks() {
+    program_.blocks = annotations_.blocks;
+    program_.exampleBlocks = annotations_.exampleBlocks;
+    for (const Json& input : specs("input")) {
+      const Json* spec = input.find("buffer");
+      if (spec == nullptr) continue;
+      const auto blank = annotations_.blanks.find((*spec)["buffer_name"].string());
+      if (blank == annotations_.blanks.end() || blank->second == 0) continue;
+      const Json::Array& sizes = body_.metaOf((*spec)["arg"]["name"].string())["sizes"].array();
+      if (!sizes.empty()) symbols_.solve(sizes[0], ir::blocksSymbol() * blank->second);
     }
   }
 
@@ -254,6 +270,8 @@ class ProgramReader {
     withErrorContext(fmt::format("weight '{}'", name), [&] {
       const std::string& placeholder = spec["arg"]["name"].string();
       const Value value = body_.defineTensor(placeholder);
+      if (role == Role::Constant && annotations_.blanks.contains(name))
+        return addBlank(value, name);
       const SavedLeaf saved = archive_.weight(
           role == Role::Constant ? Archive::Section::Constants : Archive::Section::Weights, name);
       if (!saved.tensor) return addSubclass(value, role, name, saved);
@@ -281,6 +299,20 @@ class ProgramReader {
     weights_.push_back({name, role, value, stored});
     if (isComplex(stored.dtype)) return viewAsComplex(value, first);
     return isFloat8(stored.dtype) ? viewAsFloat8(value, first) : first;
+  }
+
+  void addBlank(Value value, const std::string& name) {
+    const ir::Tensor& tensor = graph()[value];
+    const int64_t rows = annotations_.blanks.at(name);
+    const auto isFixed = [](const Sym& size) { return size.constant().has_value(); };
+    const bool hasRows = !tensor.shape.empty() && ir::multipleOfBlocks(tensor.shape[0]) == rows;
+    if (!hasRows || isComplex(tensor.dtype) || isFloat8(tensor.dtype) ||
+        !std::ranges::all_of(std::span(tensor.shape).subspan(rows != 0 ? 1 : 0), isFixed)) {
+      throw UserError("its dtype or shape is not one that a cache can have");
+    }
+    addInput(value, {.role = Role::Constant, .name = name});
+    program_.weights[value] = {.read = value, .isBlank = true};
+    writable_[{Role::Buffer, name}] = value;
   }
 
   /// Has a node make `value` of the tensors that it wraps, each of which is a weight.

@@ -108,7 +108,8 @@ bool inflateAll(std::string_view deflated, std::span<std::byte> out) {
   return status == Z_STREAM_END && stream.total_out == out.size();
 }
 
-uint64_t checksumOf(std::span<const std::byte> bytes) {
+/// Mapped pages go once they are read, so that the weights are never all resident.
+uint64_t checksumOf(std::span<const std::byte> bytes, bool isMapped = false) {
   constexpr size_t kChunkBytes = size_t{1} << 20;
   const auto chunk = [&](size_t i) {
     return bytes.subspan(i * kChunkBytes, std::min(kChunkBytes, bytes.size() - i * kChunkBytes));
@@ -116,6 +117,7 @@ uint64_t checksumOf(std::span<const std::byte> bytes) {
   std::vector<uLong> sums((bytes.size() + kChunkBytes - 1) / kChunkBytes);
   support::ThreadPool::shared()->forEach(std::ssize(sums), [&](int64_t i) {
     sums[i] = crc32_z(0, reinterpret_cast<const Bytef*>(chunk(i).data()), chunk(i).size());
+    if (isMapped) support::discardPages(chunk(i));
   });
   uLong sum = 0;
   for (size_t i = 0; i < sums.size(); ++i) sum = crc32_combine(sum, sums[i], std::ssize(chunk(i)));
@@ -133,7 +135,7 @@ Bytes mapFile(const std::filesystem::path& path) {
     const support::Descriptor file = support::openToRead(path);
     if (isDirectory(file)) throw UserError("it is a directory, not a file");
     const auto contents = std::make_shared<const support::Mapping>(contentsOf(file));
-    return Bytes{contents->bytes(), contents};
+    return Bytes{contents->bytes(), contents, contents->isOfFile()};
   });
 }
 
@@ -189,8 +191,9 @@ Bytes Zip::read(std::string_view name, uint64_t limit) const {
     if (entry.bytes != stored.size()) throw damaged(name);
     const std::span bytes = std::as_bytes(std::span(stored));
     // torch writes 0 if it has been told not to compute checksums.
-    if (entry.checksum != 0 && checksumOf(bytes) != entry.checksum) throw damaged(name);
-    return {bytes, archive_.owner};
+    if (entry.checksum != 0 && checksumOf(bytes, archive_.isMapped) != entry.checksum)
+      throw damaged(name);
+    return {bytes, archive_.owner, archive_.isMapped};
   }
 
   if (entry.bytes / kBestCompression > stored.size()) throw damaged(name);

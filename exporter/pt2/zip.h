@@ -18,6 +18,8 @@ namespace aotc::exporter {
 struct Bytes {
   std::span<const std::byte> data;
   std::shared_ptr<const void> owner;
+  /// Its pages may be discarded, and are then read again.
+  bool isMapped = false;
 
   std::string_view text() const {
     return {reinterpret_cast<const char*>(data.data()), data.size()};

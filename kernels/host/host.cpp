@@ -1,5 +1,6 @@
 #include "kernels/host/host.h"
 
+#include "ir/blocks.h"
 #include "kernels/codegen/emitter.h"
 #include "kernels/host/foreign_call.h"
 #include "loader/format/abi.h"
@@ -84,6 +85,7 @@ class HostFunction {
   void emit() {
     emitter_.bind(Sym::symbol("seed", {}, 0),
                   code_.integerAt(call_, offsetof(aotc_abi_call, seed)));
+    emitter_.bind(ir::blocksSymbol(), code_.integerAt(call_, offsetof(aotc_abi_call, blocks)));
     released_.resize(schedule_.steps.size());
     const std::vector<lowering::Lifetime> lifetimes = lifetimesOf(schedule_);
     for (int b = 0; b < std::ssize(lifetimes); ++b) {

@@ -150,7 +150,8 @@ class Runtime::Run {
                                   .weights = weights_.data(),
                                   .state = state_.tensors.data(),
                                   .seed = givenSeed != nullptr ? *givenSeed : seed,
-                                  .cuda_failure = word};
+                                  .cuda_failure = word,
+                                  .blocks = state_.blocks};
     if (const auto failure = call.run(entry_.function, arguments, checksData())) {
       if (state_.onDevice && !entry_.isGuard(*failure)) state_.torn = true;
       throw Error(Code::BadInput, entry_.explain(*failure, frame.inputs()));

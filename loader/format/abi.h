@@ -88,6 +88,8 @@ struct aotc_abi_call {
   /// On the CPU, for an artifact that lists the feature "cpu-features": the bits of targets.h that
   /// the code may use.
   uint64_t cpu_features;
+  /// For an artifact that lists the feature "blocks": the number that its state was made for.
+  int64_t blocks;
 };
 
 /// Returns 0, or 1 after a failure that a host service has recorded.

@@ -62,7 +62,8 @@ std::string write(const std::filesystem::path& path, const Contents& contents, F
                                 {std::string(kMetadataPart), {support::bytesOf(metadata)}},
                                 {std::string(kWeightsPart), contents.weights}}};
   container.parts.insert(container.parts.end(), contents.extras.begin(), contents.extras.end());
-  for (Part& part : container.parts) part.digest = loader::digestOf(part.pieces, *pool);
+  for (Part& part : container.parts)
+    part.digest = loader::digestOf(part.pieces, *pool, contents.passing);
   std::string contentId = container.contentId();
   if (contents.compressWeights) {
     const Pieces frames =

@@ -22,6 +22,8 @@ struct Contents {
   support::WriteHints hints;
   /// Further parts, whose digests need not be set.
   std::vector<Part> extras;
+  /// As for `digestOf`.
+  support::Pieces passing;
 };
 
 /// As an artifact holds it.

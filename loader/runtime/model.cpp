@@ -8,6 +8,7 @@
 #include "loader/cuda/runtime.h"
 #include "loader/foreign/calls.h"
 #include "loader/names.h"
+#include "loader/runtime/blocks.h"
 #include "loader/runtime/builds.h"
 #include "loader/runtime/checkpoint.h"
 #include "loader/runtime/stop.h"
@@ -86,10 +87,14 @@ const schema::Variant* chooseVariant(const Function& function) {
 size_t sizeWithin(uint64_t blockBytes, const schema::State& state, const Port& port) {
   uint64_t size = port.dtype.bits / 8;
   bool overflows = false;
-  for (const int64_t extent : std::span(state.shape, state.n_shape)) {
+  for (const int64_t extent : std::span(port.min_shape, port.ndim)) {
     overflows |= __builtin_mul_overflow(size, extent, &size);
   }
   if (state.starts_as_zeros != 0) blockBytes = kMostStateBytes;
+  if (state.rows_per_block != 0 && (overflows || size > blockBytes)) {
+    throw Error(Code::OutOfMemory, "with so many blocks the state '", state.name, "' would be ",
+                port.describe(), ", which is over the limit of ", kMostStateBytes >> 30, " GiB");
+  }
   if (overflows || state.weights_offset > blockBytes || size > blockBytes - state.weights_offset) {
     throw Error(Code::Corrupt, "the state '", state.name, "' lies outside the artifact's weights");
   }
@@ -129,11 +134,7 @@ void Model::prepare(const aotc_load_options& options) {
       made.specializations.push_back(makeEntry(*special));
     }
   }
-  for (const auto* state : std::span(metadata_->state, metadata_->n_state)) {
-    StateTensor& tensor = state_.emplace_back(*state, isForGpu_);
-    if (state->starts_as_zeros == 0) tensor.offset = state->weights_offset;
-    tensor.bytes = sizeWithin(weightsInfo_->bytes, *state, tensor);
-  }
+  describeState(options);
   files_ = listFiles(metadata_, container_);
   operators_ = ForeignOperators(metadata_, options);
 
@@ -156,6 +157,24 @@ void Model::prepare(const aotc_load_options& options) {
   seeds_ = std::uniform_int_distribution<uint64_t>()(random);
   if (options.weights != nullptr) loadWeights(options.weights);
   if (isForGpu_ && options.defer_device == 0) gpu();
+}
+
+void Model::describeState(const aotc_load_options& options) {
+  blocks_ = chooseBlocks(metadata_, options.blocks);
+  for (const auto* state : std::span(metadata_->state, metadata_->n_state)) {
+    StateTensor& tensor = state_.emplace_back(*state, isForGpu_, blocks_);
+    if (state->starts_as_zeros == 0) tensor.offset = state->weights_offset;
+    tensor.bytes = sizeWithin(weightsInfo_->bytes, *state, tensor);
+  }
+  // A trial, which touches no page. The default gets none, since it may be meant for another
+  // machine.
+  if (options.blocks != 0 && !isForGpu_) allocateState(Mapping::anonymous);
+}
+
+size_t Model::stateBytes() const {
+  size_t size = 0;
+  for (const StateTensor& tensor : state_) size += tensor.room();
+  return size;
 }
 
 Entry Model::makeEntry(const schema::Entry& description) const {
@@ -280,7 +299,8 @@ aotc_model_info Model::info() const {
                        .cached_bytes = cache_->idleBytes(),
                        .weight_loads = weightLoads_,
                        .device = isForGpu_ ? aotc_device{AOTC_CUDA, -1} : aotc_device{AOTC_CPU, 0},
-                       .device_target = ""};
+                       .device_target = "",
+                       .blocks = blocks_};
   if (const cuda::Runtime* opened = gpu_) opened->describe(info);
   return info;
 }
@@ -365,7 +385,8 @@ void Model::runIn(Frame& frame, const Request& request, StateView& state) {
       .inputs = frame.begin(entry, request.inputs, options, allocatorFor(request)),
       .weights = held->bytes().data(),
       .state = state.tensors.data(),
-      .seed = options.seed != nullptr ? *options.seed : freshSeed()};
+      .seed = options.seed != nullptr ? *options.seed : freshSeed(),
+      .blocks = state.blocks};
 
   const auto setTorn = [&](bool torn) {
     if (!state_.empty()) state.torn = torn;

@@ -38,6 +38,20 @@ class Model {
   /// Null means the first.
   const Entry& findEntry(const char* name) const;
   std::span<const StateTensor> state() const { return state_; }
+  /// What a session's state takes, in one piece.
+  size_t stateBytes() const;
+  /// 0 if it has no paged cache.
+  int64_t blocks() const { return blocks_; }
+  /// Returns `allocate(stateBytes())`. If that lacks memory, the error says what it was for.
+  template <typename Allocate>
+  auto allocateState(const Allocate& allocate) const {
+    try {
+      return allocate(stateBytes());
+    } catch (const Error& error) {
+      if (error.code() != Code::OutOfMemory || blocks_ == 0) throw;
+      throw Error(Code::OutOfMemory, "no room for a cache of ", blocks_, " blocks: ", error.what());
+    }
+  }
   std::span<const aotc_file> files() const { return files_; }
   const std::string& metadataJson();
   aotc_model_info info() const;
@@ -66,6 +80,7 @@ class Model {
  private:
   void prepare(const aotc_load_options& options);
   void readWeights(const aotc_load_options& options);
+  void describeState(const aotc_load_options& options);
   void chooseDevice(const aotc_load_options& options);
   Entry makeEntry(const schema::Entry& description) const;
   /// Checks what is the same on any device.
@@ -88,6 +103,7 @@ class Model {
   std::vector<aotc_abi_run> preparations_;
   std::vector<Entry> entries_;
   std::vector<StateTensor> state_;
+  int64_t blocks_ = 0;
   std::vector<aotc_file> files_;
   ForeignOperators operators_;
   std::optional<Library> library_;

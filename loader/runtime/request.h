@@ -1,6 +1,7 @@
 // One call of a model, on whichever device it runs.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -37,6 +38,9 @@ struct StateTensor : Port {
   /// Of its first value, in the block of weights. Without one that is zeros.
   std::optional<size_t> offset;
   size_t bytes = 0;
+
+  /// Up to the start of the next.
+  size_t room() const { return roundUp(std::max<size_t>(bytes, 1), AOTC_ABI_ALIGNMENT); }
 };
 
 /// One call's arguments.
@@ -50,6 +54,8 @@ struct Request {
 /// A session's state tensors, as a call sees them.
 struct StateView {
   std::vector<void*> tensors;
+  /// As in `aotc_abi_call`.
+  int64_t blocks = 0;
   /// A call stopped midway, and may have written some of them and not others.
   bool torn = false;
   /// For each tensor, whether the caller has written it since.

@@ -17,6 +17,9 @@ void Session::reset() {
   const auto held = lock();
   if (!isMade_) return;
   settle();
+  // Fresh pages are zeros already, and take no memory until they are written.
+  constexpr size_t kMostCleared = size_t{4} << 20;
+  if (memory_.size() > kMostCleared) return make();
   for (size_t i = 0; !state_.onDevice && i < state_.tensors.size(); ++i) {
     const StateTensor& tensor = model_->state()[i];
     if (!tensor.offset) std::fill_n(static_cast<char*>(state_.tensors[i]), tensor.bytes, 0);
@@ -70,28 +73,29 @@ std::unique_lock<RobustMutex> Session::lockState(std::span<const aotc_argument> 
                                                  const aotc_run_options& stops) {
   if (model_->state().empty()) return {};
   auto held = lock(stops);
-  if (isMade_) return held;
+  if (!isMade_) make(tensors);
+  return held;
+}
 
+void Session::make(std::span<const aotc_argument> tensors) {
   const SharedWeights weights = model_->weights();
-  const auto roomFor = [](const StateTensor& tensor) {
-    return roundUp(std::max<size_t>(tensor.bytes, 1), AOTC_ABI_ALIGNMENT);
-  };
-  size_t size = 0;
-  for (const StateTensor& tensor : model_->state()) size += roomFor(tensor);
+  isMade_ = false;
   if (model_->isForGpu()) {
-    state_.onDevice = model_->gpu(tensors).makeState(size);
+    cuda::Runtime& gpu = model_->gpu(tensors);
+    state_.onDevice = model_->allocateState([&](size_t size) { return gpu.makeState(size); });
   } else {
-    memory_ = Mapping::anonymous(size);
+    memory_ = {};
+    memory_ = model_->allocateState(Mapping::anonymous);
   }
+  state_.blocks = model_->blocks();
   state_.tensors.clear();
   std::byte* next = state_.onDevice ? state_.onDevice->memory.data() : memory_.data();
   for (const StateTensor& tensor : model_->state()) {
     state_.tensors.push_back(next);
-    next += roomFor(tensor);
+    next += tensor.room();
   }
   restoreInitialValues(*weights);
   isMade_ = true;
-  return held;
 }
 
 void Session::restoreInitialValues(const WeightBlock& weights) {

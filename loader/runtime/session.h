@@ -33,6 +33,8 @@ class Session {
   /// Waits for the calls that are still running on a GPU.
   void settle();
   void copy(const aotc_tensor& to, const aotc_tensor& from);
+  /// Gives the state fresh memory, and its first value.
+  void make(std::span<const aotc_argument> tensors = {});
   void restoreInitialValues(const WeightBlock& weights);
   size_t find(std::string_view name) const;
   aotc_tensor tensorAt(size_t index) const;

@@ -83,13 +83,13 @@ Port::Port(const schema::Port& port, bool onGpu)
   publish(port.name, port.dtype);
 }
 
-Port::Port(const schema::State& state, bool onGpu)
+Port::Port(const schema::State& state, bool onGpu, int64_t blocks)
     : aotc_port{},
       min_(state.shape, state.shape + state.n_shape),
-      max_(min_),
-      example_(min_),
       expressions_(min_.size()),
       mayBeOnGpu_(onGpu) {
+  if (state.rows_per_block != 0) min_.at(0) = state.rows_per_block * blocks;
+  max_ = example_ = min_;
   publish(state.name, state.dtype);
 }
 

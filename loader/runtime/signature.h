@@ -24,7 +24,8 @@ class Port : public aotc_port {
  public:
   /// `onGpu` says where the model runs. Tensors on the host will do in either case.
   explicit Port(const schema::Port& port, bool onGpu = false);
-  explicit Port(const schema::State& state, bool onGpu = false);
+  /// `blocks` is from `chooseBlocks`.
+  Port(const schema::State& state, bool onGpu, int64_t blocks);
   Port(Port&&) = default;
 
   std::span<const int32_t> dimensionOrder() const { return order_; }

@@ -36,6 +36,24 @@ std::string listSome(const std::vector<const char*>& names) {
   return names.size() > kShown ? concat(text, " and ", names.size() - kShown, " more") : text;
 }
 
+/// Tells of each input that a preparation has finished with.
+class InputWatcher final : public Caller {
+ public:
+  InputWatcher(const Pieces& inputs, const WeightRecipe::Progress& progress)
+      : inputs_(inputs), progress_(progress) {}
+
+  void* output(int64_t index, const int64_t* /*shape*/) override {
+    throw Error(Code::Internal, "a preparation asked for the output ", index);
+  }
+  void doneWithInput(int64_t index) noexcept override {
+    if (static_cast<size_t>(index) < inputs_.size()) progress_(inputs_[index]);
+  }
+
+ private:
+  const Pieces& inputs_;
+  const WeightRecipe::Progress& progress_;
+};
+
 }  // namespace
 
 void checkMatch(const aotc_argument& given, const aotc_tensor& layout) {
@@ -85,19 +103,28 @@ WeightRecipe::WeightRecipe(const schema::Weights& weights) : weights_(&weights) 
 Mapping WeightRecipe::make(std::span<const aotc_argument> tensors, Bytes fixed,
                            std::span<const aotc_abi_run> functions,
                            const Executor& executor) const {
+  Mapping block = Mapping::anonymous(weights_->bytes);
+  fill(block.data(), tensors, fixed, functions, executor, [](Bytes) {});
+  return block;
+}
+
+void WeightRecipe::fill(std::byte* block, std::span<const aotc_argument> tensors, Bytes fixed,
+                        std::span<const aotc_abi_run> functions, const Executor& executor,
+                        const Progress& progress) const {
   const std::vector<const aotc_argument*> bound = bind(tensors);
   const FloatMode::Scope sameOnEveryHost({});
-  Mapping block = Mapping::anonymous(weights_->bytes);
-  std::ranges::copy(fixed, block.data());
+  std::ranges::copy(fixed, block);
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    for (const uint64_t offset : parameters_[i].offsets) {
-      parameters_[i].copy(block.data() + offset, bound[i]->tensor, *executor.pool);
+    const Parameter& parameter = parameters_[i];
+    for (const uint64_t offset : parameter.offsets) {
+      const aotc_tensor& given = bound[i]->tensor;
+      parameter.copy(block + offset, given, *executor.pool);
+      if (sameLayout(given, parameter.layout)) progress({firstElement(given), parameter.bytes});
     }
   }
   for (size_t i = 0; i < weights_->n_preparations; ++i) {
-    prepare(*weights_->preparations[i], functions[i], bound, block.data(), executor);
+    prepare(*weights_->preparations[i], functions[i], bound, block, executor, progress);
   }
-  return block;
 }
 
 std::vector<const aotc_argument*> WeightRecipe::bind(std::span<const aotc_argument> tensors) const {
@@ -136,8 +163,9 @@ std::vector<const aotc_argument*> WeightRecipe::bind(std::span<const aotc_argume
 
 void WeightRecipe::prepare(const schema::Preparation& preparation, aotc_abi_run function,
                            std::span<const aotc_argument* const> bound, std::byte* block,
-                           const Executor& executor) const {
+                           const Executor& executor, const Progress& progress) const {
   std::vector<Mapping> copies;
+  Pieces spans;
   std::vector<aotc_abi_tensor> inputs;
   for (const uint32_t position : std::span(preparation.inputs, preparation.n_inputs)) {
     const Parameter& parameter = parameters_[position];
@@ -149,14 +177,16 @@ void WeightRecipe::prepare(const schema::Preparation& preparation, aotc_abi_run 
       parameter.copy(data, given, *executor.pool);
     }
     inputs.push_back({data, parameter.layout.shape});
+    spans.emplace_back(data, parameter.bytes);
   }
   std::vector<void*> outputs;
   for (const uint64_t offset : std::span(preparation.outputs, preparation.n_outputs)) {
     outputs.push_back(block + offset);
   }
   Scratch scratch(std::make_shared<BlockCache>(0));
+  InputWatcher watcher(spans, progress);
   const std::optional<Failure> failure =
-      Call(executor, scratch, nullptr)
+      Call(executor, scratch, &watcher)
           .run(function, {.inputs = inputs.data(), .weights = block, .state = outputs.data()});
   if (!failure) return;
   throw Error(Code::BadInput,

@@ -2,6 +2,7 @@
 // through this, so embedded, external and swapped weights have the same bytes.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
 #include <string_view>
@@ -27,6 +28,13 @@ class WeightRecipe {
   Mapping make(std::span<const aotc_argument> tensors, Bytes fixed,
                std::span<const aotc_abi_run> functions, const Executor& executor) const;
 
+  /// Is told of a tensor's bytes, whenever they have been read and are not needed next.
+  using Progress = std::function<void(Bytes read)>;
+  /// Likewise, in zeros that the caller has allocated.
+  void fill(std::byte* block, std::span<const aotc_argument> tensors, Bytes fixed,
+            std::span<const aotc_abi_run> functions, const Executor& executor,
+            const Progress& progress) const;
+
  private:
   struct Parameter {
     const char* name;
@@ -45,7 +53,7 @@ class WeightRecipe {
   std::vector<const aotc_argument*> bind(std::span<const aotc_argument> tensors) const;
   void prepare(const schema::Preparation& preparation, aotc_abi_run function,
                std::span<const aotc_argument* const> bound, std::byte* block,
-               const Executor& executor) const;
+               const Executor& executor, const Progress& progress) const;
 
   const schema::Weights* weights_;
   std::vector<Parameter> parameters_;

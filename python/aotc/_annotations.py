@@ -8,6 +8,9 @@ import torch
 from aotc._saved_names import saved_parts
 from aotc._small_sizes import Condition
 
+#: In the `meta` of a program's graph module: the buffers of zeros that it leaves out.
+BLANKS = "aotc_blanks"
+
 
 def annotations_of(
     program: torch.export.ExportedProgram,
@@ -15,7 +18,8 @@ def annotations_of(
     conditions: Sequence[Condition],
     defaults: Mapping[str, bool],
 ) -> dict[str, Any]:
-    return {
+    blanks = program.graph_module.meta.get(BLANKS)
+    return ({} if blanks is None else {"blanks": blanks}) | {
         "conditions": [
             {"holds": {"as_expr": {"expr_str": x.holds}}, "message": x.message} for x in conditions
         ],

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import operator
 import os
 import sys
 import tempfile
@@ -73,6 +74,7 @@ class Info:
     graph_launches: int
     device: str
     products: tuple[Product, ...] = ()
+    blocks: int = 0
 
 
 class Session:
@@ -258,6 +260,7 @@ class CompiledArtifact(Session):
         vendor_libraries: VendorLibraries = "preferred",
         graphs: int = 64,
         rank: int = 0,
+        blocks: int | None = None,
     ) -> "CompiledArtifact":
         """Loads an artifact from a path, or from `bytes` that hold one.
 
@@ -277,7 +280,10 @@ class CompiledArtifact(Session):
             vendor_libraries: Whether doing without cuBLASLt or cuDNN is logged, raised, or wanted.
             graphs: For how many shapes to keep CUDA graphs.
             rank: Which shard to load, of a bundle that has one for each rank.
+            blocks: How many each session's paged cache has. By default as the bundle was built.
         """
+        if blocks is not None and (type(blocks) is bool or not 0 < operator.index(blocks) < 2**31):
+            raise Error(f"blocks must be from 1 to {2**31 - 1}, not {blocks!r}")
         _foreign.load_libraries(op_library)
         is_image = isinstance(path, bytes)
         source = path if isinstance(path, bytes) else _encode(path)
@@ -285,7 +291,8 @@ class CompiledArtifact(Session):
         on_host = threads, verify_weights, copy_weights, map_weights, cache_mib
         on_gpu = _devices.parse(device), defer_device, vendors, graphs
         folders = _devices.vendor_folders()
-        artifact = _artifact_of(_native.Model(source, is_image, *on_host, *on_gpu, rank, folders))
+        others = rank, blocks or 0, folders
+        artifact = _artifact_of(_native.Model(source, is_image, *on_host, *on_gpu, *others))
         if format is not None and (found := artifact.info().format) != format:
             raise Error(f"the artifact is {found}, not {format}", Code.INCOMPATIBLE)
         if weights is not None:
@@ -333,7 +340,8 @@ class CompiledArtifact(Session):
 
     def info(self) -> Info:
         products = tuple(Product(*fields) for fields in self._model.products())
-        return Info(*self._model.info(), _devices.name_of(*self._model.device()), products)
+        fields = self._model.info()
+        return Info(*fields[:-1], _devices.name_of(*self._model.device()), products, fields[-1])
 
     def metadata(self) -> dict[str, Any]:
         """Returns the signature, the labels and the rest of what the artifact records."""

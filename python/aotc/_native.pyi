@@ -18,6 +18,7 @@ class Model:
         vendor_libraries: int,
         graphs: int,
         rank: int,
+        blocks: int,
         vendor_folders: list[bytes],
         /,
     ) -> None: ...
@@ -30,7 +31,20 @@ class Model:
     def info(
         self,
     ) -> tuple[
-        str, str, Literal["binary", "unpacked"], int, int, int, int, int, int, int, str, int, int
+        str,
+        str,
+        Literal["binary", "unpacked"],
+        int,
+        int,
+        int,
+        int,
+        int,
+        int,
+        int,
+        str,
+        int,
+        int,
+        int,
     ]: ...
     def products(self) -> list[tuple[str, str, str, str, str, int, int, str]]: ...
     def device(self) -> tuple[int, int]: ...

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch.utils import _pytree as pytree
@@ -33,7 +33,7 @@ class Traced:
         values = (node.meta.get("val") for node in self.program.graph.nodes)
         return "cuda" if any(getattr(value, "is_cuda", False) for value in values) else "cpu"
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path | IO[bytes]) -> None:
         notes = _annotations.annotations_of(
             self.program,
             self.module,

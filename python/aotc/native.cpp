@@ -116,7 +116,8 @@ void logWarning(void* /*context*/, const char* message) noexcept {
 struct Model {
   Model(const nb::bytes& source, bool isImage, int threads, bool verifyWeights, bool copyWeights,
         bool mapWeights, int cacheMib, std::pair<int32_t, int32_t> device, bool deferDevice,
-        int vendorLibraries, int graphs, int rank, const std::vector<nb::bytes>& vendorFolders) {
+        int vendorLibraries, int graphs, int rank, int64_t blocks,
+        const std::vector<nb::bytes>& vendorFolders) {
     std::vector<const char*> folders;
     for (const nb::bytes& folder : vendorFolders) folders.push_back(folder.c_str());
     const aotc_load_options options{.struct_bytes = sizeof(options),
@@ -133,7 +134,8 @@ struct Model {
                                     .rank = rank,
                                     .vendor_folders = folders.data(),
                                     .vendor_folder_count = folders.size(),
-                                    .map_weights = mapWeights ? 1 : 0};
+                                    .map_weights = mapWeights ? 1 : 0,
+                                    .blocks = blocks};
     const char* bytes = source.c_str();
     const size_t size = source.size();
     aotc_model* loaded = nullptr;
@@ -189,10 +191,11 @@ struct Model {
   nb::tuple info() const {
     aotc_model_info info{.struct_bytes = sizeof(info)};
     aotc_model_get_info(handle.get(), &info);
-    return nb::make_tuple(
-        info.content_id, info.target, info.format == AOTC_FORMAT_BINARY ? "binary" : "unpacked",
-        info.threads, info.calls, info.errors, info.weight_bytes, info.scratch_bytes,
-        info.cached_bytes, info.weight_loads, info.device_target, info.graphs, info.graph_launches);
+    return nb::make_tuple(info.content_id, info.target,
+                          info.format == AOTC_FORMAT_BINARY ? "binary" : "unpacked", info.threads,
+                          info.calls, info.errors, info.weight_bytes, info.scratch_bytes,
+                          info.cached_bytes, info.weight_loads, info.device_target, info.graphs,
+                          info.graph_launches, info.blocks);
   }
 
   nb::list products() const {
@@ -349,7 +352,7 @@ NB_MODULE(_native, module) {
   module.def("version", aotc_version);
   nb::class_<Model>(module, "Model")
       .def(nb::init<const nb::bytes&, bool, int, bool, bool, bool, int, std::pair<int32_t, int32_t>,
-                    bool, int, int, int, const std::vector<nb::bytes>&>())
+                    bool, int, int, int, int64_t, const std::vector<nb::bytes>&>())
       .def("save", &Model::save)
       .def("load_weights", &Model::loadWeights)
       .def("set_weights", &Model::setWeights)

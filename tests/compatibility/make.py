@@ -232,11 +232,24 @@ def make_dot_products(folder):
     return {"x": x, "y": module(x)}
 
 
+def make_paged(folder):
+    """Its state's size is chosen when it is loaded."""
+    import transformers
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.LlamaConfig(vocab_size=8, num_hidden_layers=1, **sizes)
+    model, ids = transformers.LlamaForCausalLM(config).eval(), torch.tensor([3, 5, 1, 7, 2, 4])
+    options = {"capacity": 8, "blocks": 2, "block_size": 4, "source_info": False}
+    aotc.compile_decoder(model, **options, target="x86-64-v3", output=folder / "paged.so")
+    return {"ids": ids, "logits": model(ids[None]).logits[:, -1]}
+
+
 MAKERS = {
     "format1": [make_stateful, make_encoders, make_quantized, make_others],
     "format1-additions": [make_saved_parts, make_later_fields],
     "format1-thread-scratch": [make_staged],
     "format1-cpu-features": [make_dot_products],
+    "format1-blocks": [make_paged],
 }
 
 

@@ -71,3 +71,15 @@ def test_a_kernel_that_asks_for_the_processors_features():
     assert_close(model(values["x"]), values["y"])
     model.load_weights(folder / "narrow.safetensors")
     assert_close(model(values["x"]), values["y"])
+
+
+def test_state_that_is_sized_at_load():
+    folder = FOLDER.with_name("format1-blocks")
+    model = aotc.CompiledArtifact.load(folder / "paged.so", blocks=5)
+    values = np.load(folder / "values.npz")
+    assert "blocks" in model.metadata()["required_features"]
+    assert aotc.CompiledArtifact.load(folder / "paged.so").info().blocks == 2
+    slots = np.array([16, 17, 18, 19, 4, 5])
+    requests = (np.array(x, np.int32) for x in ([[4, 1]], [6], [0, 6]))
+    assert_close(model(values["ids"], np.arange(6), slots, *requests)["logits"], values["logits"])
+    assert model.read("kv_cache.key_0").shape == (5, 4, 1, 8)

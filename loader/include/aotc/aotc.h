@@ -156,6 +156,8 @@ typedef struct aotc_load_options {
   size_t vendor_folder_count;
   /* Maps the file wherever it lies. The caller promises that nobody will write to it in place. */
   int32_t map_weights;
+  /* How many blocks each session's paged cache has. 0 means the artifact's default. */
+  int64_t blocks;
 } aotc_load_options;
 
 /* Loads either form of artifact. `options` may be NULL. An artifact is code: load only what you
@@ -191,6 +193,7 @@ typedef struct aotc_model_info {
   const char* device_target; /* Such as "sm_90", or "ptx" if the driver compiled it, or "". */
   uint64_t graphs;           /* Shapes for which there are CUDA graphs now. */
   uint64_t graph_launches;
+  int64_t blocks; /* Of each session's paged cache, or 0 if there is none. */
 } aotc_model_info;
 
 AOTC_API void aotc_model_get_info(const aotc_model* model, aotc_model_info* info);

@@ -66,6 +66,8 @@ struct LoadOptions {
   std::vector<std::filesystem::path> vendorFolders;
   /// A promise that nobody will write to the file in place.
   bool mapWeights = false;
+  /// Of a paged cache. 0 means the artifact's default.
+  int64_t blocks = 0;
 };
 
 /// A tensor for the port of that name, or without a name for the port at its own position.
@@ -144,6 +146,7 @@ struct Info {
   uint64_t graphs;
   uint64_t graphLaunches;
   std::vector<Product> products;
+  int64_t blocks;
 };
 
 namespace detail {
@@ -488,7 +491,8 @@ class CompiledArtifact : public Session {
             raw.threads,      raw.calls,          raw.errors,
             raw.weight_bytes, raw.scratch_bytes,  raw.cached_bytes,
             raw.weight_loads, {raw.device},       raw.device_target,
-            raw.graphs,       raw.graph_launches, detail::productsOf(model_)};
+            raw.graphs,       raw.graph_launches, detail::productsOf(model_),
+            raw.blocks};
   }
 
   /// As JSON.
@@ -534,6 +538,7 @@ class CompiledArtifact : public Session {
     raw.vendor_libraries = static_cast<int32_t>(options.vendorLibraries);
     raw.graphs = options.graphs == 0 ? -1 : options.graphs;
     raw.rank = options.rank;
+    raw.blocks = options.blocks;
     raw.map_weights = options.mapWeights ? 1 : 0;
     for (const auto& path : options.vendorFolders) raw.folders.push_back(path.c_str());
     raw.vendor_folders = raw.folders.data();

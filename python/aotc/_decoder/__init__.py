@@ -1,5 +1,6 @@
 """From a Hugging Face causal model to a bundle. Only the other modules here import torch."""
 
+import gc
 import importlib
 import os
 import tempfile
@@ -28,6 +29,8 @@ def compile_decoder(
     all_logits: bool = False,
     blocks: int | None = None,
     block_size: int | None = None,
+    cache_dtype: Literal["float32", "bfloat16", "float16", "int8"] | None = None,
+    rewind: int | None = None,
     device: str | Sequence[str] = "cpu",
     calibration: _calibration.Calibration | None = None,
     max_error: float | None = None,
@@ -46,8 +49,12 @@ def compile_decoder(
         dtype: What to load the model as; by default float32.
         capacity: The most tokens in a sequence; by default 2048, or the model's limit if lower.
         all_logits: Returns those of every token, and not only of the last.
-        blocks: Makes a paged cache of so many blocks, and one entry point, `step`, for batches.
-        block_size: The tokens in each of them; by default 16.
+        blocks: Makes a paged cache, and the entry point `step`, for batches. It is the default of
+            the load option `blocks`.
+        block_size: The tokens in each of them; by default 16. It too makes a paged cache.
+        cache_dtype: Of the cached keys and values; by default the model's.
+        rewind: A promise that `position` goes back by at most so many tokens, or else to 0. Layers
+            with a window then cache little more than that.
         device: "cpu", "cuda" or both. The first is loaded.
         calibration: As for `compile`. A sample needs only `input_ids`, of [tokens] or
             [sequences, tokens]. Padding is left out if it also has an `attention_mask`.
@@ -67,7 +74,10 @@ def compile_decoder(
             all_logits=all_logits,
             blocks=blocks,
             block_size=block_size,
+            cache_dtype=cache_dtype,
+            rewind=rewind,
         )
+        gc.collect()  # The traced programs, whose cycles hold on to the weights.
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
         flags += ["--no-sync"] if output is None else []
         namer = _calibration.name_for_decoder

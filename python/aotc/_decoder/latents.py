@@ -44,9 +44,7 @@ class _Absorbed:
         own = query.shape[3] - shared
         # The expansion of the identity follows from the weights alone, so it is prepared with them.
         identity = torch.eye(self.rank, dtype=query.dtype)[None, None]
-        to_key, to_value = self.expand(
-            identity, torch.zeros_like(identity[..., :1]).expand(-1, -1, -1, shared)
-        )
+        to_key, to_value = self.expand(identity, identity.new_zeros(1, 1, self.rank, shared))
         absorbed = query[0, ..., :own] @ to_key[0, ..., :own].mT
         scale = 1 / math.sqrt(query.shape[3]) if scale is None else scale
         latent = attend(torch.cat([absorbed[None], query[..., own:]], -1), scale)

@@ -2,11 +2,13 @@ decoder_files = files(
   '__init__.py',
   '__main__.py',
   'attention.py',
+  'blanks.py',
   'cache.py',
   'checks.py',
   'latents.py',
   'modules.py',
   'sources.py',
+  'spill.py',
 )
 python.install_sources(decoder_files, subdir: 'aotc/_decoder')
 foreach file : decoder_files

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from aotc._decoder import checks, modules
+from aotc._decoder import checks, modules, spill
 from aotc._decoder.cache import ContiguousCache, PagedCache
 from aotc._error import Code, Error
 from aotc._tracing import Traced
@@ -17,6 +17,7 @@ from aotc._tracing import Traced
 _DEFAULT_CAPACITY = 2048
 _DEFAULT_BLOCK_SIZE = 16
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_CACHE_DTYPES = _DTYPES | {"int8": torch.int8}
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "vocab.json")
 
 _SEQUENTIAL_ENTRIES = """
@@ -39,15 +40,24 @@ def write_sources(
     all_logits: bool = False,
     blocks: int | None = None,
     block_size: int | None = None,
+    cache_dtype: str | None = None,
+    rewind: int | None = None,
 ) -> Path:
     """Returns the manifest. The arguments are those of `aotc.compile_decoder`."""
     for name, number, least in (
         ("capacity", capacity, 2),
         ("blocks", blocks, 1),
         ("block size", block_size, 1),
+        ("rewind", rewind, 1),
     ):
         if number is not None and (type(number) is not int or number < least):
             raise Error(f"{name} must be an integer of at least {least}, not {number!r}")
+    if cache_dtype is not None and cache_dtype not in _CACHE_DTYPES:
+        raise Error(
+            f"there is no cache dtype '{cache_dtype}'; expected one of {list(_CACHE_DTYPES)}"
+        )
+    if rewind is not None and (blocks is not None or block_size is not None):
+        raise Error("rewind has no effect on a paged cache, whose caller decides what it keeps")
     files = directory / "files"
     files.mkdir()
     labels = {}
@@ -55,7 +65,8 @@ def write_sources(
         source = os.fspath(model)
         if isinstance(model, os.PathLike) and not os.path.isdir(source):
             raise Error(f"there is no folder {source}", Code.IO)
-        model = _load(source, revision, dtype or "float32", files)
+        with spill.copies_in(directory):
+            model = _load(source, revision, dtype or "float32", files)
         if not os.path.isdir(source):
             labels = {"decoder.model": source, "decoder.revision": _commit_of(source, revision)}
     elif not isinstance(model, transformers.PreTrainedModel):
@@ -71,16 +82,20 @@ def write_sources(
     if blocks is not None or block_size is not None:
         block_size = block_size or _DEFAULT_BLOCK_SIZE
         blocks = blocks or -(-capacity // block_size)
-    programs, cache = _export(model, capacity, all_logits, blocks, block_size)
+    held = None if cache_dtype is None else _CACHE_DTYPES[cache_dtype]
+    with spill.released_after_calls(model):
+        programs, cache = _export(model, capacity, all_logits, blocks, block_size, held, rewind)
     description = {"capacity": capacity, "recurrent": False, **cache}
     (files / "decoder.json").write_text(json.dumps(description) + "\n")
     for name, program in programs.items():
-        Traced(program, model).save(directory / f"{name}.pt2")
+        with spill.Archive(directory / f"{name}.pt2", model) as archive:
+            Traced(program, model).save(archive)
     model.config.to_json_file(files / "config.json")
     model.generation_config.to_json_file(files / "generation_config.json")
 
     lines = [f"files = {json.dumps([f'files/{path.name}' for path in sorted(files.iterdir())])}"]
     lines += [f'labels."{key}" = {json.dumps(value)}' for key, value in labels.items()]
+    lines += ["spill-weights = true"]
     if blocks is None or len(programs) > 1:
         lines += ['shared-state = ["kv_cache.*"]']
     if blocks is None:
@@ -141,17 +156,23 @@ def _capacity_for(model: Any, wanted: int | None) -> int:
 
 
 def _export(
-    model: Any, capacity: int, all_logits: bool, blocks: int | None, block_size: int | None
+    model: Any,
+    capacity: int,
+    all_logits: bool,
+    blocks: int | None,
+    block_size: int | None,
+    cache_dtype: torch.dtype | None,
+    rewind: int | None,
 ) -> tuple[dict[str, torch.export.ExportedProgram], dict[str, Any]]:
     """Returns the programs by their names, and the cache's description."""
     try:
         with torch.no_grad(), checks.fixed_frequencies(model, capacity):
             layers = checks.survey(model, capacity)
             if blocks is None or block_size is None:
-                contiguous = ContiguousCache(layers, capacity)
+                contiguous = ContiguousCache(layers, capacity, cache_dtype, rewind)
                 sequential = modules.Sequential(model, contiguous, capacity, all_logits)
                 return {"prefill": sequential.export()}, contiguous.description()
-            cache = PagedCache(layers, blocks, block_size)
+            cache = PagedCache(layers, blocks, block_size, dtype=cache_dtype)
             paged = modules.Paged(model, cache, capacity, all_logits)
             programs = {"step": paged.export()}
             if len(cache.groups) > 1:

@@ -92,15 +92,20 @@ class Oracle:
         threads: int,
         ports: Sequence[Mapping[str, Any]],
         state: Mapping[str, str],
+        zeros: Mapping[str, Sequence[int]],
         precision: str,
         quantize: str,
         is_calibrated: bool,
     ) -> None:
-        """`state` has the archive's name for each of the artifact's tensors."""
+        """`state` has the archive's name for each of the artifact's tensors, and `zeros` the shapes
+        of those that start as zeros, which the archive may have left out."""
         if threads:
             torch.set_num_threads(threads)
         _foreign.load_libraries(libraries)
         self._program = Program(archive, namespaces)
+        for key in zeros.keys() & state.keys():
+            if (stored := self._program.weights[state[key]]).numel() == 0:
+                self._program.weights[state[key]] = stored.new_zeros(zeros[key])
         self._ports, self._names = ports, state
         self._rounding = Rounding(precision, quantize, is_calibrated)
         self._inputs: list[torch.Tensor] = []
