@@ -15,9 +15,8 @@ from aotc._decoder.cache import Batch, Layer
 from aotc._error import Error
 
 _IMPLEMENTATION = "aotc"
-# What models pass to every attention function, and causal attention can ignore.
-_HARMLESS_TENSORS = {"cache_position", "position_ids"}
-_FEATURES = {"softcap": "caps its scores", "s_aux": "has attention sinks"}
+# The sinks, and what models pass to every attention function but causal attention can ignore.
+_KNOWN_TENSORS = {"s_aux", "cache_position", "logits_to_keep", "position_ids"}
 
 
 class Handler(Protocol):
@@ -30,53 +29,72 @@ class Handler(Protocol):
 
 
 @dataclass(frozen=True)
-class _Window:
-    """Stands for a causal mask, in which a query sees so many keys, or all for 0."""
+class _Causal:
+    """Stands for a causal mask, with a window or a chunk of so many keys unless that is 0."""
 
-    size: int
+    window: int = 0
+    chunk: int = 0
+
+
+class _OtherMask:
+    """Only an error if a layer uses it."""
 
 
 @dataclass
 class Survey:
-    """Notes each layer, and refuses what paged attention cannot compute within the capacity."""
+    """Notes each layer, and refuses what paged attention cannot compute within the capacity.
+
+    Calls that are given the very same keys and values share a layer of the cache."""
 
     capacity: int
     layers: list[Layer] = field(default_factory=list)
+    calls: list[int] = field(default_factory=list)  # The layer of each.
+    _given: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
-    def mask(self, allows: Callable[..., Tensor]) -> _Window | None:
-        keys = torch.arange(self.capacity)
-        queries = torch.linspace(0, self.capacity - 1, 61).round().long()[:, None]
-        zero = torch.tensor(0)
+    def mask(self, allows: Callable[..., Tensor]) -> _Causal | _OtherMask:
+        keys, zero = torch.arange(self.capacity), torch.tensor(0)
+        size = int(allows(zero, zero, keys, zero).sum())
+        edges = (size + torch.arange(-1, 2)).clamp(0, self.capacity - 1)
+        queries = torch.cat([torch.linspace(0, self.capacity - 1, 61).long(), edges])[:, None]
         seen = allows(zero, zero, queries, keys)
-        size = int(seen[-1].sum())
-        if not torch.equal(seen, (keys <= queries) & (keys > queries - size)):
-            return _Window(-1)  # Only an error if a layer uses it.
-        return _Window(size if size < self.capacity else 0)
+        if torch.equal(seen, (keys <= queries) & (keys > queries - size)):
+            return _Causal(window=size if size < self.capacity else 0)
+        if size and torch.equal(seen, (keys <= queries) & (keys >= queries - queries % size)):
+            return _Causal(chunk=size)
+        return _OtherMask()
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Any, options: dict[str, Any]
     ) -> Tensor:
         for name, given in options.items():
-            if name in _FEATURES and given is not None:
-                raise Error(f"its attention {_FEATURES[name]}")
-            if isinstance(given, Tensor) and name not in _HARMLESS_TENSORS:
+            if isinstance(given, Tensor) and name not in _KNOWN_TENSORS:
                 raise Error(f"its attention takes a further tensor, {name}")
-        if not isinstance(mask, _Window):
-            raise Error("it makes an attention mask or bias of its own")
-        if mask.size < 0:
+        if isinstance(mask, _OtherMask):
             raise Error(f"within {self.capacity} tokens, its mask is neither causal nor a window")
+        if not isinstance(mask, _Causal):
+            raise Error("it makes an attention mask or bias of its own")
         if not (query.shape[0] == 1 and query.shape[2] == key.shape[2]):
             raise Error("its attention does not have one key for each token")
-        self.layers.append(Layer.of(key, value, mask.size))
+        self.calls.append(self._layer_for(key, value, mask))
         return query.new_zeros(1, query.shape[2], query.shape[1], value.shape[3])
+
+    def _layer_for(self, key: Tensor, value: Tensor, mask: _Causal) -> int:
+        layer = Layer.of(key, value, mask.window, mask.chunk)
+        for i, (keys, values) in enumerate(self._given):
+            if keys is key and values is value and self.layers[i] == layer:
+                return i
+        self.layers.append(layer)
+        self._given.append((key, value))
+        return len(self.layers) - 1
 
 
 @dataclass
 class Step:
-    """Attends over the cache, each call as the next of its layers."""
+    """Attends over the cache, each call in the next of the layers that a Survey has noted."""
 
     batch: Batch
-    calls: int = 0
+    calls: Iterator[int]
+    _written: set[int] = field(default_factory=set)
 
     def mask(self, allows: Callable[..., Tensor]) -> None:
         return None
@@ -84,10 +102,14 @@ class Step:
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Any, options: dict[str, Any]
     ) -> Tensor:
-        layer, self.calls = self.calls, self.calls + 1
+        layer = next(self.calls)
         query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))
-        self.batch.write(layer, key, value)
-        return self.batch.attend(layer, query, options.get("scaling"))[None]
+        if layer not in self._written:
+            self._written.add(layer)
+            self.batch.write(layer, key, value)
+        scale, softcap = options.get("scaling"), float(options.get("softcap") or 0)
+        sinks = options.get("s_aux")
+        return self.batch.attend(layer, query, scale, softcap=softcap, sinks=sinks)[None]
 
 
 _handler: contextvars.ContextVar[Handler] = contextvars.ContextVar("handler")
@@ -114,16 +136,24 @@ transformers.AttentionInterface.register(_IMPLEMENTATION, _attend)
 @contextlib.contextmanager
 def handled_by(handler: Handler, model: Any) -> Iterator[None]:
     """Sends the model's attention to `handler` meanwhile."""
-    configs = {id(m.config): m.config for m in model.modules() if _has_config(m)}.values()
-    before = [config._attn_implementation for config in configs]
     token = _handler.set(handler)
     try:
-        for config in configs:
-            config._attn_implementation = _IMPLEMENTATION
-        with latents.absorbed(model):
+        with implemented_by(_IMPLEMENTATION, model), latents.absorbed(model):
             yield
     finally:
         _handler.reset(token)
+
+
+@contextlib.contextmanager
+def implemented_by(name: str, model: Any) -> Iterator[None]:
+    """Selects an implementation of attention meanwhile. Only "eager" has every feature."""
+    configs = {id(m.config): m.config for m in model.modules() if _has_config(m)}.values()
+    before = [config._attn_implementation for config in configs]
+    try:
+        for config in configs:
+            config._attn_implementation = name
+        yield
+    finally:
         for config, implementation in zip(configs, before, strict=True):
             config._attn_implementation = implementation
 

@@ -3,9 +3,13 @@ decoder_files = files(
   '__main__.py',
   'attention.py',
   'cache.py',
+  'calls.py',
   'checks.py',
   'latents.py',
   'modules.py',
+  'plans.py',
+  'recurrent.py',
+  'rotary.py',
   'sources.py',
 )
 python.install_sources(decoder_files, subdir: 'aotc/_decoder')

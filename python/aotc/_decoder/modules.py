@@ -1,42 +1,32 @@
 """A causal model with a KV cache, as modules that can be exported."""
 
-import inspect
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from aotc._decoder.attention import Step, handled_by
 from aotc._decoder.cache import Batch, ContiguousCache, KVCache, PagedCache, within_capacity
+from aotc._decoder.plans import Plan
 
 
 class _Decoder(torch.nn.Module):
     """Has the model's weights under their own names, so that its checkpoints can be loaded."""
 
-    def __init__(self, model: Any, cache: KVCache, capacity: int, all_logits: bool) -> None:
+    def __init__(self, plan: Plan, cache: KVCache, capacity: int, all_logits: bool) -> None:
         super().__init__()
+        model = plan.model
         self._modules.update(model._modules)
         self._parameters = model._parameters
         self._buffers = model._buffers
         self._non_persistent_buffers_set = model._non_persistent_buffers_set
-        self.__dict__["_original"] = model  # Not as a submodule.
+        self.plan = plan
         self.kv_cache = cache
+        for state in plan.states:
+            cache.add_state(state.name, state.shape, state.dtype)
         self.capacity = capacity
         self.all_logits = all_logits
 
     def _logits(self, batch: Batch, ids: Tensor, last: Tensor) -> Tensor:
         """Gives `[1, rows, vocabulary]`, for the tokens `last` unless all are wanted."""
-        forward = self._original.forward
-        selects = not self.all_logits and "logits_to_keep" in inspect.signature(forward).parameters
-        with handled_by(Step(batch), self._original):
-            logits = forward(
-                input_ids=ids,
-                position_ids=batch.positions[None],
-                use_cache=False,
-                return_dict=True,
-                **({"logits_to_keep": last} if selects else {}),
-            ).logits
-        return (logits if selects or self.all_logits else logits[:, last]).float()
+        return self.plan.logits(batch, ids, None if self.all_logits else last).float()
 
 
 class Sequential(_Decoder):
@@ -46,8 +36,20 @@ class Sequential(_Decoder):
 
     def forward(self, input_ids: Tensor, position: Tensor) -> dict[str, Tensor]:
         count = input_ids.shape[1]
+        if not self.plan.can_go_back:
+            position = self._first_or_next(position)
         with self.kv_cache.batch(position, count) as batch:
             return {"logits": self._logits(batch, input_ids, torch.full((1,), count - 1))}
+
+    def _first_or_next(self, position: Tensor) -> Tensor:
+        message = (
+            "position goes back by {0}, but this model's state cannot: "
+            "it must be 0 or the number of cached tokens"
+        )
+        back = torch.where(position > 0, self.kv_cache.length - position, 0).clamp(min=0)
+        checked: Tensor = torch.ops.aotc._within(back, torch.zeros_like(back), message)
+        # Whatever uses the position now waits for the check.
+        return position + checked
 
     def export(self) -> torch.export.ExportedProgram:
         example = torch.zeros(1, min(self.capacity, 32), dtype=torch.int64), torch.tensor([0])

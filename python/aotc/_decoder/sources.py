@@ -11,6 +11,7 @@ import transformers
 
 from aotc._decoder import checks, modules
 from aotc._decoder.cache import ContiguousCache, PagedCache
+from aotc._decoder.plans import Plan
 from aotc._error import Code, Error
 from aotc._tracing import Traced
 
@@ -68,11 +69,8 @@ def write_sources(
         raise Error("the model must be on the CPU, and in evaluation mode: pass model.cpu().eval()")
 
     capacity = _capacity_for(model, capacity)
-    if blocks is not None or block_size is not None:
-        block_size = block_size or _DEFAULT_BLOCK_SIZE
-        blocks = blocks or -(-capacity // block_size)
     programs, cache = _export(model, capacity, all_logits, blocks, block_size)
-    description = {"capacity": capacity, "recurrent": False, **cache}
+    description = {"capacity": capacity, **cache}
     (files / "decoder.json").write_text(json.dumps(description) + "\n")
     for name, program in programs.items():
         Traced(program, model).save(directory / f"{name}.pt2")
@@ -132,7 +130,7 @@ def _commit_of(source: str, revision: str | None) -> str:
 
 
 def _capacity_for(model: Any, wanted: int | None) -> int:
-    limit: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    limit = checks.most_positions(model)
     if wanted is None:
         return min(limit or _DEFAULT_CAPACITY, _DEFAULT_CAPACITY)
     if limit and wanted > limit:
@@ -140,26 +138,44 @@ def _capacity_for(model: Any, wanted: int | None) -> int:
     return wanted
 
 
+def decoder_for(
+    model: Any, capacity: int, all_logits: bool, blocks: int | None, block_size: int | None
+) -> modules.Sequential | modules.Paged:
+    """The module to export."""
+    plan = checks.plan_for(model, capacity)
+    if blocks is None and block_size is None:
+        cache = ContiguousCache(plan.layers, capacity)
+        return modules.Sequential(plan, cache, capacity, all_logits)
+    block_size = block_size or _block_size_for(plan, capacity)
+    blocks = blocks or -(-capacity // block_size)
+    paged = PagedCache(plan.layers, blocks, block_size, is_grouped=not plan.states)
+    return modules.Paged(plan, paged, capacity, all_logits)
+
+
+def _block_size_for(plan: Plan, capacity: int) -> int:
+    """Every block has room for a request's state, which should cost no more than its tokens."""
+    if not plan.states:
+        return _DEFAULT_BLOCK_SIZE
+    token = sum(x.heads * (x.key_depth + x.value_depth) * x.dtype.itemsize for x in plan.layers)
+    if not token:
+        return capacity
+    multiple = -(-sum(x.nbytes for x in plan.states) // (token * _DEFAULT_BLOCK_SIZE))
+    return min(multiple * _DEFAULT_BLOCK_SIZE, capacity)
+
+
 def _export(
     model: Any, capacity: int, all_logits: bool, blocks: int | None, block_size: int | None
 ) -> tuple[dict[str, torch.export.ExportedProgram], dict[str, Any]]:
     """Returns the programs by their names, and the cache's description."""
     try:
-        with torch.no_grad(), checks.fixed_frequencies(model, capacity):
-            layers = checks.survey(model, capacity)
-            if blocks is None or block_size is None:
-                contiguous = ContiguousCache(layers, capacity)
-                sequential = modules.Sequential(model, contiguous, capacity, all_logits)
-                return {"prefill": sequential.export()}, contiguous.description()
-            cache = PagedCache(layers, blocks, block_size)
-            paged = modules.Paged(model, cache, capacity, all_logits)
-            programs = {"step": paged.export()}
-            if len(cache.groups) > 1:
-                programs["step_groups"] = paged.export(by_groups=True)
-            return programs, cache.description()
+        with torch.no_grad():
+            module = decoder_for(model, capacity, all_logits, blocks, block_size)
+            programs = {"step" if isinstance(module, modules.Paged) else "prefill": module.export()}
+            if isinstance(module, modules.Paged) and len(module.kv_cache.groups) > 1:
+                programs["step_groups"] = module.export(by_groups=True)
+        return programs, {"recurrent": bool(module.plan.states), **module.kv_cache.description()}
     except Exception as error:
-        cause = error if isinstance(error, Error) else f"it raised {type(error).__name__}: {error}"
         raise Error(
-            f"{type(model).__name__} cannot be made a decoder: {cause}\n"
+            f"{type(model).__name__} cannot be made a decoder: {checks.cause_of(error)}\n"
             "  help: export its steps yourself, and list them as the entries of a manifest"
         ) from error
