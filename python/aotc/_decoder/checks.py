@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from unittest import mock
 import torch
 import transformers
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from aotc._decoder import rotary
 from aotc._decoder.attention import implemented_by
@@ -72,6 +74,10 @@ def plan_for(model: Any, capacity: int) -> Plan:
 
 
 def cause_of(error: Exception) -> str:
+    if isinstance(error, GuardOnDataDependentSymNode):
+        frames = [x for x in traceback.extract_tb(error.__traceback__) if "modeling_" in x.filename]
+        place = f", at `{frames[-1].line}`" if frames else ""
+        return f"its code depends on the values of tensors, which export cannot know{place}"
     return str(error) if isinstance(error, Error) else f"it raised {type(error).__name__}: {error}"
 
 
@@ -89,13 +95,21 @@ class _Stretched(transformers.DynamicCache):
             self.noted[layer_idx] = key, value
             return key, value
         pairs = zip(self.noted[layer_idx], (key, value), strict=True)
-        return tuple(torch.cat([self.stretch(old), new], 2) for old, new in pairs)
+        first = self._first_kept(layer_idx)
+        return tuple(torch.cat([self.stretch(old)[:, :, first:], new], 2) for old, new in pairs)
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
         return self.length
 
     def get_mask_sizes(self, query_length: int, layer_idx: int) -> tuple[int, int]:
-        return self.length + query_length, 0
+        first = self._first_kept(layer_idx)
+        return self.length + query_length - first, first
+
+    def _first_kept(self, layer_idx: int) -> int:
+        """A model may leave its window to the cache, and not state it in a mask."""
+        if layer_idx >= len(self.layers) or not self.is_sliding[layer_idx]:
+            return 0
+        return max(self.length - int(self.layers[layer_idx].sliding_window) + 1, 0)
 
 
 class _Trial:
@@ -164,7 +178,10 @@ class _Trial:
             spans = [range(self.far, self.far + 1)] * 2
             logits = step(blocks[:, order], spans, list(self.ids[:, -1:]))
         if not self._agree(logits, expected[:, 0]):
-            raise Error(f"its logits cannot be reproduced at position {self.far}")
+            raise Error(
+                f"its logits cannot be reproduced at position {self.far}, "
+                "so only a smaller capacity could work"
+            )
 
     def _own_logits(self, ids: Tensor, cache: _Stretched) -> Tensor:
         arguments = cache_arguments(self.model, cache)

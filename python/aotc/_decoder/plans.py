@@ -37,6 +37,10 @@ class Plan(Protocol):
         """Takes `[1, tokens]`, and gives `[1, rows, vocabulary]` for all tokens or for `last`."""
 
 
+def _has_interface(model: Any) -> bool:
+    return bool(model.is_backend_compatible() or model._can_set_attn_implementation())
+
+
 class _Transparent(transformers.DynamicCache):
     """Leaves keys and values to the attention interface.
 
@@ -68,8 +72,7 @@ class Together:
         kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or [])
         if sparse := sorted(x for x in kinds if _UNBOUNDED.get(x, x) == "indexed_attention"):
             raise Error(f"it has {' and '.join(sparse)} layers")
-        has_interface = model.is_backend_compatible() or model._can_set_attn_implementation()
-        if not has_interface and not (self.cache is not None and all(self.cache.is_linear)):
+        if not _has_interface(model) and not (self.cache is not None and all(self.cache.is_linear)):
             raise Error("it does not use the attention interface of transformers")
         self.rope = rotary.LongRope(model, capacity)
         self.mixers: list[recurrent.Mixer] = []
@@ -144,6 +147,7 @@ class OneByOne:
         if (threshold := rotary.threshold_of(model, capacity)) < capacity:
             raise Error(f"its rotary frequencies change past a capacity of {threshold} tokens")
         self.model = model
+        self.capacity = capacity
         self.layers: list[Layer] = []
         config = model.config.get_text_config(decoder=True)
         classes = cache_utils.STATIC_LAYER_TYPE_MAPPING
@@ -178,6 +182,9 @@ class OneByOne:
         arguments = cache_arguments(self.model, cache)
         if takes(self.model, "position_ids"):
             arguments["position_ids"] = position.view(1, 1)
+        if not _has_interface(self.model):
+            # Or the model may make one, whose size would depend on data.
+            arguments["attention_mask"] = torch.ones(1, self.capacity, dtype=torch.int64)
         model = self.model
         with implemented_by("eager", model), rotary.fixed_frequencies(model), _OneToken():
             logits: Tensor = model.forward(input_ids=ids, return_dict=True, **arguments).logits

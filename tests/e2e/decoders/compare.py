@@ -1,5 +1,7 @@
 """Feeds a decoder sequences in pieces, and compares its logits with those of the whole sequences."""
 
+import contextlib
+import io
 import json
 import warnings
 
@@ -118,7 +120,9 @@ def verdict(name, caches, eager=False):
         errors, expected = [], None
         for cache in caches:
             try:
-                decoder = decoder_of(model, cache, eager)
+                # A failed export prints its whole graph.
+                with contextlib.redirect_stderr(io.StringIO()):
+                    decoder = decoder_of(model, cache, eager)
             except aotc.Error as error:
                 return "refused", _summary(error).rpartition("cannot be made a decoder: ")[2]
             try:
