@@ -298,9 +298,8 @@ class ContiguousCache(KVCache):
                 self.rings[i] = size
             self.places[i] = Place(0, i)
             self._add_buffers(i, [layer], self.rings.get(i, capacity), 1)
-        self.add_state("length", (), torch.int64)
-        if self.rings:
-            self.add_state("furthest", (), torch.int64)
+        for name in ("length", "furthest") if self.rings else ("length",):
+            self.register_buffer(name, torch.zeros(1, dtype=torch.int64), persistent=False)
 
     @contextlib.contextmanager
     def batch(self, position: Tensor, count: int) -> Iterator[Batch]:

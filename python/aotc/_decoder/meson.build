@@ -4,9 +4,13 @@ decoder_files = files(
   'attention.py',
   'blanks.py',
   'cache.py',
+  'calls.py',
   'checks.py',
   'latents.py',
   'modules.py',
+  'plans.py',
+  'recurrent.py',
+  'rotary.py',
   'sources.py',
   'spill.py',
 )
