@@ -1,5 +1,6 @@
 """Takes over a transformers model's attention, through its attention and mask interfaces."""
 
+import bisect
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from aotc._decoder.cache import Batch, Layer
 from aotc._error import Error
 
 _IMPLEMENTATION = "aotc"
+_MOST_KEYS = 1 << 15
 # The sinks, and what models pass to every attention function but causal attention can ignore.
 _KNOWN_TENSORS = {"s_aux", "cache_position", "logits_to_keep", "position_ids"}
 
@@ -52,10 +54,16 @@ class Survey:
     _given: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
     def mask(self, allows: Callable[..., Tensor]) -> _Causal | _OtherMask:
-        keys, zero = torch.arange(self.capacity), torch.tensor(0)
-        size = int(allows(zero, zero, keys, zero).sum())
-        edges = (size + torch.arange(-1, 2)).clamp(0, self.capacity - 1)
-        queries = torch.cat([torch.linspace(0, self.capacity - 1, 61).long(), edges])[:, None]
+        zero, last, near = torch.tensor(0), self.capacity - 1, torch.arange(-1, 2)
+        size = bisect.bisect(
+            range(self.capacity), False, key=lambda i: not allows(zero, zero, zero + i, zero)
+        )
+        spread = torch.linspace(0, last, 61, dtype=torch.float64).long()
+        queries = torch.cat([spread, size + near]).clamp(0, last)[:, None]
+        # Of a large capacity only a sample, with the keys around each query's limits.
+        limits = torch.cat([queries, queries - size, queries - queries % max(size, 1)]) + near
+        sample = torch.arange(0, self.capacity, -(-self.capacity // _MOST_KEYS))
+        keys = torch.cat([sample, limits.flatten().clamp(0, last)])
         seen = allows(zero, zero, queries, keys)
         if torch.equal(seen, (keys <= queries) & (keys > queries - size)):
             return _Causal(window=size if size < self.capacity else 0)
