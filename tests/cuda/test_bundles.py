@@ -74,6 +74,14 @@ def test_a_decoder_matches_on_both_devices_and_decodes_by_one_graph(gpu, tmp_pat
     assert not model.read("kv_cache.key_0").any()
 
 
+def test_recurrent_state(gpu):
+    sizes = {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "mamba_d_state": 4}
+    model = causal_model("jamba", **sizes, num_experts_per_tok=1)
+    options = {"capacity": 30, "device": "cuda", "target": "sm_80"}
+    assert_decodes_as(model, aotc.compile_decoder(model, **options))
+    assert_batches_as_alone(model, aotc.compile_decoder(model, blocks=10, block_size=4, **options))
+
+
 def test_continuous_batching(gpu):
     model = causal_model("mistral", sliding_window=6, num_hidden_layers=1)
     options = {"capacity": 30, "blocks": 10, "block_size": 4, "device": "cuda", "target": "sm_80"}

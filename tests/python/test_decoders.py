@@ -171,12 +171,10 @@ def test_continuous_batching_gives_each_request_the_tokens_that_it_gets_alone(ll
 @pytest.mark.parametrize(
     ("family", "sizes", "options", "message"),
     [
-        ("gemma2", {}, {}, "its attention caps its scores"),
-        ("bloom", {}, {}, "it does not use the attention interface"),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}, {}, "it has conv layers"),
+        ("openai-gpt", {}, {}, "does not use the attention interface.* does not take a Cache"),
         ("bert", {}, {}, "its mask is neither causal nor a window"),
-        ("roberta", {"is_decoder": True}, {}, "not enough to reproduce its logits"),
-        ("phi3", FAMILIES["phi3"], {}, "frequencies change past a capacity of 32 tokens"),
+        ("roberta", {"is_decoder": True}, {"capacity": 64}, "the model has only 63 positions"),
+        ("mamba", {}, {"cache_dtype": "int8"}, "no layer of paged attention"),
         ("llama", {}, {"capacity": 65}, "the model has only 64 positions"),
     ],
 )

@@ -1,6 +1,5 @@
 """Finds a plan by which a model gives its own logits, in eager and before any export."""
 
-import contextlib
 import functools
 import re
 import traceback
@@ -174,7 +173,7 @@ class _Trial:
             x[:, :, sources] if plan.layers else torch.nn.functional.pad(x, padding)
         )
         expected = self._own_logits(self.ids[:, -1:], history)
-        with _without_recomputing(plan):
+        with mock.patch.object(plan, "recomputes", False):
             spans = [range(self.far, self.far + 1)] * 2
             logits = step(blocks[:, order], spans, list(self.ids[:, -1:]))
         if not self._agree(logits, expected[:, 0]):
@@ -199,12 +198,6 @@ class _Trial:
         usual = expected > torch.finfo(self.model.dtype).min
         error = (logits - expected)[usual].norm()
         return bool(usual.any() and error <= tolerance * expected[usual].norm())
-
-
-def _without_recomputing(plan: Plan) -> contextlib.AbstractContextManager[Any]:
-    if isinstance(plan, Together):
-        return mock.patch.object(plan.rope, "recomputes", False)
-    return contextlib.nullcontext()
 
 
 def _numbers_in(settings: Any, name: str = "") -> Iterator[tuple[str, int]]:

@@ -32,6 +32,7 @@ class Plan(Protocol):
     layers: list[Layer]
     states: list[State]
     can_go_back: bool  # Whether a sequence may return to a position other than 0.
+    recomputes: bool  # Whether a step may go through a request's earlier tokens again.
 
     def logits(self, batch: Batch, ids: Tensor, last: Tensor | None) -> Tensor:
         """Takes `[1, tokens]`, and gives `[1, rows, vocabulary]` for all tokens or for `last`."""
@@ -84,13 +85,14 @@ class Together:
             self._call(torch.zeros(1, 2, dtype=torch.int64), torch.arange(2), None)
         self.layers, self.calls = survey.layers, survey.calls
         self.can_go_back = not self.mixers
+        self.recomputes = self.rope.recomputes
         self.states = [x for mixer in self.mixers for x in mixer.states.values()]
         self.states += self.rope.states
         if not self.layers and not self.mixers:
             raise Error("it has neither attention nor state that transformers' interfaces show")
 
     def logits(self, batch: Batch, ids: Tensor, last: Tensor | None) -> Tensor:
-        if self.rope.recomputes:
+        if self.recomputes:
             batch, ids, places = self.rope.restarted(batch, ids)
             last = places if last is None else places[last]
         with contextlib.ExitStack() as stack:
@@ -142,6 +144,7 @@ class OneByOne:
     transformers. All of that cache is the request's state. This is slow, but needs no interface."""
 
     can_go_back = False
+    recomputes = False
 
     def __init__(self, model: Any, capacity: int) -> None:
         if (threshold := rotary.threshold_of(model, capacity)) < capacity:

@@ -151,18 +151,28 @@ class Mixer:
     """One call of a module that has state. Its tensors are `[1, tokens, ...]`.
 
     Most of its weights are in children that need no state, so those run outside the loop, on all
-    tokens at once: each of `heads` on one of its inputs, and `tail` to give its result."""
+    tokens at once: each of `heads` on one of its inputs, or else on what it first makes of them,
+    and `tail` to give its result."""
 
     module: torch.nn.Module
     states: dict[Path, State] = field(default_factory=dict)
-    heads: dict[torch.nn.Module, int] = field(default_factory=dict)
+    heads: dict[torch.nn.Module, int | None] = field(default_factory=dict)
     tail: torch.nn.Module | None = None
 
     def run(self, forward: Callable[..., Any], arguments: Any, requests: Requests) -> Any:
         leaves, structure = pytree.tree_flatten(arguments)
         # Each token is now a sequence of its own.
         inputs = {i: x.transpose(0, 1) for i, x in enumerate(leaves) if isinstance(x, Tensor)}
-        projected = [head(inputs[i]) for head, i in self.heads.items()]
+
+        def call(replaced: Mapping[int, Any]) -> Any:
+            given = [replaced.get(i, x) for i, x in enumerate(leaves)]
+            args, kwargs = pytree.tree_unflatten(given, structure)
+            return forward(*args, **kwargs)
+
+        projected = [
+            head(_input_of(head, lambda: call(inputs)) if i is None else inputs[i])
+            for head, i in self.heads.items()
+        ]
         (place,) = (i for i, x in enumerate(leaves) if isinstance(x, transformers.Cache))
         result: Any = None
 
@@ -171,14 +181,12 @@ class Mixer:
             own = [x[None] for x in own]
             cache = holding(leaves[place], dict(zip(self.states, states, strict=True)), position)
             cache.offsets = position
-            given = dict(enumerate(leaves)) | dict(zip(inputs, own, strict=False)) | {place: cache}
-            args, kwargs = pytree.tree_unflatten(list(given.values()), structure)
             with contextlib.ExitStack() as stack:
                 for head, x in zip(self.heads, own[len(inputs) :], strict=True):
                     stack.enter_context(replacing(head, lambda _, x=x: x.clone()))
                 if self.tail is not None:
                     stack.enter_context(replacing(self.tail, lambda x: x))
-                result = forward(*args, **kwargs)
+                result = call(dict(zip(inputs, own, strict=False)) | {place: cache})
             new = tensors_in(cache)
             return [new[path] for path in self.states], [x[0] for x in _tensors_of(result)]
 
@@ -187,6 +195,24 @@ class Mixer:
         )
         made = iter(stacks if self.tail is None else [self.tail(stacks[0])])
         return pytree.tree_map_only(Tensor, lambda _: next(made).transpose(0, 1), result)
+
+
+class _Reached(Exception):
+    pass
+
+
+def _input_of(module: torch.nn.Module, call: Callable[[], Any]) -> Any:
+    """Runs `call` until it reaches the module."""
+
+    def stop(x: Tensor) -> None:
+        raise _Reached(x)
+
+    try:
+        with replacing(module, stop):
+            call()
+    except _Reached as reached:
+        return reached.args[0]
+    raise Error(f"it calls {type(module).__name__} only in some steps")
 
 
 @contextlib.contextmanager
@@ -207,6 +233,7 @@ def looped(mixers: Sequence[Mixer], requests: Requests) -> Iterator[None]:
 class _Call:
     module: torch.nn.Module
     leaves: list[Any]
+    is_early: bool = False  # Whether it is its parent's first, and comes before any of its state.
     children: list["_Call"] = field(default_factory=list)
     result: Any = None
 
@@ -219,7 +246,8 @@ def finding_mixers(model: Any, cache: Any) -> Iterator[list[Mixer]]:
     calls = [_Call(model, [])]
 
     def enter(module: torch.nn.Module, args: Any, kwargs: Any) -> None:
-        calls.append(_Call(module, pytree.tree_leaves((args, kwargs))))
+        is_early = not calls[-1].children and tensors_in(cache).keys() <= known
+        calls.append(_Call(module, pytree.tree_leaves((args, kwargs)), is_early))
         calls[-2].children.append(calls[-1])
 
     def leave(module: torch.nn.Module, args: Any, result: Any) -> None:
@@ -255,8 +283,8 @@ def _mixer_of(call: _Call, states: dict[Path, State]) -> Mixer:
             continue
         if len(results) == 1 and child.result is results[0]:
             mixer.tail = child.module
-        elif isinstance(child.result, Tensor) and id(child.leaves[0]) in inputs:
-            mixer.heads[child.module] = inputs[id(child.leaves[0])]
+        elif isinstance(child.result, Tensor) and (child.is_early or id(child.leaves[0]) in inputs):
+            mixer.heads[child.module] = inputs.get(id(child.leaves[0]))
     return mixer
 
 

@@ -164,10 +164,13 @@ def decoder_for(
 ) -> modules.Sequential | modules.Paged:
     """The module to export."""
     plan = checks.plan_for(model, capacity)
+    if cache_dtype is not None and not plan.layers:
+        raise Error("it has no layer of paged attention, to which a cache dtype would apply")
     if blocks is None and block_size is None:
+        rewind = None if plan.recomputes else rewind  # That goes back further than a ring.
         cache = ContiguousCache(plan.layers, capacity, cache_dtype, rewind)
         return modules.Sequential(plan, cache, capacity, all_logits)
-    block_size = block_size or _block_size_for(plan, capacity)
+    block_size = block_size or _block_size_for(plan, capacity, cache_dtype)
     blocks = blocks or -(-capacity // block_size)
     paged = PagedCache(
         plan.layers, blocks, block_size, is_grouped=not plan.states, dtype=cache_dtype
@@ -175,14 +178,14 @@ def decoder_for(
     return modules.Paged(plan, paged, capacity, all_logits)
 
 
-def _block_size_for(plan: Plan, capacity: int) -> int:
+def _block_size_for(plan: Plan, capacity: int, dtype: torch.dtype | None) -> int:
     """Every block has room for a request's state, which should cost no more than its tokens."""
     if not plan.states:
         return _DEFAULT_BLOCK_SIZE
-    token = sum(x.heads * (x.key_depth + x.value_depth) * x.dtype.itemsize for x in plan.layers)
-    if not token:
+    if not plan.layers:
         return capacity
-    multiple = -(-sum(x.nbytes for x in plan.states) // (token * _DEFAULT_BLOCK_SIZE))
+    smallest = PagedCache(plan.layers, 1, _DEFAULT_BLOCK_SIZE, is_grouped=False, dtype=dtype)
+    multiple: int = -(-sum(x.nbytes for x in plan.states) // smallest.description()["block_bytes"])
     return min(multiple * _DEFAULT_BLOCK_SIZE, capacity)
 
 

@@ -101,7 +101,9 @@ def whole_logits(model):
 def largest_error(decoder, cache, expected):
     """Relative to the largest logit. It is NaN if any is."""
     errors = []
-    for number, length, logits in (paged_logits if cache == "paged" else contiguous_logits)(decoder):
+    for number, length, logits in (paged_logits if cache == "paged" else contiguous_logits)(
+        decoder
+    ):
         wanted = expected(number, length)
         largest = wanted[wanted > -1e30].abs().max()
         errors.append(torch.where(logits == wanted, 0, logits - wanted).abs().max() / largest)
