@@ -74,12 +74,14 @@ def test_a_decoder_matches_on_both_devices_and_decodes_by_one_graph(gpu, tmp_pat
     assert not model.read("kv_cache.key_0").any()
 
 
-def test_recurrent_state(gpu):
+@pytest.mark.parametrize("is_paged", [pytest.param(False, marks=pytest.mark.slow), True])
+def test_recurrent_state(gpu, is_paged):
     sizes = {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "mamba_d_state": 4}
     model = causal_model("jamba", **sizes, num_experts_per_tok=1)
     options = {"capacity": 30, "device": "cuda", "target": "sm_80"}
-    assert_decodes_as(model, aotc.compile_decoder(model, **options))
-    assert_batches_as_alone(model, aotc.compile_decoder(model, blocks=10, block_size=4, **options))
+    options |= {"blocks": 10, "block_size": 4} if is_paged else {}
+    compare = assert_batches_as_alone if is_paged else assert_decodes_as
+    compare(model, aotc.compile_decoder(model, **options))
 
 
 def test_continuous_batching(gpu):

@@ -1,4 +1,4 @@
-"""Feeds a decoder sequences in pieces, and compares its logits with those of the whole sequences."""
+"""Feeds a decoder sequences in pieces, and compares its logits with those of whole sequences."""
 
 import contextlib
 import io

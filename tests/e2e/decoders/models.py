@@ -1,4 +1,4 @@
-"""A small model of any causal type, with random weights and with thresholds that 100 tokens pass."""
+"""A small model of any causal type, with random weights, and thresholds that 100 tokens pass."""
 
 import copy
 import dataclasses
@@ -37,7 +37,8 @@ SMALL = {
     r".*(d_state|state_size|_rank)|d_rel|rotary_dim|hidden_size_per_layer_input": 8,
     r"mamba_d_ssm": 64,
     r".*(intermediate|ffn|feed_forward)_(size|dim|hidden_size).*|dff|d_ff|dim_ff|d_inner": 48,
-    r".*(hidden_size(_global)?|embed(ding)?_(dim|size)|proj_dim)|d_model|n_embd|emb_dim|lru_width": 32,
+    r".*(hidden_size(_global)?|embed(ding)?_(dim|size)|proj_dim)": 32,
+    r"d_model|n_embd|emb_dim|lru_width": 32,
     DEPTH: 2,
 }
 # What is set if a configuration has it at all.
