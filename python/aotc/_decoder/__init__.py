@@ -51,7 +51,8 @@ def compile_decoder(
         all_logits: Returns those of every token, and not only of the last.
         blocks: Makes a paged cache, and the entry point `step`, for batches. It is the default of
             the load option `blocks`.
-        block_size: The tokens in each of them; by default 16. It too makes a paged cache.
+        block_size: The tokens in each of them; by default 16, or more for a model with recurrent
+            state, for which each block has room. It too makes a paged cache.
         cache_dtype: Of the cached keys and values; by default the model's.
         rewind: A promise that `position` goes back by at most so many tokens, or else to 0. Layers
             with a window then cache little more than that.
