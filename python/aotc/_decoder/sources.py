@@ -9,28 +9,25 @@ from typing import Any
 import torch
 import transformers
 
-from aotc._decoder import checks, modules
+from aotc._decoder import checks, modules, spill
+from aotc._decoder.cache import ContiguousCache, PagedCache
+from aotc._decoder.plans import Plan
 from aotc._error import Code, Error
 from aotc._tracing import Traced
 
 _DEFAULT_CAPACITY = 2048
 _DEFAULT_BLOCK_SIZE = 16
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_CACHE_DTYPES = _DTYPES | {"int8": torch.int8}
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "vocab.json")
 
 _SEQUENTIAL_ENTRIES = """
-shared-state = ["kv_cache.*"]
-
 [entries.prefill]
-archive = "decoder.pt2"
+archive = "prefill.pt2"
 
 [entries.decode]
-archive = "decoder.pt2"
+archive = "prefill.pt2"
 sizes = { input_ids = [1, 1] }
-"""
-_PAGED_ENTRIES = """
-[entries.step]
-archive = "decoder.pt2"
 """
 
 
@@ -44,17 +41,24 @@ def write_sources(
     all_logits: bool = False,
     blocks: int | None = None,
     block_size: int | None = None,
+    cache_dtype: str | None = None,
+    rewind: int | None = None,
 ) -> Path:
     """Returns the manifest. The arguments are those of `aotc.compile_decoder`."""
     for name, number, least in (
         ("capacity", capacity, 2),
         ("blocks", blocks, 1),
         ("block size", block_size, 1),
+        ("rewind", rewind, 1),
     ):
         if number is not None and (type(number) is not int or number < least):
             raise Error(f"{name} must be an integer of at least {least}, not {number!r}")
-    if block_size is not None and blocks is None:
-        raise Error("a block size has no effect without a number of blocks")
+    if cache_dtype is not None and cache_dtype not in _CACHE_DTYPES:
+        raise Error(
+            f"there is no cache dtype '{cache_dtype}'; expected one of {list(_CACHE_DTYPES)}"
+        )
+    if rewind is not None and (blocks is not None or block_size is not None):
+        raise Error("rewind has no effect on a paged cache, whose caller decides what it keeps")
     files = directory / "files"
     files.mkdir()
     labels = {}
@@ -62,7 +66,8 @@ def write_sources(
         source = os.fspath(model)
         if isinstance(model, os.PathLike) and not os.path.isdir(source):
             raise Error(f"there is no folder {source}", Code.IO)
-        model = _load(source, revision, dtype or "float32", files)
+        with spill.copies_in(directory):
+            model = _load(source, revision, dtype or "float32", files)
         if not os.path.isdir(source):
             labels = {"decoder.model": source, "decoder.revision": _commit_of(source, revision)}
     elif not isinstance(model, transformers.PreTrainedModel):
@@ -75,18 +80,28 @@ def write_sources(
         raise Error("the model must be on the CPU, and in evaluation mode: pass model.cpu().eval()")
 
     capacity = _capacity_for(model, capacity)
-    block_size = block_size or (_DEFAULT_BLOCK_SIZE if blocks else capacity)
-    traced = _export(model, capacity, all_logits, blocks, block_size)
-    cache = {"capacity": capacity, "blocks": blocks or 1, "block_size": block_size}
-    (files / "decoder.json").write_text(json.dumps(cache) + "\n")
-    traced.save(directory / "decoder.pt2")
+    held = None if cache_dtype is None else _CACHE_DTYPES[cache_dtype]
+    with spill.released_after_calls(model):
+        programs, cache = _export(model, capacity, all_logits, blocks, block_size, held, rewind)
+    description = {"capacity": capacity, **cache}
+    (files / "decoder.json").write_text(json.dumps(description) + "\n")
+    for name, program in programs.items():
+        with spill.Archive(directory / f"{name}.pt2", model) as archive:
+            Traced(program, model).save(archive)
     model.config.to_json_file(files / "config.json")
     model.generation_config.to_json_file(files / "generation_config.json")
 
     lines = [f"files = {json.dumps([f'files/{path.name}' for path in sorted(files.iterdir())])}"]
     lines += [f'labels."{key}" = {json.dumps(value)}' for key, value in labels.items()]
+    lines += ["spill-weights = true"]
+    if "prefill" in programs or len(programs) > 1:
+        lines += ['shared-state = ["kv_cache.*"]']
+    if "prefill" in programs:
+        lines += [_SEQUENTIAL_ENTRIES]
+    else:
+        lines += [f'entries.{name}.archive = "{name}.pt2"' for name in programs]
     manifest = directory / "decoder.toml"
-    manifest.write_text("\n".join([*lines, _PAGED_ENTRIES if blocks else _SEQUENTIAL_ENTRIES]))
+    manifest.write_text("\n".join(lines))
     return manifest
 
 
@@ -130,7 +145,7 @@ def _commit_of(source: str, revision: str | None) -> str:
 
 
 def _capacity_for(model: Any, wanted: int | None) -> int:
-    limit: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    limit = checks.most_positions(model)
     if wanted is None:
         return min(limit or _DEFAULT_CAPACITY, _DEFAULT_CAPACITY)
     if limit and wanted > limit:
@@ -138,21 +153,63 @@ def _capacity_for(model: Any, wanted: int | None) -> int:
     return wanted
 
 
+def decoder_for(
+    model: Any,
+    capacity: int,
+    all_logits: bool,
+    blocks: int | None,
+    block_size: int | None,
+    cache_dtype: torch.dtype | None = None,
+    rewind: int | None = None,
+) -> modules.Sequential | modules.Paged:
+    """The module to export."""
+    plan = checks.plan_for(model, capacity)
+    if cache_dtype is not None and not plan.layers:
+        raise Error("it has no layer of paged attention, to which a cache dtype would apply")
+    if blocks is None and block_size is None:
+        rewind = None if plan.recomputes else rewind  # That goes back further than a ring.
+        cache = ContiguousCache(plan.layers, capacity, cache_dtype, rewind)
+        return modules.Sequential(plan, cache, capacity, all_logits)
+    block_size = block_size or _block_size_for(plan, capacity, cache_dtype)
+    blocks = blocks or -(-capacity // block_size)
+    paged = PagedCache(
+        plan.layers, blocks, block_size, is_grouped=not plan.states, dtype=cache_dtype
+    )
+    return modules.Paged(plan, paged, capacity, all_logits)
+
+
+def _block_size_for(plan: Plan, capacity: int, dtype: torch.dtype | None) -> int:
+    """Every block has room for a request's state, which should cost no more than its tokens."""
+    if not plan.states:
+        return _DEFAULT_BLOCK_SIZE
+    if not plan.layers:
+        return capacity
+    smallest = PagedCache(plan.layers, 1, _DEFAULT_BLOCK_SIZE, is_grouped=False, dtype=dtype)
+    multiple: int = -(-sum(x.nbytes for x in plan.states) // smallest.description()["block_bytes"])
+    return min(multiple * _DEFAULT_BLOCK_SIZE, capacity)
+
+
 def _export(
-    model: Any, capacity: int, all_logits: bool, blocks: int | None, block_size: int
-) -> Traced:
+    model: Any,
+    capacity: int,
+    all_logits: bool,
+    blocks: int | None,
+    block_size: int | None,
+    cache_dtype: torch.dtype | None,
+    rewind: int | None,
+) -> tuple[dict[str, torch.export.ExportedProgram], dict[str, Any]]:
+    """Returns the programs by their names, and the cache's description."""
     try:
-        with torch.no_grad(), checks.fixed_frequencies(model, capacity):
-            common = model, checks.survey(model, capacity), capacity, all_logits
-            module = (
-                modules.Sequential(*common)
-                if blocks is None
-                else modules.Paged(*common, blocks, block_size)
+        with torch.no_grad():
+            module = decoder_for(
+                model, capacity, all_logits, blocks, block_size, cache_dtype, rewind
             )
-            return Traced(module.export(), model)
+            programs = {"step" if isinstance(module, modules.Paged) else "prefill": module.export()}
+            if isinstance(module, modules.Paged) and len(module.kv_cache.groups) > 1:
+                programs["step_groups"] = module.export(by_groups=True)
+        return programs, {"recurrent": bool(module.plan.states), **module.kv_cache.description()}
     except Exception as error:
-        cause = error if isinstance(error, Error) else f"it raised {type(error).__name__}: {error}"
         raise Error(
-            f"{type(model).__name__} cannot be made a decoder: {cause}\n"
+            f"{type(model).__name__} cannot be made a decoder: {checks.cause_of(error)}\n"
             "  help: export its steps yourself, and list them as the entries of a manifest"
         ) from error
