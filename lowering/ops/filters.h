@@ -1,8 +1,10 @@
 // The tables of weights with which images are resized, a dimension at a time.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <optional>
+#include <string_view>
 
 #include "lowering/ops/builder.h"
 
@@ -55,6 +57,29 @@ Filter antialiasedCubicFilter(const Resize& resize);
 Filter lanczosFilter(const Resize& resize);
 /// OpenCV's INTER_AREA.
 Filter areaFilter(const Resize& resize);
+
+using FilterOf = Filter (*)(const Resize&);
+
+/// An operator that resizes so many dimensions with a filter, and that has a backward one.
+struct FilteredResize {
+  std::string_view name;
+  int dims;
+  FilterOf filterOf;
+};
+
+inline constexpr std::array<FilteredResize, 7> kFilteredResizes = {{
+    {"upsample_linear1d", 1, linearFilter},
+    {"upsample_bilinear2d", 2, linearFilter},
+    {"upsample_trilinear3d", 3, linearFilter},
+    {"upsample_bicubic2d", 2, cubicFilter},
+    {"_upsample_bilinear2d_aa", 2, antialiasedLinearFilter},
+    {"_upsample_bicubic2d_aa", 2, antialiasedCubicFilter},
+    {"_upsample_lanczos2d_aa", 2, lanczosFilter},
+}};
+
+/// The last parameters of an operator that resizes one, two or three dimensions.
+inline constexpr std::array kScaleParameters = {"scales=None", "scales_h=None, scales_w=None",
+                                                "scales_d=None, scales_h=None, scales_w=None"};
 
 /// The form in which eager applies a filter to bytes: i32 weights, with as many fraction bits as
 /// let the largest fit in 16.

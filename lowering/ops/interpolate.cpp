@@ -1,7 +1,6 @@
 // Resizing images. Every filter is separable, so it is applied to one dimension at a time, from a
 // table of weights that is prepared ahead when the sizes are fixed.
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 
@@ -133,8 +132,6 @@ Tensor filterAlong(const Tensor& x, const Resize& resize, const Filter& filter) 
   });
 }
 
-using FilterOf = Filter (*)(const Resize&);
-
 /// Makes the filter's tables, and gives what applies them.
 ImagePass passAlong(Resize resize, FilterOf filterOf, bool bytes) {
   if (!bytes) {
@@ -183,9 +180,8 @@ Tensor filtered(const Call& call, size_t dims, FilterOf filterOf) {
 
 void addBothForms(OperatorTable& ops, std::string_view name, size_t dims, std::string_view options,
                   const Lowering& lower) {
-  constexpr std::array kScales = {"scales=None", "scales_h=None, scales_w=None",
-                                  "scales_d=None, scales_h=None, scales_w=None"};
-  ops.add(fmt::format("{} (self, output_size, {}{})", name, options, kScales.at(dims - 1)), lower);
+  ops.add(fmt::format("{} (self, output_size, {}{})", name, options, kScaleParameters.at(dims - 1)),
+          lower);
   ops.add(fmt::format("{}.vec (input, output_size, {}scale_factors)", name, options), lower);
 }
 
@@ -202,13 +198,7 @@ void addInterpolationOperators(OperatorTable& ops) {
     addBothForms(ops, name, dims, filterOf == areaFilter ? "" : "align_corners, ",
                  [=](const Call& c) { return filtered(c, dims, filterOf); });
   };
-  add("upsample_linear1d", 1, linearFilter);
-  add("upsample_bilinear2d", 2, linearFilter);
-  add("upsample_trilinear3d", 3, linearFilter);
-  add("upsample_bicubic2d", 2, cubicFilter);
-  add("_upsample_bilinear2d_aa", 2, antialiasedLinearFilter);
-  add("_upsample_bicubic2d_aa", 2, antialiasedCubicFilter);
-  add("_upsample_lanczos2d_aa", 2, lanczosFilter);
+  for (const auto& [name, dims, filterOf] : kFilteredResizes) add(name, dims, filterOf);
   add("_upsample_inter_area2d", 2, areaFilter);
 }
 

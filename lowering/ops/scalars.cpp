@@ -1,9 +1,41 @@
 // Operators that read a number back from a tensor, or assert something.
+#include <algorithm>
+
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/loops.h"
-#include "lowering/ops/torchvision/operators.h"
 
 namespace aotc::lowering {
+namespace {
+
+/// The operator, if any, of which a result has this size since its data made it so.
+const Node* measurerOf(const Graph& graph, const Block& block, const Sym& size) {
+  for (const Node& node : block.nodes) {
+    const auto hasSize = [&](Value x) { return std::ranges::count(graph[x].shape, size) > 0; };
+    const Node* found = nullptr;
+    forEachBlock(node, [&](const Block& inner) {
+      if (found == nullptr) found = measurerOf(graph, inner, size);
+    });
+    if (found != nullptr) return found;
+    if (std::ranges::count(node.binds, size) > 0 && std::ranges::any_of(node.results, hasSize))
+      return &node;
+  }
+  return nullptr;
+}
+
+/// Export's message names only a symbol, of which an operator may have assumed something unasked.
+void assertScalar(Builder& builder, const Sym& holds, const std::string& message) {
+  std::vector<Sym> symbols;
+  collectSymbols(holds, symbols);
+  const Graph& graph = builder.graph();
+  const Node* node = symbols.size() == 1 ? measurerOf(graph, graph.body, symbols[0]) : nullptr;
+  if (node == nullptr) return builder.require(holds, message);
+  builder.require(holds,
+                  fmt::format("{}: {} gave a size of {{0}}, which the model was not exported for",
+                              message, node->op()),
+                  symbols[0]);
+}
+
+}  // namespace
 
 void addScalarOperators(OperatorTable& ops) {
   ops.add("item _local_scalar_dense is_nonzero (self)", [](const Call& c) {
@@ -18,10 +50,7 @@ void addScalarOperators(OperatorTable& ops) {
   ops.add("_assert_scalar (self, assert_msg)", [](const Call& c) {
     const auto* symbolic = c.arg("self").getIf<ir::SymBool>();
     const Sym holds = symbolic != nullptr ? symbolic->condition : Sym(c.flag("self") ? 1 : 0);
-    c.builder().require(holds, torchvision::isMinimumOfKeptBoxes(c.builder().graph(), holds)
-                                   ? "nms kept fewer than the two boxes that export assumed; "
-                                     "docs/operators.md shows how to export for any count"
-                                   : c.text("assert_msg"));
+    assertScalar(c.builder(), holds, c.text("assert_msg"));
     return Results{};
   });
   ops.add({"_assert_async (self)", "_assert_async.msg (self, assert_msg)"}, [](const Call& c) {

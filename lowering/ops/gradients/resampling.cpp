@@ -1,6 +1,5 @@
 // The gradients of padding and resizing. Both are separable, so each is taken one dimension at a
 // time.
-#include <array>
 #include <bit>
 
 #include "lowering/ops/copies.h"
@@ -125,10 +124,8 @@ Tensor ofResizing(const Call& call, int dims, const Reversal& reverse) {
 void addResamplingOperators(OperatorTable& ops) {
   const auto add = [&](std::string_view name, int dims, std::string_view options,
                        const Reversal& reverse) {
-    constexpr std::array kScales = {"scales=None", "scales_h=None, scales_w=None",
-                                    "scales_d=None, scales_h=None, scales_w=None"};
     ops.add(fmt::format("{}_backward (grad_output, output_size, input_size, {}{})", name, options,
-                        kScales.at(dims - 1)),
+                        kScaleParameters.at(dims - 1)),
             [=](const Call& c) { return ofResizing(c, dims, reverse); });
   };
   for (int dims = 1; dims <= 3; ++dims) {
@@ -143,18 +140,11 @@ void addResamplingOperators(OperatorTable& ops) {
           [=](const Tensor& g, const Resize& resize) { return ofNearestAlong(g, resize, exact); });
     }
   }
-  const auto addFiltered = [&](std::string_view name, int dims, Filter (*filterOf)(const Resize&)) {
-    add(name, dims, "align_corners, ", [=](const Tensor& g, const Resize& resize) {
-      return spreadAlong(g, resize, filterOf(resize));
+  for (const FilteredResize& kind : kFilteredResizes) {
+    add(kind.name, kind.dims, "align_corners, ", [=](const Tensor& g, const Resize& resize) {
+      return spreadAlong(g, resize, kind.filterOf(resize));
     });
-  };
-  addFiltered("upsample_linear1d", 1, linearFilter);
-  addFiltered("upsample_bilinear2d", 2, linearFilter);
-  addFiltered("upsample_trilinear3d", 3, linearFilter);
-  addFiltered("upsample_bicubic2d", 2, cubicFilter);
-  addFiltered("_upsample_bilinear2d_aa", 2, antialiasedLinearFilter);
-  addFiltered("_upsample_bicubic2d_aa", 2, antialiasedCubicFilter);
-  addFiltered("_upsample_lanczos2d_aa", 2, lanczosFilter);
+  }
 }
 
 }  // namespace aotc::lowering::gradients

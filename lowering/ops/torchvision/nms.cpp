@@ -113,24 +113,7 @@ Tensor suppress(const Call& call) {
                   allTrue(builder.compute({count}, [&](const Index& i) { return ~dropped(i); })));
 }
 
-bool countsKeptBoxes(const Block& block, const Sym& symbol) {
-  return std::ranges::any_of(block.nodes, [&](const Node& node) {
-    bool found =
-        std::ranges::count(node.binds, symbol) > 0 && node.op() == "torchvision.nms.default";
-    forEachBlock(node,
-                 [&](const Block& inner) { found = found || countsKeptBoxes(inner, symbol); });
-    return found;
-  });
-}
-
 }  // namespace
-
-bool isMinimumOfKeptBoxes(const Graph& graph, const Sym& condition) {
-  std::vector<Sym> symbols;
-  collectSymbols(condition, symbols);
-  return symbols.size() == 1 && condition == lessEqual(2, symbols[0]) &&
-         countsKeptBoxes(graph.body, symbols[0]);
-}
 
 void addSuppressionOperators(OperatorTable& ops) {
   ops.add("torchvision::nms (dets, scores, iou_threshold)", suppress);

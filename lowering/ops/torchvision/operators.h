@@ -9,10 +9,6 @@ void addSuppressionOperators(OperatorTable& ops);
 void addRegionOperators(OperatorTable& ops);
 void addDeformableOperators(OperatorTable& ops);
 
-/// Whether the condition is that some `nms` of the graph keeps two boxes or more, as torchvision
-/// declares. It has to hold, since export may have taken a branch by it.
-bool isMinimumOfKeptBoxes(const Graph& graph, const Sym& condition);
-
 /// The product as eager has it, rounded before anything is added to it. Where a result decides
 /// something, a fused multiply-add could decide otherwise.
 inline Expr roundedProduct(const Expr& a, const Expr& b) {

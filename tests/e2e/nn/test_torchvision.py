@@ -62,7 +62,7 @@ def test_a_branch_on_the_count_that_export_assumed_is_not_taken_silently():
         return scores[kept].sum() * (2 if kept.numel() > 1 else 3)
 
     model = oracle.check(program, (boxes_of(9), torch.rand(9)))
-    with pytest.raises(aotc.Error, match="nms kept fewer than the two boxes"):
+    with pytest.raises(aotc.Error, match=r"torchvision\.nms\.default gave a size of 1,"):
         model(boxes_of(1).repeat(9, 1), torch.rand(9))
 
 
