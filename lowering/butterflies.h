@@ -3,6 +3,7 @@
 // a loop nest in which that index is still a variable of its own.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "lowering/names.h"
@@ -18,7 +19,9 @@ class Butterflies {
  public:
   explicit Butterflies(const Graph& graph);
 
-  bool keepsApart(const Node& producer, const Node& reader) const;
+  /// Whether the producer may be inlined into its only reader. None if it has no such shape to
+  /// keep, and so is left to the usual rules.
+  std::optional<bool> mayFuse(const Node& producer, const Node& reader) const;
 
  private:
   const Graph& graph_;

@@ -19,13 +19,24 @@ int64_t countCases(const Sym& position, const Sym& variable) {
   return cases;
 }
 
-bool sharesLoads(const Expr& choice, const Chooser& chooser) {
+bool sharesLoads(const Expr& choice, const Sym& variable, int64_t cases) {
   const std::vector<Expr> loads = findAll(choice, Op::Load);
-  const Sym group = floorDiv(chooser.variable, chooser.cases);
-  const ir::Rewrite toFirstCase{.variables = {{chooser.variable, group * chooser.cases}}};
+  const ir::Rewrite toFirstCase{.variables = {{variable, floorDiv(variable, cases) * cases}}};
   return loads.size() >= kFewestLoads && std::ranges::all_of(loads, [&](const Expr& load) {
-           return !load.uses(chooser.variable) || rewrite(load, toFirstCase) == load;
+           return !load.uses(variable) || rewrite(load, toFirstCase) == load;
          });
+}
+
+/// How many cases the variable picks from, as the outermost of its choices has it.
+std::optional<int64_t> countPicked(const std::vector<Expr>& choices, const Sym& variable) {
+  for (const Expr& choice : std::views::reverse(choices)) {
+    const Expr& holds = choice->operands[0];
+    if (holds->op != Op::Index || holds->freeVariables != Index{variable}) continue;
+    const int64_t cases = countCases(holds->indices[0], variable);
+    if (cases > 1 && cases <= kMostCases && sharesLoads(choice, variable, cases)) return cases;
+    break;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -37,39 +48,38 @@ Expr pick(const std::vector<Expr>& cases, const Sym& position) {
   return chosen;
 }
 
-Index findCaseVariables(const Expr& body, const Index& variables) {
+std::vector<Chooser> findChoosers(const Expr& body) {
   const std::vector<Expr> loads = findAll(body, Op::Load);
   if (loads.size() < 2) return {};
-  Index found;
-  int64_t cases = 1;
+  const std::vector<Expr> choices = findAll(body, Op::Select);
+  Index variables = body->freeVariables;
+  std::ranges::sort(variables, {}, [](const Sym& variable) { return variable.atom()->id; });
+  std::vector<Chooser> choosers;
+  double together = 1;
   for (const Sym& variable : variables) {
-    const auto uses = [&](const Expr& x) { return x.uses(variable); };
-    const std::optional<int64_t> extent = extentOf(variable).constant();
-    if (!extent || !uses(body) || std::ranges::any_of(loads, uses)) continue;
-    if (*extent == 0 || *extent > kMostCases / cases) return {};
-    cases *= *extent;
-    found.push_back(variable);
+    if (variable.atom()->id >= ir::kFirstBoundVariable) continue;
+    const Sym extent = extentOf(variable);
+    const auto uses = [&](const Expr& load) { return load.uses(variable); };
+    const std::optional<int64_t> picked = countPicked(choices, variable);
+    choosers.push_back({variable, picked.value_or(extent.hint()), picked.has_value(),
+                        extent.constant() && std::ranges::none_of(loads, uses)});
+    if (choosers.back().movesNoLoad) together *= static_cast<double>(extent.hint());
   }
-  return found;
+  for (Chooser& chooser : choosers) chooser.movesNoLoad &= together > 0 && together <= kMostCases;
+  std::erase_if(choosers, [](const Chooser& x) { return !x.picks && !x.movesNoLoad; });
+  return choosers;
 }
 
-std::vector<Chooser> findChoosers(const Expr& body) {
-  std::vector<Chooser> choosers;
-  Index judged;
-  const std::vector<Expr> choices = findAll(body, Op::Select);
-  // A variable is judged by its outermost choice.
-  for (const Expr& choice : std::views::reverse(choices)) {
-    const Expr& holds = choice->operands[0];
-    if (holds->op != Op::Index || holds->freeVariables.size() != 1) continue;
-    const Sym& variable = holds->freeVariables[0];
-    if (variable.atom()->id >= ir::kFirstBoundVariable || std::ranges::count(judged, variable) > 0)
-      continue;
-    judged.push_back(variable);
-    const Chooser chooser{variable, countCases(holds->indices[0], variable)};
-    if (chooser.cases > 1 && chooser.cases <= kMostCases && sharesLoads(choice, chooser))
-      choosers.push_back(chooser);
+bool isTransform(const Expr& body) {
+  return std::ranges::any_of(findChoosers(body), &Chooser::picks);
+}
+
+Index caseVariablesOf(const std::vector<Chooser>& choosers) {
+  Index variables;
+  for (const Chooser& chooser : choosers) {
+    if (chooser.movesNoLoad) variables.push_back(chooser.variable);
   }
-  return choosers;
+  return variables;
 }
 
 }  // namespace aotc::lowering

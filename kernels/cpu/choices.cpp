@@ -15,12 +15,10 @@ constexpr int64_t kCyclesPerCase = 6;
 /// Among the rows. Any short loop that moves no load counts as one.
 std::vector<lowering::Chooser> choosersOf(const Expr& value, const Index& rows) {
   std::vector<lowering::Chooser> choosers = lowering::findChoosers(value);
-  std::erase_if(choosers, [&](const auto& c) { return std::ranges::count(rows, c.variable) == 0; });
-  if (findAll(value, Op::Load).size() < 4 || contains(value, Op::Reduce)) return choosers;
-  for (const Sym& row : lowering::findCaseVariables(value, rows)) {
-    if (std::ranges::count(choosers, row, &lowering::Chooser::variable) == 0)
-      choosers.push_back({row, extentOf(row).hint()});
-  }
+  const bool sharesMuch = findAll(value, Op::Load).size() >= 4 && !contains(value, Op::Reduce);
+  std::erase_if(choosers, [&](const lowering::Chooser& chooser) {
+    return std::ranges::count(rows, chooser.variable) == 0 || !(chooser.picks || sharesMuch);
+  });
   return choosers;
 }
 
@@ -37,7 +35,9 @@ class Cases {
         Index& rows)
       : general_(loop) {
     ir::Rewrite split;
-    for (const auto& [variable, count] : choosers) {
+    for (const lowering::Chooser& chooser : choosers) {
+      const Sym& variable = chooser.variable;
+      const int64_t count = chooser.cases;
       const Sym group = Sym::variable(variable.atom()->id, ceilDiv(extentOf(variable), count));
       const int unused = ir::kFirstBoundVariable - 1 - static_cast<int>(positions_.size());
       positions_.push_back(Sym::variable(unused, count));

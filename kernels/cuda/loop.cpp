@@ -92,7 +92,7 @@ std::optional<Grid> planCases(const Kernel& kernel, const LoopKernel& loop) {
     return std::nullopt;
   }
   Index variables = indexOver(kernel.extents);
-  const Index cases = lowering::findCaseVariables(value, variables);
+  const Index cases = caseVariablesOf(lowering::findChoosers(value));
   if (cases.empty()) return std::nullopt;
   std::erase_if(variables, [&](const Sym& x) { return std::ranges::count(cases, x) > 0; });
   if (variables.empty()) variables = {0};

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "lowering/butterflies.h"
-#include "lowering/choices.h"
 #include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
 #include "lowering/inlining.h"
@@ -21,7 +20,6 @@ namespace {
 /// Keeps kernels quick to compile, and within the registers.
 constexpr int kLargestBody = 200;
 constexpr int kLargestRepeatedBody = 5;
-constexpr int kLargestFinish = 32;
 constexpr int kLargestTurnedBody = 10;
 /// A scatter finds its positions one at a time, and a loop of their own a vector at a time.
 constexpr int kLargestScatteredPosition = 16;
@@ -79,7 +77,7 @@ class LoopFuser {
       if (node.is<prim::Compute>() && readers_[node.results[0].id].size() == 1) {
         Node* reader = *readers_[node.results[0].id].begin();
         if (reader != nullptr && zones[reader - nodes.data()] == zones[i] &&
-            !butterflies_.keepsApart(node, *reader) && shouldInline(node, *reader)) {
+            shouldInline(node, *reader)) {
           mergeOrigins(*reader, originsOf(node));
           // The time goes to the reduction, so a profile should name that.
           if (!isElementwise(node) && isElementwise(*reader)) reader->location = node.location;
@@ -133,17 +131,6 @@ class LoopFuser {
     return false;
   }
 
-  /// A transform is quick only in loops of its own shape, where each case repeats the reader.
-  bool canFinishTransform(const Node& producer, const Node& reader, const Reads& reads) const {
-    if (!isElementwise(reader) || reads.loads.size() != 1 || reads.guarded) return false;
-    const Expr& body = bodyOf(reader);
-    const Shape& shape = graph_[reader.results[0]].shape;
-    return sizeOf(body) <= kLargestFinish && !contains(body, Op::Let) &&
-           findChoosers(body).empty() && graph_[producer.results[0]].shape == shape &&
-           reads.loads[0]->indices == indexOver(shape) &&
-           readsInStep(graph_, reader, reads.loads[0]);
-  }
-
   bool shouldInline(const Node& producer, const Node& reader) const {
     const Value value = producer.results[0];
     const auto* scatter = reader.getIf<prim::Scatter>();
@@ -151,12 +138,12 @@ class LoopFuser {
         reader.is<prim::Compute, prim::Scan>() || (scatter != nullptr && scatter->base != value);
     // What can be prepared ahead is not computed on every call.
     if (!isLoop || constant_[value.id] != constant_[reader.results[0].id]) return false;
+    if (const std::optional<bool> verdict = butterflies_.mayFuse(producer, reader)) return *verdict;
     int size = sizeOf(bodyOf(producer));
     if (scatter != nullptr && size > kLargestScatteredPosition && isPositionOf(*scatter, value))
       return false;
     forEachExpr(reader, [&](const Expr& expr) { size += sizeOf(expr); });
     const Reads reads = findReads(graph_, reader, value);
-    if (!findChoosers(bodyOf(producer)).empty()) return canFinishTransform(producer, reader, reads);
     if (size > kLargestBody ||
         (reads.loads.size() != 1 && !staysInRegisters(producer, reader, reads)))
       return false;

@@ -39,8 +39,9 @@ Stage stageOf(const Graph& graph, const Node& node) {
     return stage;
   }
   for (int d = 0; d < std::ssize(result.shape); ++d) stage.dimensions[d].axis = d;
-  for (const auto& [variable, cases] : findChoosers(bodyOf(node)))
-    stage.dimensions[variable.atom()->id].granule = cases;
+  for (const Chooser& chooser : findChoosers(bodyOf(node))) {
+    if (chooser.picks) stage.dimensions[chooser.variable.atom()->id].granule = chooser.cases;
+  }
   return stage;
 }
 

@@ -42,7 +42,7 @@ double likely(const Sym& size) { return static_cast<double>(size.hint()); }
 double operationsOf(const Expr& body) {
   constexpr double kOfTransform = 10;
   constexpr double kOfFunction = 20;
-  if (!findChoosers(body).empty()) return kOfTransform;
+  if (isTransform(body)) return kOfTransform;
   double total = 2;
   visit(body, [&](const Expr& x) {
     // An addition mostly comes with a multiplication.
