@@ -15,6 +15,10 @@ namespace {
 
 /// A long row is cut into pieces of this many elements.
 constexpr int64_t kPiece = 4096;
+/// Of looked-up rows. A few sums that spill cost less than waiting twice for each row.
+constexpr int kMostSummedAtOnce = 128;
+/// Where rows have to go in order, a thread takes at least so many columns.
+constexpr int64_t kStrip = 128;
 
 /// How many operations on elements one row takes, if each is done as far out as it can be.
 Sym operationsPerRow(const Expr& root, const Sym& column, const Sym& columns) {
@@ -78,10 +82,12 @@ int chooseLanes(const lowering::LoopKernel& loop, const Sym& column, const Targe
   const auto isAcross = [&](const Expr& reduction) { return reduction.uses(column); };
   const bool wide = !anyGathers && std::ranges::any_of(findAll(loop.value, Op::Reduce), isAcross);
   // Rows that are looked up are read in as few passes as the registers allow.
-  const int most = 8 * target.floatLanes();
-  if (wide && loop.value.dtype() == DType::F32 && contains(loop.value, Op::Let) &&
-      mod(extent, most) == 0)
-    return most;
+  if (wide && loop.value.dtype() == DType::F32 && contains(loop.value, Op::Let)) {
+    for (const int vectors : {16, 8}) {
+      const int most = std::min(vectors * target.floatLanes(), kMostSummedAtOnce);
+      if (mod(extent, most) == 0) return most;
+    }
+  }
   // Narrow values fill a register too, where the masked tail is a small part of the row.
   const int narrowLanes = target.vectorBytes / widestAlong(loop, column);
   const auto isRun = [&](const Expr& x) {
@@ -111,21 +117,34 @@ void emitSegment(Emitter& emitter, const Segment& segment, const Sym& column, in
   });
 }
 
+using ColumnEmitter = std::function<void(Emitter&, const Number& begin, const Number& end)>;
+
 /// For a loop that may store to an element twice. Threads share out those of its outermost
-/// variables that keep their elements apart, and all else goes in order.
+/// variables that keep their elements apart, or else strips of columns that do, and all else goes
+/// in order.
 Work planInOrder(const Kernel& kernel, const lowering::LoopKernel& loop, const Index& rows,
-                 const Sym& cyclesPerRow, const std::function<void(Emitter&)>& emitRow) {
+                 const Sym& column, const Sym& cyclesPerRow, const ColumnEmitter& emitColumns) {
   const Index apart = digitsOf(loop.target, rows);
   size_t shared = 0;
   while (shared < rows.size() && std::ranges::count(apart, rows[shared]) > 0) ++shared;
   const Sym cycles = cyclesPerRow * product(lowering::sliceOf(kernel.extents, shared, rows.size()));
-  Work work = workOver(lowering::sliceOf(rows, 0, shared), cycles, [=](Emitter& emitter) {
+  const Sym columns = extentOf(column);
+  const auto emitRows = [=](Emitter& emitter, const Number& begin, const Number& end) {
     const std::function<void(size_t)> nest = [&](size_t d) {
-      if (d == rows.size()) return emitRow(emitter);
+      if (d == rows.size()) return emitColumns(emitter, begin, end);
       emitter.forEach(rows[d], 0, emitter.index(extentOf(rows[d])), [&] { nest(d + 1); });
     };
     nest(shared);
-  });
+  };
+  Work work = workOver(lowering::sliceOf(rows, 0, shared), cycles,
+                       [=](Emitter& emitter) { emitRows(emitter, 0, emitter.index(columns)); });
+  if (shared == 0 && columns.hint() >= 2 * kStrip && !digitsOf(loop.target, {column}).empty()) {
+    work.units = {ceilDiv(columns, kStrip)};
+    work.cyclesPerUnit = floorDiv(cycles, max(work.units[0], 1));
+    work.emit = [=](Emitter& emitter, const auto& /*outer*/, const Val& begin, const Val& end) {
+      emitRows(emitter, begin * kStrip, minimum(end * kStrip, emitter.index(columns)));
+    };
+  }
   work.units[0] = work.units[0] * less(0, product(kernel.extents));
   return work;
 }
@@ -170,7 +189,7 @@ Work planWork(const Kernel& kernel, const lowering::LoopKernel& loop, const Targ
   if (std::optional<Work> work = planInterleave(kernel, loop, target)) return *work;
   if (!loop.distinct) {
     const Sym cycles = ceilDiv(operationsPerRow(loop.value, column, columns), lanes);
-    return planInOrder(kernel, loop, rows, cycles, emitRow);
+    return planInOrder(kernel, loop, rows, column, cycles, emitColumns);
   }
 
   const auto cycles = [&](const Sym& length) {
