@@ -482,6 +482,7 @@ def add_linear_algebra() -> None:
     upper = partial(linalg.solve_triangular, upper=True)
     add("linalg.solve_triangular", upper, large.then(torch.triu), normal(512, 512))
     add("linalg.inv", linalg.inv, positive_definite(256))
+    add("linalg.inv.512", linalg.inv, large)
     add("linalg.inv.batch", linalg.inv, batch)
     add("linalg.det.batch", linalg.det, batch)
     add("linalg.slogdet", linalg.slogdet, large)
@@ -500,7 +501,11 @@ def add_transforms() -> None:
     fft = torch.fft
     for length in (1024, 1000, 1009):
         add(f"fft.rfft.{length}", lambda x: torch.view_as_real(fft.rfft(x)), normal(256, length))
-    add("fft.rfft.dynamic", lambda x: torch.view_as_real(fft.rfft(x)), normal(16, 5000).sized(1))
+    dynamic = {"": (16, 5000), ".short": (1024, 400), ".odd": (32, 3003), ".prime": (32, 4006)}
+    for name, shape in (dynamic | {".long": (1, 240_000)}).items():
+        signals = normal(*shape).sized(1)
+        add(f"fft.rfft.dynamic{name}", lambda x: torch.view_as_real(fft.rfft(x)), signals)
+    add("fft.irfft.dynamic", lambda x: fft.irfft(fft.rfft(x)), normal(64, 4096).sized(1))
     add("fft.long", lambda x: fft.fft(torch.view_as_complex(x)).abs(), normal(262_144, 2))
     add(
         "fft.filter_2d",

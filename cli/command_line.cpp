@@ -201,7 +201,7 @@ void addModelOptions(CLI::App& command, diagnostics::ModelOptions& arguments) {
       ->type_name("DEVICE");
   command
       .add_option("--vendor-libraries", arguments.vendorLibraries,
-                  "Whether to use cuBLASLt and cuDNN")
+                  "Whether to use cuBLASLt, cuDNN and cuFFT")
       ->type_name("USE")
       ->check(oneOf({"preferred", "required", "off"}))
       ->capture_default_str();

@@ -49,6 +49,7 @@ api_lib = static_library(
   'cuda/completion.cpp',
   'cuda/cublaslt.cpp',
   'cuda/cudnn.cpp',
+  'cuda/cufft.cpp',
   'cuda/device.cpp',
   'cuda/frame.cpp',
   'cuda/graph_cache.cpp',

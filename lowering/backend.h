@@ -22,6 +22,8 @@ class Backend {
     int64_t scratchBytes;
     /// Whether its products gain from a left operand that is quantized too.
     bool multipliesBytes;
+    /// Whether a library may take the Fourier transforms that are offered to it.
+    bool hasFourierLibrary = false;
   };
 
   /// Whether a kernel can do a product's epilogues.

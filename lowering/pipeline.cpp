@@ -61,6 +61,8 @@ std::vector<Pass> passesToLayers(const Options& options) {
     return [pass, options](Graph& graph) { pass(graph, options); };
   };
   return {
+      // First, so that no other pass meets the branches of a device with no library.
+      {"withdraw-offers", [&backend](Graph& graph) { withdrawOffers(graph, backend); }},
       {"choose-precision", withOptions(choosePrecision)},
       // Before weights are rounded to codes, since it changes them.
       {"fold-scales", [&backend](Graph& graph) { foldScales(graph, backend); }},

@@ -85,6 +85,30 @@ class ReadFinder {
   std::set<std::tuple<ir::Hash, size_t, bool>> seen_;
 };
 
+/// The least and the greatest value of an index, if it is a sum of fixed steps.
+std::optional<std::pair<Sym, Sym>> rangeOf(const Sym& index) {
+  Sym least = index;
+  Sym greatest = index;
+  for (const Sym& variable : index.variables()) {
+    const std::optional<Sym> step = strideOf(index, variable);
+    const Sym last = extentOf(variable) - 1;
+    if (!step || !step->constant() || !last.variables().empty()) return std::nullopt;
+    least = least + *step * ((step->hint() < 0 ? last : 0) - variable);
+    greatest = greatest + *step * ((step->hint() < 0 ? 0 : last) - variable);
+  }
+  return std::pair(least, greatest);
+}
+
+bool alwaysDiffer(const Sym& a, const Sym& b) {
+  const auto first = rangeOf(a);
+  const auto second = rangeOf(b);
+  if (!first || !second) return false;
+  if (less(first->second, second->first) == 1 || less(second->second, first->first) == 1)
+    return true;
+  // Such as the two halves of a double buffer, which take turns.
+  return a.variables().empty() && b.variables().empty() && mod(a - b, 2) == 1;
+}
+
 }  // namespace
 
 Reads findReads(const Graph& graph, const Node& node, Value tensor) {
@@ -100,6 +124,14 @@ bool readsInStep(const Graph& graph, const Node& node, const Expr& load) {
   const ir::Tensor& result = graph[node.results[0]];
   return product(graph[load->source].shape) == product(result.shape) &&
          offsetOf(graph, load) == offsetOf(result, indexOver(result.shape));
+}
+
+bool areDisjoint(const Expr& a, const Expr& b) {
+  if (a->op != Op::Load || b->op != Op::Load) return false;
+  for (size_t d = 0; d < a->indices.size(); ++d) {
+    if (alwaysDiffer(a->indices[d], b->indices.at(d))) return true;
+  }
+  return false;
 }
 
 }  // namespace aotc::lowering

@@ -26,4 +26,8 @@ bool isElementwise(const Node& node);
 /// Whether the node reads each element of the load's tensor just where it stores its own.
 bool readsInStep(const Graph& graph, const Node& node, const Expr& load);
 
+/// Whether two loads of tensors of one shape surely have no index in common, whatever values each
+/// gives its variables.
+bool areDisjoint(const Expr& a, const Expr& b);
+
 }  // namespace aotc::lowering

@@ -50,6 +50,7 @@ void describePorts(const ir::Graph& graph, const std::vector<exporter::Leaf>& gi
 
 /// The vendor library that its work is offered to, or nothing.
 std::string libraryOf(const lowering::Kernel& kernel) {
+  if (std::holds_alternative<lowering::FourierKernel>(kernel.body)) return "cufft";
   const auto* product = std::get_if<lowering::ProductKernel>(&kernel.body);
   if (product == nullptr || product->method != ir::prim::Product::Method::Library ||
       !isFloat(product->lhs.dtype)) {
@@ -193,9 +194,11 @@ void describeNeeds(const lowering::Schedule& schedule, const kernels::Device& de
       std::ranges::any_of(schedule.kernels, lowering::needsCpuFeatures)) {
     addOnce(features, std::string(loader::kCpuFeaturesFeature));
   }
+  if (std::ranges::count(schedule.kernels, "cufft", libraryOf) != 0)
+    addOnce(features, std::string(loader::kCudaFourierFeature));
   for (const int architecture : device.architectures)
     addOnce(metadata.mutable_cuda_targets(), loader::cudaTargetName(architecture));
-  for (const char* library : {"cublasLt", "cudnn"}) {
+  for (const char* library : {"cublasLt", "cudnn", "cufft"}) {
     if (std::ranges::count(schedule.kernels, library, libraryOf) != 0)
       addOnce(metadata.mutable_cuda_libraries(), library);
   }

@@ -336,6 +336,7 @@ bool namesRunners(const Build& build) {
 std::string runnerOf(const format::Kernel& kernel) {
   if (kernel.library() == "cublasLt") return "cuBLASLt";
   if (kernel.library() == "cudnn") return "cuDNN";
+  if (kernel.library() == "cufft") return "cuFFT";
   return kernel.library().empty() ? "aotc" : kernel.library();
 }
 

@@ -33,7 +33,14 @@ void emitUnits(Emitter& emitter, const Work& work, const Val& begin, const Val& 
 }
 
 Work planWork(const Kernel& kernel, const Target& target) {
-  return std::visit([&](const auto& body) { return planWork(kernel, body, target); }, kernel.body);
+  const auto plan = [&](const auto& body) -> Work {
+    if constexpr (requires { planWork(kernel, body, target); }) {
+      return planWork(kernel, body, target);
+    } else {
+      throw InternalError("a CPU cannot run {}", kernel.name);
+    }
+  };
+  return std::visit(plan, kernel.body);
 }
 
 Work workOver(const Index& variables, const Sym& cyclesPerUnit,

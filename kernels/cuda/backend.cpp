@@ -51,10 +51,11 @@ class Launcher {
 
 LauncherMaker launcherMaker(
     const Kernel& kernel,
-    std::function<void(Emitter&, const Launcher&, const std::vector<Val>&)> body) {
-  return [&kernel, body = std::move(body)](Module& module, const std::string& name) {
+    std::function<void(Emitter&, const Launcher&, const std::vector<Val>&)> body,
+    Module::Type result = Module::Type::Void) {
+  return [&kernel, body = std::move(body), result](Module& module, const std::string& name) {
     const Parameters parameters{kernel};
-    module.define({name, parameters.types(Module::Type::Pointer)},
+    module.define({name, parameters.types(Module::Type::Pointer), result},
                   [&](Code& code, const std::vector<Val>& values) {
                     Emitter emitter = parameters.emitter(code, values);
                     body(emitter, Launcher(emitter, values[0]), values);
@@ -83,6 +84,32 @@ LauncherMaker launcherFor(const Kernel& kernel, const ProductCall& call, int64_t
     }
     launcher.launch(number, call.blocks, record);
   });
+}
+
+/// It returns what the service does.
+LauncherMaker launcherFor(const Kernel& kernel, const lowering::FourierKernel& offer) {
+  const auto body = [&](Emitter& emitter, const Launcher& launcher,
+                        const std::vector<Val>& /*values*/) {
+    Code& code = emitter.code();
+    code.when(eq(emitter.index(product(kernel.extents)), 0), [&] { code.leave(code.null()); });
+    using Fourier = aotc_abi_fourier;
+    Record record(std::vector(sizeof(Fourier) / sizeof(int64_t), code.integer(0)));
+    const auto addressOf = [&](const Expr& first) {
+      return emitter.operand(first->source, first.dtype()) + emitter.index(first->indices[0]);
+    };
+    record(offsetof(Fourier, dtype)) = code.integer(static_cast<int64_t>(offer.target.dtype()));
+    record(offsetof(Fourier, is_real)) = code.integer(offer.isReal ? 1 : 0);
+    record(offsetof(Fourier, is_inverse)) = code.integer(offer.isInverse ? 1 : 0);
+    record(offsetof(Fourier, result)) = addressOf(offer.target);
+    record(offsetof(Fourier, input)) = addressOf(offer.input);
+    record(offsetof(Fourier, batch)) = emitter.index(kernel.extents[0]);
+    record(offsetof(Fourier, rank)) = code.integer(std::ssize(kernel.extents) - 1);
+    for (size_t d = 1; d < kernel.extents.size(); ++d)
+      record(offsetof(Fourier, lengths), d - 1) = emitter.index(kernel.extents[d]);
+    code.leave(launcher.service(offsetof(aotc_abi_cuda_host, fourier),
+                                {launcher.stored(record.words())}, true));
+  };
+  return launcherMaker(kernel, body, Module::Type::Pointer);
 }
 
 /// By kernel: whether it writes to an input or to state when a check may have failed.
@@ -144,6 +171,8 @@ std::vector<LauncherMaker> CudaBackend::plan(const Function& function, std::vect
 
 LauncherMaker CudaBackend::planKernel(const std::string& name, const Kernel& kernel,
                                       bool isLateWriter) {
+  if (const auto* offer = std::get_if<lowering::FourierKernel>(&kernel.body))
+    return launcherFor(kernel, *offer);
   const auto* product = std::get_if<lowering::ProductKernel>(&kernel.body);
   if (product != nullptr && product->method == prim::Product::Method::Library) {
     const ProductCall call = planCall(*product);

@@ -142,13 +142,14 @@ class HostFunction {
     std::vector<Var> pointers;
     for (size_t i = 0; i < end.symbols.size(); ++i) symbols.emplace_back(code_.integer(0));
     for (size_t i = 0; i < end.buffers.size(); ++i) pointers.emplace_back(code_.null());
+    const std::vector<std::optional<Val>> older = requested_;
     const auto side = [&] {
       emitter_.scoped([&] {
         emitRegion();
         for (size_t i = 0; i < symbols.size(); ++i) symbols[i].set(emitter_.index(end.symbols[i]));
         for (size_t i = 0; i < pointers.size(); ++i) {
           pointers[i].set(pointerTo(end.buffers[i]));
-          requested_[end.buffers[i]].reset();
+          requested_[end.buffers[i]] = older[end.buffers[i]];
         }
       });
     };
@@ -223,7 +224,13 @@ class HostFunction {
                  {call_, code_.integer(launches_++), emitter_.index(cost.operations()),
                   emitter_.index(cost.bytes(schedule_, launch))});
     });
-    code_.call(launcherOf(function_, kernel), arguments);
+    const std::string launcher = launcherOf(function_, kernel);
+    if (launch.isTaken) {
+      const Val library = code_.call(code_.function(launcher), arguments, true);
+      emitter_.bind(*launch.isTaken, code_.cast(~code_.isNull(library), DType::I64));
+    } else {
+      code_.call(launcher, arguments);
+    }
     ifObservable([&] { code_.call(*endLaunch_, {call_, arguments.at(1), openSizes(launch)}); });
     if (canFail(kernel) || needsScratch(kernel)) stopIfFailed();
   }

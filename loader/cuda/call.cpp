@@ -12,6 +12,15 @@ namespace {
 /// A longer recording, as of a long loop, is not worth its memory, nor keeping the device waiting.
 constexpr size_t kMostSteps = 8192;
 
+Operands operandsOf(const auto& record, void* workspace) {
+  const aotc_abi_product& p = record.product;
+  return {p.result, p.lhs, p.rhs, p.bias, p.addend, workspace};
+}
+
+Operands operandsOf(const aotc_abi_fourier& fourier, void* workspace) {
+  return {.result = fourier.result, .lhs = fourier.input, .workspace = workspace};
+}
+
 }  // namespace
 
 template <typename Service>
@@ -88,6 +97,10 @@ const aotc_abi_cuda_host Call::kDeviceServices = {
     .convolve =
         [](aotc_abi_call* base, const aotc_abi_convolution* convolution) {
           return guarded(base, [&](Call& call) { return call.useLibrary(*convolution); });
+        },
+    .fourier =
+        [](aotc_abi_call* base, const aotc_abi_fourier* fourier) {
+          return guarded(base, [&](Call& call) { return call.useLibrary(*fourier); });
         },
 };
 
@@ -175,10 +188,9 @@ void Call::read(void* to, const void* from, size_t bytes) {
 template <typename Record>
 const void* Call::useLibrary(const Record& record) {
   const auto withOperands = [&](const Plan& plan, const auto& use) {
-    const aotc_abi_product& p = record.product;
     const size_t bytes = plan.workspaceBytes();
     void* workspace = bytes != 0 ? context_.memory.workspace(bytes) : nullptr;
-    use(Operands{p.result, p.lhs, p.rhs, p.bias, p.addend, workspace});
+    use(operandsOf(record, workspace));
   };
   bool hasRun = false;
   const auto runPlan = [&](const Plan& plan) {

@@ -1,4 +1,4 @@
-// Ways in which cuBLASLt and cuDNN can do a product.
+// Ways in which cuBLASLt and cuDNN can do a product, and cuFFT a transform.
 #pragma once
 
 #include <filesystem>
@@ -23,6 +23,7 @@ struct LibraryError : Error {
   Kind kind;
 };
 
+/// The input of a transform is `lhs`.
 struct Operands {
   void* result;
   const void* lhs;
@@ -76,6 +77,12 @@ Api open(const Device& device, std::span<const std::filesystem::path> folders);
 Handle start(const Api& api, const Device& device);
 Plans propose(const Api& api, void* handle, const aotc_abi_convolution& convolution);
 }  // namespace dnn
+
+namespace fft {
+Api open(const Device& device, std::span<const std::filesystem::path> folders);
+Handle start(const Api& api, const Device& device);
+Plans propose(const Api& api, void* handle, const aotc_abi_fourier& fourier);
+}  // namespace fft
 
 /// Of a library's descriptor, which lives on the host.
 using Descriptor = std::unique_ptr<void, int (*)(void*)>;

@@ -1,5 +1,5 @@
-// The parts of cuBLASLt 12 and 13 and of cuDNN 9 that the loader uses, declared and checked as in
-// driver_api.h.
+// The parts of cuBLASLt 12 and 13, of cuDNN 9 and of cuFFT 11 and 12 that the loader uses, declared
+// and checked as in driver_api.h.
 #pragma once
 
 #include <cstddef>
@@ -172,6 +172,50 @@ struct Api {
 };
 
 }  // namespace dnn
+
+namespace fft {
+
+constexpr int kAllocFailed = 2;
+constexpr int kInvalidValue = 4;
+constexpr int kInvalidSize = 8;
+constexpr int kNotImplemented = 14;
+constexpr int kNotSupported = 16;
+
+constexpr int kR2C = 0x2a;
+constexpr int kC2R = 0x2c;
+constexpr int kC2C = 0x29;
+constexpr int kD2Z = 0x6a;
+constexpr int kZ2D = 0x6c;
+constexpr int kZ2Z = 0x69;
+constexpr int kForward = -1;
+constexpr int kInverse = 1;
+
+using Size = long long;  // NOLINT(google-runtime-int): as cuFFT has it.
+
+// clang-format off
+#define AOTC_CUFFT_FUNCTIONS(X) \
+  X(cufftCreate, (int* plan)) \
+  X(cufftDestroy, (int plan)) \
+  X(cufftSetAutoAllocation, (int plan, int allocates)) \
+  X(cufftMakePlanMany64, (int plan, int rank, fft::Size* lengths, fft::Size* inputSizes, \
+                          fft::Size inputStride, fft::Size inputDistance, fft::Size* outputSizes, \
+                          fft::Size outputStride, fft::Size outputDistance, int type, \
+                          fft::Size batch, size_t* workspaceBytes)) \
+  X(cufftSetWorkArea, (int plan, void* workspace)) \
+  X(cufftSetStream, (int plan, void* stream)) \
+  X(cufftExecC2C, (int plan, void* input, void* output, int direction)) \
+  X(cufftExecR2C, (int plan, void* input, void* output)) \
+  X(cufftExecC2R, (int plan, void* input, void* output)) \
+  X(cufftExecZ2Z, (int plan, void* input, void* output, int direction)) \
+  X(cufftExecD2Z, (int plan, void* input, void* output)) \
+  X(cufftExecZ2D, (int plan, void* input, void* output))
+// clang-format on
+
+struct Api {
+  AOTC_CUFFT_FUNCTIONS(AOTC_DECLARE)
+};
+
+}  // namespace fft
 
 #undef AOTC_DECLARE
 

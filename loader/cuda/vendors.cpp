@@ -8,17 +8,22 @@
 namespace aotc::loader::cuda {
 namespace {
 
-template <typename Record>
-void makeKey(Record record, std::string& key) {
-  const auto blur = []<typename T>(T*& address) {
+template <typename... Types>
+void blur(Types*&... addresses) {
+  const auto blurOne = []<typename T>(T*& address) {
     if (address != nullptr) address = reinterpret_cast<T*>(uintptr_t{alignmentOf(address)});
   };
-  aotc_abi_product& product = record.product;
-  blur(product.result);
-  blur(product.lhs);
-  blur(product.rhs);
-  blur(product.bias);
-  blur(product.addend);
+  (blurOne(addresses), ...);
+}
+
+template <typename Record>
+void makeKey(Record record, std::string& key) {
+  if constexpr (requires { record.product; }) {
+    aotc_abi_product& product = record.product;
+    blur(product.result, product.lhs, product.rhs, product.bias, product.addend);
+  } else {
+    blur(record.result, record.input);
+  }
   static_assert(std::has_unique_object_representations_v<Record>);
   key.assign(reinterpret_cast<const char*>(&record), sizeof(record));
 }
@@ -60,6 +65,7 @@ Vendors::Vendors(const Device& device, std::span<char* const> wanted, Settings s
   };
   openIfWanted(cublasLt_, "cublasLt", lt::open);
   openIfWanted(cudnn_, "cudnn", dnn::open);
+  openIfWanted(cufft_, "cufft", fft::open);
 }
 
 template <typename Api>
@@ -85,9 +91,18 @@ const Assignment& Planner::find(const aotc_abi_convolution& convolution, bool is
   return find(vendors_->cudnn_, cudnn_, convolution, isCapturing, runPlan);
 }
 
+const Assignment& Planner::find(const aotc_abi_fourier& fourier, bool isCapturing,
+                                const RunPlan& runPlan) {
+  const size_t known = assignments_.size();
+  Assignment& assignment = find(vendors_->cufft_, cufft_, fourier, isCapturing, runPlan);
+  transformPlans_ += assignments_.size() - known;
+  assignment.isPinned |= isCapturing;
+  return assignment;
+}
+
 template <typename Api, typename Record>
-const Assignment& Planner::find(const Vendors::Library<Api>& library, LibraryState& state,
-                                const Record& record, bool isCapturing, const RunPlan& runPlan) {
+Assignment& Planner::find(const Vendors::Library<Api>& library, LibraryState& state,
+                          const Record& record, bool isCapturing, const RunPlan& runPlan) {
   makeKey(record, key_);
   if (const auto known = assignments_.find(key_); known != assignments_.end()) return known->second;
   return assignments_.emplace(key_, assign(library, state, record, isCapturing, runPlan))
@@ -99,7 +114,8 @@ Assignment Planner::assign(const Vendors::Library<Api>& library, LibraryState& s
                            const Record& record, bool isCapturing, const RunPlan& runPlan) {
   if (!library.api) return {.library = library.name, .reason = library.absence};
   if (!state.fault.empty()) return {.library = library.name, .reason = state.fault};
-  if (!state.handle && isCapturing) {
+  // cuFFT fills its tables as it plans.
+  if ((!state.handle || std::is_same_v<Api, fft::Api>) && isCapturing) {
     throw Error(Code::BadInput, "the call cannot be captured, since the model has not been warmed ",
                 "up; make such a call once before the capture, so that ", library.name, " starts");
   }
@@ -119,8 +135,10 @@ Assignment Planner::assign(const Vendors::Library<Api>& library, LibraryState& s
 
 bool Planner::trim() {
   constexpr size_t kMaxPlans = 8192;
-  if (assignments_.size() <= kMaxPlans) return false;
-  assignments_.clear();
+  constexpr size_t kMaxTransformPlans = 1024;
+  if (assignments_.size() <= kMaxPlans && transformPlans_ <= kMaxTransformPlans) return false;
+  std::erase_if(assignments_, [](const auto& known) { return !known.second.isPinned; });
+  transformPlans_ = 0;
   return true;
 }
 

@@ -1,4 +1,4 @@
-// Decides which products cuBLASLt and cuDNN do, and how.
+// Decides which products and transforms cuBLASLt, cuDNN and cuFFT do, and how.
 #pragma once
 
 #include <atomic>
@@ -15,7 +15,7 @@ namespace aotc::loader::cuda {
 
 /// Who does a product of one shape.
 struct Assignment {
-  /// "cuBLASLt" or "cuDNN": the one that it is for.
+  /// "cuBLASLt", "cuDNN" or "cuFFT": the one that it is for.
   const char* library;
   /// Null if the model's own kernel has to do it.
   std::unique_ptr<Plan> plan;
@@ -23,6 +23,8 @@ struct Assignment {
   std::string reason;
   /// The library works, but not for this product.
   bool isDeclined = false;
+  /// A caller's graph uses memory of the plan's own.
+  bool isPinned = false;
 };
 
 /// The libraries that a model has opened. Any thread may use it.
@@ -56,6 +58,7 @@ class Vendors {
 
   Library<lt::Api> cublasLt_{"cuBLASLt", "matmul"};
   Library<dnn::Api> cudnn_{"cuDNN", "convolution"};
+  Library<fft::Api> cufft_{"cuFFT", "a Fourier transform"};
   bool areRequired_;
   Log log_;
 };
@@ -71,12 +74,13 @@ class Planner {
       : device_(std::move(device)), vendors_(std::move(vendors)) {}
 
   /// For a new shape it tries plans until one runs. `isCapturing` makes it an error to start a
-  /// library. The result lasts until `trim`. Throws Error.
+  /// library, or to plan a transform. The result lasts until `trim`. Throws Error.
   const Assignment& find(const aotc_abi_matmul& matmul, bool isCapturing, const RunPlan& runPlan);
   const Assignment& find(const aotc_abi_convolution& convolution, bool isCapturing,
                          const RunPlan& runPlan);
+  const Assignment& find(const aotc_abi_fourier& fourier, bool isCapturing, const RunPlan& runPlan);
 
-  /// Forgets all plans if there are too many, and says whether it did.
+  /// Forgets all plans that are not pinned if there are too many, and says whether it did.
   bool trim();
 
  private:
@@ -87,18 +91,20 @@ class Planner {
   };
 
   template <typename Api, typename Record>
-  const Assignment& find(const Vendors::Library<Api>& library, LibraryState& state,
-                         const Record& record, bool isCapturing, const RunPlan& runPlan);
+  Assignment& find(const Vendors::Library<Api>& library, LibraryState& state, const Record& record,
+                   bool isCapturing, const RunPlan& runPlan);
   template <typename Api, typename Record>
   Assignment assign(const Vendors::Library<Api>& library, LibraryState& state, const Record& record,
                     bool isCapturing, const RunPlan& runPlan);
 
   std::shared_ptr<const Device> device_;
   std::shared_ptr<const Vendors> vendors_;
-  LibraryState cublasLt_, cudnn_;
+  LibraryState cublasLt_, cudnn_, cufft_;
   /// By the bytes of a record, with alignments in place of its addresses.
   std::unordered_map<std::string, Assignment> assignments_;
   std::string key_;
+  /// Since they were last trimmed. Each takes memory on the device.
+  size_t transformPlans_ = 0;
 };
 
 }  // namespace aotc::loader::cuda

@@ -105,6 +105,26 @@ typedef struct aotc_abi_convolution {
   int64_t image[3], window[3], places[3], stride[3], padding[3], dilation[3];
 } aotc_abi_convolution;
 
+/// A batch of discrete Fourier transforms, with no scaling. Both tensors are row-major, with
+/// complex numbers as pairs, and do not overlap. The input is only read, and may be aligned to no
+/// more than a real number. No size is 0.
+typedef struct aotc_abi_fourier {
+  /// Of each part, as the metadata numbers them: float32 or float64.
+  int64_t dtype;
+  /// Whether the input is real, and the result has `length / 2 + 1` numbers along its last
+  /// dimension. For an inverse transform it is the other way round, and the input has the symmetry
+  /// of a real sequence's transform.
+  int64_t is_real;
+  /// Whether the exponent is positive.
+  int64_t is_inverse;
+  void* result;
+  const void* input;
+  int64_t batch;
+  /// How many of `lengths` there are, the outermost first. The others are 0.
+  int64_t rank;
+  int64_t lengths[3];
+} aotc_abi_fourier;
+
 /// Work is done in the order in which it is asked for, perhaps after the function has returned. A
 /// service that fails records why, and sets `failed`; later ones then do nothing. Records that are
 /// passed by address last only until the service returns.
@@ -117,6 +137,8 @@ struct aotc_abi_cuda_host {
   /// These return NULL if no library will do the work, and the code then launches its own kernel.
   const void* (*matmul)(aotc_abi_call* call, const aotc_abi_matmul* matmul);
   const void* (*convolve)(aotc_abi_call* call, const aotc_abi_convolution* convolution);
+  /// Likewise, for an artifact that lists the feature "cuda-fourier".
+  const void* (*fourier)(aotc_abi_call* call, const aotc_abi_fourier* fourier);
 };
 
 // NOLINTEND(modernize-use-using)

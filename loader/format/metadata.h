@@ -36,8 +36,9 @@ constexpr std::string_view kExternalWeightsFeature = "external-weights";
 constexpr std::string_view kCudaFeature = "cuda";
 constexpr std::string_view kThreadScratchFeature = "thread-scratch";
 constexpr std::string_view kCpuFeaturesFeature = "cpu-features";
+constexpr std::string_view kCudaFourierFeature = "cuda-fourier";
 constexpr std::array kKnownFeatures = {kExternalWeightsFeature, kCudaFeature, kThreadScratchFeature,
-                                       kCpuFeaturesFeature};
+                                       kCpuFeaturesFeature, kCudaFourierFeature};
 
 /// Copies share the message.
 class Metadata {

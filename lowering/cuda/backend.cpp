@@ -64,7 +64,8 @@ Backend::Limits CudaBackend::limits() const {
           .mostSiblings = 4,
           .takesAnyEpilogue = false,
           .scratchBytes = 0,
-          .multipliesBytes = false};
+          .multipliesBytes = false,
+          .hasFourierLibrary = true};
 }
 
 void CudaBackend::select(Graph& graph) const {

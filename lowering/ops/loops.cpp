@@ -3,10 +3,10 @@
 namespace aotc::lowering {
 namespace {
 
-Sym freshSymbol(Builder& builder, std::string_view prefix, ir::Interval range) {
+Sym freshSymbol(Builder& builder, std::string_view prefix, ir::Interval range, int64_t hint = 0) {
   // A tensor's id is never used again, and so makes a name that is not either.
   const Value unused = builder.graph().add({.dtype = DType::I64});
-  return Sym::symbol(fmt::format("{}{}", prefix, unused.id), range, 0);
+  return Sym::symbol(fmt::format("{}{}", prefix, unused.id), range, hint);
 }
 
 }  // namespace
@@ -23,6 +23,14 @@ void repeatWhile(Builder& builder, const std::function<Sym(const Sym&)>& holds,
 
 void repeat(Builder& builder, const Sym& count, const std::function<void(const Sym&)>& body) {
   repeatWhile(builder, [&](const Sym& i) { return less(i, count); }, body);
+}
+
+Sym symbolFor(Builder& builder, const Sym& value, ir::Interval range, int64_t hint) {
+  if (value.constant()) return value;
+  if (range.min == range.max) return range.min;
+  Sym symbol = freshSymbol(builder, "step", range, hint);
+  builder.bind(symbol, builder.number(indexValue(value)));
+  return symbol;
 }
 
 Sym truthOf(const Tensor& x) {

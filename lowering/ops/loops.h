@@ -13,6 +13,10 @@ void repeatWhile(Builder& builder, const std::function<Sym(const Sym&)>& holds,
                  const std::function<void(const Sym&)>& body);
 void repeat(Builder& builder, const Sym& count, const std::function<void(const Sym&)>& body);
 
+/// A symbol for `value`, of which no more is known than this. Kernels then need not repeat a long
+/// formula.
+Sym symbolFor(Builder& builder, const Sym& value, ir::Interval range, int64_t hint);
+
 /// 1 if the one element of `x` is not zero, and otherwise 0.
 Sym truthOf(const Tensor& x);
 

@@ -5,6 +5,7 @@
 
 #include "lowering/ops/builder.h"
 #include "lowering/passes/passes.h"
+#include "lowering/reads.h"
 
 namespace aotc::lowering {
 namespace {
@@ -58,7 +59,8 @@ class Advancer {
         const auto isBound = [](const Sym& v) { return v.atom()->id >= ir::kFirstBoundVariable; };
         if (looksUp && std::ranges::any_of(x->freeVariables, isBound)) return std::optional<Expr>();
         const bool isOwnElement = at == write && x == target && target->op == Op::Load;
-        return isOwnElement ? std::nullopt : storedEarly(x, base, write);
+        const bool isElsewhere = at == write && x->source == base && areDisjoint(x, target);
+        return isOwnElement || isElsewhere ? std::nullopt : storedEarly(x, base, write);
       };
       body = rewrite(body, {.replace = replace});
     }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ir/parsing.h"
+#include "lowering/offers.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering {
@@ -337,8 +338,9 @@ void batchVmaps(Graph& graph) {
     }
     const size_t begin = open.back();
     open.pop_back();
-    std::vector<Node> batched =
-        Batcher(graph, nodes[begin]).run(std::span(nodes).subspan(begin + 1));
+    const std::vector<Node> body = withoutOffers(graph, sliceOf(nodes, begin + 1, nodes.size()),
+                                                 [](const Node& /*offer*/) { return true; });
+    std::vector<Node> batched = Batcher(graph, nodes[begin]).run(body);
     nodes.resize(begin);
     std::ranges::move(batched, std::back_inserter(nodes));
   }

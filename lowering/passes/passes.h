@@ -20,6 +20,9 @@ void decompose(Graph& graph);
 /// Removes views' aliasing and all writes. What was written to an input becomes an update.
 void functionalize(Graph& graph);
 
+/// Leaves only the fallback of each offer that no library could take.
+void withdrawOffers(Graph& graph, const Backend& backend);
+
 /// States in each product and attention how the options let it round its operands.
 void choosePrecision(Graph& graph, const Options& options);
 

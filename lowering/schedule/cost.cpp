@@ -103,6 +103,11 @@ void KernelCost::count(const Kernel& kernel, const ProductKernel& product) {
   if (product.method == prim::Product::Method::Library) readsAll_.assign(readsAll_.size(), true);
 }
 
+// How many operations it takes is the library's secret.
+void KernelCost::count(const Kernel& /*kernel*/, const FourierKernel& /*offer*/) {
+  readsAll_.assign(readsAll_.size(), true);
+}
+
 void KernelCost::count(const Kernel& kernel, const StagedKernel& staged) {
   readsAll_.assign(readsAll_.size(), true);
   for (const Kernel& stage : staged.stages) {

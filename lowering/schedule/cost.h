@@ -27,6 +27,7 @@ class KernelCost {
   void count(const Kernel& kernel, const auto& body);
   void count(const Kernel& kernel, const AttentionKernel& attention);
   void count(const Kernel& kernel, const ProductKernel& product);
+  void count(const Kernel& kernel, const FourierKernel& offer);
   void count(const Kernel& kernel, const StagedKernel& staged);
 
   Sym operations_;

@@ -8,6 +8,7 @@
 #include "loader/format/abi.h"
 #include "lowering/epilogue.h"
 #include "lowering/indexing.h"
+#include "lowering/offers.h"
 #include "lowering/prims.h"
 #include "lowering/schedule/loop_nest.h"
 
@@ -86,6 +87,16 @@ class KernelMaker {
     if (product.method == Unselected) throw InternalError("a product has no method");
     return {domain_,
             flattened(product, product.method == Library ? startOf(node_.results[0]) : own_)};
+  }
+
+  Kernel operator()(const prim::Foreign& call) const {
+    const FourierOffer work = FourierOffer::of(node_);
+    const prim::Foreign::Operand& given = call.operands.at(0);
+    const Expr input = load(startOf(given.storage)->source, given.dtype, {given.offset});
+    const size_t numbers = given.shape.size() - (work.isReal && !work.isInverse ? 0 : 1);
+    const Sym batch = product(sliceOf(given.shape, 0, numbers - work.lengths.size()));
+    return {concat({batch}, work.lengths),
+            FourierKernel{startOf(node_.results[0]), input, work.isReal, work.isInverse}};
   }
 
   Kernel operator()(const prim::Staged& staged) const {

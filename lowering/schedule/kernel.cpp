@@ -16,6 +16,7 @@ struct KindFinder {
   std::string_view operator()(const ScanKernel& /*scan*/) const { return "scan"; }
   std::string_view operator()(const ArgsortKernel& /*sort*/) const { return "argsort"; }
   std::string_view operator()(const AttentionKernel& /*attention*/) const { return "attention"; }
+  std::string_view operator()(const FourierKernel& /*offer*/) const { return "fourier"; }
   std::string_view operator()(const StagedKernel& /*staged*/) const { return "staged"; }
   std::string_view operator()(const ProductKernel& product) const {
     if (product.method == prim::Product::Method::Packed) return "gemm";

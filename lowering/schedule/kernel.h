@@ -68,6 +68,22 @@ inline constexpr int kColumn = 2;
 inline constexpr int kFirstDepth = 3;
 }  // namespace packed
 
+/// A `FourierOffer`, which has no code of its own. Its extents are the batch and the lengths.
+struct FourierKernel {
+  /// The first element of each.
+  Expr target;
+  Expr input;
+  bool isReal = false;
+  bool isInverse = false;
+
+  static void fields(auto& self, const auto& f) {
+    f("target", self.target);
+    f("input", self.input);
+    f("real", self.isReal);
+    f("inverse", self.isInverse);
+  }
+};
+
 struct Kernel;
 
 /// Its extents are its tiles. The stages have its operands, and then one for each local tensor.
@@ -81,7 +97,8 @@ struct StagedKernel {
 
 struct Kernel {
   Shape extents;
-  std::variant<LoopKernel, ScanKernel, ArgsortKernel, ProductKernel, AttentionKernel, StagedKernel>
+  std::variant<LoopKernel, ScanKernel, ArgsortKernel, ProductKernel, AttentionKernel, FourierKernel,
+               StagedKernel>
       body;
   /// Such as "gemm_3".
   std::string name;

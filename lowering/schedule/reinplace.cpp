@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
+#include "lowering/offers.h"
 #include "lowering/prims.h"
+#include "lowering/reads.h"
 
 namespace aotc::lowering {
 namespace {
@@ -18,7 +21,7 @@ class Reinplacer {
       for (const Sym& symbol : region.nodes[at]->binds) binders_[symbol.hash()] = at;
       for (const Value result : region.nodes[at]->results) producers_[result.id] = at;
     }
-    studyLoops();
+    studyRegions();
     const auto end = static_cast<int>(region.nodes.size());
     for (const Placement& given : region.given) foreign_.insert(given.tensor.id);
     for (const Placement& wanted : region.wanted) {
@@ -27,16 +30,20 @@ class Reinplacer {
     }
     for (const ir::Update& update : region.updates) {
       lastRead_[update.contents.id] = end;
-      bindFor(update.contents, update.input, 0);
+      bindFor(update.contents, update.input, 0, false);
     }
   }
 
   Sharing run() {
     for (int at = 0; at < std::ssize(region_.nodes); ++at) {
       const Node& node = *region_.nodes[at];
-      if (node.is<prim::EndLoop>()) {
+      if (node.is<prim::Loop>()) {
+        startLoop(node, at);
+      } else if (node.is<prim::EndLoop>()) {
         endLoop(node, at);
-      } else if (node.is<prim::Foreign>()) {
+      } else if (node.is<prim::Else>()) {
+        leaveFirstBranch(node, at);
+      } else if (node.is<prim::Foreign>() && !isOffer(node)) {
         considerCall(node, at);
       } else if (node.results.size() == 1 && !hasEffects(node)) {
         consider(node, at);
@@ -52,45 +59,75 @@ class Reinplacer {
  private:
   /// A loop reads an older tensor until it ends, and updates what it carries as a call does an
   /// input.
-  void studyLoops() {
+  void studyRegions() {
     struct Loop {
       int start;
       int test;
       std::vector<Value> older;
     };
     std::vector<Loop> open;
+    std::vector<int> branches;
     for (int at = 0; at < std::ssize(region_.nodes); ++at) {
       const Node& node = *region_.nodes[at];
       forEachOperand(node, [&](Value operand) {
         const auto outermost = std::ranges::upper_bound(open, madeAt(operand), {}, &Loop::start);
         if (outermost != open.end()) outermost->older.push_back(operand);
       });
-      if (const auto* start = node.getIf<prim::Loop>()) {
-        open.push_back({at});
-        for (size_t i = 0; i < start->values.size(); ++i) {
-          if (std::ranges::count(start->values, start->values[i]) == 1)
-            firstValues_[start->values[i].id] = node.results[i];
-        }
+      if (node.is<prim::If>()) branches.push_back(at);
+      if (node.is<prim::Else>()) branches_[at].start = std::exchange(branches.back(), at);
+      if (node.is<prim::EndIf>()) {
+        branches_[branches.back()].end = at;
+        branches.pop_back();
       }
+      if (node.is<prim::Loop>()) open.push_back({at});
       if (node.is<prim::While>()) open.back().test = at;
       if (!node.is<prim::EndLoop>()) continue;
       const Loop& loop = open.back();
       for (const Value value : loop.older) lastRead_[value.id] = std::max(lastRead(value), at);
       const std::vector<Value>& carried = carried_[at] = region_.nodes[loop.start]->results;
       const std::vector<Value>& next = node.as<prim::EndLoop>().values;
-      for (size_t i = 0; i < carried.size(); ++i) {
-        foreign_.insert(carried[i].id);
-        bindFor(next[i], carried[i], loop.test);
-      }
+      for (size_t i = 0; i < carried.size(); ++i) bindFor(next[i], carried[i], loop.test, true);
       open.pop_back();
+    }
+  }
+
+  /// Whether `heir`, a result of a marker, can take the place of `values[i]` with no copy.
+  bool mayInherit(Value heir, const std::vector<Value>& values, size_t i, int at) const {
+    const Value owner = sharing_.owner(values[i]);
+    const auto isThere = [&](Value other) { return sharing_.owner(other) == owner; };
+    return mayUse(owner, heir) && lastRead(owner) <= at && sameLayout(values[i], heir) &&
+           std::ranges::count_if(values, isThere) == 1;
+  }
+
+  /// A loop carries a value where that lies, unless it is read again.
+  void startLoop(const Node& node, int at) {
+    const std::vector<Value>& values = node.as<prim::Loop>().values;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Value carried = node.results[i];
+      if (mayInherit(carried, values, i, at)) share(carried, sharing_.owner(values[i]));
+      if (foreign_.insert(sharing_.owner(carried).id).second) reservers_.insert(carried.id);
     }
   }
 
   void endLoop(const Node& node, int at) {
     for (size_t i = 0; i < node.results.size(); ++i) {
       const Value carried = carried_.at(at)[i];
-      share(node.results[i], carried);
-      foreign_.erase(carried.id);
+      share(node.results[i], sharing_.owner(carried));
+      if (reservers_.contains(carried.id)) foreign_.erase(sharing_.owner(carried).id);
+    }
+  }
+
+  /// An older tensor that the first branch passes on stays where it is, and the other branch's
+  /// value is copied over it.
+  void leaveFirstBranch(const Node& node, int at) {
+    const std::vector<Value>& values = node.as<prim::Else>().values;
+    const std::vector<Value>& results = region_.nodes[branches_.at(at).end]->results;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Value owner = sharing_.owner(values[i]);
+      if (madeAt(values[i]) < branches_.at(at).start && !foreign_.contains(owner.id) &&
+          !returned_.contains(owner.id) && mayInherit(results[i], values, i, at)) {
+        share(results[i], owner);
+      }
     }
   }
 
@@ -101,10 +138,21 @@ class Reinplacer {
   }
 
   /// Lets `last`, and what leads to it from the node `first` on, be made in the memory of `home`.
-  void bindFor(Value last, Value home, int first) {
+  void bindFor(Value last, Value home, int first, bool entersLoops) {
     for (std::optional link = last; link && madeAt(*link) >= first; link = predecessor(*link)) {
       destinations_.emplace(link->id, home);
+      if (!entersLoops && region_.nodes[madeAt(*link)]->is<prim::EndLoop>()) break;
     }
+  }
+
+  /// The owner of the memory that the tensor is bound for, if any.
+  Value homeOf(Value tensor) const {
+    const auto found = destinations_.find(tensor.id);
+    return found == destinations_.end() ? Value{} : sharing_.owner(found->second);
+  }
+
+  bool mayUse(Value owner, Value tensor) const {
+    return owner == homeOf(tensor) || !foreign_.contains(owner.id);
   }
 
   /// The tensor that a copy leaves just as it lies.
@@ -123,6 +171,9 @@ class Reinplacer {
     for (const Node& fill : foreign::fillsOf(node)) {
       if (fill.results[0] == tensor) return copied(fill);
     }
+    const size_t which = std::ranges::find(node.results, tensor) - node.results.begin();
+    if (node.is<prim::EndLoop>()) return carried_.at(madeAt(tensor))[which];
+    if (node.is<prim::Loop>()) return node.as<prim::Loop>().values[which];
     return node.is<prim::Scatter>() ? node.as<prim::Scatter>().base : copied(node);
   }
 
@@ -133,7 +184,7 @@ class Reinplacer {
   }
 
   /// Whether, as it overwrites the memory of `owner`, the node reads only what it is about to
-  /// replace.
+  /// replace, or leaves alone.
   bool readsOnlyItsOwn(const Node& node, Value owner) const {
     const ir::Tensor& result = graph_[node.results[0]];
     const auto* scatter = node.getIf<prim::Scatter>();
@@ -145,6 +196,7 @@ class Reinplacer {
     const auto inspect = [&](const Expr& root) {
       visit(root, [&](const Expr& x) {
         if (x->op != Op::Load || sharing_.owner(x->source) != owner) return;
+        if (scatter != nullptr && x->source == scatter->base && areDisjoint(x, place)) return;
         safe = safe && once && offsetOf(graph_, x) == offsetOf(graph_, place);
       });
     };
@@ -155,11 +207,9 @@ class Reinplacer {
 
   void consider(const Node& node, int at) {
     const Value result = node.results[0];
-    const auto destination = destinations_.find(result.id);
-    const Value home = destination == destinations_.end() ? Value{} : destination->second;
-    const auto mayUse = [&](Value owner) { return owner == home || !foreign_.contains(owner.id); };
+    const Value home = homeOf(result);
     const auto mayOverwrite = [&](Value owner) {
-      return mayUse(owner) && lastRead(owner) <= at && readsOnlyItsOwn(node, owner);
+      return mayUse(owner, result) && lastRead(owner) <= at && readsOnlyItsOwn(node, owner);
     };
 
     const std::optional<Value> source = copied(node);
@@ -170,7 +220,7 @@ class Reinplacer {
     const bool isUnlike = source && wanted_.contains(result.id) &&
                           returned_.contains(sharing_.owner(*source).id) &&
                           !sameLayout(result, sharing_.owner(*source));
-    if (source && !tooEarly && !isUnlike && mayUse(sharing_.owner(*source))) {
+    if (source && !tooEarly && !isUnlike && mayUse(sharing_.owner(*source), result)) {
       sharing_.sources[result.id] = *source;
       share(result, sharing_.owner(*source));
     } else if (node.is<prim::Scatter>()) {
@@ -180,19 +230,7 @@ class Reinplacer {
     } else if (node.is<prim::Compute>() && home != Value{} && sameLayout(home, result) &&
                mayOverwrite(home)) {
       share(result, home);
-    } else if (node.is<prim::Compute>()) {
-      considerFirstValue(result, at);
     }
-  }
-
-  /// What a loop starts from is made where the loop carries it, unless it is read again.
-  void considerFirstValue(Value value, int at) {
-    const auto found = firstValues_.find(value.id);
-    if (found == firstValues_.end()) return;
-    const Value carried = found->second;
-    if (lastRead(value) != madeAt(carried) || !sameLayout(value, carried)) return;
-    share(value, carried);
-    producers_[carried.id] = at;
   }
 
   /// A base is written where it lies unless something reads the old contents later, the call's
@@ -211,11 +249,9 @@ class Reinplacer {
       if (!source) continue;
       const Value result = fill.results[0];
       const Value owner = sharing_.owner(*source);
-      const auto home = destinations_.find(result.id);
-      const bool mayUse = !foreign_.contains(owner.id) ||
-                          (home != destinations_.end() && home->second == owner) ||
+      const bool isFree = mayUse(owner, result) ||
                           std::ranges::count(region_.updates, owner, &ir::Update::input) > 0;
-      if (mayUse && lastRead(owner) <= at && taken.insert(owner.id).second) share(result, owner);
+      if (isFree && lastRead(owner) <= at && taken.insert(owner.id).second) share(result, owner);
     }
   }
 
@@ -245,11 +281,17 @@ class Reinplacer {
   std::unordered_map<int, int> producers_;
   /// By the position of a loop's end, the results of its start.
   std::unordered_map<int, std::vector<Value>> carried_;
-  /// By the id of a value that a loop starts from, the tensor that carries it.
-  std::unordered_map<int, Value> firstValues_;
+  /// The carried tensors that have made their memory foreign, for as long as their loops last.
+  std::unordered_set<int> reservers_;
+  struct Branches {
+    int start = 0;
+    int end = 0;
+  };
+  /// By the position of the marker between two branches, those of the markers around them.
+  std::unordered_map<int, Branches> branches_;
   /// For an owner, this covers every tensor that has shared its memory so far.
   std::unordered_map<int, int> lastRead_;
-  /// Owners of memory that belongs to the caller or to the weights.
+  /// Owners of memory that belongs to the caller, to the weights or to an open loop.
   std::unordered_set<int> foreign_;
   std::unordered_set<int> wanted_;
   /// The tensors that foreign operators return.

@@ -25,8 +25,8 @@ struct Sharing {
 };
 
 /// Brings back the writes that functionalization removed. A node takes over memory only if nothing
-/// reads the old contents later, and it reads them itself only at the element that it writes. An
-/// input's memory is taken over only on the way to that input's update.
+/// reads the old contents later, and it reads them itself only at the element that it writes, or
+/// where it writes none. An input's memory is taken over only on the way to that input's update.
 Sharing reinplace(const Graph& graph, const Region& region);
 
 }  // namespace aotc::lowering

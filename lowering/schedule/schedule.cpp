@@ -23,8 +23,8 @@ struct StepText {
   const Schedule& schedule;
 
   std::string operator()(const Launch& step) const {
-    return fmt::format("{}(b{})", schedule.kernels[step.kernel].name,
-                       fmt::join(step.operands, ", b"));
+    return fmt::format("{}{}(b{})", step.isTaken ? step.isTaken->str() + " = " : "",
+                       schedule.kernels[step.kernel].name, fmt::join(step.operands, ", b"));
   }
   std::string operator()(const ForeignCall& step) const {
     const auto list = [](const std::vector<Binding>& all) {

@@ -1,6 +1,7 @@
 // The second IR: steps over explicit buffers.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -61,6 +62,8 @@ struct Launch {
   /// The tensor whose shape and layout it writes. Only for a copy is that not `result`.
   Value place;
   Shape shape;
+  /// Of an offer: the symbol that it sets to 1 if a library does the work, and otherwise to 0.
+  std::optional<Sym> isTaken;
 };
 
 /// Calls an operator that the host supplies.

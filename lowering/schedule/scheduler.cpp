@@ -5,6 +5,7 @@
 
 #include "lowering/foreign/call.h"
 #include "lowering/indexing.h"
+#include "lowering/offers.h"
 #include "lowering/origins.h"
 #include "lowering/prims.h"
 #include "lowering/schedule/flatten.h"
@@ -95,12 +96,12 @@ class Scheduler {
   /// Copies each of a marker's values to where `places` live, which then hold them.
   void handOver(const std::vector<Value>& values, const std::vector<Value>& places, int location) {
     for (size_t i = 0; i < values.size(); ++i) {
-      if (sharing_.owner(values[i]) == places[i]) {
-        renamed_[places[i].id] = values[i];
+      if (sharing_.owner(values[i]) == sharing_.owner(places[i])) {
+        renamed_[places[i].id] = bindingOf(values[i]).tensor;
         continue;
       }
       addCopy(values[i], places[i], location, CopyReason::HandOver);
-      std::get<Launch>(schedule_.steps.back().action).result = places[i];
+      std::get<Launch>(schedule_.steps.back().action).result = bindingOf(places[i]).tensor;
     }
   }
 
@@ -123,12 +124,13 @@ class Scheduler {
     EndLoop step;
     const std::vector<Value>& next = node.as<prim::EndLoop>().values;
     for (size_t i = 0; i < next.size(); ++i) {
-      const Value current = sharing_.owner(node.results[i]);
+      const Value current = openLoops_.back()->results[i];
       if (bufferOf(next[i]) != bufferOf(current))
         addCopy(next[i], current, node.location, CopyReason::HandOver);
       step.carried.push_back({bufferOf(current), bindingOf(current).tensor,
                               bindingOf(next[i]).tensor, node.results[i]});
     }
+    openLoops_.pop_back();
     schedule_.steps.push_back({std::move(step)});
   }
 
@@ -143,6 +145,7 @@ class Scheduler {
     } else if (node.is<prim::EndIf>()) {
       endBranches(node);
     } else if (const auto* loop = node.getIf<prim::Loop>()) {
+      openLoops_.push_back(&node);
       handOver(loop->values, node.results, node.location);
       steps.push_back({Loop{node.binds.at(0)}});
     } else if (const auto* test = node.getIf<prim::While>()) {
@@ -151,6 +154,9 @@ class Scheduler {
       endLoop(node);
     } else if (node.is<prim::Assert>()) {
       addAssert(node, false);
+    } else if (isOffer(node)) {
+      addLaunch(node);
+      std::get<Launch>(steps.back().action).isTaken = node.as<prim::Foreign>().results[1].symbol;
     } else if (node.is<prim::Foreign>()) {
       addForeignCall(node);
     } else if (node.is<prim::Item>()) {
@@ -286,6 +292,7 @@ class Scheduler {
   std::unordered_map<ir::Hash, int, ir::ByHash> kernels_;
   std::vector<Sym> dataSymbols_;
   int openBranches_ = 0;
+  std::vector<const Node*> openLoops_;
   /// The `prim::EndIf` of each `prim::Else`.
   std::unordered_map<const Node*, const Node*> ends_;
 };

@@ -31,10 +31,10 @@ SEED_PORT = "<seed>"
 
 @dataclass(frozen=True)
 class Product:
-    """A matmul or a convolution that a model on a GPU has offered to a vendor library.
+    """A matmul, a convolution or an FFT that a model on a GPU has offered to a vendor library.
 
     Attributes:
-        library: "cuBLASLt" or "cuDNN".
+        library: "cuBLASLt", "cuDNN" or "cuFFT".
         library_runs: How often that has done it.
         own_runs: How often the model's own kernel has.
         reason: Why the library last did not.
@@ -274,7 +274,7 @@ class CompiledArtifact(Session):
             op_library: Libraries to load into torch, where foreign operators are then found.
             device: Such as "cuda:1". By default the artifact's first, and the thread's current GPU.
             defer_device: Leaves the GPU alone until the first call, whose tensors then choose it.
-            vendor_libraries: Whether doing without cuBLASLt or cuDNN is logged, raised, or wanted.
+            vendor_libraries: Whether doing without NVIDIA's libraries is logged, raised, or wanted.
             graphs: For how many shapes to keep CUDA graphs.
             rank: Which shard to load, of a bundle that has one for each rank.
         """

@@ -232,11 +232,22 @@ def make_dot_products(folder):
     return {"x": x, "y": module(x)}
 
 
+def make_transforms(folder):
+    class Filter(nn.Module):
+        def forward(self, x):
+            return torch.fft.irfft(torch.fft.rfft(x) * 1j)
+
+    x = torch.randn(3, 8)
+    aotc.compile(Filter(), (x,), device="cuda", target="sm_80", output=folder / "filter.so")
+    return {"x": x, "y": Filter()(x)}
+
+
 MAKERS = {
     "format1": [make_stateful, make_encoders, make_quantized, make_others],
     "format1-additions": [make_saved_parts, make_later_fields],
     "format1-thread-scratch": [make_staged],
     "format1-cpu-features": [make_dot_products],
+    "format1-cuda-fourier": [make_transforms],
 }
 
 

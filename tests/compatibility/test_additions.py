@@ -71,3 +71,12 @@ def test_a_kernel_that_asks_for_the_processors_features():
     assert_close(model(values["x"]), values["y"])
     model.load_weights(folder / "narrow.safetensors")
     assert_close(model(values["x"]), values["y"])
+
+
+@pytest.mark.parametrize("declines", [0, 1])
+def test_transforms_that_are_offered_to_cufft(gpu, declines):  # noqa: F811
+    folder, gpu["cufft_declines"] = FOLDER.with_name("format1-cuda-fourier"), declines
+    model, values = aotc.CompiledArtifact.load(folder / "filter.so"), np.load(folder / "values.npz")
+    assert model.metadata()["required_features"] == ["cuda", "cuda-fourier"]
+    assert_close(model(values["x"]), values["y"])
+    assert [product.own_runs for product in model.info().products] == [declines] * 2

@@ -14,7 +14,9 @@ BUILD = Path(__file__).resolve().parents[2] / "build"
 LIBRARY = Path(os.environ.get("AOTC_EMULATOR", BUILD / "tests/cuda/libemulated_cuda.so"))
 MISSING = f"{LIBRARY} is only built where there is a CUDA 13 toolkit; `./dev test` installs one"
 #: With these, the loader opens the emulator in place of NVIDIA's libraries.
-ENVIRONMENT = dict.fromkeys(["AOTC_CUDA_DRIVER", "AOTC_CUBLASLT", "AOTC_CUDNN"], str(LIBRARY))
+ENVIRONMENT = {
+    f"AOTC_{name}": str(LIBRARY) for name in ("CUDA_DRIVER", "CUBLASLT", "CUDNN", "CUFFT")
+}
 
 #: DLPack's code for each kind of element.
 CODES = {

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-HEADERS = ["cuda.h", "crt/host_defines.h", "cublasLt.h", "cudnn.h"]
+HEADERS = ["cuda.h", "crt/host_defines.h", "cublasLt.h", "cudnn.h", "cufft.h"]
 
 
 def find():

@@ -41,6 +41,7 @@ emulated_cuda = shared_library(
   'emulator/libraries/cublaslt.cpp',
   'emulator/libraries/cudnn_descriptors.cpp',
   'emulator/libraries/cudnn_operations.cpp',
+  'emulator/libraries/cufft.cpp',
   'emulator/libraries/library.cpp',
   'emulator/memory.cpp',
   'emulator/ptx/accesses.cpp',

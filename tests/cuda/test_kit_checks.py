@@ -23,6 +23,14 @@ def test_a_check_fails_if_a_library_declines(gpu, library):
     assert verdict == (FAILED if library else PASSED), detail
 
 
+@pytest.mark.parametrize("declines", [0, 1])
+def test_the_check_of_transforms_fails_if_cufft_declines(gpu, declines):
+    device, gpu["cufft_declines"] = devices.Emulated(), declines
+    check = functools.partial(models.transforms, device, "float64", "preferred")
+    verdict, detail = checker.attempt("transforms", check, device)
+    assert verdict == (FAILED if declines else PASSED), detail
+
+
 def test_a_check_of_our_own_kernels_fails_if_a_library_did_the_work(gpu):
     device = devices.Emulated()
     check = functools.partial(runtime.host_tensors, device)

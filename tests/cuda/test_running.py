@@ -12,7 +12,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import aotc
-from oracle import Function
+from oracle import Function, export
 
 IDS = torch.tensor([[1, 9, 3], [0, 4, 4]])
 BAD_IDS = torch.tensor([[1, 10, 3], [0, 4, 4]])
@@ -270,6 +270,26 @@ def test_a_call_can_be_captured_as_by_torch(gpu, eager, ranker, torch_cuda):
     graph.replay()
     with pytest.raises(aotc.Error, match="index 10 is out of range"):
         pending.wait()
+
+
+def test_a_transform_is_captured_once_it_is_planned(gpu, request):
+    def program(x):
+        return torch.fft.irfft(torch.fft.rfft(x) * 2)
+
+    model = aotc.compile(
+        export(program, (torch.randn(3, 8),), ["n."]), device="cuda", target="sm_80"
+    )
+    first, second, other = torch.randn(3, 8), torch.randn(3, 8), torch.randn(2, 8)
+    torch_cuda = request.getfixturevalue("torch_cuda")
+    x, other = torch_cuda.tensor(first), torch_cuda.tensor(other)
+    model(x)
+    with torch_cuda.graph() as graph:
+        y = model(x)
+    x.memory.write(second)
+    graph.replay()
+    torch.testing.assert_close(y.memory.cpu(), second * 2)
+    with torch_cuda.graph(), pytest.raises(aotc.Error, match="has not been warmed up"):
+        model(other)
 
 
 def test_a_seed_from_the_host_is_not_captured(gpu, request, monkeypatch):

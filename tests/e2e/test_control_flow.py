@@ -89,6 +89,30 @@ def test_a_loop_starts_without_a_copy_unless_the_first_value_is_read_again(is_re
     assert [extents for _, extents in launches(schedule)].count("[7]") == 3 + is_read_again
 
 
+def test_loops_that_follow_and_hold_each_other_carry_a_value_in_one_place():
+    def f(n, x):
+        def times(y, step):
+            body = lambda i, y: (i + 1, step(y))  # noqa: E731
+            return while_loop(lambda i, y: i < n, body, (torch.zeros_like(n), y))[1]
+
+        return times(x.exp(), lambda y: times(times(y, torch.sin), torch.cos)) + x
+
+    calls = [(tensor(n), randn(7)) for n in (3, 0)]
+    model, schedule = schedule_of(export(f, calls[0]))
+    assert_agrees(model, f, calls)
+    assert [extents for _, extents in launches(schedule)].count("[7]") == 4
+
+
+@pytest.mark.parametrize("is_read_again", [False, True])
+def test_a_branch_passes_an_older_tensor_on(is_read_again):
+    def f(x):
+        older = x.cumsum(0)
+        y = torch.cond(x.sum() > 0, lambda x, y: y.clone(), lambda x, y: x.cos(), (x, older))
+        return y + older if is_read_again else y
+
+    check(f, (POSITIVE,), (-POSITIVE,), dynamic=["n."])
+
+
 def test_loops_and_branches_nest():
     def collatz(start):
         def step(x, count):

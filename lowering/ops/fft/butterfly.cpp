@@ -6,6 +6,8 @@
 #include <numbers>
 #include <numeric>
 
+#include "lowering/choices.h"
+
 namespace aotc::lowering::fft {
 namespace {
 
@@ -89,11 +91,13 @@ Line butterfly(const Line& x, Direction direction) {
   return y;
 }
 
-Expr pick(const Line& cases, const Sym& position, const Sym& part) {
-  Complex chosen = cases.back();
-  for (int64_t i = std::ssize(cases) - 2; i >= 0; --i)
-    chosen = complex::select(condition(equal(position, i)), cases[i], chosen);
-  return chosen.part(part);
+Complex pick(const Line& cases, const Sym& position) {
+  const auto chosen = [&](Expr Complex::* part) {
+    std::vector<Expr> parts(cases.size());
+    std::ranges::transform(cases, parts.begin(), part);
+    return lowering::pick(parts, position);
+  };
+  return {chosen(&Complex::re), chosen(&Complex::im)};
 }
 
 std::optional<std::vector<int>> radicesOf(int64_t length) {

@@ -6,6 +6,7 @@
 
 #include "lowering/ops/complex/parts.h"
 #include "lowering/ops/elementwise.h"
+#include "lowering/ops/fft/offer.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering::fft {
@@ -139,7 +140,11 @@ Tensor fourier(const Tensor& x, const Fourier& how, DType dtype) {
   steps.back().storesAlongAxis = how.innermost == order[steps.back().axis];
 
   if (how.kind != Kind::RealToComplex) data = pairsOf(data);
-  for (const Transform& step : steps) data = transform(data, step);
+  data = offerTransforms(data, steps, [&] {
+    Tensor result = data;
+    for (const Transform& step : steps) result = transform(result, step);
+    return result;
+  });
   if (how.kind == Kind::RealToComplex && !how.isOneSided)
     data = withBothSides(data, axes, how.lengths.back());
   return permute(how.kind == Kind::ComplexToReal ? data : fromPairs(data), places);

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "lowering/ops/elementary.h"
-#include "lowering/ops/loops.h"
+#include "lowering/ops/fft/looped.h"
 
 namespace aotc::lowering::fft {
 namespace {
@@ -19,8 +19,6 @@ constexpr int64_t kShortestFolded = 128;
 /// A longer one has its twiddle factors as products from two small tables.
 constexpr int64_t kLongestTable = 16 * 1024;
 constexpr int64_t kFineSteps = 16;
-
-using Table = std::function<Complex(const Index&)>;
 
 /// How many sequences are transformed side by side: a cache line's worth.
 int64_t lanesOf(const Batch& batch) { return 64 / byteSize(batch.dtype); }
@@ -53,7 +51,7 @@ struct Pass {
       const Complex x = before((at[1] * radix + q) * rest + at[2]);
       inputs.push_back(q == 0 || done == 1 ? x : x * roots({at[1] * q * rest}));
     }
-    return pick(butterfly(inputs, direction), at[0], part);
+    return pick(butterfly(inputs, direction), at[0]).part(part);
   }
 };
 
@@ -62,7 +60,7 @@ struct Pass {
 class SideBySide final : public Scheme {
  public:
   /// If `isTransposed`, a block has sequences that lie one after another.
-  SideBySide(const Batch& batch, int64_t length, bool isTransposed)
+  SideBySide(const Batch& batch, const Sym& length, bool isTransposed)
       : batch_(batch),
         length_(length),
         isTransposed_(isTransposed),
@@ -72,19 +70,18 @@ class SideBySide final : public Scheme {
             std::bit_ceil<uint64_t>(std::clamp(count_.bounds().max, kFewestLanes, lanesOf(batch)))),
         blocks_(ceilDiv(count_, lanes_)) {}
 
-  Sym length() const override { return length_; }
-  std::unique_ptr<Scheme> forBatch(const Batch& batch) const override {
-    return schemeFor(batch, length_);
-  }
-
   Sequences enter(const Sequences& x, const Sym& length) const override {
+    const auto renamed = [x, *this](const Index& i, const Sym& position, const Sym& part) {
+      const Sym number = i[1] * lanes_ + i[2];
+      const Index which =
+          isTransposed_ ? unflatten(number, {batch_.outer, batch_.inner}) : Index{i[0], number};
+      return guarded(less(number, count_), x(which, position, part), 0);
+    };
+    if (isStoredByTransform(length)) return renamed;
     // With the parts and the positions as one dimension, it is a plain transposition.
     const Tensor entered =
         storedRowMajor(batch_.builder, {outer_, blocks_, length * 2, lanes_}, [&](const Index& i) {
-          const Sym number = i[1] * lanes_ + i[3];
-          const Index which =
-              isTransposed_ ? unflatten(number, {batch_.outer, batch_.inner}) : Index{i[0], number};
-          return guarded(less(number, count_), x(which, floorDiv(i[2], 2), mod(i[2], 2)), 0);
+          return renamed({i[0], i[1], i[3]}, floorDiv(i[2], 2), mod(i[2], 2));
         });
     return [=](const Index& which, const Sym& position, const Sym& part) {
       return entered({which[0], which[1], position * 2 + part, which[2]});
@@ -92,6 +89,7 @@ class SideBySide final : public Scheme {
   }
 
   Sequences staged(const Sequences& x, const Sym& length) const override {
+    if (isStoredByTransform(length)) return x;
     const Tensor stage =
         storedRowMajor(batch_.builder, {outer_, blocks_, length, 2, lanes_},
                        [&](const Index& i) { return x({i[0], i[1], i[4]}, i[2], i[3]); });
@@ -101,11 +99,15 @@ class SideBySide final : public Scheme {
   }
 
   Sequences transform(const Sequences& input, Direction direction) const override {
+    if (!length_.constant()) {
+      const Batch blocks = {batch_.builder, batch_.dtype, outer_, blocks_};
+      return transformInLoops(blocks, lanes_, length_, input, direction);
+    }
     const Table roots = rootsOfUnity(batch_, length_, direction);
     Sequences x = input;
     int64_t done = 1;
-    for (const int radix : radicesOf(length_).value_or(std::vector<int>())) {
-      const Pass pass{radix, done, length_ / done / radix};
+    for (const int radix : radicesOf(length_.hint()).value_or(std::vector<int>())) {
+      const Pass pass{radix, done, length_.hint() / done / radix};
       const Shape digits = {radix, pass.done, pass.rest};
       const Shape shape = concat(concat({outer_, blocks_}, digits), {2, lanes_});
       const Tensor after = storedRowMajor(batch_.builder, shape, [&](const Index& i) {
@@ -134,8 +136,12 @@ class SideBySide final : public Scheme {
   }
 
  private:
+  bool isStoredByTransform(const Sym& length) const {
+    return length == length_ && !length.constant();
+  }
+
   Batch batch_;
-  int64_t length_;
+  Sym length_;
   bool isTransposed_;
   Sym outer_;
   /// Of the sequences that are cut into blocks.
@@ -171,11 +177,6 @@ class FourStep final : public OneByOne {
   FourStep(const Batch& batch, int64_t rows, int64_t columns)
       : OneByOne(batch), rows_(rows), columns_(columns) {}
 
-  Sym length() const override { return rows_ * columns_; }
-  std::unique_ptr<Scheme> forBatch(const Batch& batch) const override {
-    return schemeFor(batch, length());
-  }
-
   Sequences transform(const Sequences& x, Direction direction) const override {
     const Table twiddles = twiddleFactors();
     const auto folded = [&](const Index& which, const Sym& row, const Sym& part) {
@@ -203,112 +204,27 @@ class FourStep final : public OneByOne {
 
   /// By column and row, for a forward transform.
   Table twiddleFactors() const {
-    const auto tableFor = [&](int64_t count, int64_t step) {
-      return tableOf(batch_.builder, {count, rows_}, [&](const Index& i) {
-        return rootOfUnity(i[0] * step * i[1], length(), Direction::Forward, batch_.dtype);
-      });
-    };
-    if (rows_ * columns_ <= kLongestTable) return tableFor(columns_, 1);
-    const Table coarse = tableFor((columns_ + kFineSteps - 1) / kFineSteps, kFineSteps);
-    const Table fine = tableFor(kFineSteps, 1);
-    return [=](const Index& i) {
-      return coarse({floorDiv(i[0], kFineSteps), i[1]}) * fine({mod(i[0], kFineSteps), i[1]});
-    };
+    if (rows_ * columns_ > kLongestTable) return rootsInSteps(batch_, columns_, rows_);
+    return tableOf(batch_.builder, {columns_, rows_}, [&](const Index& i) {
+      return rootOfUnity(i[0] * i[1], rows_ * columns_, Direction::Forward, batch_.dtype);
+    });
   }
 
   int64_t rows_;
   int64_t columns_;
 };
 
-/// For a length that only a call knows: at most `kRadix` times a power of that. The first pass sums
-/// directly, and a loop does the others, over [part, position, sequence].
-class Looped final : public OneByOne {
+/// The same steps, for a length that only a call knows.
+class LoopedFourStep final : public OneByOne {
  public:
-  Looped(const Batch& batch, const Sym& least) : OneByOne(batch) {
-    Sym passes;
-    for (int n = 1; n <= kMostPasses; ++n) passes = passes + less(powerOfRadix(n), least);
-    passes_ = named(passes, 0);
-    power_ = named(powerOfRadix(passes_), 1);
-    first_ = named(ceilDiv(least, power_), 1);
-  }
-
-  Looped(const Batch& batch, const Looped& like)
-      : OneByOne(batch), passes_(like.passes_), power_(like.power_), first_(like.first_) {}
-
-  Sym length() const override { return first_ * power_; }
-  std::unique_ptr<Scheme> forBatch(const Batch& batch) const override {
-    return std::make_unique<Looped>(batch, *this);
-  }
+  LoopedFourStep(const Batch& batch, const Sym& length) : OneByOne(batch), length_(length) {}
 
   Sequences transform(const Sequences& x, Direction direction) const override {
-    Builder& builder = batch_.builder;
-    const Table roots = rootsOfUnity(batch_, length(), direction);
-    const Shape all = {batch_.outer, batch_.inner};
-    const Shape shape = concat({2, length()}, all);
-    const Tensor input =
-        storedRowMajor(builder, shape, [&](const Index& i) { return x({i[2], i[3]}, i[1], i[0]); });
-    const auto reading = [](const Tensor& from, const Index& i) {
-      return [=, which = sliceOf(i, i.size() - 2, i.size())](const Sym& n) {
-        return Complex{from(concat({0, n}, which)), from(concat({1, n}, which))};
-      };
-    };
-    // Its dimensions between the first and the last two are the digits of a position.
-    const auto flattened = [&](const Tensor& after) {
-      const Shape digits = sliceOf(after.shape, 1, after.shape.size() - 2);
-      return builder.compute(shape, [&](const Index& i) {
-        return after(concat(concat({i[0]}, unflatten(i[1], digits)), {i[2], i[3]}));
-      });
-    };
-    const Tensor state =
-        flattened(storedRowMajor(builder, concat({2, first_, power_}, all), [&](const Index& i) {
-          return reduce(Op::Add, {first_}, [&](const Index& q) {
-            const Complex root = roots({mod(q[0] * i[1], first_) * power_});
-            return (reading(input, i)(q[0] * power_ + i[2]) * root).part(i[0]);
-          });
-        }));
-    repeat(builder, passes_, [&](const Sym& iteration) {
-      const Sym growth = named(powerOfRadix(iteration), 1);
-      const Pass pass{kRadix, first_ * growth, named(floorDiv(power_, growth * kRadix), 1)};
-      const Shape digits = {kRadix, pass.done, pass.rest};
-      const auto element = [&](const Index& i) {
-        return pass.element(reading(state, i), roots, direction, sliceOf(i, 1, 4), i[0]);
-      };
-      builder.write(state,
-                    flattened(storedRowMajor(builder, concat(concat({2}, digits), all), element)));
-    });
-    return [=](const Index& which, const Sym& position, const Sym& part) {
-      return state(concat({part, position}, which));
-    };
+    return transformInLoops(batch_, 1, length_, x, direction);
   }
 
  private:
-  static constexpr int kRadix = 8;
-  /// Enough for more elements than any memory holds.
-  static constexpr int kMostPasses = 13;
-
-  static Sym powerOfRadix(const Sym& exponent) {
-    Sym power = 1;
-    int64_t reached = 1;
-    for (int n = 1; n <= kMostPasses; ++n, reached *= kRadix)
-      power = power + lessEqual(n, exponent) * (reached * (kRadix - 1));
-    return power;
-  }
-
-  /// A symbol for a long formula, which kernels then need not repeat.
-  Sym named(const Sym& size, int64_t least) const {
-    if (size.constant()) return size;
-    Builder& builder = batch_.builder;
-    // A symbol is named after the number of tensors.
-    builder.graph().add({.dtype = DType::I64});
-    return builder.measure(builder.number(indexValue(size)), std::max(size.hint(), least),
-                           {.min = least});
-  }
-
-  /// Not counting the first.
-  Sym passes_;
-  Sym power_;
-  /// The radix of the first pass.
-  Sym first_;
+  Sym length_;
 };
 
 /// The rows of the matrix that wastes the fewest lanes, and is then the most nearly square.
@@ -333,10 +249,15 @@ int64_t rowsToFold(int64_t length, int64_t lanes) {
 }  // namespace
 
 std::unique_ptr<Scheme> schemeFor(const Batch& batch, const Sym& length) {
-  if (!length.constant() || !radicesOf(length.hint())) return nullptr;
   const int64_t n = length.hint();
   const int64_t lanes = lanesOf(batch);
   const bool isNarrow = batch.inner.hint() < lanes / 2;
+  if (!length.constant()) {
+    if (isNarrow && (n >= kShortestBetterFolded || (batch.outer * batch.inner).hint() < lanes))
+      return std::make_unique<LoopedFourStep>(batch, length);
+    return std::make_unique<SideBySide>(batch, length, isNarrow);
+  }
+  if (!radicesOf(n)) return nullptr;
   const bool areFew = (batch.outer * batch.inner).bounds().max <= lanes / 2;
   const bool fillsLanes = n % (lanes * lanes) == 0;
   if (isNarrow && (n > kLongestSideBySide || (fillsLanes && n >= kShortestBetterFolded) ||
@@ -347,27 +268,57 @@ std::unique_ptr<Scheme> schemeFor(const Batch& batch, const Sym& length) {
   return std::make_unique<SideBySide>(batch, n, isNarrow);
 }
 
-std::unique_ptr<Scheme> paddedSchemeFor(const Batch& batch, const Sym& least) {
-  if (!least.constant()) return std::make_unique<Looped>(batch, least);
+int64_t paddedLength(int64_t least) {
   int64_t best = ir::Interval::kHighest;
   for (int64_t length : {1, 3, 5, 7}) {
-    while (length < least.hint()) length *= 2;
+    while (length < least) length *= 2;
     best = std::min(best, length);
   }
-  return schemeFor(batch, best);
+  return best;
 }
 
 Complex rootOfUnity(const Sym& k, const Sym& n, Direction direction, DType dtype) {
-  const Expr halfTurns = cast(indexValue(k * 2), DType::F64) / cast(indexValue(n), DType::F64);
+  const Expr power = cast(indexValue(k), DType::F64);
+  const Expr order = cast(indexValue(n), DType::F64);
+  // Whole turns go while the numbers are still exact.
+  const Expr halfTurns = (power - floor(power / order) * order) * 2 / order;
   const Complex root = {cast(math::cosPi(halfTurns), dtype), cast(math::sinPi(halfTurns), dtype)};
   return direction == Direction::Forward ? conj(root) : root;
 }
 
 Table tableOf(Builder& builder, const Shape& shape, const Table& number) {
   const Tensor table = storedRowMajor(builder, concat({2}, shape), [&](const Index& i) {
-    return number(without(i, 0)).part(i[0]);
+    const Complex z = number(without(i, 0));
+    // A branch saves computing both the sine and the cosine for each part.
+    return contains(z.re, Op::Load) ? z.part(i[0]) : guarded(equal(i[0], 0), z.re, z.im);
   });
   return [=](const Index& i) { return Complex{table(concat({0}, i)), table(concat({1}, i))}; };
+}
+
+Table rootsInSteps(const Batch& batch, const Sym& rows, const Sym& columns) {
+  const auto tableFor = [&](const Sym& count, int64_t step) {
+    return tableOf(batch.builder, {count, columns}, [&](const Index& i) {
+      return rootOfUnity(i[0] * step * i[1], rows * columns, Direction::Forward, batch.dtype);
+    });
+  };
+  const Table coarse = tableFor(ceilDiv(rows, kFineSteps), kFineSteps);
+  const Table fine = tableFor(kFineSteps, 1);
+  return [=](const Index& i) {
+    return coarse({floorDiv(i[0], kFineSteps), i[1]}) * fine({mod(i[0], kFineSteps), i[1]});
+  };
+}
+
+// A square may have more bits than an f64 holds.
+Table chirpOf(const Batch& batch, const Sym& length, const Sym& count, Direction direction) {
+  return tableOf(batch.builder, {count}, [&](const Index& n) {
+    return rootOfUnity(mod(n[0] * n[0], length * 2), length * 2, direction, batch.dtype);
+  });
+}
+
+Expr filterTap(const Table& chirp, const Sym& length, const Sym& padded, const Sym& n,
+               const Sym& part) {
+  const Sym distance = min(n, padded - n);
+  return guarded(less(distance, length), conj(chirp({distance})).part(part), 0);
 }
 
 }  // namespace aotc::lowering::fft

@@ -31,11 +31,6 @@ class Scheme {
  public:
   virtual ~Scheme() = default;
 
-  /// Of its transforms.
-  virtual Sym length() const = 0;
-  /// One for the same length and other sequences.
-  virtual std::unique_ptr<Scheme> forBatch(const Batch& batch) const = 0;
-
   virtual Sequences enter(const Sequences& x, const Sym& length) const = 0;
   /// Readies for `transform` what has been computed from entered or transformed sequences.
   virtual Sequences staged(const Sequences& x, const Sym& /*length*/) const { return x; }
@@ -45,15 +40,27 @@ class Scheme {
   virtual Sequences leave(const Sequences& x, const Sym& length, bool alongPositions) const = 0;
 };
 
-/// For transforms of exactly this length. Null if it is not fixed, or has a large prime factor.
+/// For transforms of exactly this length. Null if it is fixed, and has a large prime factor.
 std::unique_ptr<Scheme> schemeFor(const Batch& batch, const Sym& length);
-/// For transforms of some length that is at least `least`.
-std::unique_ptr<Scheme> paddedSchemeFor(const Batch& batch, const Sym& least);
+/// A length of at least `least` that has a quick scheme.
+int64_t paddedLength(int64_t least);
 
-/// exp(±2πi·k/n), computed in f64. `k` should be below a few times `n`.
+/// exp(±2πi·k/n), computed in f64.
 Complex rootOfUnity(const Sym& k, const Sym& n, Direction direction, DType dtype);
+
+using Table = std::function<Complex(const Index&)>;
+
 /// Stores `number` of each index over `shape`, with the parts apart, and gives a way to load it.
-std::function<Complex(const Index&)> tableOf(Builder& builder, const Shape& shape,
-                                             const std::function<Complex(const Index&)>& number);
+Table tableOf(Builder& builder, const Shape& shape, const Table& number);
+/// By row and column, the forward root of unity of order `rows * columns` to the power of their
+/// product. Each is the product of numbers from two small tables.
+Table rootsInSteps(const Batch& batch, const Sym& rows, const Sym& columns);
+
+/// The first `count` numbers exp(±πi·n²/length), with which Bluestein makes a transform a
+/// convolution.
+Table chirpOf(const Batch& batch, const Sym& length, const Sym& count, Direction direction);
+/// A part of the number at `n` in that convolution's filter, which is `padded` long.
+Expr filterTap(const Table& chirp, const Sym& length, const Sym& padded, const Sym& n,
+               const Sym& part);
 
 }  // namespace aotc::lowering::fft

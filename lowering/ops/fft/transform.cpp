@@ -1,19 +1,22 @@
 #include "lowering/ops/fft/transform.h"
 
 #include "lowering/ops/fft/passes.h"
+#include "lowering/ops/loops.h"
 #include "lowering/ops/views.h"
 
 namespace aotc::lowering::fft {
 namespace {
 
-/// Complex transforms of one length. One that the passes cannot do is, after Bluestein, a
+/// Complex transforms of one length. A fixed one that the passes cannot do is, after Bluestein, a
 /// convolution with a chirp, which is done by transforms of a longer one that they can.
 class Plan {
  public:
   Plan(const Batch& batch, const Sym& length, Direction direction)
       : batch_(batch), length_(length), direction_(direction), scheme_(schemeFor(batch, length)) {
     convolves_ = scheme_ == nullptr;
-    if (convolves_) scheme_ = paddedSchemeFor(batch, length * 2 - 1);
+    if (!convolves_) return;
+    padded_ = paddedLength(length.hint() * 2 - 1);
+    scheme_ = schemeFor(batch, padded_);
   }
 
   const Scheme& scheme() const { return *scheme_; }
@@ -30,14 +33,9 @@ class Plan {
 
  private:
   Sequences convolved(const Sequences& x) const {
-    const Sym padded = scheme_->length();
-    // exp(±πi·n²/length), whose angle is reduced while it is still an integer.
-    const auto chirp = tableOf(batch_.builder, {length_}, [&](const Index& n) {
-      return rootOfUnity(mod(n[0] * n[0], length_ * 2), length_ * 2, direction_, batch_.dtype);
-    });
-    const auto filter = spectrumOf([&](const Index&, const Sym& n, const Sym& part) {
-      const Sym distance = min(n, padded - n);
-      return guarded(less(distance, length_), conj(chirp({distance})).part(part), 0);
+    const Table chirp = chirpOf(batch_, length_, length_, direction_);
+    const Table filter = spectrumOf([&](const Index&, const Sym& n, const Sym& part) {
+      return filterTap(chirp, length_, padded_, n, part);
     });
     const auto chirped = [&](const Index& which, const Sym& n, const Sym& part) {
       const Complex z = numberAt(x, which, n) * chirp({n});
@@ -45,12 +43,12 @@ class Plan {
       return Complex{within(z.re), within(z.im)}.part(part);
     };
     const Sequences spectra =
-        scheme_->transform(scheme_->staged(chirped, padded), Direction::Forward);
+        scheme_->transform(scheme_->staged(chirped, padded_), Direction::Forward);
     const auto filtered = [&](const Index& which, const Sym& k, const Sym& part) {
       return (numberAt(spectra, which, k) * filter({k})).part(part);
     };
     const Sequences sums =
-        scheme_->transform(scheme_->staged(filtered, padded), Direction::Inverse);
+        scheme_->transform(scheme_->staged(filtered, padded_), Direction::Inverse);
     return scheme_->staged(
         [=](const Index& which, const Sym& k, const Sym& part) {
           return (numberAt(sums, which, k) * chirp({k})).part(part);
@@ -59,14 +57,13 @@ class Plan {
   }
 
   /// Of one sequence of the padded length, divided by that.
-  std::function<Complex(const Index&)> spectrumOf(const Sequences& x) const {
-    const Sym padded = scheme_->length();
-    const std::unique_ptr<Scheme> single = scheme_->forBatch({batch_.builder, batch_.dtype, 1, 1});
+  Table spectrumOf(const Sequences& x) const {
+    const std::unique_ptr<Scheme> single = schemeFor({batch_.builder, batch_.dtype, 1, 1}, padded_);
     const Sequences spectrum = single->leave(
-        single->transform(single->enter(x, padded), Direction::Forward), padded, true);
-    return tableOf(batch_.builder, {padded}, [&](const Index& k) {
+        single->transform(single->enter(x, padded_), Direction::Forward), padded_, true);
+    return tableOf(batch_.builder, {padded_}, [&](const Index& k) {
       const Complex z = numberAt(spectrum, {0, 0}, k[0]);
-      const Expr count = cast(indexValue(padded), batch_.dtype);
+      const Expr count = cast(indexValue(padded_), batch_.dtype);
       return Complex{z.re / count, z.im / count};
     });
   }
@@ -76,6 +73,7 @@ class Plan {
   Direction direction_;
   std::unique_ptr<Scheme> scheme_;
   bool convolves_;
+  Sym padded_;
 };
 
 /// One transform of a tensor that is [outer, position, inner], or pairs of that.
@@ -87,20 +85,24 @@ class Transformer {
         batch_{*x.builder, x.dtype, x.shape[0], x.shape[2]},
         length_(how.length),
         bins_(floorDiv(how.length, 2) + 1),
-        half_(exactDiv(how.length, 2)) {}
+        isEven_(equal(mod(how.length, 2), 0)),
+        points_(pointsOf(*x.builder, how)) {}
 
   Tensor run() const {
-    const bool isHalved = half_.has_value();
-    switch (how_.kind) {
-      case Kind::RealToComplex: return pairsOf(isHalved ? fromEvenReals() : fromReals(), bins_);
-      case Kind::ComplexToReal: return isHalved ? toEvenReals() : toReals();
-      default: break;
-    }
-    const Plan plan(batch_, length_, how_.direction);
+    const Plan plan(batch_, points_, how_.direction);
+    if (how_.kind == Kind::RealToComplex) return pairsOf(fromReals(plan), bins_);
+    if (how_.kind == Kind::ComplexToReal) return toReals(plan);
     return pairsOf(left(plan, plan.ofEntered(entered(plan, length_)), length_), length_);
   }
 
  private:
+  static Sym pointsOf(Builder& builder, const Transform& how) {
+    if (how.kind == Kind::ComplexToComplex) return how.length;
+    if (const std::optional<Sym> half = exactDiv(how.length, 2)) return *half;
+    const Sym points = floorDiv(how.length, 2 - mod(how.length, 2));
+    return symbolFor(builder, points, {.min = 1}, std::max<int64_t>(points.hint(), 1));
+  }
+
   /// Scaled, and zero past its end.
   Expr input(const Index& which, const Sym& n, const Sym& part) const {
     const bool isReal = x_.rank() == 3;
@@ -128,43 +130,62 @@ class Transformer {
   /// Whether a frequency is its own mirror image, so that its number is real.
   Sym isReal(const Sym& k) const { return either(equal(k, 0), equal(k * 2, length_)); }
 
-  std::function<Complex(const Index&)> twiddles() const {
-    return tableOf(batch_.builder, {bins_}, [&](const Index& k) {
-      return rootOfUnity(k[0], length_, how_.direction, batch_.dtype);
+  Table twiddles() const {
+    const auto tableFor = [&](const Sym& count, int64_t step) {
+      return tableOf(batch_.builder, {count}, [&](const Index& k) {
+        return rootOfUnity(k[0] * step, length_, how_.direction, batch_.dtype);
+      });
+    };
+    if (length_.constant()) return tableFor(bins_, 1);
+    // Each call has to make them, and a product is much quicker than a sine.
+    constexpr int64_t kFineSteps = 128;
+    const Sym rows = ceilDiv(bins_, kFineSteps);
+    const Table coarse = tableFor(rows, kFineSteps);
+    const Table fine = tableFor(kFineSteps, 1);
+    return tableOf(batch_.builder, {rows * kFineSteps}, [&](const Index& k) {
+      return coarse({floorDiv(k[0], kFineSteps)}) * fine({mod(k[0], kFineSteps)});
     });
   }
 
-  Sequences fromReals() const {
-    const Plan plan(batch_, length_, how_.direction);
-    const auto widened = [this](const Index& which, const Sym& n, const Sym& part) {
-      return Complex::of(input(which, n, 0)).part(part);
-    };
-    const Sequences all = plan.ofEntered(plan.scheme().enter(widened, length_));
-    const auto bins = [&](const Index& which, const Sym& k, const Sym& part) {
-      const Complex z = numberAt(all, which, k);
-      return Complex{z.re, select(condition(isReal(k)), 0, z.im)}.part(part);
-    };
-    return left(plan, plan.scheme().staged(bins, bins_), bins_);
+  Complex byParity(const Complex& ifEven, const Complex& ifOdd) const {
+    return {guarded(isEven_, ifEven.re, ifOdd.re), guarded(isEven_, ifEven.im, ifOdd.im)};
   }
 
-  /// Neighbours are taken as one complex number. The transforms of the even and the odd ones are
-  /// then the two symmetric parts of its transform.
-  Sequences fromEvenReals() const {
-    const Sym& half = *half_;
-    const Plan plan(batch_, half, how_.direction);
-    const auto paired = [this](const Index& which, const Sym& n, const Sym& part) {
-      return input(which, n * 2 + part, 0);
+  /// The real input as complex numbers. If only a call knows whether it needs those they are
+  /// stored, so that entering is a plain copy either way.
+  Sequences widened() const {
+    const auto numbers = [this](const Index& which, const Sym& n, const Sym& part) {
+      return Complex::of(input(which, n, 0)).part(part);
     };
-    const Sequences both = plan.ofEntered(plan.scheme().enter(paired, half));
-    const auto roots = twiddles();
+    if (isEven_.constant()) return numbers;
+    const Sym count = symbolFor(batch_.builder, length_ * negate(isEven_), {.min = 0}, 1);
+    const Tensor all =
+        batch_.builder.stored({batch_.outer, count, 2, batch_.inner}, rowMajor(4),
+                              [&](const Index& i) { return numbers({i[0], i[3]}, i[1], i[2]); });
+    return [=](const Index& which, const Sym& n, const Sym& part) {
+      return all({which[0], n, part, which[1]});
+    };
+  }
+
+  /// Where neighbours are taken as one complex number, the transforms of the even and the odd ones
+  /// are the two symmetric parts of its transform.
+  Sequences fromReals(const Plan& plan) const {
+    const auto numbers = [this, odd = widened()](const Index& which, const Sym& n,
+                                                 const Sym& part) {
+      return guarded(isEven_, input(which, n * 2 + part, 0), odd(which, n, part));
+    };
+    const Sequences all = plan.ofEntered(plan.scheme().enter(numbers, points_));
+    const Table roots = twiddles();
     const auto bins = [&](const Index& which, const Sym& k, const Sym& part) {
-      const Complex own = numberAt(both, which, k);
-      const Complex mirrored = conj(numberAt(both, which, half - k));
+      const Complex own = numberAt(all, which, k);
+      const Complex mirrored = conj(numberAt(all, which, points_ - k));
       const Complex inner = (own + mirrored - timesI(roots({k}) * (own - mirrored))) * 0.5;
-      const Complex first = numberAt(both, which, 0);
+      const Complex first = numberAt(all, which, 0);
       const Expr end = select(condition(equal(k, 0)), first.re + first.im, first.re - first.im);
-      const Sym isInner = ir::both(less(0, k), less(k, half));
-      return Complex{guarded(isInner, inner.re, end), guarded(isInner, inner.im, 0)}.part(part);
+      const Sym isInner = both(less(0, k), less(k, points_));
+      return byParity({guarded(isInner, inner.re, end), guarded(isInner, inner.im, 0)},
+                      {own.re, select(condition(equal(k, 0)), 0, own.im)})
+          .part(part);
     };
     return left(plan, plan.scheme().staged(bins, bins_), bins_);
   }
@@ -175,32 +196,23 @@ class Transformer {
     return {z.re, select(condition(isReal(k)), 0, z.im)};
   }
 
-  Tensor toReals() const {
-    const Plan plan(batch_, length_, how_.direction);
+  /// The reverse of `fromReals`.
+  Tensor toReals(const Plan& plan) const {
     const Sequences bins = entered(plan, bins_);
-    const auto whole = [&](const Index& which, const Sym& k, const Sym& part) {
-      const Complex z = binOf(bins, which, min(k, length_ - k));
-      return Complex{z.re, select(condition(less(k, bins_)), z.im, -z.im)}.part(part);
-    };
-    const Sequences x = left(plan, plan.ofComputed(whole), length_);
-    return batch_.builder.compute({batch_.outer, length_, batch_.inner},
-                                  [&](const Index& i) { return x({i[0], i[2]}, i[1], 0); });
-  }
-
-  /// The reverse of `fromEvenReals`.
-  Tensor toEvenReals() const {
-    const Sym& half = *half_;
-    const Plan plan(batch_, half, how_.direction);
-    const Sequences bins = entered(plan, bins_);
-    const auto roots = twiddles();
-    const auto both = [&](const Index& which, const Sym& k, const Sym& part) {
+    const Table roots = twiddles();
+    const auto numbers = [&](const Index& which, const Sym& k, const Sym& part) {
       const Complex own = binOf(bins, which, k);
-      const Complex mirrored = conj(binOf(bins, which, half - k));
-      return (own + mirrored + timesI(roots({k}) * (own - mirrored))).part(part);
+      const Complex mirrored = conj(binOf(bins, which, points_ - k));
+      const Sym isGiven = less(k, bins_);
+      return byParity(
+                 own + mirrored + timesI(roots({k}) * (own - mirrored)),
+                 {guarded(isGiven, own.re, mirrored.re), guarded(isGiven, own.im, mirrored.im)})
+          .part(part);
     };
-    const Sequences x = left(plan, plan.ofComputed(both), half);
+    const Sequences x = left(plan, plan.ofComputed(numbers), points_);
     return batch_.builder.compute({batch_.outer, length_, batch_.inner}, [&](const Index& i) {
-      return x({i[0], i[2]}, floorDiv(i[1], 2), mod(i[1], 2));
+      const Index which = {i[0], i[2]};
+      return guarded(isEven_, x(which, floorDiv(i[1], 2), mod(i[1], 2)), x(which, i[1], 0));
     });
   }
 
@@ -210,8 +222,9 @@ class Transformer {
   Sym length_;
   /// How many frequencies a real sequence has.
   Sym bins_;
-  /// Of a length that is always even.
-  std::optional<Sym> half_;
+  Sym isEven_;
+  /// The length of the complex transform. It takes real neighbours in pairs, if it can.
+  Sym points_;
 };
 
 }  // namespace

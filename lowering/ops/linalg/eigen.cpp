@@ -9,6 +9,7 @@
 #include "lowering/ops/linalg/householder.h"
 #include "lowering/ops/linalg/jacobi.h"
 #include "lowering/ops/linalg/stack.h"
+#include "lowering/ops/loops.h"
 #include "lowering/ops/matmul.h"
 #include "lowering/ops/sorting.h"
 

@@ -11,6 +11,9 @@ namespace aotc::lowering::linalg {
 namespace {
 
 constexpr const char* kSingular = "the matrix is singular: its pivot number {0} is zero";
+/// From this size on, f64 would take longer than eager does. So an f32 matrix is factorized in f32,
+/// as it is there, and only what follows is in f64.
+constexpr int64_t kFewestNarrowSteps = 256;
 
 struct Factors {
   /// L below the diagonal, without its ones, and U.
@@ -87,9 +90,9 @@ void eliminateLazily(const Workspace& a, const Workspace& pivots, const Sym& j) 
     return select(condition(equal(i[1], j)), pivot, multiplier(swapped, pivot));
   });
   const Tensor left = a.temporary({a.size(2)}, [&](const Index& i) { return a({i[0], j, i[1]}); });
-  a.place({j, j + 1}, a.temporary({1, a.size(2) - j - 1}, [&](const Index& i) {
-    return caughtUp({i[0], j, j + 1 + i[2]}, [&](const Index& k) { return left({k[0], k[2]}); });
-  }));
+  a.update({j, j + 1}, {1, a.size(2) - j - 1}, [&](const Index& i) {
+    return caughtUp(i, [&](const Index& k) { return left({k[0], k[2]}); });
+  });
 }
 
 Factors factorizeColumns(const Tensor& stack, const Sym& steps, Layout layout) {
@@ -111,19 +114,45 @@ Tensor rowOrder(const Tensor& pivots, const Sym& rows) {
   return order;
 }
 
-/// Blocks are in Crout's order too.
-Factors factorize(const Tensor& stack) {
+/// Rows that lie a large power of two apart would share a few of a cache's sets.
+Sym paddedRow(const Sym& columns) { return columns + equal(mod(columns, 64), 0) * 16; }
+
+/// As `minusProduct`, for a depth of whole blocks. In f32 it sums that in pieces, since one long
+/// sum would lose more digits than eager's updates do.
+Tensor minusLongProduct(const Tensor& c, const Tensor& a, const Tensor& b) {
+  if (c.dtype == DType::F64) return minusProduct(c, a, b);
+  constexpr int kPieces = 4;
+  Builder& builder = *c.builder;
+  const Sym piece = floorDiv(a.size(2), kPieces);
+  const Tensor sums = multiplyBlocks(
+      builder.view(a, {a.size(0), kPieces, a.size(1), piece},
+                   [&](const Index& i) { return Index{i[0], i[2], i[1] * piece + i[3]}; }),
+      builder.view(b, {b.size(0), kPieces, piece, b.size(2)},
+                   [&](const Index& i) { return Index{i[0], i[1] * piece + i[2], i[3]}; }));
+  return builder.compute(c.shape, [&](const Index& i) {
+    Expr total = sums(inserted(i, 1, 0));
+    for (int k = 1; k < kPieces; ++k) total = total + sums(inserted(i, 1, k));
+    return c(i) - total;
+  });
+}
+
+/// Blocks are in Crout's order too. So each element of the stack is read just once, and its row can
+/// be looked up then, where it would have been moved.
+Factors factorizeBlocks(const Tensor& stack, const Sym& steps, int64_t block) {
   Builder& builder = *stack.builder;
   const Sym columns = stack.size(2);
-  const Sym steps = min(stack.size(1), columns);
-  const std::optional<int64_t> block = blockFor(stack, steps);
-  if (!block) return factorizeColumns(stack, steps, layoutFor(stack, Layout::Columns));
-  const Workspace a(stack, Layout::Rows);
+  const Workspace a(zeros(builder, with(stack.shape, 2, paddedRow(columns)), stack.dtype),
+                    Layout::Rows);
+  const Workspace sources(builder, sliceOf(stack.shape, 0, 2), Layout::Rows,
+                          [](const Index& i) { return indexValue(i[1]); });
   const Workspace pivots(zeros(builder, {a.size(0), steps}, DType::I64), Layout::Rows);
-  forEachBlock(builder, steps, *block, false, [&](const Sym& first, const Sym& size) {
+  forEachBlock(builder, steps, block, false, [&](const Sym& first, const Sym& size) {
     const auto caughtUp = [&](const Index& start, const Shape& sizes) {
-      return minusProduct(window(a, start, sizes), window(a, {start[0], 0}, {sizes[0], first}),
-                          window(a, {0, start[1]}, {first, sizes[1]}));
+      const Tensor given = builder.compute(concat({a.size(0)}, sizes), [&](const Index& i) {
+        return elementAt(stack, with(i, 2, start[1] + i[2]), 1, sources({i[0], start[0] + i[1]}));
+      });
+      return minusLongProduct(given, window(a, {start[0], 0}, {sizes[0], first}),
+                              window(a, {0, start[1]}, {first, sizes[1]}));
     };
     const Sym height = a.size(1) - first;
     const Factors panel =
@@ -137,10 +166,12 @@ Factors factorize(const Tensor& stack) {
       return select(condition(less(i[1], size)), indexValue(i[1]),
                     swaps({i[0], max(i[1] - size, 0)}) - 1);
     };
-    a.moveRows(
-        size * 2,
-        [&](const Index& i) { return elementAt(order, i, 1, moved(i)) + indexValue(first); },
-        [&](const Index& i) { return moved(i) + indexValue(first); });
+    const auto from = [&](const Index& i) {
+      return elementAt(order, i, 1, moved(i)) + indexValue(first);
+    };
+    const auto to = [&](const Index& i) { return moved(i) + indexValue(first); };
+    sources.moveRows(size * 2, from, to);
+    a.moveRows(size * 2, from, to, first);
     a.place({first, first}, panel.packed);
 
     const Index right = {first, first + size};
@@ -148,7 +179,17 @@ Factors factorize(const Tensor& stack) {
             substitute(window(panel.packed, {0, 0}, {size, size}),
                        caughtUp(right, {size, columns - right[1]}), Layout::Rows, false, true));
   });
-  return {a, pivots};
+  return {window(a, {0, 0}, without(stack.shape, 0)), pivots};
+}
+
+/// `dtype` is that of the operator's own operand.
+Factors factorize(const Tensor& stack, DType dtype) {
+  const Sym steps = min(stack.size(1), stack.size(2));
+  const std::optional<int64_t> block = blockFor(stack, steps);
+  if (!block) return factorizeColumns(stack, steps, layoutFor(stack, Layout::Columns));
+  const bool staysNarrow = dtype == DType::F32 && steps.hint() >= kFewestNarrowSteps;
+  const Factors found = factorizeBlocks(staysNarrow ? convert(stack, dtype) : stack, steps, *block);
+  return {convert(found.packed, DType::F64), found.pivots};
 }
 
 /// The x for which a x = b, or x a = b unless `left`. With `adjoint`, a is transposed first.
@@ -162,6 +203,10 @@ Tensor solve(const Factors& a, const Tensor& b, bool left = true, bool adjoint =
   const Tensor flipped = transposed(a.packed);
   return rowsAt(solveTriangular(flipped, solveTriangular(flipped, b, false), true, true),
                 argsort(order));
+}
+
+Inverse inverseOf(const Factors& a) {
+  return {solve(a, identity(*a.packed.builder, a.packed.shape)), a.failures()};
 }
 
 /// Factors that the caller holds, broadcast to `batch`.
@@ -188,7 +233,7 @@ Tensors unpack(const Factors& factors) {
 
 Factors factorsOf(const Call& call) {
   if (!call.flag("pivot")) throw Unsupported("it always pivots on the CPU");
-  return factorize(stackOf(call.self()));
+  return factorize(stackOf(call.self()), call.self().dtype);
 }
 
 /// For each matrix, `term` of the pivots combined, with a pivot negated wherever rows were swapped.
@@ -205,7 +250,7 @@ Tensor overPivots(const Factors& factors, Op combine,
 
 /// The determinant's sign, the logarithm of its size, and the factors.
 Tensors logDeterminant(const Call& call) {
-  const Factors factors = factorize(squareStackOf(call.self()));
+  const Factors factors = factorize(squareStackOf(call.self()), call.self().dtype);
   return {
       overPivots(factors, Op::Mul,
                  [](const Expr& x) { return cast(x > 0, DType::F64) - cast(x < 0, DType::F64); }),
@@ -220,7 +265,7 @@ Tensors solveSystem(const Call& call) {
   const bool hasVectors = b.rank() == 1 || call.traced().shape.size() < a.shape.size();
   if (hasVectors) b = unsqueeze(b, -1);
   const Shape batch = batchOf({a, b});
-  const Factors own = factorize(squareStackOf(a));
+  const Factors own = factorize(squareStackOf(a), a.dtype);
   if (checksErrors(call)) requireSuccess(own.failures(), kSingular);
   const Factors factors = givenFactors(reshape(own.packed, a.shape),
                                        reshape(own.pivots, without(a.shape, a.rank() - 1)), batch);
@@ -239,7 +284,7 @@ Tensors solveTensors(const Call& call) {
     std::iota(to.begin(), to.end(), -std::ssize(to));
     a = moveDims(a, from, to);
   }
-  const Factors factors = factorize(stackOf(reshape(a, {b.numel(), b.numel()})));
+  const Factors factors = factorize(stackOf(reshape(a, {b.numel(), b.numel()})), a.dtype);
   requireSuccess(factors.failures(), kSingular);
   return resultsOf(call, {solve(factors, stackOf(reshape(b, {b.numel(), 1})))});
 }
@@ -278,16 +323,13 @@ void addFactors(OperatorTable& ops) {
 
 }  // namespace
 
-Inverse invert(const Tensor& stack) {
-  const Factors factors = factorize(stack);
-  return {solve(factors, identity(*stack.builder, stack.shape)), factors.failures()};
-}
+Inverse invert(const Tensor& stack) { return inverseOf(factorize(stack, DType::F64)); }
 
 void addEliminationOperators(OperatorTable& ops) {
   addFactors(ops);
   addIndefiniteOperators(ops);
   ops.add({"det (self)", "linalg_det _linalg_det (A)"}, [](const Call& c) {
-    const Factors factors = factorize(squareStackOf(c.self()));
+    const Factors factors = factorize(squareStackOf(c.self()), c.self().dtype);
     const Tensor determinant = overPivots(factors, Op::Mul, [](const Expr& x) { return x; });
     return resultsOf(c, {determinant, factors.packed, factors.pivots});
   });
@@ -306,7 +348,7 @@ void addEliminationOperators(OperatorTable& ops) {
                   product(sliceOf(x.shape, 0, std::clamp<int64_t>(c.integer("ind"), 0, x.rank())));
               x = reshape(x, {side, side});
             }
-            const Inverse found = invert(squareStackOf(x));
+            const Inverse found = inverseOf(factorize(squareStackOf(x), x.dtype));
             if (checksErrors(c)) requireSuccess(found.failures, kSingular);
             return resultsOf(c, {found.matrices, found.failures});
           });

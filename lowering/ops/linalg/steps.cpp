@@ -116,6 +116,18 @@ void Workspace::set(const Index& start, const Shape& sizes, const ElementFn& ele
                  builder->compute(domain, [&](const Index& i) { return stored(place(i)); }));
 }
 
+void Workspace::update(const Index& start, const Shape& sizes, const ElementFn& element) const {
+  const Arrangement arrangement(layout_, size(0));
+  const Shape domain = arrangement.shape(concat({size(0)}, sizes));
+  if (product(domain) == 0) return;
+  const Index origin = without(arrangement.index(concat({0}, start)), 0);
+  const ElementFn stored = arrangement.stored(element);
+  builder->write(
+      storage_, builder->scatter(
+                    storage_, domain, [&](const Index& i) { return storage_(shifted(i, origin)); },
+                    [&](const Index& i, const Expr&) { return stored(shifted(i, origin)); }, true));
+}
+
 void Workspace::place(const Index& start, const Tensor& contents) const {
   Index back;
   for (const Sym& offset : start) back.push_back(-offset);
@@ -123,15 +135,16 @@ void Workspace::place(const Index& start, const Tensor& contents) const {
       [&](const Index& i) { return contents(shifted(i, back)); });
 }
 
-void Workspace::moveRows(const Sym& moves, const ElementFn& from, const ElementFn& to) const {
+void Workspace::moveRows(const Sym& moves, const ElementFn& from, const ElementFn& to,
+                         const std::optional<Sym>& columns) const {
   const Arrangement arrangement(layout_, size(0));
   const auto element = [&](const ElementFn& row, const Index& i) {
     return builder->lookup(row({i[0], i[1]}), size(1), false, [&](const Sym& k) {
       return storage_(arrangement.index(with(i, 1, k)));
     });
   };
-  const Tensor moved = temporary(with(without(shape, 0), 0, moves),
-                                 [&](const Index& i) { return element(from, i); });
+  const Shape sizes = columns ? Shape{moves, *columns} : with(without(shape, 0), 0, moves);
+  const Tensor moved = temporary(sizes, [&](const Index& i) { return element(from, i); });
   const ElementFn target = arrangement.stored([&](const Index& i) { return element(to, i); });
   const ElementFn value = arrangement.stored(moved);
   builder->write(storage_, builder->scatter(
@@ -172,16 +185,6 @@ Tensor multiply(const Tensor& a, const Tensor& b) {
 
 Tensor minusProduct(const Tensor& c, const Tensor& a, const Tensor& b) {
   return map({c, multiplyBlocks(a, b)}, [](const Scalars& e) { return e[0] - e[1]; });
-}
-
-Sym symbolFor(Builder& builder, const Sym& value, ir::Interval range, int64_t hint) {
-  if (value.constant()) return value;
-  if (range.min == range.max) return range.min;
-  // A tensor's id is never used again, and so makes a name that is not either.
-  const Value unused = builder.graph().add({.dtype = DType::I64});
-  Sym symbol = Sym::symbol(fmt::format("step{}", unused.id), range, hint);
-  builder.bind(symbol, builder.number(indexValue(value)));
-  return symbol;
 }
 
 void forEach(Builder& builder, const Sym& count, const std::function<void(const Sym&)>& step) {

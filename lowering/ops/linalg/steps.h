@@ -1,6 +1,6 @@
 // Factorizations are loops of kernels, each of which takes one step for all the matrices at once.
-// A kernel writes in place only if it reads no other element there. So a step first stores the few
-// rows that it needs, and then updates a window from those.
+// A kernel writes in place only if it reads no other element of the window that it writes. So a
+// step first stores the few rows that it needs from there, and then updates the window from those.
 #pragma once
 
 #include <functional>
@@ -33,11 +33,16 @@ class Workspace : public Tensor {
   void set(const ElementFn& element) const;
   /// The same for a window of each matrix. `element` gets an index of the whole.
   void set(const Index& start, const Shape& sizes, const ElementFn& element) const;
+  /// As `set`, for an `element` that reads nothing of the window but its own old value. Even one
+  /// that has a sum is then one kernel.
+  void update(const Index& start, const Shape& sizes, const ElementFn& element) const;
   /// Overwrites a window with `contents`.
   void place(const Index& start, const Tensor& contents) const;
   /// Makes `moves` copies of rows at once. `from` and `to` get the matrix and the move, and give
-  /// positions, which are checked. Moves to one row have to be from one row.
-  void moveRows(const Sym& moves, const ElementFn& from, const ElementFn& to) const;
+  /// positions, which are checked. Moves to one row have to be from one row. Only so many
+  /// `columns` move, if that is given.
+  void moveRows(const Sym& moves, const ElementFn& from, const ElementFn& to,
+                const std::optional<Sym>& columns = {}) const;
   /// The two functions get the matrix.
   void swapRows(const std::function<Expr(const Sym&)>& first,
                 const std::function<Expr(const Sym&)>& second) const;
@@ -57,8 +62,6 @@ Tensor multiplyBlocks(const Tensor& a, const Tensor& b);
 /// `c - a b`, likewise.
 Tensor minusProduct(const Tensor& c, const Tensor& a, const Tensor& b);
 
-/// A symbol for `value`, of which no more is known than this.
-Sym symbolFor(Builder& builder, const Sym& value, ir::Interval range, int64_t hint);
 /// Runs `step` with each number below `count`.
 void forEach(Builder& builder, const Sym& count, const std::function<void(const Sym&)>& step);
 

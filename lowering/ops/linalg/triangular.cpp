@@ -94,14 +94,13 @@ Tensor substitute(const Tensor& a, const Tensor& b, Layout layout, bool upper, b
   const Sym n = a.size(1);
   forEach(*a.builder, n, [&](const Sym& step) {
     const Sym j = upper ? n - 1 - step : step;
-    // The rows that are known. They start in range even while there are none.
-    const Sym known = upper ? min(j + 1, n - 1) : 0;
-    x.place({j, 0}, x.temporary({1, x.size(2)}, [&](const Index& i) {
-      const Expr rest = x(with(i, 1, j)) - reduce(Op::Add, {step}, [&](const Index& k) {
-                          return a({i[0], j, known + k[0]}) * x(with(i, 1, known + k[0]));
+    x.update({j, 0}, {1, x.size(2)}, [&](const Index& i) {
+      const Expr rest = x(i) - reduce(Op::Add, {step}, [&](const Index& k) {
+                          const Sym known = upper ? n - 1 - k[0] : k[0];
+                          return a({i[0], j, known}) * x(with(i, 1, known));
                         });
       return unit ? rest : rest / a({i[0], j, j});
-    }));
+    });
   });
   return x;
 }

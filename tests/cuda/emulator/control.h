@@ -10,6 +10,7 @@
 //   fail_allocation   0      The Nth allocation from now fails, of device or of pinned memory.
 //   cublaslt_declines 0      With 1, the heuristic finds nothing; with 2, no handle can be made.
 //   cudnn_declines    0      Likewise; with 3, only the fused convolution is refused.
+//   cufft_declines    0      With 1, no sizes can be planned; with 2, no plan can be created.
 //   seed              1      Of the order of blocks and warps. With 0, they run in order.
 //   polls             3      A query of a stream or event does the work the Nth time.
 //   free_waits        1      Whether freeing memory waits for the device, as it does on hardware.
@@ -24,7 +25,8 @@
 //   allocations host_allocations modules_loaded cubins_loaded synchronizations copies memsets
 //   kernel_launches (calls of cuLaunchKernel, captured or not) kernels_run captures
 //   graph_instantiations graph_updates graph_launches matmuls convolutions heuristic_queries
-//   instructions (each for a warp) violations (of any rule; each is described on stderr)
+//   transforms transform_plans instructions (each for a warp)
+//   violations (of any rule; each is described on stderr)
 #pragma once
 
 #include <stddef.h>

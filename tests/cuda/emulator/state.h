@@ -21,7 +21,8 @@
   X(free_waits, 1)                    \
   X(rejects_images, 0)                \
   X(run_cubins, 0)                    \
-  X(quiet, 0)
+  X(quiet, 0)                         \
+  X(cufft_declines, 0)
 
 #define EMULATOR_COUNTERS(X)  \
   X(live_allocations, 0)      \
@@ -53,7 +54,9 @@
   X(convolutions, 0)          \
   X(heuristic_queries, 0)     \
   X(instructions, 0)          \
-  X(violations, 0)
+  X(violations, 0)            \
+  X(transforms, 0)            \
+  X(transform_plans, 0)
 
 namespace emulator {
 

@@ -1,4 +1,4 @@
-"""Heavy operators and whole models. Names that end in -own do without cuBLASLt and cuDNN."""
+"""Heavy operators and whole models. Names that end in -own do without NVIDIA's libraries."""
 
 import copy
 import itertools
@@ -75,6 +75,25 @@ def products(device, dtype, libraries):
         assert ours[wanted.isnan()].isnan().all(), "a NaN was lost"
 
 
+def transforms(device, dtype, libraries):
+    """Each type of plan. The filtered spectrum is no real image's, and a row is misaligned."""
+
+    def program(x):
+        spectra = torch.fft.rfft2(x) * (1 + 2j), torch.fft.ifft(x.flatten()[1:])
+        image = torch.fft.irfft2(spectra[0])
+        return image, torch.view_as_real(torch.fft.fft(spectra[1]))
+
+    x = torch.randn(3, 10, 12 if device.is_emulated else 1000, dtype=getattr(torch, dtype))
+    model = device.compile(oracle.export(program, (x,)), libraries=libraries)
+    # The second call is captured, and the third replays it.
+    for _ in range(3):
+        x = torch.randn_like(x)
+        for ours, exact in zip(model(x), program(x.double()), strict=True):
+            bound = 32 * torch.finfo(x.dtype).eps * exact.abs().max().item()
+            oracle.assert_close(ours.double(), exact, rtol=0, atol=bound)
+    assert libraries_that_ran(model) == (set() if libraries == "off" else {"cuFFT"})
+
+
 def fused_relu(device):
     """The loader does not rely on this. If cuDNN does keep NaN, it could save a pass."""
     if device.is_emulated:
@@ -134,6 +153,9 @@ def checks(device, plan):
     for dtype in TOLERANCES:
         yield f"products-{dtype}", partial(products, device, dtype, "required")
         yield f"products-{dtype}-own", partial(products, device, dtype, "off")
+    for dtype in "float32", "float64":
+        yield f"transforms-{dtype}", partial(transforms, device, dtype, "required")
+        yield f"transforms-{dtype}-own", partial(transforms, device, dtype, "off")
     yield "fused-relu", partial(fused_relu, device)
     forms = ["plain", "masked", "causal", "grouped", "decoding"]
     for form, dtype in itertools.product(forms, ["float16", "bfloat16", "float32"]):

@@ -12,7 +12,8 @@ from ...e2e.opinfo.cases import Suite
 
 SUITES = ["float32", "bfloat16", "int64"]
 PRODUCTS = ["*mm", "*mv", "matmul", "einsum", "tensordot", "*.linear", "*.bilinear", "*.conv*"]
-NO_LIBRARIES = {"AOTC_CUBLASLT": "", "AOTC_CUDNN": ""}
+TRANSFORMS = ["fft.*", "*stft"]
+NO_LIBRARIES = {"AOTC_CUBLASLT": "", "AOTC_CUDNN": "", "AOTC_CUFFT": ""}
 
 
 def check(device, suite, entry, libraries):
@@ -31,7 +32,7 @@ def checks(device, plan):
         suite = Suite(name, Path(plan.scratch, f"opinfo-{os.getpid()}"))
         cases = [(entry, True) for entry in suite.entries()]
         if suite.dtype.is_floating_point:
-            cases += [(entry, False) for entry in suite.entries(PRODUCTS)]
+            cases += [(entry, False) for entry in suite.entries(PRODUCTS + TRANSFORMS)]
         # If time runs out, every family has had a share.
         random.Random(0).shuffle(cases)
         for entry, libraries in cases[:10] if plan.rehearsal and not plan.patterns else cases:

@@ -57,6 +57,42 @@ def test_lengths_that_only_a_call_knows():
         assert_accurate(model, program, torch.randn(shape))
 
 
+#: Each radix, primes that are summed, one and many of those, and convolutions of each first radix.
+LENGTHS = [
+    2,
+    3,
+    8,
+    13,
+    61,
+    67,
+    2 * 3 * 4 * 5 * 7,
+    11 * 13 * 4,
+    17 * 19,
+    131,
+    2 * 163,
+    211,
+    2 * 241,
+    1024,
+]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim", "dtype"),
+    [((17, 20), 1, torch.complex64), ((2, 20), 1, torch.complex128), ((20, 9), 0, torch.complex64)],
+    ids=["side-by-side", "folded", "columns"],
+)
+def test_passes_that_a_call_chooses(shape, dim, dtype):
+    def program(z):
+        return fft.ifft(z, dim=dim) if dim == 0 else fft.irfft(fft.rfft(z.real), z.shape[1])
+
+    def numbers(length):
+        return torch.randn(*shape[:dim], length, *shape[dim + 1 :], dtype=dtype)
+
+    model = compiled(program, (numbers(20),), dynamic=[".?" if dim else "?."])
+    for length in LENGTHS:
+        assert_accurate(model, program, numbers(length))
+
+
 def test_any_batch_and_any_dimensions():
     def program(x):
         turned = x.transpose(1, 2)

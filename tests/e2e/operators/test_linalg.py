@@ -100,6 +100,16 @@ def test_wide_and_tall(form):
     check(program, *calls, dynamic=["???"], rtol=1e-10, atol=1e-10)
 
 
+def test_a_large_float32_system_is_as_accurate_as_eagers():
+    torch.manual_seed(0)
+    a, b = torch.randn(6, 384, 384), torch.randn(6, 384, 4)
+
+    def residual(x):
+        return ((a.double() @ x.double() - b).norm(dim=1) / x.norm(dim=1)).mean()
+
+    assert residual(compiled(linalg.solve, (a, b))(a, b)) <= residual(linalg.solve(a, b))
+
+
 def test_failures_in_a_later_block_are_reported_as_eager_does():
     def program(a):
         return linalg.cholesky_ex(a).info, linalg.lu_factor_ex(a).info

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 #include <cudnn.h>
+#include <cufft.h>
 
 #include <type_traits>
 
@@ -60,6 +61,7 @@ static_assert(
   static_assert(kSameSignature<Declared<int parameters>, decltype(&::name)>);
 AOTC_CUBLASLT_FUNCTIONS(AOTC_CHECK)
 AOTC_CUDNN_FUNCTIONS(AOTC_CHECK)
+AOTC_CUFFT_FUNCTIONS(AOTC_CHECK)
 #undef AOTC_CHECK
 static_assert(
     kSameSignature<decltype(lt::Api::cublasLtGetStatusName), decltype(&cublasLtGetStatusName)>);
@@ -143,6 +145,21 @@ AOTC_SAME(dnn::kImplicitGemm, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM);
 AOTC_SAME(dnn::kImplicitPrecompGemm, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
 AOTC_SAME(dnn::kGemm, CUDNN_CONVOLUTION_FWD_ALGO_GEMM);
 AOTC_SAME(dnn::kAlgorithmCount, CUDNN_CONVOLUTION_FWD_ALGO_COUNT);
+
+AOTC_SAME(kSuccess, CUFFT_SUCCESS);
+AOTC_SAME(fft::kAllocFailed, CUFFT_ALLOC_FAILED);
+AOTC_SAME(fft::kInvalidValue, CUFFT_INVALID_VALUE);
+AOTC_SAME(fft::kInvalidSize, CUFFT_INVALID_SIZE);
+AOTC_SAME(fft::kNotImplemented, CUFFT_NOT_IMPLEMENTED);
+AOTC_SAME(fft::kNotSupported, CUFFT_NOT_SUPPORTED);
+AOTC_SAME(fft::kR2C, CUFFT_R2C);
+AOTC_SAME(fft::kC2R, CUFFT_C2R);
+AOTC_SAME(fft::kC2C, CUFFT_C2C);
+AOTC_SAME(fft::kD2Z, CUFFT_D2Z);
+AOTC_SAME(fft::kZ2D, CUFFT_Z2D);
+AOTC_SAME(fft::kZ2Z, CUFFT_Z2Z);
+AOTC_SAME(fft::kForward, CUFFT_FORWARD);
+AOTC_SAME(fft::kInverse, CUFFT_INVERSE);
 
 }  // namespace
 }  // namespace aotc::loader::cuda

@@ -1,4 +1,4 @@
-// What the stand-ins for cuBLASLt and cuDNN share.
+// What the stand-ins for cuBLASLt, cuDNN and cuFFT share.
 #pragma once
 
 #include <functional>
