@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import randn
 
 import aotc
-from oracle import TARGETS, as_module, assert_close, export
+from oracle import TARGETS, as_module, assert_close, check, export
 
 
 def strides(x):
@@ -139,3 +139,14 @@ def test_common_divisors_of_any_size():
     args = a, b, a.int(), b.int()
     model = aotc.compile(export(lambda a, b, c, d: (a.gcd(b), c.gcd(d)), args), target="native")
     assert_close(model(*args), (a.gcd(b), a.int().gcd(b.int())))
+
+
+@pytest.mark.parametrize("dynamic", [None, [".?", ".?", ".?"]])
+def test_a_scatter_whose_rows_collide_is_cut_into_strips(dynamic):
+    def program(x, places, y):
+        return x.scatter_add(0, places, y), x.index_add(0, places[:, 0], y)
+
+    def call(columns):
+        return torch.randn(5, columns), torch.randint(5, (40, columns)), torch.randn(40, columns)
+
+    check(program, *map(call, (300, 3, 640) if dynamic else (300,)), dynamic=dynamic)
