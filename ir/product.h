@@ -113,7 +113,8 @@ struct Product {
     Unselected,
     /// Microkernels take rows of the left operand, a load whose last summed index has unit stride,
     /// through a packed right one, which the kernel packs itself if that has no `packing`. The
-    /// columns are the last axis of the sums, which lie row-major in a result of any shape.
+    /// columns are the last axis of the sums, which lie row-major in a result of any shape. Here
+    /// and in `Tiled`, the right operand may look its matrix up by the row.
     Packed,
     /// A vendor's library is offered the work. A matmul's extents are [batch, rows, columns,
     /// depth], and each operand is a load with a stride of 1 along the depth or along its other

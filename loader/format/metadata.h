@@ -37,8 +37,10 @@ constexpr std::string_view kCudaFeature = "cuda";
 constexpr std::string_view kThreadScratchFeature = "thread-scratch";
 constexpr std::string_view kCpuFeaturesFeature = "cpu-features";
 constexpr std::string_view kBlocksFeature = "blocks";
-constexpr std::array kKnownFeatures = {kExternalWeightsFeature, kCudaFeature, kThreadScratchFeature,
-                                       kCpuFeaturesFeature, kBlocksFeature};
+constexpr std::string_view kCudaFourierFeature = "cuda-fourier";
+constexpr std::array kKnownFeatures = {kExternalWeightsFeature, kCudaFeature,
+                                       kThreadScratchFeature,   kCpuFeaturesFeature,
+                                       kBlocksFeature,          kCudaFourierFeature};
 
 /// Copies share the message.
 class Metadata {

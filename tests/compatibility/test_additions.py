@@ -83,3 +83,12 @@ def test_state_that_is_sized_at_load():
     requests = (np.array(x, np.int32) for x in ([[4, 1]], [6], [0, 6]))
     assert_close(model(values["ids"], np.arange(6), slots, *requests)["logits"], values["logits"])
     assert model.read("kv_cache.key_0").shape == (5, 4, 1, 8)
+
+
+@pytest.mark.parametrize("declines", [0, 1])
+def test_transforms_that_are_offered_to_cufft(gpu, declines):  # noqa: F811
+    folder, gpu["cufft_declines"] = FOLDER.with_name("format1-cuda-fourier"), declines
+    model, values = aotc.CompiledArtifact.load(folder / "filter.so"), np.load(folder / "values.npz")
+    assert model.metadata()["required_features"] == ["cuda", "cuda-fourier"]
+    assert_close(model(values["x"]), values["y"])
+    assert [product.own_runs for product in model.info().products] == [declines] * 2
