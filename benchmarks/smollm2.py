@@ -1,6 +1,7 @@
 """SmolLM2-135M in transformers, and the files that the other runtimes start from."""
 
 import functools
+import json
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +62,32 @@ def write_archives(folder: Path) -> None:
     torch.export.save(torch.export.export(_AllLogits(_model()), (window,)), folder / "window.pt2")
 
 
+def write_checkpoint(folder: Path) -> None:
+    """With the tokenizer, for a bundle that is to be served."""
+    _model().save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(NAME).save_pretrained(folder)
+
+
+def _add_tokenizer(writer: Any) -> None:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
+    words = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+    special, kinds = tokenizer.added_tokens_decoder, gguf.TokenType
+    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(words)
+    writer.add_token_types([kinds.CONTROL if i in special else kinds.NORMAL for i in range(len(words))])
+    writer.add_token_merges([" ".join(pair) for pair in merges])
+    writer.add_bos_token_id(tokenizer.bos_token_id)
+    writer.add_eos_token_id(tokenizer.eos_token_id)
+    writer.add_add_bos_token(False)
+
+
 def write_gguf(path: Path) -> None:
-    """In float32, and with no tokenizer, since llama.cpp is given tokens."""
+    """In float32."""
     config = _model().config
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_tokenizer_model("none")
+    _add_tokenizer(writer)
     writer.add_vocab_size(config.vocab_size)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)

@@ -230,6 +230,30 @@ void addRun(CLI::App& app) {
       ->type_name("N");
 }
 
+void addServe(CLI::App& app) {
+  auto [command, arguments] = addCommand<ServeCommand>(
+      app, "serve", "Serve a language model's bundle through vLLM",
+      {{"serve chat.so", "Answer OpenAI's API on http://127.0.0.1:8000"},
+       {"serve chat.so --host 0.0.0.0 --port 80", "Answer other machines too"}});
+  command
+      .add_option("bundle", arguments.bundle,
+                  "A paged decoder. Any option of `vllm serve` may follow it")
+      ->type_name("ARTIFACT")
+      ->required();
+  command.add_option("--host", arguments.host, "Where to listen; by default 127.0.0.1")
+      ->type_name("ADDRESS");
+  command.add_option("--port", arguments.port, "By default 8000")
+      ->type_name("N")
+      ->check(integerWithin(0, 65535));
+  command.add_option("--device", arguments.device, "Such as cuda:1; by default the artifact's")
+      ->type_name("DEVICE");
+  command.add_option("--threads", arguments.threads, "For all ranks; by default the usable cores")
+      ->type_name("N")
+      ->check(integerWithin(1, 1024));
+  command.allow_extras()->parse_complete_callback(
+      [&flags = arguments.flags, &parsed = command] { flags = parsed.remaining(); });
+}
+
 /// From such as "input_ids=8x128".
 std::pair<std::string, std::vector<int64_t>> parseSizes(const std::string& text) {
   const size_t equals = text.rfind('=');
@@ -371,6 +395,7 @@ void runCommandLine(int argc, char** argv) {
   addExport(app);
   addBundle(app);
   addRun(app);
+  addServe(app);
   addVerify(app);
   addBench(app);
   addProfile(app);

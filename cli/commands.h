@@ -35,6 +35,16 @@ struct RunCommand : diagnostics::ModelOptions {
   std::optional<uint64_t> seed;
 };
 
+struct ServeCommand {
+  std::filesystem::path bundle;
+  std::string host;
+  std::optional<int> port;
+  std::string device;
+  int threads = 0;
+  /// All further words, which are vLLM's.
+  std::vector<std::string> flags;
+};
+
 struct VerifyCommand : diagnostics::VerifyOptions {
   bool json = false;
 };
@@ -70,6 +80,8 @@ struct OpsCommand {};
 void execute(const ExportCommand& command);
 void execute(const BundleCommand& command);
 void execute(const RunCommand& command);
+/// Ends only by a signal, or by throwing.
+void execute(const ServeCommand& command);
 void execute(const VerifyCommand& command);
 void execute(const BenchCommand& command);
 void execute(const ProfileCommand& command);

@@ -12,6 +12,7 @@ cli_lib = static_library(
   'output.cpp',
   'parser.cpp',
   'run.cpp',
+  'serve.cpp',
   'signals.cpp',
   'suggestions.cpp',
   'terminal.cpp',

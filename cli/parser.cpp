@@ -63,6 +63,7 @@ std::string explain(const CLI::ParseError& error, const CLI::App& app) {
   const Usage usage = usageOf(command);
   // A word that was not understood comes first, since it may have caused any other fault.
   for (const CLI::App* level : {&app, &command}) {
+    if (level->get_allow_extras()) continue;
     for (const std::string& word : level->remaining()) {
       if (word != "--") return explainStrayWord(word, usageOf(*level), usageOf(app));
     }

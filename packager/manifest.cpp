@@ -278,7 +278,8 @@ Manifest::Decoder readDecoder(const Field& table) {
               {"dtype", keep(dtype)},
               {"folder", keep(folder)},
               {"model", keep(model)},
-              {"revision", keep(&Field::text)}});
+              {"revision", keep(&Field::text)},
+              {"tensor-parallel", keep(count)}});
   if (values.contains("model") == values.contains("folder")) {
     table.refuse("a decoder needs either 'model' or 'folder'");
   }

@@ -55,8 +55,8 @@ void reap(pid_t id) {
 
 Process::Process(const std::vector<std::string>& words, const Options& options)
     : name_(words.at(0)) {
-  const auto stop = [this] {
-    kill(id_, SIGKILL);
+  const auto stop = [this, signal = options.stopSignal] {
+    kill(id_, signal);
     reap(id_);
   };
   cleanup_.emplace(stop, [&] { id_ = start(words, options); });

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +21,8 @@ class Process {
     int errors = -1;
     /// Ends the message, should it not start.
     std::string help;
+    /// What it is sent, and then waited for, if this process is interrupted.
+    int stopSignal = SIGKILL;
   };
 
   /// The program is looked for on PATH, unless its name has a slash.

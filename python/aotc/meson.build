@@ -42,8 +42,6 @@ package_files = files(
   '_tensors.py',
   '_tracing.py',
   '_trials.py',
-  '_vllm_adaptor.py',
-  '_vllm_plugin.py',
   'ops.py',
   'py.typed',
 )
@@ -57,6 +55,7 @@ endforeach
 subdir('_decoder')
 subdir('_eager')
 subdir('_fx')
+subdir('_vllm')
 
 native_module = python.extension_module(
   '_native',

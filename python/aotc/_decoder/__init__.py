@@ -28,6 +28,7 @@ def compile_decoder(
     all_logits: bool = False,
     blocks: int | None = None,
     block_size: int | None = None,
+    tensor_parallel: int = 1,
     device: str | Sequence[str] = "cpu",
     calibration: _calibration.Calibration | None = None,
     max_error: float | None = None,
@@ -48,6 +49,7 @@ def compile_decoder(
         all_logits: Returns those of every token, and not only of the last.
         blocks: Makes a paged cache of so many blocks, and one entry point, `step`, for batches.
         block_size: The tokens in each of them; by default 16.
+        tensor_parallel: Makes a shard for each of so many ranks. That of rank 0 is loaded.
         device: "cpu", "cuda" or both. The first is loaded.
         calibration: As for `compile`. A sample needs only `input_ids`, of [tokens] or
             [sequences, tokens]. Padding is left out if it also has an `attention_mask`.
@@ -67,6 +69,7 @@ def compile_decoder(
             all_logits=all_logits,
             blocks=blocks,
             block_size=block_size,
+            tensor_parallel=tensor_parallel,
         )
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
         flags += ["--no-sync"] if output is None else []

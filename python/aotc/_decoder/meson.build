@@ -5,6 +5,7 @@ decoder_files = files(
   'cache.py',
   'checks.py',
   'modules.py',
+  'shards.py',
   'sources.py',
 )
 python.install_sources(decoder_files, subdir: 'aotc/_decoder')

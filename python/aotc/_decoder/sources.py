@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from aotc._decoder import checks, modules
+from aotc._decoder import checks, modules, shards
 from aotc._error import Code, Error
 from aotc._tracing import Traced
 
@@ -44,12 +44,14 @@ def write_sources(
     all_logits: bool = False,
     blocks: int | None = None,
     block_size: int | None = None,
+    tensor_parallel: int = 1,
 ) -> Path:
     """Returns the manifest. The arguments are those of `aotc.compile_decoder`."""
     for name, number, least in (
         ("capacity", capacity, 2),
         ("blocks", blocks, 1),
         ("block size", block_size, 1),
+        ("the number of ranks", tensor_parallel, 1),
     ):
         if number is not None and (type(number) is not int or number < least):
             raise Error(f"{name} must be an integer of at least {least}, not {number!r}")
@@ -76,17 +78,21 @@ def write_sources(
 
     capacity = _capacity_for(model, capacity)
     block_size = block_size or (_DEFAULT_BLOCK_SIZE if blocks else capacity)
-    traced = _export(model, capacity, all_logits, blocks, block_size)
+    plan = shards.Plan(model, tensor_parallel)
+    archives = [f"decoder{rank or ''}.pt2" for rank in range(tensor_parallel)]
+    for rank, archive in enumerate(archives):
+        with plan.shard(rank):
+            _export(model, capacity, all_logits, blocks, block_size).save(directory / archive)
     cache = {"capacity": capacity, "blocks": blocks or 1, "block_size": block_size}
     (files / "decoder.json").write_text(json.dumps(cache) + "\n")
-    traced.save(directory / "decoder.pt2")
     model.config.to_json_file(files / "config.json")
     model.generation_config.to_json_file(files / "generation_config.json")
 
     lines = [f"files = {json.dumps([f'files/{path.name}' for path in sorted(files.iterdir())])}"]
     lines += [f'labels."{key}" = {json.dumps(value)}' for key, value in labels.items()]
     manifest = directory / "decoder.toml"
-    manifest.write_text("\n".join([*lines, _PAGED_ENTRIES if blocks else _SEQUENTIAL_ENTRIES]))
+    entries = _PAGED_ENTRIES if blocks else _SEQUENTIAL_ENTRIES
+    manifest.write_text("\n".join([*lines, entries.replace('"decoder.pt2"', json.dumps(archives))]))
     return manifest
 
 

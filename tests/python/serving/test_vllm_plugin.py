@@ -1,17 +1,17 @@
 """What the vLLM plug-in does before it imports vLLM, which is not installed here."""
 
 import os
-from importlib.metadata import entry_points
 
 import pytest
 
 import aotc
+from aotc._vllm import compiler
 
 
 @pytest.fixture
 def register(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
-    return entry_points(group="vllm.general_plugins")["aotc"].load()
+    return compiler.register
 
 
 @pytest.mark.parametrize("environment", [{}, {"AOTC_VLLM": "0"}, {"AOTC_VLLM": ""}])

@@ -1,4 +1,4 @@
-"""Has vLLM compile with aotc, if AOTC_VLLM says so. An entry point names `register`.
+"""Has vLLM compile with aotc, if AOTC_VLLM says so.
 
 It is a general plug-in that extends whichever platform vLLM detects. A platform plug-in would have
 to repeat that detection, would exclude every other, and is skipped for VLLM_TARGET_DEVICE=cpu.
@@ -13,7 +13,7 @@ from aotc._error import Error
 
 _log = logging.getLogger("aotc")
 
-_ADAPTOR = "aotc._vllm_adaptor.Adaptor"
+_ADAPTOR = "aotc._vllm.adaptor.Adaptor"
 
 
 def _setting() -> str:

@@ -10,7 +10,7 @@ from vllm.compilation.compiler_interface import CompilerInterface
 from vllm.config import VllmConfig
 from vllm.config.utils import Range
 
-from aotc import _vllm_plugin
+from aotc._vllm import compiler
 from aotc._fx.store import Store, factors_of
 
 
@@ -23,14 +23,14 @@ class Adaptor(CompilerInterface):
 
     def compile_factors(self, vllm_config: VllmConfig) -> dict[str, str]:
         # No other method is given the configuration, and this one is called first.
-        self._options = _vllm_plugin.options_in(vllm_config)
+        self._options = compiler.options_in(vllm_config)
         return factors_of(self._options)
 
     def initialize_cache(
         self, cache_dir: str, disable_cache: bool = False, prefix: str = ""
     ) -> None:
         folder = None if disable_cache else Path(cache_dir)
-        self._store = Store(folder, self._options, may_compile=not _vllm_plugin.is_strict())
+        self._store = Store(folder, self._options, may_compile=not compiler.is_strict())
         self._is_writable = folder is not None and os.access(folder, os.W_OK)
 
     def compile(
