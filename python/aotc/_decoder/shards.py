@@ -89,7 +89,11 @@ class Plan:
 
         with contextlib.ExitStack() as stack:
             for split in self._splits:
-                module, dim, share = split.module, _DIMENSIONS[split.style], split.share(rank, ranks)
+                module, dim, share = (
+                    split.module,
+                    _DIMENSIONS[split.style],
+                    split.share(rank, ranks),
+                )
                 changes = {
                     "weight": part_of(module.weight, dim, *share),
                     "forward": functools.partial(_forward, split, *share, module.forward, total),
@@ -124,7 +128,9 @@ class Plan:
             return [*terms, logits]
 
         expected = run(0, 1, None)
-        *terms, logits = zip(*(run(r, self._ranks, expected) for r in range(self._ranks)), strict=True)
+        *terms, logits = zip(
+            *(run(r, self._ranks, expected) for r in range(self._ranks)), strict=True
+        )
         pairs = zip(map(sum, terms), expected[:-1], strict=True)
         for found, wanted in [*pairs, *((x, expected[-1]) for x in logits)]:
             finite = wanted.isfinite()

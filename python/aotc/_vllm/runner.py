@@ -21,22 +21,21 @@ class _Request:
         self.params = data.sampling_params
         self.prompt_length = len(data.prompt_token_ids)
         self.sampler = sampling.Sampler(self.params, self.prompt_length, seed)
-        #: The first `length` are known, and the first `computed` of those are in the cache.
-        self.tokens = np.empty(bundle.capacity + 1, np.int64)
-        self.length, self.computed = len(data.prefill_token_ids), data.num_computed_tokens
-        self.tokens[: self.length] = data.prefill_token_ids
-        self.table = np.zeros((len(data.block_ids), bundle.table_width), np.int32)
-        self._page_counts = [0] * len(data.block_ids)
+        #: The prompt and the output, of which the first `computed` are in the cache.
+        self.tokens: list[int] = list(data.prefill_token_ids)
+        self.computed: int = data.num_computed_tokens
+        #: For each group, and the same padded as `step` takes it.
+        self.pages: list[list[int]] = [[] for _ in data.block_ids]
+        self.table = np.zeros((len(self.pages), bundle.table_width), np.int32)
         self.add_pages(data.block_ids)
         # One that resumes after a preemption has had them, if it has any output.
-        is_due = self.params.prompt_logprobs is not None and self.length == self.prompt_length
+        is_due = self.params.prompt_logprobs is not None and len(self.tokens) == self.prompt_length
         self.prompt_scores: list[Scores] | None = [] if is_due and bundle.all_logits else None
 
     def add_pages(self, groups: Sequence[list[int]]) -> None:
-        for group, pages in enumerate(groups):
-            start = self._page_counts[group]
-            self.table[group, start : start + len(pages)] = pages
-            self._page_counts[group] += len(pages)
+        for pages, row, added in zip(self.pages, self.table, groups, strict=True):
+            row[len(pages) : len(pages) + len(added)] = added
+            pages += added
 
 
 class Runner:
@@ -48,7 +47,6 @@ class Runner:
         self._groups = groups
         self._is_normalized = vllm_config.model_config.logprobs_mode == "raw_logprobs"
         self._seeds = random.Random(vllm_config.model_config.seed)
-        self._positions = np.arange(self._bundle.capacity)
         self._requests: dict[str, _Request] = {}
         #: The last step's number of tokens for each request, and its logits.
         self._counts: dict[str, int] = {}
@@ -56,9 +54,8 @@ class Runner:
 
     def warm_up(self) -> None:
         """Has the cache made and the weights read. Page 0 is never a request's."""
-        zero, table = np.zeros(1, np.int64), np.zeros(self._bundle.table_width, np.int32)
-        slots, tables = np.tile(zero, (self._groups, 1)), np.tile(table, (self._groups, 1, 1))
-        self._run(zero, zero, slots, tables, [1], [0, 1])
+        table = np.zeros((self._groups, self._bundle.table_width), np.int32)
+        self._run([0], [0], [[0]] * self._groups, [table], [1], [0, 1])
 
     def execute(self, schedule: Any) -> None:
         """Takes a SchedulerOutput. If that has any tokens, `sample` has to follow."""
@@ -66,16 +63,21 @@ class Runner:
         self._counts = schedule.num_scheduled_tokens
         if not self._counts:
             return
-        requests = [self._requests[name] for name in self._counts]
-        counts = list(self._counts.values())
-        spans = [slice(r.computed, r.computed + n) for r, n in zip(requests, counts, strict=True)]
-        ids = np.concatenate([r.tokens[span] for r, span in zip(requests, spans, strict=True)])
-        positions = np.concatenate([self._positions[span] for span in spans])
-        tables = np.concatenate([r.table[:, None] for r in requests], 1)
-        columns, offsets = np.divmod(positions, self._bundle.block_size)
-        pages = tables[:, np.arange(len(counts)).repeat(counts), columns].astype(np.int64)
-        slots = pages * self._bundle.block_size + offsets
-        lengths, starts = [span.stop for span in spans], [0, *itertools.accumulate(counts)]
+        # In lists: a step leaves the processor's caches cold, and each call of NumPy then costs as
+        # much as a hundred tokens here.
+        ids, positions, tables, lengths, starts = [], [], [], [], [0]
+        slots: list[list[int]] = [[] for _ in range(self._groups)]
+        size = self._bundle.block_size
+        for name, count in self._counts.items():
+            request = self._requests[name]
+            span = range(request.computed, request.computed + count)
+            ids += request.tokens[span.start : span.stop]
+            positions += list(span)
+            for row, pages in zip(slots, request.pages, strict=True):
+                row.extend([pages[i // size] * size + i % size for i in span])
+            tables.append(request.table)
+            lengths.append(span.stop)
+            starts.append(len(ids))
         self._logits = self._run(ids, positions, slots, tables, lengths, starts)
 
     def _follow(self, schedule: Any) -> None:
@@ -96,18 +98,20 @@ class Runner:
 
     def _run(
         self,
-        ids: np.ndarray,
-        positions: np.ndarray,
-        slots: np.ndarray,
-        tables: np.ndarray,
+        ids: list[int],
+        positions: list[int],
+        slots: list[list[int]],
+        tables: list[np.ndarray],
         lengths: list[int],
         starts: list[int],
     ) -> np.ndarray:
-        entry, pages = "step_groups", (slots, tables)
+        wide, table = np.array([ids, positions, *slots], np.int64), np.array(tables)
         if self._groups == 1:
-            entry, pages = "step", (slots[0], tables[0])
+            entry, pages = "step", (wide[2], table[:, 0])
+        else:
+            entry, pages = "step_groups", (wide[2:], table.swapaxes(0, 1))
         bounds = np.array(lengths, np.int32), np.array(starts, np.int32)
-        logits: np.ndarray = self._model.run(entry, ids, positions, *pages, *bounds)["logits"]
+        logits: np.ndarray = self._model.run(entry, wide[0], wide[1], *pages, *bounds)["logits"]
         return logits
 
     def sample(self, grammar: Any) -> Any:
@@ -123,16 +127,15 @@ class Runner:
             request = self._requests[name]
             end += count if self._bundle.all_logits else 1
             if request.prompt_scores is not None:
-                request.prompt_scores += self._score_prompt(request, self._logits[end - count : end])
-            if request.computed + count < request.length:
+                request.prompt_scores += self._score_prompt(
+                    request, self._logits[end - count : end]
+                )
+            if request.computed + count < len(request.tokens):
                 output.sampled_token_ids.append([])  # The rest of its prompt is yet to come.
                 continue
             logits, params = self._logits[end - 1], request.params
-            token = request.sampler.sample(
-                logits, request.tokens[: request.length], masks.get(name)
-            )
-            request.tokens[request.length] = token
-            request.length += 1
+            token = request.sampler.sample(logits, request.tokens, masks.get(name))
+            request.tokens.append(token)
             output.sampled_token_ids.append([token])
             if params.num_logprobs is not None:
                 others = params.logprob_token_ids or params.logprobs

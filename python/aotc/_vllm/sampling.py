@@ -33,7 +33,7 @@ class Sampler:
             or params.bad_words_token_ids
         )
 
-    def sample(self, logits: np.ndarray, tokens: np.ndarray, mask: np.ndarray | None = None) -> int:
+    def sample(self, logits: np.ndarray, tokens: list[int], mask: np.ndarray | None = None) -> int:
         """`tokens` are the prompt and the output so far. `mask` is a grammar's: a bit for each."""
         params = self._params
         if mask is None and not self._is_adjusted and not params.temperature:
@@ -49,7 +49,7 @@ class Sampler:
                 return best
             return self._draw(logits, logits[best], _uniforms(self._seed, len(tokens)))
 
-    def _adjusted(self, given: np.ndarray, tokens: np.ndarray, has_grammar: bool) -> np.ndarray:
+    def _adjusted(self, given: np.ndarray, tokens: list[int], has_grammar: bool) -> np.ndarray:
         params, output = self._params, tokens[self._prompt_length :]
         if allowed := params.allowed_token_ids:
             logits = np.full_like(given, -np.inf)
@@ -64,12 +64,13 @@ class Sampler:
             if has_grammar and logits.max() == -np.inf:
                 logits[stops] = before  # The grammar has ended, and allows nothing else.
         if self._is_penalized:
-            seen, penalty = logits[tokens], params.repetition_penalty
-            logits[tokens] = np.where(seen > 0, seen / penalty, seen * penalty)
-            made, counts = np.unique(output, return_counts=True)
+            ids = np.array(tokens)
+            seen, penalty = logits[ids], params.repetition_penalty
+            logits[ids] = np.where(seen > 0, seen / penalty, seen * penalty)
+            made, counts = np.unique(ids[self._prompt_length :], return_counts=True)
             logits[made] -= params.frequency_penalty * counts + params.presence_penalty
         for *start, last in params.bad_words_token_ids or ():
-            if last < len(logits) and (not start or output[-len(start) :].tolist() == start):
+            if last < len(logits) and (not start or output[-len(start) :] == start):
                 logits[last] = -np.inf
         return logits
 

@@ -24,7 +24,9 @@ def logits_after(model, tokens):
 
 def assert_is_greedy_through_preemption_and_prefix_hits(server, model):
     prompts = [[*range(10, 30), *range(40 + i, 41 + 3 * i)] for i in range(12)]
-    assert at_once(lambda x: server.tokens(x, 40), prompts) == [greedy(model, x, 40) for x in prompts]
+    assert at_once(lambda x: server.tokens(x, 40), prompts) == [
+        greedy(model, x, 40) for x in prompts
+    ]
     assert server.metric("num_preemptions_total") > 0
     assert server.metric("prefix_cache_hits_total") > 0
 
@@ -73,12 +75,17 @@ def assert_gives_log_probabilities(server, model):
 def assert_streams_a_chat_in_a_schema(server, model):
     fields = {"size": {"enum": [1, 22]}, "ok": {"type": "boolean"}}
     schema = {"properties": fields, "required": list(fields), "additionalProperties": False}
-    form = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema | {"type": "object"}}}
+    form = {
+        "type": "json_schema",
+        "json_schema": {"name": "x", "schema": schema | {"type": "object"}},
+    }
     # A random model would fill the capacity with the spaces that JSON allows.
     tokenizer = transformers.AutoTokenizer.from_pretrained(model.name_or_path)
     spaces = dict.fromkeys(tokenizer.encode(" \t\n\r"), -100)
     body = {"messages": [{"role": "user", "content": "Hi"}], "response_format": form}
-    status, text = server.post("/v1/chat/completions", body | {"stream": True, "logit_bias": spaces})
+    status, text = server.post(
+        "/v1/chat/completions", body | {"stream": True, "logit_bias": spaces}
+    )
     assert status == 200, text
     events = [json.loads(line[6:]) for line in text.splitlines() if line.startswith("data: {")]
     answer = json.loads("".join(x["choices"][0]["delta"].get("content") or "" for x in events))
