@@ -2,11 +2,18 @@ decoder_files = files(
   '__init__.py',
   '__main__.py',
   'attention.py',
+  'blanks.py',
   'cache.py',
+  'calls.py',
   'checks.py',
+  'latents.py',
   'modules.py',
+  'plans.py',
+  'recurrent.py',
+  'rotary.py',
   'shards.py',
   'sources.py',
+  'spill.py',
 )
 python.install_sources(decoder_files, subdir: 'aotc/_decoder')
 foreach file : decoder_files

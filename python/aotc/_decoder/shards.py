@@ -52,7 +52,7 @@ class _Split:
         return start * self.width // self.units, stop * self.width // self.units
 
 
-class Plan:
+class Sharding:
     """How `ranks` share a model. Raises Error unless their results add up to its own."""
 
     def __init__(self, model: Any, ranks: int) -> None:

@@ -1,5 +1,6 @@
 """Writes what `aotc bundle` needs of a decoder: an archive, extra files and their manifest."""
 
+import collections
 import json
 import os
 import warnings
@@ -9,28 +10,25 @@ from typing import Any
 import torch
 import transformers
 
-from aotc._decoder import checks, modules, shards
+from aotc._decoder import checks, modules, shards, spill
+from aotc._decoder.cache import ContiguousCache, PagedCache
+from aotc._decoder.plans import Plan
 from aotc._error import Code, Error
 from aotc._tracing import Traced
 
 _DEFAULT_CAPACITY = 2048
 _DEFAULT_BLOCK_SIZE = 16
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_CACHE_DTYPES = _DTYPES | {"int8": torch.int8}
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "vocab.json")
 
 _SEQUENTIAL_ENTRIES = """
-shared-state = ["kv_cache.*"]
-
 [entries.prefill]
-archive = "decoder.pt2"
+archive = ARCHIVES
 
 [entries.decode]
-archive = "decoder.pt2"
+archive = ARCHIVES
 sizes = { input_ids = [1, 1] }
-"""
-_PAGED_ENTRIES = """
-[entries.step]
-archive = "decoder.pt2"
 """
 
 
@@ -44,6 +42,8 @@ def write_sources(
     all_logits: bool = False,
     blocks: int | None = None,
     block_size: int | None = None,
+    cache_dtype: str | None = None,
+    rewind: int | None = None,
     tensor_parallel: int = 1,
 ) -> Path:
     """Returns the manifest. The arguments are those of `aotc.compile_decoder`."""
@@ -51,12 +51,17 @@ def write_sources(
         ("capacity", capacity, 2),
         ("blocks", blocks, 1),
         ("block size", block_size, 1),
+        ("rewind", rewind, 1),
         ("the number of ranks", tensor_parallel, 1),
     ):
         if number is not None and (type(number) is not int or number < least):
             raise Error(f"{name} must be an integer of at least {least}, not {number!r}")
-    if block_size is not None and blocks is None:
-        raise Error("a block size has no effect without a number of blocks")
+    if cache_dtype is not None and cache_dtype not in _CACHE_DTYPES:
+        raise Error(
+            f"there is no cache dtype '{cache_dtype}'; expected one of {list(_CACHE_DTYPES)}"
+        )
+    if rewind is not None and (blocks is not None or block_size is not None):
+        raise Error("rewind has no effect on a paged cache, whose caller decides what it keeps")
     files = directory / "files"
     files.mkdir()
     labels = {}
@@ -64,7 +69,8 @@ def write_sources(
         source = os.fspath(model)
         if isinstance(model, os.PathLike) and not os.path.isdir(source):
             raise Error(f"there is no folder {source}", Code.IO)
-        model = _load(source, revision, dtype or "float32", files)
+        with spill.copies_in(directory):
+            model = _load(source, revision, dtype or "float32", files)
         if not os.path.isdir(source):
             labels = {"decoder.model": source, "decoder.revision": _commit_of(source, revision)}
     elif not isinstance(model, transformers.PreTrainedModel):
@@ -77,22 +83,37 @@ def write_sources(
         raise Error("the model must be on the CPU, and in evaluation mode: pass model.cpu().eval()")
 
     capacity = _capacity_for(model, capacity)
-    block_size = block_size or (_DEFAULT_BLOCK_SIZE if blocks else capacity)
-    plan = shards.Plan(model, tensor_parallel)
-    archives = [f"decoder{rank or ''}.pt2" for rank in range(tensor_parallel)]
-    for rank, archive in enumerate(archives):
-        with plan.shard(rank):
-            _export(model, capacity, all_logits, blocks, block_size).save(directory / archive)
-    cache = {"capacity": capacity, "blocks": blocks or 1, "block_size": block_size}
-    (files / "decoder.json").write_text(json.dumps(cache) + "\n")
+    held = None if cache_dtype is None else _CACHE_DTYPES[cache_dtype]
+    sharding = shards.Sharding(model, tensor_parallel)
+    archives: dict[str, list[str]] = collections.defaultdict(list)
+    for rank in range(tensor_parallel):
+        with sharding.shard(rank):
+            with spill.released_after_calls(model):
+                programs, cache = _export(
+                    model, capacity, all_logits, blocks, block_size, held, rewind
+                )
+            for name, program in programs.items():
+                archives[name].append(f"{name}{rank or ''}.pt2")
+                with spill.Archive(directory / archives[name][-1], model) as archive:
+                    Traced(program, model).save(archive)
+        if rank == 0:  # It has the largest cache, and the others take its blocks.
+            (files / "decoder.json").write_text(json.dumps({"capacity": capacity, **cache}) + "\n")
+            if "prefill" not in programs:
+                blocks, block_size = cache["blocks"], cache["block_size"]
     model.config.to_json_file(files / "config.json")
     model.generation_config.to_json_file(files / "generation_config.json")
 
     lines = [f"files = {json.dumps([f'files/{path.name}' for path in sorted(files.iterdir())])}"]
     lines += [f'labels."{key}" = {json.dumps(value)}' for key, value in labels.items()]
+    lines += ["spill-weights = true"]
+    if "prefill" in programs or len(programs) > 1:
+        lines += ['shared-state = ["kv_cache.*"]']
+    if "prefill" in programs:
+        lines += [_SEQUENTIAL_ENTRIES.replace("ARCHIVES", json.dumps(archives["prefill"]))]
+    else:
+        lines += [f"entries.{name}.archive = {json.dumps(x)}" for name, x in archives.items()]
     manifest = directory / "decoder.toml"
-    entries = _PAGED_ENTRIES if blocks else _SEQUENTIAL_ENTRIES
-    manifest.write_text("\n".join([*lines, entries.replace('"decoder.pt2"', json.dumps(archives))]))
+    manifest.write_text("\n".join(lines))
     return manifest
 
 
@@ -136,7 +157,7 @@ def _commit_of(source: str, revision: str | None) -> str:
 
 
 def _capacity_for(model: Any, wanted: int | None) -> int:
-    limit: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    limit = checks.most_positions(model)
     if wanted is None:
         return min(limit or _DEFAULT_CAPACITY, _DEFAULT_CAPACITY)
     if limit and wanted > limit:
@@ -144,21 +165,60 @@ def _capacity_for(model: Any, wanted: int | None) -> int:
     return wanted
 
 
+def decoder_for(
+    model: Any,
+    capacity: int,
+    all_logits: bool,
+    blocks: int | None,
+    block_size: int | None,
+    cache_dtype: torch.dtype | None = None,
+    rewind: int | None = None,
+) -> modules.Sequential | modules.Paged:
+    """The module to export."""
+    plan = checks.plan_for(model, capacity)
+    if blocks is None and block_size is None:
+        cache = ContiguousCache(plan.layers, capacity, cache_dtype, rewind)
+        return modules.Sequential(plan, cache, capacity, all_logits)
+    block_size = block_size or _block_size_for(plan, capacity)
+    blocks = blocks or -(-capacity // block_size)
+    paged = PagedCache(
+        plan.layers, blocks, block_size, is_grouped=not plan.states, dtype=cache_dtype
+    )
+    return modules.Paged(plan, paged, capacity, all_logits)
+
+
+def _block_size_for(plan: Plan, capacity: int) -> int:
+    """Every block has room for a request's state, which should cost no more than its tokens."""
+    if not plan.states:
+        return _DEFAULT_BLOCK_SIZE
+    token = sum(x.heads * (x.key_depth + x.value_depth) * x.dtype.itemsize for x in plan.layers)
+    if not token:
+        return capacity
+    multiple = -(-sum(x.nbytes for x in plan.states) // (token * _DEFAULT_BLOCK_SIZE))
+    return min(multiple * _DEFAULT_BLOCK_SIZE, capacity)
+
+
 def _export(
-    model: Any, capacity: int, all_logits: bool, blocks: int | None, block_size: int
-) -> Traced:
+    model: Any,
+    capacity: int,
+    all_logits: bool,
+    blocks: int | None,
+    block_size: int | None,
+    cache_dtype: torch.dtype | None,
+    rewind: int | None,
+) -> tuple[dict[str, torch.export.ExportedProgram], dict[str, Any]]:
+    """Returns the programs by their names, and the cache's description."""
     try:
-        with torch.no_grad(), checks.fixed_frequencies(model, capacity):
-            common = model, checks.survey(model, capacity), capacity, all_logits
-            module = (
-                modules.Sequential(*common)
-                if blocks is None
-                else modules.Paged(*common, blocks, block_size)
+        with torch.no_grad():
+            module = decoder_for(
+                model, capacity, all_logits, blocks, block_size, cache_dtype, rewind
             )
-            return Traced(module.export(), model)
+            programs = {"step" if isinstance(module, modules.Paged) else "prefill": module.export()}
+            if isinstance(module, modules.Paged) and len(module.kv_cache.groups) > 1:
+                programs["step_groups"] = module.export(by_groups=True)
+        return programs, {"recurrent": bool(module.plan.states), **module.kv_cache.description()}
     except Exception as error:
-        cause = error if isinstance(error, Error) else f"it raised {type(error).__name__}: {error}"
         raise Error(
-            f"{type(model).__name__} cannot be made a decoder: {cause}\n"
+            f"{type(model).__name__} cannot be made a decoder: {checks.cause_of(error)}\n"
             "  help: export its steps yourself, and list them as the entries of a manifest"
         ) from error

@@ -59,9 +59,9 @@ def test_two_ranks_share_three_key_heads(tmp_path):
 )
 def test_heads_are_dealt_out_whole(family, options, heads):
     model = causal_model(family, **options)
-    plan = shards.Plan(model, len(heads))
+    sharding = shards.Sharding(model, len(heads))
     for rank, count in enumerate(heads):
-        with plan.shard(rank):
+        with sharding.shard(rank):
             assert model.model.layers[1].self_attn.k_proj.weight.shape[0] == 8 * count
             assert model.model.layers[1].mlp.up_proj.weight.shape[0] == 48 // len(heads)
             is_tied = model.lm_head.weight is model.model.embed_tokens.weight
@@ -70,15 +70,15 @@ def test_heads_are_dealt_out_whole(family, options, heads):
 
 def test_a_plan_that_is_missing_or_wrong_is_refused():
     with pytest.raises(aotc.Error, match="among 2 ranks: its tp_plan .* names no layer"):
-        shards.Plan(causal_model("gpt2"), 2)
+        shards.Sharding(causal_model("gpt2"), 2)
     # Its gate and its values are halves of one layer.
     fused = causal_model("phi3")
     fused.tp_plan |= {"model.layers.*.mlp.gate_up_proj": "colwise"}
     fused.tp_plan |= {"model.layers.*.mlp.down_proj": "rowwise"}
     with pytest.raises(aotc.Error, match="do not add up to the whole model's"):
-        shards.Plan(fused, 2)
+        shards.Sharding(fused, 2)
 
 
 def test_a_plan_that_leaves_most_weights_whole_is_a_warning():
     with pytest.warns(UserWarning, match="splits only \\d+% of its weights"):
-        shards.Plan(causal_model("mixtral", num_local_experts=8), 2)
+        shards.Sharding(causal_model("mixtral", num_local_experts=8), 2)
