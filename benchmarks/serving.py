@@ -47,6 +47,12 @@ LOADS = {
     "long": Load(1, 2000, 2),
     "8-long": Load(MOST_CLIENTS, 2000, 8),
 }
+DEFAULT_LOADS = ["1", "8", "long"]
+# Under each load, aotc is compared with the faster.
+LLAMA_SETTINGS = {
+    "llama.cpp": ["--flash-attn", "off"],
+    "llama.cpp, flash attention": ["--flash-attn", "on"],
+}
 
 
 @dataclass(frozen=True)
@@ -121,10 +127,10 @@ def make_gguf(folder: Path) -> None:
     wide.unlink()
 
 
-def build_bundle(checkpoint: Path, scratch: Path) -> Path:
+def build_bundle(checkpoint: Path, quantize: str, scratch: Path) -> Path:
     manifest = scratch / "smollm2.toml"
     manifest.write_text(
-        'target = "native"\nquantize = "int8"\n'
+        f'target = "native"\nquantize = "{quantize}"\n'
         f"[decoder]\nfolder = {json.dumps(str(checkpoint.absolute()))}\n"
         f'capacity = {CAPACITY}\nblock-size = 16\ncache-dtype = "float16"\n'
     )
@@ -136,7 +142,10 @@ def as_markdown(results: dict[tuple[str, str], list[dict[str, Any]]]) -> str:
     def median(load: str, server: str, key: str) -> float:
         return float(statistics.median(result[key] for result in results[load, server]))
 
-    heading = ["Clients", "Prompt", "Server", "Output tokens/s", "Over llama.cpp's"]
+    def best(load: str) -> float:
+        return max(median(load, server, "output_throughput") for server in LLAMA_SETTINGS)
+
+    heading = ["Clients", "Prompt", "Server", "Output tokens/s", "Over llama.cpp's best"]
     heading += ["First token, ms", "Each further one, ms"]
     lines = [
         [
@@ -144,7 +153,7 @@ def as_markdown(results: dict[tuple[str, str], list[dict[str, Any]]]) -> str:
             str(LOADS[load].prompt_tokens),
             server,
             f"{(rate := median(load, server, 'output_throughput')):.0f}",
-            f"{rate / median(load, 'llama.cpp', 'output_throughput'):.2f}",
+            f"{rate / best(load):.2f}",
             f"{median(load, server, 'median_ttft_ms'):.0f}",
             f"{median(load, server, 'median_tpot_ms'):.2f}",
         ]
@@ -155,10 +164,11 @@ def as_markdown(results: dict[tuple[str, str], list[dict[str, Any]]]) -> str:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench serve", description=__doc__)
-    parser.add_argument("loads", nargs="*", help=f"by default all: {', '.join(LOADS)}")
+    parser.add_argument("loads", nargs="*", help=f"of {list(LOADS)}; by default {DEFAULT_LOADS}")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="keep all but aotc's bundle here, and reuse it")
+    parser.add_argument("--quantize", choices=["int8", "int8-weights"], default="int8")
     parser.add_argument("--bundle", type=Path, help="serve this one, and build none")
     parser.add_argument("--llama-server", default="llama-server", metavar="PROGRAM")
     for name in "aotc", "llama", "client":
@@ -179,18 +189,18 @@ def main() -> None:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         checkpoint = kept.once(keep / "checkpoint", make_checkpoint)
         gguf = kept.once(keep / "served-Q8_0", make_gguf) / "model.gguf"
-        bundle = options.bundle or build_bundle(checkpoint, scratch)
+        bundle = options.bundle or build_bundle(checkpoint, options.quantize, scratch)
         client = Client(checkpoint, options.client_flags)
 
         aotc = [os.environ.get("AOTC_COMPILER", "aotc"), "serve", bundle]
         aotc += [f"--served-model-name={NAME}", "--threads", options.threads]
         llama = [options.llama_server, "--model", gguf, "--threads", options.threads]
         llama += ["--parallel", MOST_CLIENTS, "--ctx-size", MOST_CLIENTS * CAPACITY]
-        servers = {
-            "aotc": stack.enter_context(started(aotc + options.aotc_flags)),
-            "llama.cpp": stack.enter_context(started(llama + options.llama_flags)),
-        }
-        loads = options.loads or list(LOADS)
+        llama += ["--cache-ram", 0]  # It would save each finished prompt, and none comes again.
+        commands = {"aotc": aotc + options.aotc_flags}
+        commands |= {name: llama + x + options.llama_flags for name, x in LLAMA_SETTINGS.items()}
+        servers = {name: stack.enter_context(started(x)) for name, x in commands.items()}
+        loads = options.loads or DEFAULT_LOADS
         results: dict[tuple[str, str], list[dict[str, Any]]] = {
             key: [] for key in itertools.product(loads, servers)
         }

@@ -42,9 +42,9 @@ void execute(const ServeCommand& command) {
   const support::ScratchDirectory scratch;
   const std::string report = scratch.file("error.txt");
   // With -P, nothing is imported from the working directory.
-  std::vector<std::string> words = {
-      packager::findPython(), "-P", "-m", "aotc._vllm", report, loadOptionsOf(command),
-      command.bundle};
+  std::vector<std::string> words = {packager::findPython(), "-P",   "-m",
+                                    "aotc._vllm",           report, loadOptionsOf(command),
+                                    command.bundle};
   std::ranges::copy(flagsOf(command), std::back_inserter(words));
   // The server has processes of its own to stop.
   const int status = support::Process(words, {.help = kHelp, .stopSignal = SIGTERM}).wait();

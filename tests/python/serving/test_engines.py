@@ -113,7 +113,8 @@ def offline(shelf):
 def test_greedy_tokens_are_those_of_transformers(shelf, offline, name):
     result = offline[name]
     assert result.get("tokens") == shelf.expected(ENGINES[name][0]), result.get("error")
-    assert result["preemptions"] > 0
+    # The windows' cache has fewer slots than a sequence has tokens, and even so is never full.
+    assert result["length"] == 96 and (result["preemptions"] > 0) == (name != "window")
     if name in ("unpacked", "groups", "recurrent"):
         assert (result["hits"] > 0) == (name != "recurrent")
 
