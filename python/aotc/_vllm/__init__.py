@@ -20,7 +20,7 @@ def register() -> None:
 
     @functools.wraps(create)
     def create_engine_config(self: Any, *args: Any, **kwargs: Any) -> Any:
-        path = self.model_weights or self.model
+        path = str(self.model_weights or self.model)
         is_bundle = is_artifact(path)
         selection.select(is_bundle)
         if is_bundle:

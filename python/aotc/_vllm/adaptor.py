@@ -10,8 +10,8 @@ from vllm.compilation.compiler_interface import CompilerInterface
 from vllm.config import VllmConfig
 from vllm.config.utils import Range
 
-from aotc._vllm import compiler
 from aotc._fx.store import Store, factors_of
+from aotc._vllm import compiler
 
 
 class Adaptor(CompilerInterface):

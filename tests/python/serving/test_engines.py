@@ -1,4 +1,4 @@
-"""Bundles of every kind under `vllm.LLM`, `vllm serve` and `aotc serve`. `./dev vllm` runs these."""
+"""Each kind of bundle under `vllm.LLM`, `vllm serve` and `aotc serve`, for `./dev vllm`."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""One `aotc serve` with a tiny model, and the command's errors. `./dev vllm` has further engines."""
+"""One `aotc serve` with a tiny model, and the command's errors. `./dev vllm` has more."""
 
 import json
 import os
@@ -127,7 +127,7 @@ def assert_refuses_bad_requests_and_serves_the_others(server, model):
 
 @needs_vllm
 def test_a_server(aotc_executable, tmp_path, subtests):
-    """It is one test, since a server takes long to start and pytest's workers would each need one."""
+    """It is one test, since each of pytest's workers would otherwise start a server."""
     model = save_checkpoint(tmp_path / "checkpoint")
     model.name_or_path = tmp_path / "checkpoint"
     bundle, scratch = tmp_path / "tiny.so", tmp_path / "tmp"
