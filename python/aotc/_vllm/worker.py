@@ -88,7 +88,8 @@ class Worker(WorkerBase):
 
     def initialize_from_config(self, kv_cache_config: Any) -> None:
         bundle = self._bundle
-        options = bundle.options | self._pool.load_options(kv_cache_config.num_blocks)
+        options = dict(bundle.options)
+        options |= self._pool.load_options(kv_cache_config.num_blocks)
         options |= {"device": self._device, "threads": max(bundle.threads // bundle.ranks, 1)}
         model = CompiledArtifact.load(bundle.path, rank=self.rank, **options)
         self._runner = Runner(model, self.vllm_config, len(self._pool.groups))
