@@ -283,7 +283,8 @@ Manifest::Decoder readDecoder(const Field& table) {
               {"folder", keep(folder)},
               {"model", keep(model)},
               {"revision", keep(&Field::text)},
-              {"rewind", keep(count)}});
+              {"rewind", keep(count)},
+              {"tensor-parallel", keep(count)}});
   if (values.contains("model") == values.contains("folder")) {
     table.refuse("a decoder needs either 'model' or 'folder'");
   }

@@ -31,6 +31,7 @@ def compile_decoder(
     block_size: int | None = None,
     cache_dtype: Literal["float32", "bfloat16", "float16", "int8"] | None = None,
     rewind: int | None = None,
+    tensor_parallel: int = 1,
     device: str | Sequence[str] = "cpu",
     calibration: _calibration.Calibration | None = None,
     max_error: float | None = None,
@@ -56,6 +57,7 @@ def compile_decoder(
         cache_dtype: Of the cached keys and values; by default the model's.
         rewind: A promise that `position` goes back by at most so many tokens, or else to 0. Layers
             with a window then cache little more than that.
+        tensor_parallel: Makes a shard for each of so many ranks. That of rank 0 is loaded.
         device: "cpu", "cuda" or both. The first is loaded.
         calibration: As for `compile`. A sample needs only `input_ids`, of [tokens] or
             [sequences, tokens]. Padding is left out if it also has an `attention_mask`.
@@ -77,6 +79,7 @@ def compile_decoder(
             block_size=block_size,
             cache_dtype=cache_dtype,
             rewind=rewind,
+            tensor_parallel=tensor_parallel,
         )
         gc.collect()  # The traced programs, whose cycles hold on to the weights.
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)

@@ -11,6 +11,7 @@ decoder_files = files(
   'plans.py',
   'recurrent.py',
   'rotary.py',
+  'shards.py',
   'sources.py',
   'spill.py',
 )

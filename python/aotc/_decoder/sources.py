@@ -1,5 +1,6 @@
 """Writes what `aotc bundle` needs of a decoder: an archive, extra files and their manifest."""
 
+import collections
 import json
 import os
 import warnings
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 import transformers
 
-from aotc._decoder import checks, modules, spill
+from aotc._decoder import checks, modules, shards, spill
 from aotc._decoder.cache import ContiguousCache, PagedCache
 from aotc._decoder.plans import Plan
 from aotc._error import Code, Error
@@ -23,10 +24,10 @@ _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model"
 
 _SEQUENTIAL_ENTRIES = """
 [entries.prefill]
-archive = "prefill.pt2"
+archive = ARCHIVES
 
 [entries.decode]
-archive = "prefill.pt2"
+archive = ARCHIVES
 sizes = { input_ids = [1, 1] }
 """
 
@@ -43,6 +44,7 @@ def write_sources(
     block_size: int | None = None,
     cache_dtype: str | None = None,
     rewind: int | None = None,
+    tensor_parallel: int = 1,
 ) -> Path:
     """Returns the manifest. The arguments are those of `aotc.compile_decoder`."""
     for name, number, least in (
@@ -50,6 +52,7 @@ def write_sources(
         ("blocks", blocks, 1),
         ("block size", block_size, 1),
         ("rewind", rewind, 1),
+        ("the number of ranks", tensor_parallel, 1),
     ):
         if number is not None and (type(number) is not int or number < least):
             raise Error(f"{name} must be an integer of at least {least}, not {number!r}")
@@ -81,13 +84,22 @@ def write_sources(
 
     capacity = _capacity_for(model, capacity)
     held = None if cache_dtype is None else _CACHE_DTYPES[cache_dtype]
-    with spill.released_after_calls(model):
-        programs, cache = _export(model, capacity, all_logits, blocks, block_size, held, rewind)
-    description = {"capacity": capacity, **cache}
-    (files / "decoder.json").write_text(json.dumps(description) + "\n")
-    for name, program in programs.items():
-        with spill.Archive(directory / f"{name}.pt2", model) as archive:
-            Traced(program, model).save(archive)
+    sharding = shards.Sharding(model, tensor_parallel)
+    archives: dict[str, list[str]] = collections.defaultdict(list)
+    for rank in range(tensor_parallel):
+        with sharding.shard(rank):
+            with spill.released_after_calls(model):
+                programs, cache = _export(
+                    model, capacity, all_logits, blocks, block_size, held, rewind
+                )
+            for name, program in programs.items():
+                archives[name].append(f"{name}{rank or ''}.pt2")
+                with spill.Archive(directory / archives[name][-1], model) as archive:
+                    Traced(program, model).save(archive)
+        if rank == 0:  # It has the largest cache, and the others take its blocks.
+            (files / "decoder.json").write_text(json.dumps({"capacity": capacity, **cache}) + "\n")
+            if "prefill" not in programs:
+                blocks, block_size = cache["blocks"], cache["block_size"]
     model.config.to_json_file(files / "config.json")
     model.generation_config.to_json_file(files / "generation_config.json")
 
@@ -97,9 +109,9 @@ def write_sources(
     if "prefill" in programs or len(programs) > 1:
         lines += ['shared-state = ["kv_cache.*"]']
     if "prefill" in programs:
-        lines += [_SEQUENTIAL_ENTRIES]
+        lines += [_SEQUENTIAL_ENTRIES.replace("ARCHIVES", json.dumps(archives["prefill"]))]
     else:
-        lines += [f'entries.{name}.archive = "{name}.pt2"' for name in programs]
+        lines += [f"entries.{name}.archive = {json.dumps(x)}" for name, x in archives.items()]
     manifest = directory / "decoder.toml"
     manifest.write_text("\n".join(lines))
     return manifest
