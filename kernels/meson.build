@@ -10,6 +10,7 @@ kernels_lib = static_library(
   'codegen/module.cpp',
   'codegen/power.cpp',
   'codegen/rows.cpp',
+  'codegen/runs.cpp',
   'codegen/shuffles.cpp',
   'codegen/thread_model.cpp',
   'cpu/argsort.cpp',

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "loader/format/dtypes.h"
+#include "lowering/epilogue.h"
+#include "lowering/grouped/groups.h"
 #include "lowering/precision.h"
 #include "lowering/schedule/tables.h"
 
@@ -85,7 +88,10 @@ class LayerFinder {
     // So are weights of one name and different sizes, in two archives of a bundle.
     layer.key += " " + channels.str();
     layer.channels = isAlwaysRun ? channels.constant().value_or(0) : 0;
-    layer.operations = 2 * ir::product(product.extents).hint();
+    if (const std::optional<grouped::Groups> groups = grouped::groupsOf(flow_, node.results[0]))
+      layer.experts = groups->count.hint();
+    layer.operations =
+        2 * ir::product(product.extents).hint() / std::max<int64_t>(layer.experts, 1);
     const auto& left = product.lhs.quantization;
     const auto& right = product.rhs.quantization;
     layer.weightFormat = right ? fmt::format("int{}", right->bits) : formatOf(product.rhs.dtype);
@@ -133,6 +139,48 @@ class LayerFinder {
 }  // namespace
 
 std::vector<Layer> findLayers(const Dataflow& flow) { return LayerFinder(flow).run(); }
+
+std::vector<Layer> findOtherWeights(const Dataflow& flow, const std::vector<Layer>& layers) {
+  const Graph& graph = flow.graph();
+  const std::vector<std::string> names =
+      findWeightNames(graph, findConstants(graph), [](ir::Role /*role*/) { return true; });
+  std::map<std::string, int64_t> counts;
+  for (size_t i = 0; i < graph.inputs.size(); ++i)
+    counts[graph.inputs[i].name] = product(graph[graph.body.parameters[i]].shape).hint();
+  std::set<Value> known;
+  for (const Layer& layer : layers) {
+    known.insert(layer.tensor);
+    const auto* product = graph.body.nodes[layer.position].getIf<prim::Product>();
+    if (product != nullptr && product->rhs.quantization)
+      known.insert({product->rhs.quantization->scales, product->rhs.quantization->zeros});
+  }
+
+  std::vector<Layer> others;
+  for (const Node& node : graph.body.nodes) {
+    if (node.results.size() == 1 && flow.isConstant(node.results[0])) continue;
+    for (const Value tensor : operandsOf(node)) {
+      const std::string& name = names[tensor.id];
+      if (name.empty() || !isFloat(graph[tensor].dtype) || known.contains(tensor)) continue;
+      const Shape& shape = graph[tensor].shape;
+      // Such as the scales of a table's rows.
+      const bool isPerRow = std::ranges::count(shape, Sym(1)) + 1 >= std::ssize(shape) &&
+                            product(shape).hint() < counts[name];
+      const int64_t count = std::min(product(shape).hint(), counts[name]);
+      if (isPerRow || count < kFewestInTable || std::ranges::count(others, name, &Layer::key) > 0)
+        continue;
+      others.push_back(
+          {.kind = Layer::Kind::Other,
+           .position = flow.positionOf(node),
+           .location = -1,
+           .tensor = tensor,
+           .weight = name,
+           .key = name,
+           .weightCount = count,
+           .weightFormat = formatOf(withoutWidening(flow.throughViews(tensor)).dtype())});
+    }
+  }
+  return others;
+}
 
 bool isKept(const Graph& graph, int location, const Options& options) {
   const std::string path = location < 0 ? "" : graph.locations[location].modulePath;

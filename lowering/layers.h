@@ -10,7 +10,8 @@
 namespace aotc::lowering {
 
 struct Layer {
-  enum class Kind : uint8_t { Linear, Convolution, Table };
+  /// `Other` is for reports alone: see `findOtherWeights`.
+  enum class Kind : uint8_t { Linear, Convolution, Table, Other };
 
   Kind kind;
   /// Of its product, or of the first node that looks its rows up.
@@ -32,10 +33,14 @@ struct Layer {
   /// Such as "float32" or "int4". Those of a table's activations are empty.
   std::string weightFormat;
   std::string activationFormat;
+  /// Of a linear layer that is a grouped product: how many matrices lie side by side in its tensor.
+  int64_t experts = 0;
 };
 
 /// In the graph's order. Its products have yet to be selected.
 std::vector<Layer> findLayers(const Dataflow& flow);
+/// The large weights that each call reads as floats, other than as those of `layers`.
+std::vector<Layer> findOtherWeights(const Dataflow& flow, const std::vector<Layer>& layers);
 
 /// Whether `--keep-float32` covers the module at this location.
 bool isKept(const Graph& graph, int location, const Options& options);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/text.h"
+#include "lowering/indexing.h"
 #include "lowering/ops/table.h"
 #include "lowering/passes/passes.h"
 #include "lowering/pipeline.h"
@@ -44,14 +45,25 @@ void unifyState(std::vector<EntryGraph>& entries) {
   }
 }
 
+/// Not if the build only serves calibration.
+bool quantizes(const Options& options) {
+  return options.scheme != Scheme::None &&
+         (!options.calibration || options.calibration->purpose == Calibration::Purpose::Apply);
+}
+
+/// With `--quantize`, every large weight is among them.
+std::vector<Layer> layersToReport(const Graph& graph, const Options& options) {
+  const Dataflow flow(graph);
+  const std::vector<Layer> layers = findLayers(flow);
+  return quantizes(options) ? concat(layers, findOtherWeights(flow, layers)) : layers;
+}
+
 void refuseIdleScheme(const std::vector<std::vector<Layer>>& layers, const Options& options) {
   const auto hasCodes = [](const std::vector<Layer>& own) {
     return std::ranges::any_of(own,
                                [](const Layer& x) { return x.weightFormat.starts_with("int"); });
   };
-  const bool isFinal =
-      !options.calibration || options.calibration->purpose == Calibration::Purpose::Apply;
-  if (options.scheme == Scheme::None || !isFinal || std::ranges::any_of(layers, hasCodes)) return;
+  if (!quantizes(options) || std::ranges::any_of(layers, hasCodes)) return;
   throw UserError(
       "--quantize covers nothing in this model\n"
       "  help: it takes the parameters of linear layers and of large embedding tables, unless "
@@ -68,7 +80,7 @@ std::vector<Lowered> lower(std::vector<EntryGraph> entries, const Options& optio
   unifyState(entries);
   run(passesToLayers(options), entries);
   std::vector<std::vector<Layer>> layers;
-  for (const EntryGraph& entry : entries) layers.push_back(findLayers(Dataflow(entry.graph)));
+  for (const EntryGraph& entry : entries) layers.push_back(layersToReport(entry.graph, options));
   refuseIdleScheme(layers, options);
   run(passesToKernels(options), entries);
 

@@ -2,6 +2,7 @@
 
 #include "ir/verify.h"
 #include "lowering/foreign/passes.h"
+#include "lowering/grouped/passes.h"
 #include "lowering/passes/batch_vmaps.h"
 #include "lowering/passes/group_butterflies.h"
 #include "lowering/passes/passes.h"
@@ -61,6 +62,8 @@ std::vector<Pass> passesToLayers(const Options& options) {
     return [pass, options](Graph& graph) { pass(graph, options); };
   };
   return {
+      // First, so that all the others take experts for a linear layer.
+      {"find-groups", withOptions(grouped::findGroups)},
       {"choose-precision", withOptions(choosePrecision)},
       // Before weights are rounded to codes, since it changes them.
       {"fold-scales", [&backend](Graph& graph) { foldScales(graph, backend); }},
@@ -85,6 +88,8 @@ std::vector<Pass> passesToKernels(const Options& options) {
       // Before kernels are selected, which may turn a selection into a whole sort.
       {"split-selections", forDevice(splitSelections)},
       {"select-kernels", [&backend](Graph& graph) { backend.select(graph); }},
+      // After selection, which packs the weights of all groups as one matrix.
+      {"narrow-groups", grouped::narrowGroups},
       // Before layouts, which follow from what a node really loads.
       {"inline-views", inlineViews},
       // After views, which hide that a product's operand is a table.

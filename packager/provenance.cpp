@@ -252,6 +252,7 @@ void addLayers(const lowering::Lowered& lowered, format::Provenance& provenance)
     layer.set_weight_count(from.weightCount);
     layer.set_operations(from.operations);
     layer.set_channels(from.channels);
+    layer.set_experts(from.experts);
   }
 }
 

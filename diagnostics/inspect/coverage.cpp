@@ -80,6 +80,21 @@ std::string hintOn(const Layers& floats, const format::Metadata& build) {
   return "; convolutions need --quantize int8 with --calibration";
 }
 
+/// A line for each of the large weights, or for several whose names differ only in a number.
+std::string namesOf(const Layers& floats) {
+  constexpr int64_t kFewestNamed = int64_t{1} << 14;
+  format::Provenance large;
+  for (format::Layer layer : floats) {
+    if (layer.weight_count() < kFewestNamed) continue;
+    layer.clear_module();
+    *large.add_layers() = std::move(layer);
+  }
+  std::string text;
+  for (const LayerGroup& group : groupLayers(large))
+    text += fmt::format("  {}\n", printable(group.name));
+  return text;
+}
+
 std::string coverageOf(const format::Metadata& build, const std::string& prefix) {
   Layers quantized;
   Layers floats;
@@ -88,7 +103,8 @@ std::string coverageOf(const format::Metadata& build, const std::string& prefix)
   std::string text = fmt::format("{}quantized {}: {}% of the weights\n", prefix,
                                  describe(quantized), percentageOf(quantized, build.weights()));
   if (floats.empty()) return text;
-  return text + fmt::format("{}left {}{}\n", prefix, describe(floats), hintOn(floats, build));
+  return text + fmt::format("{}left {}{}\n", prefix, describe(floats), hintOn(floats, build)) +
+         namesOf(floats);
 }
 
 }  // namespace

@@ -51,9 +51,10 @@ std::string nameOf(const format::Layer& layer) {
 
 std::string kindOf(const format::Layer& layer) {
   switch (layer.kind()) {
-    case format::Layer::LINEAR: return "linear layer";
+    case format::Layer::LINEAR: return layer.experts() > 0 ? "expert layer" : "linear layer";
     case format::Layer::CONVOLUTION: return "convolution";
     case format::Layer::TABLE: return "table";
+    case format::Layer::OTHER: return "other weight";
     default: return "layer";
   }
 }

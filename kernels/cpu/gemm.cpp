@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/codegen/runs.h"
 #include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/slab.h"
 #include "kernels/cpu/work.h"
@@ -32,24 +33,39 @@ constexpr int64_t kRowsPerShortBlock = 48;
 constexpr int64_t kStreamingBytes = 4096;
 /// Of a slab that the kernel packs on its stack.
 constexpr int64_t kWordsInOwnSlab = 128;
+/// A run of a grouped product is one block, in tiles of any height.
+constexpr int64_t kLongestRun = 240;
+
+/// The rows that meet one matrix.
+struct Part {
+  Sym rows;
+  Sym firstRow;
+  /// Where the matrix starts among the packed columns. That may be within a panel.
+  Sym origin;
+  /// A condition. Where it is false, the sums are zeros.
+  Sym hasMatrix = 1;
+};
 
 class Gemm {
  public:
-  Gemm(const Kernel& kernel, const ProductKernel& gemm, const Target& target)
+  Gemm(const Kernel& kernel, const ProductKernel& gemm, const Part& part, const Target& target)
       : gemm_(gemm),
+        part_(part),
         epilogue_(gemm.epilogues.at(0)),
         form_(formOf(gemm)),
         panel_(form_.width()),
         tile_(form_, target),
         variables_(indexOver(kernel.extents)),
-        rows_(kernel.extents[packed::kRow]),
+        rows_(part.rows),
         columns_(kernel.extents[packed::kColumn]),
         depth_(lowering::sliceOf(kernel.extents, packed::kFirstDepth, kernel.extents.size())),
         height_(tile_.height()),
         lanes_(lanesFor(columns_, target.vectorBytes / byteSize(form_.sums))),
-        panels_(ceilDiv(columns_, panel_)),
+        skipped_(mod(part.origin, panel_)),
+        panels_(ceilDiv(skipped_ + columns_, panel_)),
         slabs_(lowering::without(depth_, depth_.size() - 1)),
         run_(depth_.back()) {
+    while (mod(part.origin, lanes_) != 0) lanes_ /= 2;
     const Sym tiles = RowTiles::count(rows_, height_);
     const bool cached = gemm.rhs.packing &&
                         (product(depth_) * columns_).bounds().max <= kCachedWeightWords * inWord();
@@ -70,6 +86,8 @@ class Gemm {
   Shape units() const {
     return {extentOf(variables_[packed::kBatch]), blocks_, panels_, tilesPerBlock_};
   }
+  /// Wherever the matrix starts.
+  Sym mostPanels() const { return skipped_ == 0 ? panels_ : ceilDiv(columns_ - 1, panel_) + 1; }
   /// A single tile waits on memory, whatever it multiplies.
   Sym cyclesPerUnit() const {
     return (floorDiv(product(depth_), choose(less(height_, rows_), inWord(), 1)) + 8) *
@@ -83,11 +101,14 @@ class Gemm {
     const RowTiles tiles(emitter.index(rows_), height_);
     const Val tilesPerBlock = emitter.index(tilesPerBlock_);
     const Val blockStart = outer[1] * tilesPerBlock;
-    const Val firstRow = tiles.firstRow(blockStart);
+    const Val partStart = emitter.index(part_.firstRow);
+    const auto rowOf = [&](const Val& tile) { return partStart + tiles.firstRow(tile); };
+    const Val firstRow = rowOf(blockStart);
+    const Val firstColumn = outer[2] * panel_ - emitter.index(skipped_);
     const Val endTile = minimum(blockStart + end, tiles.count());
 
     const Val rowOffsets = code.array(DType::I64, kRowsPerBlock);
-    code.loop(tiles.firstRow(blockStart + begin), tiles.firstRow(endTile), 1, [&](const Val& row) {
+    code.loop(rowOf(blockStart + begin), rowOf(endTile), 1, [&](const Val& row) {
       emitter.scoped([&] {
         emitter.bind(variables_[packed::kRow], row);
         code.store(rowOffsets + (row - firstRow), emitter.index(rowOffset()));
@@ -96,12 +117,14 @@ class Gemm {
 
     const int64_t rowsOfSums = product(slabs_) == 1 ? height_ : kRowsPerBlock;
     const Val sums = code.array(form_.sums, rowsOfSums * panel_);
-    const Val panel = outer[0] * emitter.index(panels_) + outer[2];
+    const Val panel = outer[0] * emitter.index(panels_) + outer[2] +
+                      emitter.index(floorDiv(part_.origin, panel_));
+    const Val hasMatrix = 0 < emitter.index(part_.hasMatrix);
     Var weights(gemm_.rhs.packing ? startOf(emitter, gemm_.rhs.element).as(DType::U8) +
                                         panel * bytesOf(emitter.index(product(depth_)))
                                   : code.array(DType::F32, kWordsInOwnSlab * panel_).as(DType::U8));
     // Its biases and scales come from as far as its weights do.
-    emitter.scoped([&] { prefetchColumns(emitter, streamsOf(false), outer[2] * panel_); });
+    emitter.scoped([&] { prefetchColumns(emitter, streamsOf(false), firstColumn); });
     const Val slabCount = emitter.index(product(slabs_));
     code.loop(0, slabCount, 1, [&](const Val& slab) {
       TileProduct product = slabAt(emitter, slab, panel);
@@ -112,8 +135,9 @@ class Gemm {
       if (gemm_.rhs.packing) {
         weights.set(product.panel + slabBytes);
       } else {
-        packSlab(emitter, product, slab, isLast, outer[2] * panel_);
+        code.when(hasMatrix, [&] { packSlab(emitter, product, slab, isLast, firstColumn); });
       }
+      product.segments = select(hasMatrix, product.segments, 0);
       // All of the block's tiles prefetch the next panel, but only these will meet the next slab.
       const Val firstSharer = select(isLast, blockStart, blockStart + begin);
       const Val sharers = select(isLast, tilesPerBlock, end - begin);
@@ -121,8 +145,8 @@ class Gemm {
       const Val share = slabBytes / sharers;
       product.aheadPerLine = aheadPerLine;
       code.loop(blockStart + begin, endTile, 1, [&](const Val& tile) {
-        const Val row = tiles.firstRow(tile);
-        product.rows = tiles.firstRow(tile + 1) - row;
+        const Val row = rowOf(tile);
+        product.rows = rowOf(tile + 1) - row;
         product.rowOffsets = rowOffsets + (row - firstRow);
         product.out = sums + select(eq(slabCount, 1), 0, (row - firstRow) * panel_);
         if (gemm_.lhs.terms) product.lhsTerms = slabTerms + row * product.termStride;
@@ -143,9 +167,9 @@ class Gemm {
           product.ahead = product.panel;
           product.aheadPerLine = code.integer(0);
         }
-        code.when(isLast, [&] { prefetchForEpilogue(emitter, product, row, outer[2] * panel_); });
+        code.when(isLast, [&] { prefetchForEpilogue(emitter, product, row, firstColumn); });
         tile_.call(emitter, product);
-        code.when(isLast, [&] { emitEpilogue(emitter, product, row, outer[2] * panel_); });
+        code.when(isLast, [&] { emitEpilogue(emitter, product, row, firstColumn); });
       });
     });
   }
@@ -303,14 +327,15 @@ class Gemm {
             emitter.withLanes({column, firstColumn + v * lanes_, lanes_}, finish);
           return;
         }
-        emitter.forLanes(column, firstColumn,
+        emitter.forLanes(column, skipped_ == 0 ? firstColumn : maximum(firstColumn, 0),
                          minimum(firstColumn + panel_, emitter.index(columns_)), lanes_,
                          mod(columns_, lanes_).constant(), finish);
       });
     });
   }
 
-  const ProductKernel& gemm_;
+  ProductKernel gemm_;
+  Part part_;
   Expr epilogue_;
   TileForm form_;
   int panel_;
@@ -321,6 +346,8 @@ class Gemm {
   Shape depth_;
   int height_;
   int lanes_;
+  /// The columns of the first panel that belong to other matrices.
+  Sym skipped_;
   Sym panels_;
   Sym blocks_;
   Sym tilesPerBlock_;
@@ -332,12 +359,42 @@ class Gemm {
   Sym run_;
 };
 
+/// A unit takes one panel through each run that starts in some rows.
+Work planRuns(const Kernel& kernel, const Runs& runs, const Target& target) {
+  const ProductKernel& gemm = runs.product();
+  const Sym origin = gemm.rhs.packing ? runs.group() * kernel.extents[packed::kColumn] : 0;
+  const Gemm plan(kernel, gemm, {runs.length(), runs.start(), origin, runs.hasGroup()}, target);
+  const Gemm typical(kernel, gemm, {runs.rowsPerBlock()}, target);
+  const auto emit = [=](Emitter& emitter, const std::vector<Val>& outer, const Val& begin,
+                        const Val& end) {
+    Code& code = emitter.code();
+    runs.forEach(emitter, outer[0], [&] {
+      const Shape units = plan.units();
+      const Val panels = minimum(end, emitter.index(units[2]));
+      const Val tiles = emitter.index(units[3]);
+      code.loop(0, emitter.index(units[1]), 1, [&](const Val& block) {
+        code.loop(begin, panels, 1, [&](const Val& panel) {
+          const Val first = code.integer(0);
+          emitter.scoped([&] { plan.emit(emitter, {first, block, panel}, first, tiles); });
+        });
+      });
+    });
+  };
+  return {{runs.blocks(), plan.mostPanels()},
+          typical.cyclesPerUnit() * RowTiles::count(runs.rowsPerBlock(), plan.tile().height()),
+          emit,
+          {plan.tile()}};
+}
+
 }  // namespace
 
 Work planWork(const Kernel& kernel, const ProductKernel& gemm, const Target& target) {
   if (gemm.method != prim::Product::Method::Packed)
     throw InternalError("a CPU cannot run {}", kernel.name);
-  const Gemm plan(kernel, gemm, target);
+  const Sym row = indexOver(kernel.extents)[packed::kRow];
+  if (const std::optional<Runs> runs = Runs::of(gemm, row, kLongestRun))
+    return planRuns(kernel, *runs, target);
+  const Gemm plan(kernel, gemm, {extentOf(row)}, target);
   return {plan.units(),
           plan.cyclesPerUnit(),
           [plan](auto&&... arguments) { plan.emit(arguments...); },

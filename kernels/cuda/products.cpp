@@ -1,5 +1,6 @@
 #include "kernels/cuda/products.h"
 
+#include "kernels/codegen/runs.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/tiled_product.h"
 #include "loader/format/abi_cuda.h"
@@ -309,40 +310,64 @@ ProductCall planConvolution(const ProductKernel& convolution) {
           blocksFor(window.groups, extents[0] * product(places), floorDiv(outputs, window.groups))};
 }
 
+/// The tile of a product whose operands are expressions. It has no rows from `endRow` on.
+void emitTile(Emitter& emitter, const ProductKernel& tiled, const Val& firstRow, const Val& endRow,
+              const Val& firstColumn, const Val& depth) {
+  Code& code = emitter.code();
+  const Index v = indexOver(tiled.extents);
+  const Val columns = emitter.index(tiled.extents[1]);
+  const auto operand = [&](const Expr& element, size_t axis, const Val& first,
+                           const Val& end) -> TiledProduct::Operand {
+    return {true, [=, &emitter](const Val& side, const Val& k) -> TiledProduct::Element {
+              const auto load = [=, &emitter] {
+                Val result;
+                emitter.scoped([&] {
+                  emitter.bind(v[axis], first + wide(side));
+                  result = emitter.valueAt(element, v[2], k);
+                });
+                return result;
+              };
+              return {first + wide(side) < end, load};
+            }};
+  };
+  const auto finish = [&](const Val& r, const Val& c, const Val& sum) {
+    code.when((firstRow + wide(r) < endRow) & (firstColumn + wide(c) < columns), [&] {
+      emitter.bind(v[0], firstRow + wide(r));
+      emitter.bind(v[1], firstColumn + wide(c));
+      emitter.bind(accumulator(tiled.accumulator), sum);
+      emitter.store(tiled.target, emitter.value(lowering::epilogueOf(tiled)));
+    });
+  };
+  emit(code, {tiled.lhs.dtype, operand(tiled.lhs.element, 0, firstRow, endRow),
+              operand(tiled.rhs.element, 1, firstColumn, columns), depth, finish});
+}
+
+/// A block takes some columns, through each run that starts in its rows.
+Grid planRuns(const Kernel& kernel, const Runs& runs) {
+  const Sym across = ceilDiv(kernel.extents[1], kSide);
+  const auto body = [=, &kernel](Emitter& emitter) {
+    const std::vector<Val> place =
+        unflatten(emitter, blockIndex(emitter.code()), {runs.blocks(), across});
+    runs.forEach(emitter, wide(place[0]), [&] {
+      emitTile(emitter, runs.product(), emitter.index(runs.start()),
+               emitter.index(runs.start() + runs.length()), wide(place[1]) * kSide,
+               emitter.index(runs.hasGroup() * kernel.extents[2]));
+    });
+  };
+  return {runs.blocks() * across, TiledProduct::kThreads, body};
+}
+
 }  // namespace
 
 Grid planGrid(const Kernel& kernel, const ProductKernel& tiled) {
   if (tiled.method != prim::Product::Method::Tiled)
     throw InternalError("a GPU cannot run {}", kernel.name);
+  if (const std::optional<Runs> runs = Runs::of(tiled, indexOver(kernel.extents)[0], kSide))
+    return planRuns(kernel, *runs);
   const auto body = [&](Emitter& emitter) {
-    Code& code = emitter.code();
-    const Index v = indexOver(kernel.extents);
     const auto extent = [&](size_t axis) { return emitter.index(kernel.extents[axis]); };
-    const Place place(code, extent(0), extent(1));
-    const auto operand = [&](const Expr& element, size_t axis,
-                             const Val& first) -> TiledProduct::Operand {
-      return {true, [=, &emitter](const Val& side, const Val& depth) -> TiledProduct::Element {
-                const auto load = [=, &emitter] {
-                  Val result;
-                  emitter.scoped([&] {
-                    emitter.bind(v[axis], first + wide(side));
-                    result = emitter.valueAt(element, v[2], depth);
-                  });
-                  return result;
-                };
-                return {first + wide(side) < extent(axis), load};
-              }};
-    };
-    const auto finish = [&](const Val& r, const Val& c, const Val& sum) {
-      code.when((place.row + wide(r) < extent(0)) & (place.column + wide(c) < extent(1)), [&] {
-        emitter.bind(v[0], place.row + wide(r));
-        emitter.bind(v[1], place.column + wide(c));
-        emitter.bind(accumulator(tiled.accumulator), sum);
-        emitter.store(tiled.target, emitter.value(lowering::epilogueOf(tiled)));
-      });
-    };
-    emit(code, {tiled.lhs.dtype, operand(tiled.lhs.element, 0, place.row),
-                operand(tiled.rhs.element, 1, place.column), extent(2), finish});
+    const Place place(emitter.code(), extent(0), extent(1));
+    emitTile(emitter, tiled, place.row, extent(0), place.column, extent(2));
   };
   return {blocksFor(1, kernel.extents[0], kernel.extents[1]), TiledProduct::kThreads, body};
 }

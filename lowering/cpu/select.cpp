@@ -11,6 +11,7 @@
 #include "lowering/cpu/winograd.h"
 #include "lowering/direct.h"
 #include "lowering/epilogue.h"
+#include "lowering/grouped/groups.h"
 #include "lowering/precision.h"
 
 namespace aotc::lowering {
@@ -46,12 +47,15 @@ bool gainsFromPackingAhead(const Matmul& m, const Dataflow& flow, bool isInLoop)
 
 /// The sums. They refer to `m`.
 ElementFn selectMatmul(const Matmul& m, const OperandCaster& narrow, const Dataflow& flow,
-                       bool isInLoop) {
+                       bool isInLoop, bool isGrouped) {
   if (m.columns == 1 || m.depth == 1) return m.direct();
   if (m.product.rhs.quantization) return multiplyCodes(m, flow);
   if (!isFloat(m.lhs.dtype)) return m.direct();
-  const bool packsAhead = gainsFromPackingAhead(m, flow, isInLoop);
-  if (!packsAhead && product(m.rows) == 1 && !m.product.rhs.isRounded)
+  // A call may need only a few of a grouped product's matrices.
+  const bool packsAhead = isGrouped
+                              ? flow.isConstant(m.product.rhs.element) || m.lhs.dtype != DType::F32
+                              : gainsFromPackingAhead(m, flow, isInLoop);
+  if (!packsAhead && !isGrouped && product(m.rows) == 1 && !m.product.rhs.isRounded)
     return multiplyVector(m, flow);
   return multiplyFloats(m, m.lhs, [&](const Index& i) { return m.rhs(i); }, narrow, packsAhead);
 }
@@ -101,7 +105,9 @@ void CpuBackend::select(Graph& graph) const {
       Convolution parts(builder, node);
       finish(builder, node, selectConvolution(parts, narrow, flow, i));
     } else {
-      finish(builder, node, selectMatmul(Matmul(builder, node), narrow, flow, depths[i] > 0));
+      const bool isGrouped = grouped::groupsOf(flow, node.results[0]).has_value();
+      finish(builder, node,
+             selectMatmul(Matmul(builder, node), narrow, flow, depths[i] > 0, isGrouped));
     }
   }
   graph.body.nodes = builder.takeNodes();

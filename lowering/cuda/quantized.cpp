@@ -1,5 +1,7 @@
 #include "lowering/cuda/quantized.h"
 
+#include <algorithm>
+
 #include "lowering/direct.h"
 #include "lowering/quantize/codes.h"
 #include "lowering/quantize/formats.h"
@@ -59,14 +61,14 @@ class Packed {
 
 }  // namespace
 
-void selectCudaQuantized(Builder& builder, const Node& node) {
+void selectCudaQuantized(Builder& builder, const Node& node, int64_t groups) {
   const auto& matmul = node.as<prim::Product>();
   const Packed right(builder, matmul.rhs.quantization.value());
   const Tensor left = builder.tensor(matmul.lhs.element->source);
   const Shape rows = without(left.shape, left.rank() - 1);
   const Sym depth = left.size(-1);
 
-  if (product(rows).bounds().max <= kFewRows) {
+  if (product(rows).bounds().max <= std::max(kFewRows, groups)) {
     return finish(builder, node, [&](const Index& i) {
       const auto terms = [&](const Index& element) {
         std::optional<Expr> sum;

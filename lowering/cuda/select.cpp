@@ -7,6 +7,7 @@
 #include "lowering/cuda/library.h"
 #include "lowering/cuda/quantized.h"
 #include "lowering/direct.h"
+#include "lowering/grouped/groups.h"
 #include "lowering/ops/copies.h"
 #include "lowering/ops/sorting.h"
 #include "lowering/precision.h"
@@ -75,7 +76,10 @@ class Selector {
  private:
   void selectProduct(const Node& node) {
     const auto& product = node.as<prim::Product>();
-    if (suitsLibrary(product)) {
+    const std::optional<grouped::Groups> groups = grouped::groupsOf(flow_, node.results[0]);
+    if (suitsLibrary(product) && groups) {
+      finish(builder_, node, multiplyGroups(Matmul(builder_, node), groups->count));
+    } else if (suitsLibrary(product)) {
       const ElementFn sums =
           product.window ? convolve(Convolution(builder_, node)) : multiply(Matmul(builder_, node));
       const DType dtype = graph_[node.results[0]].dtype;
@@ -83,7 +87,7 @@ class Selector {
     } else if (product.window) {
       finish(builder_, node, Convolution(builder_, node).direct());
     } else if (product.rhs.quantization) {
-      selectCudaQuantized(builder_, node);
+      selectCudaQuantized(builder_, node, groups ? groups->count.hint() : 1);
     } else {
       finish(builder_, node, Matmul(builder_, node).direct());
     }
@@ -147,6 +151,32 @@ class Selector {
             rows = m.rows](const Index& i) {
       return sums({flatten(sliceOf(i, 0, batch.size()), batch),
                    flatten(sliceOf(i, batch.size(), i.size() - 1), rows), i.back()});
+    };
+  }
+
+  /// A library would need the host to know each group's rows.
+  ElementFn multiplyGroups(const Matmul& m, const Sym& count) {
+    const DType dtype = m.product.rhs.dtype;
+    ElementFn right = [&](const Index& i) { return narrow_(m.product.rhs, m.rhs(i)); };
+    if (flow_.isConstant(m.product.rhs.element))
+      right = builder_.stored({m.depth, m.columns}, {1, 0}, right);
+    const Shape extents = {m.rows.at(0), m.columns, m.depth};
+    const Index v = indexOver(extents);
+    const prim::Product tiled{.extents = extents,
+                              .rank = 2,
+                              .columns = 1,
+                              .lhs = {cast(m.lhs({v[0], v[2]}), dtype), dtype},
+                              .rhs = {right({v[2], v[1]}), dtype},
+                              .accumulator = m.product.accumulator,
+                              .method = prim::Product::Method::Tiled};
+    if (extents[0].bounds().max > count.hint())
+      return builder_.emit(tiled, tiled.accumulator, without(extents, 2));
+    // So few rows hardly share a matrix.
+    const Expr term =
+        cast(tiled.lhs.element, tiled.accumulator) * cast(tiled.rhs.element, tiled.accumulator);
+    return [term, extents](const Index& i) {
+      return reduce(Op::Add, {extents[2]},
+                    [&](const Index& k) { return at(term, extents, concat(i, k)); });
     };
   }
 

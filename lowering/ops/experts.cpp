@@ -1,48 +1,10 @@
 // Grouped products, in which each run of rows meets its own matrix, as in a mixture of experts.
+#include "lowering/grouped/groups.h"
 #include "lowering/ops/elementwise.h"
 #include "lowering/ops/matmul.h"
-#include "lowering/ops/views.h"
 
 namespace aotc::lowering {
 namespace {
-
-/// Each run's product is compiled apart, since its length is a size of its own.
-constexpr int64_t kMostSeparateProducts = 16;
-
-Tensor runByRun(const Tensor& x, const Tensor& matrices, const Tensor& ends, int64_t count) {
-  Builder& builder = *x.builder;
-  const Tensor result = builder.compute({x.size(0), matrices.size(2)},
-                                        [&](const Index&) { return constant(x.dtype, 0); });
-  Sym start;
-  for (int64_t n = 0; n < count; ++n) {
-    const Tensor rows = builder.compute(
-        {}, [&](const Index&) { return n == 0 ? ends({0}) : ends({n}) - ends({n - 1}); });
-    const Sym length = builder.measure(rows, (x.size(0).hint() / count) + 1);
-    builder.write(narrow(result, 0, start, length),
-                  matmul(narrow(x, 0, start, length), selectAt(matrices, 0, n)));
-    start = start + length;
-  }
-  return result;
-}
-
-/// One kernel, in which each row looks its matrix up.
-Tensor rowByRow(const Tensor& x, const Tensor& matrices, const Tensor& ends) {
-  Builder& builder = *x.builder;
-  const Sym count = matrices.size(0);
-  const Tensor groups = builder.compute({x.size(0)}, [&](const Index& i) {
-    return reduce(Op::Add, {count},
-                  [&](const Index& k) { return cast(ends(k) <= indexValue(i[0]), DType::I64); });
-  });
-  return builder.compute({x.size(0), matrices.size(2)}, [&](const Index& i) {
-    const Expr group = groups({i[0]});
-    const Expr sum = let(minimum(group, indexValue(count - 1)), count, [&](const Sym& own) {
-      return reduce(Op::Add, {x.size(1)}, [&](const Index& k) {
-        return widen(x({i[0], k[0]})) * widen(matrices({own, k[0], i[1]}));
-      });
-    });
-    return cast(select(group < indexValue(count), sum, 0), x.dtype);
-  });
-}
 
 /// Rows after the last run give zeros.
 Tensor groupedProduct(const Call& call) {
@@ -65,9 +27,11 @@ Tensor groupedProduct(const Call& call) {
     return builder.check((start <= at(i[0])) & (at(i[0]) <= indexValue(x.size(0))), at(i[0]),
                          "the offsets of groups must ascend, and lie within the rows");
   });
-  const bool isFew = count.constant() && count.hint() <= kMostSeparateProducts;
-  return convert(isFew ? runByRun(x, matrices, ends, count.hint()) : rowByRow(x, matrices, ends),
-                 call.traced().dtype);
+  const Tensor groups = builder.stored({x.size(0)}, {0}, [&](const Index& i) {
+    return reduce(Op::Add, {count},
+                  [&](const Index& k) { return cast(ends(k) <= indexValue(i[0]), DType::I64); });
+  });
+  return convert(grouped::multiply(x, matrices, groups), call.traced().dtype);
 }
 
 }  // namespace

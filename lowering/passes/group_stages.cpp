@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "lowering/grouped/groups.h"
 #include "lowering/passes/passes.h"
 #include "lowering/prims.h"
 #include "lowering/stages/staged_node.h"
@@ -50,6 +51,7 @@ class Grouper {
  private:
   bool mayBeStage(const Node& node) const {
     const auto* product = node.getIf<prim::Product>();
+    if (product != nullptr && grouped::groupsLookedUpBy(product->rhs.element)) return false;
     const bool hasTiles =
         product != nullptr ? product->rhs.packing && !product->rhs.terms : node.is<prim::Compute>();
     // A stage has no way to say which of its checks has failed.

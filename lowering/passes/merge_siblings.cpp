@@ -6,6 +6,7 @@
 
 #include "lowering/direct.h"
 #include "lowering/epilogue.h"
+#include "lowering/grouped/groups.h"
 #include "lowering/passes/passes.h"
 
 namespace aotc::lowering {
@@ -58,6 +59,7 @@ class Merger {
   bool isLinearLayer(const Node& node) const {
     const auto* product = node.getIf<prim::Product>();
     if (product == nullptr || flow_.isConstant(node.results[0])) return false;
+    if (grouped::groupsOf(flow_, node.results[0])) return false;
     const Node* reader = flow_.soleReaderOf(node.results[0]);
     const bool isOnlyViewed =
         reader != nullptr && reader->is<prim::Compute>() && bodyOf(*reader)->op == Op::Load;

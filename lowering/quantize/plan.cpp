@@ -84,7 +84,7 @@ class Planner {
 
   bool narrows(const Layer& layer) const {
     const Shape& shape = graph_[layer.tensor].shape;
-    return shape[1].hint() < shape[0].hint();
+    return shape[1].hint() < shape[0].hint() * std::max<int64_t>(layer.experts, 1);
   }
 
   /// The keys of those that get a fifth bit. A layer that narrows has nothing to spare, as the last

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "ir/fields.h"
+#include "lowering/grouped/groups.h"
 #include "lowering/indexing.h"
 #include "lowering/schedule/first_tile.h"
 
@@ -99,7 +100,15 @@ void KernelCost::count(const Kernel& kernel, const AttentionKernel& attention) {
 void KernelCost::count(const Kernel& kernel, const ProductKernel& product) {
   countExprs(product);
   operations_ = 2 * ir::product(kernel.extents);
-  if (product.rhs.packing) readsAll_.at(product.rhs.element->source.id) = true;
+  const std::optional<grouped::Groups> groups = grouped::groupsLookedUpBy(product.rhs.element);
+  if (const auto& packing = product.rhs.packing; packing && groups) {
+    // At most: a matrix for each row.
+    const int bits = packing->codeBits != 0 ? packing->codeBits : 8 * byteSize(product.rhs.dtype);
+    read_.at(grouped::inGroup(product.rhs.element, 0)->source.id) =
+        floorDiv(ir::product(kernel.extents) * bits, 8);
+  } else if (packing) {
+    readsAll_.at(product.rhs.element->source.id) = true;
+  }
   if (product.method == prim::Product::Method::Library) readsAll_.assign(readsAll_.size(), true);
 }
 

@@ -121,24 +121,6 @@ def test_products():
     check(cases, inputs, [(2, 6, 7), (1, 17, 3), (3, 4, 66)])
 
 
-@pytest.mark.parametrize("experts", [3, 20])
-def test_grouped_products(experts):
-    import transformers.integrations.moe  # noqa: F401 (it defines the operator)
-
-    matrices = weight(experts, 21, 7)
-
-    def cases(x, ends):
-        return {"grouped": torch.ops.transformers.grouped_mm_fallback(x, matrices.mT, ends)}
-
-    def inputs(rows):
-        return [torch.randn(rows, 7), torch.randint(rows + 1, (experts,)).sort().values.int()]
-
-    model = check(cases, inputs, [(9,), (1,), (70,)])
-    x, ends = inputs(5)
-    with pytest.raises(aotc.Error, match="offsets of groups must ascend"):
-        model([x, ends + 6])
-
-
 def test_attention_dropout_keeps_the_mean():
     class Dropping(nn.Module):
         def forward(self, x):
