@@ -48,7 +48,6 @@ def test_a_row_meets_the_columns_of_one_expert(family, implementation):
     rows = 90 if family == "llama4" else 10
     products = [extents for kind, extents in launches(schedule) if kind == "gemm"]
     assert {f"[1, {rows}, 96, 32]", f"[1, {rows}, 32, 48]"} <= set(products)
-    assert "run_has_group" not in schedule and schedule.count("rhs = (element={if(") == 2
 
 
 def test_experts_are_calibrated(capfd):

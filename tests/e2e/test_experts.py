@@ -84,7 +84,9 @@ def test_experts_are_quantized(scheme, capfd):
     model = compiled(module, calls[0], ["n.", "."], quantize=scheme)
     assert "quantized 3 expert layers" in capfd.readouterr().err
     count = sum(stack.numel() for stack in module.stacks)
-    assert weight_bytes(model) < count * (0.8 if scheme == "int4-weights" else 1.1)
+    columns = sum(stack[:, :, 0].numel() for stack in module.stacks)
+    # A column has a scale, and the sum of its codes.
+    assert weight_bytes(model) < count * (0.7 if scheme == "int4-weights" else 1.05) + 8 * columns
     for x, ends in calls:
         for got, wanted in zip(model(x, ends), module(x, ends), strict=True):
             assert relative_error(got, wanted) < ERRORS[scheme]
@@ -160,6 +162,19 @@ def first_of(results):
     return results[0] if isinstance(results, tuple) else results
 
 
+def assert_follows(module, calls, dynamic, capfd, **options):
+    """As it is, and quantized."""
+    exported = export(module, calls[0], dynamic)
+    exact = aotc.compile(exported, target="native")
+    rounded = aotc.compile(exported, target="native", quantize="int8", **options)
+    assert "quantized 2 expert layers (int8)" in capfd.readouterr().err
+    for call in calls:
+        wanted = first_of(module(*call)).float()
+        error = 1e-5 if call[0].dtype == torch.float32 else 0.01
+        assert relative_error(first_of(exact(*call)), wanted) < error
+        assert relative_error(first_of(rounded(*call)), wanted) < 0.03
+
+
 @pytest.mark.parametrize(
     ("family", "implementation", "dtype"),
     [
@@ -167,22 +182,21 @@ def first_of(results):
         ("qwen3", "batched_mm", torch.float32),
         ("gpt-oss", "grouped_mm", torch.float32),
         ("gpt-oss", "batched_mm", torch.bfloat16),
-        ("llama4", None, torch.float32),
     ],
 )
-def test_the_blocks_of_transformers(family, implementation, dtype, capfd):
-    block = block_of(family, implementation).to(dtype)
-    inputs = [randn(1, tokens, 32).to(dtype) for tokens in (5, 1, 40)]
-    exported = export(block, (inputs[0],), [".?."])
-    exact = aotc.compile(exported, target="native")
-    routers = ["gate", "router"]
-    kept = [name for name in routers if hasattr(block, name)]
-    rounded = aotc.compile(exported, target="native", quantize="int8", keep_float32=kept)
-    assert "quantized 2 expert layers (int8)" in capfd.readouterr().err
-    for x in inputs:
-        wanted = first_of(block(x)).float()
-        assert relative_error(first_of(exact(x)), wanted) < (1e-5 if dtype.itemsize == 4 else 0.01)
-        assert relative_error(first_of(rounded(x)), wanted) < 0.03
+def test_the_experts_of_transformers(family, implementation, dtype, capfd):
+    # The routing is given, since a router in half precision has ties.
+    calls = [
+        (randn(n, 32).to(dtype), torch.randint(18, (n, 2)), torch.rand(n, 2).to(dtype))
+        for n in (5, 1, 40)
+    ]
+    experts = block_of(family, implementation).experts.to(dtype)
+    assert_follows(experts, calls, ["?."] * 3, capfd)
+
+
+def test_experts_that_are_given_every_row(capfd):
+    calls = [(randn(1, n, 32),) for n in (5, 1, 12)]
+    assert_follows(block_of("llama4"), calls, [".?."], capfd, keep_float32=["router"])
 
 
 def test_rows_that_are_gated_off_still_meet_weights_that_are_not_finite():
