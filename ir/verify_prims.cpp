@@ -103,8 +103,9 @@ class PrimVerifier::Rules {
           result().shape == Shape(product.extents.begin(), product.extents.begin() + product.rank),
           "its result has another shape than its sums");
     } else {
-      const bool hasWords = product.rhs.packing && product.rhs.packing->depthInterleave != 1;
-      require(lhs == product.lhs.dtype && rhs == (hasWords ? DType::U32 : product.rhs.dtype),
+      const prim::Product::Packing packing = product.rhs.packing.value_or(prim::Product::Packing());
+      const DType held = packing.codeBits != 0 ? DType::U8 : product.rhs.dtype;
+      require(lhs == product.lhs.dtype && rhs == (packing.depthInterleave != 1 ? DType::U32 : held),
               "its operands are not of the dtypes that it reads");
     }
     for (const prim::Product::Operand* operand : {&product.lhs, &product.rhs}) {
@@ -261,7 +262,8 @@ class PrimVerifier::Rules {
   void describes(const prim::Product::Quantization& quantization, const Expr& element) const {
     if (!isSet(quantization.codes)) return;
     const Tensor& codes = graph_[quantization.codes];
-    require(codes.dtype == DType::U8 || codes.dtype == DType::I8, "its codes are not bytes");
+    require(codes.dtype == DType::U8 || codes.dtype == DType::I8 || isHalf(codes.dtype),
+            "its codes are neither bytes nor halves");
     require(element->op == Op::Load && codes.shape == graph_[element->source].shape &&
                 quantization.block.size() == codes.shape.size(),
             "its codes or their blocks do not have the shape of their operand");

@@ -88,10 +88,16 @@ class LayerFinder {
     layer.operations = 2 * ir::product(product.extents).hint();
     const auto& left = product.lhs.quantization;
     const auto& right = product.rhs.quantization;
-    layer.weightFormat = right ? fmt::format("int{}", right->bits) : formatOf(product.rhs.dtype);
+    layer.weightFormat = right ? formatOfCodes(*right) : formatOf(product.rhs.dtype);
     layer.activationFormat = !left                   ? formatOf(product.lhs.dtype)
                              : hasFixedScales(*left) ? "int8"
                                                      : "int8-dynamic";
+  }
+
+  std::string formatOfCodes(const prim::Product::Quantization& quantization) const {
+    const DType dtype = graph_[quantization.codes].dtype;
+    if (quantization.bits == 16) return formatOf(dtype);
+    return fmt::format("{}{}", isFloat(dtype) ? "float" : "int", quantization.bits);
   }
 
   bool hasFixedScales(const prim::Product::Quantization& quantization) const {

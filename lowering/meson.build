@@ -137,6 +137,7 @@ lowering_lib = static_library(
   'passes/group_stages.cpp',
   'passes/higher_order.cpp',
   'passes/inline_views.cpp',
+  'passes/keep_halves.cpp',
   'passes/merge_siblings.cpp',
   'passes/observe_layers.cpp',
   'passes/quantize.cpp',

@@ -4,6 +4,7 @@
 #include "lowering/foreign/passes.h"
 #include "lowering/passes/batch_vmaps.h"
 #include "lowering/passes/group_butterflies.h"
+#include "lowering/passes/keep_halves.h"
 #include "lowering/passes/passes.h"
 
 namespace aotc::lowering {
@@ -69,6 +70,8 @@ std::vector<Pass> passesToLayers(const Options& options) {
       // Just where the next one finds the same layers.
       {"observe-layers", withOptions(observeLayers)},
       {"quantize", withOptions(quantize)},
+      // After that, which leaves alone whatever states codes.
+      {"keep-halves", keepHalves},
   };
 }
 

@@ -64,7 +64,10 @@ std::string precisionOf(const format::Layer& layer) {
   return layer.weight_format() + " x " + activations;
 }
 
-bool isQuantized(const format::Layer& layer) { return layer.weight_format().starts_with("int"); }
+bool isQuantized(const format::Layer& layer) {
+  const std::string& format = layer.weight_format();
+  return format.starts_with("int") || format == "float8" || format == "float4";
+}
 
 bool hasNarrowLayers(const format::Provenance& provenance) {
   return std::ranges::any_of(provenance.layers(), [](const format::Layer& layer) {

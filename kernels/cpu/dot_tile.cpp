@@ -8,6 +8,9 @@
 namespace aotc::kernels {
 namespace {
 
+/// What makes twice an E2M1 number unsigned, as a dot product wants it.
+constexpr int kOffsetOfE2M1 = 12;
+
 /// The registers for a row's word, for masks, and for what is on its way to a sum.
 int spareRegisters(const TileForm& form) {
   if (form.lhs == DType::BF16) return 2;
@@ -41,14 +44,8 @@ class DotTile : Tile {
     storeSums(column);
   }
 
-  /// The floats are added up in memory and in order, so no result depends on where slabs begin.
   void emitBlocks(const Val& column, Var& strip) {
-    code_.when(eq(product_.accumulates, 0), [&] {
-      for (int i = 0; i < rows_ * vectors_; ++i)
-        code_.store(outAt(column, i / vectors_, i % vectors_), code_.splat(code_.real(0), lanes_));
-    });
-    code_.loop(0, product_.segments, 1, [&](const Val& segment) {
-      prefetchTerms(segment);
+    forBlocks(column, [&](const Val& segment) {
       start();
       form_.packing.codeBits != 0 ? emitCodes(segment, strip) : emitRun(segment, strip);
       removeBias();
@@ -96,8 +93,10 @@ class DotTile : Tile {
       const int parts = rows_ <= 2 ? words : 1;
       for (int step = 0; step < kCodes / inWord_; ++step) {
         if (step < parts) prefetch(std::max(words / parts * vectors_ * lanes_ / kLineFloats, 1));
-        emitStep(rows, first + step * inWord_,
-                 [&](int v) { return codesAt(strip.get() + v * lanes_, step); });
+        emitStep(rows, first + step * inWord_, [&](int v) {
+          const Val codes = codesAt(strip.get() + v * lanes_, step);
+          return form_.hasFloatCodes ? doubled(codes, kOffsetOfE2M1) : codes;
+        });
       }
       strip.set(strip.get() + words * width_);
     });
@@ -127,16 +126,14 @@ class DotTile : Tile {
     }
   }
 
-  void prefetchTerms(const Val& segment) {
-    constexpr int kBytesAhead = 1024;
-    for (int byte = 0; byte < form_.termBytes(); byte += kLineBytes)
-      code_.prefetch(product_.rhsTerms + segment * form_.termBytes() + (kBytesAhead + byte));
-  }
-
   void addBlock(const Val& segment, const Val& column) {
     for (int v = 0; v < vectors_; ++v) {
       code_.fence();
-      const auto [b, q] = rhsTerms(segment, column + v * lanes_);
+      auto [b, q] = rhsTerms(segment, column + v * lanes_);
+      if (form_.hasFloatCodes) {
+        b = b.value() * code_.real(kStepOfE2M1);
+        q = code_.real(kOffsetOfE2M1);
+      }
       for (int r = 0; r < rows_; ++r) {
         const Val terms = product_.lhsTerms + product_.termStride * r + segment * 2;
         const Val a = code_.load(terms);

@@ -8,23 +8,25 @@
 namespace aotc::kernels {
 namespace {
 
+constexpr int64_t kTopByte = 1 << 24;
+
 class FloatTile : Tile {
  public:
   // A step holds one broadcast element beside the sums, and the strip's vectors, unless it uses
   // each just once.
   FloatTile(Code& code, const TileForm& form, int rows, const TileProduct& product)
       : Tile(code, form, rows, product, [&](int vectors) {
-          const bool holds = rows > 1 || form.packing.codeBits != 0;
+          const bool holds = rows > 1 || form.terms != TileForm::Terms::None;
           return rows * vectors + (holds ? vectors : 1) + 1;
         }) {}
 
   void emit() {
     forStrips([&](const Val& column) {
-      clearSums(rows_, form_.sums);
       Var strip(product_.panel + column);
-      code_.loop(0, product_.segments, 1, [&](const Val& segment) {
-        form_.packing.codeBits != 0 ? emitBlock(segment, column, strip) : emitRun(segment, strip);
-      });
+      if (form_.terms != TileForm::Terms::None)
+        return forBlocks(column, [&](const Val& segment) { emitBlock(segment, column, strip); });
+      clearSums(rows_, form_.sums);
+      code_.loop(0, product_.segments, 1, [&](const Val& segment) { emitRun(segment, strip); });
       storeSums(column);
     });
   }
@@ -39,9 +41,7 @@ class FloatTile : Tile {
     const Val unrolled = product_.run & code_.integer(-unroll);
     const std::vector<Val> rows = rowsAt(segment);
     const auto step = [&](const Val& k, const Val& weights) {
-      emitStep(rows, k, [&](int v) {
-        return converted(code_.load(weights + v * lanes_, lanes_), form_.sums);
-      });
+      emitStep(rows, k, [&](int v) { return elementsAt(weights + v * lanes_); });
     };
     const auto steps = [&](const Val& k, int count) {
       for (int u = 0; u < count; ++u) step(k + u, strip.get() + u * width_);
@@ -63,30 +63,60 @@ class FloatTile : Tile {
     code_.loop(unrolled, product_.run, 1, [&](const Val& k) { steps(k, 1); });
   }
 
-  /// Turns a few dozen codes into floats, for the rows to meet.
+  /// The codes become floats in registers, and their scale waits for the block's sums.
   void emitBlock(const Val& segment, const Val& column, Var& strip) {
-    constexpr int kCodes = lowering::BitPlanes::kCodes;
-    const int stride = vectors_ * lanes_;
-    const Val floats = code_.array(DType::F32, kCodes * stride);
+    using lowering::BitPlanes;
+    const int bits = form_.rhsBits();
+    const bool hasPlanes = form_.packing.depthInterleave != 1;
+    const int steps = hasPlanes && bits > 4 ? BitPlanes::kCodes : BitPlanes::kCodesInWord;
     const std::vector<Val> rows = rowsAt(segment);
-    code_.loop(0, product_.run, kCodes, [&](const Val& first) {
-      prefetch(std::max(form_.packing.codeBits * stride / kLineFloats, 1));
-      code_.loop(0, stride, lanes_, [&](const Val& offset) {
-        const auto [scale, zero] = rhsTerms(segment, column + offset);
-        for (int k = 0; k < kCodes; ++k) {
-          const Val four = code_.bitcast(codesAt(strip.get() + offset, k / 4), DType::I32);
-          const Val own = code_.apply(Op::Shr, {four, code_.integer(k % 4 * 8, DType::I32)}) &
-                          code_.integer(0xff, DType::I32);
-          code_.store(floats + offset + k * stride,
-                      (code_.cast(own, DType::F32) - zero) * scale.value());
-        }
-      });
-      strip.set(strip.get() + form_.packing.codeBits * width_);
-      code_.loop(0, kCodes, 1, [&](const Val& k) {
-        emitStep(rows, first + k,
-                 [&](int v) { return code_.load(floats + k * stride + v * lanes_, lanes_); });
-      });
+    std::vector<Val> zeros(vectors_);
+    for (int v = 0; v < vectors_; ++v) zeros[v] = rhsTerms(segment, column + v * lanes_).second;
+    clearSums(rows_, DType::F32);
+    code_.loop(0, product_.run, steps, [&](const Val& first) {
+      prefetch(std::max(steps * bits / 8 * vectors_ * lanes_ / kLineBytes, 1));
+      for (int k = 0; k < steps; ++k) {
+        // LLVM would keep the words for the next step, and spill sums to make room for them.
+        if (rows_ * vectors_ > code_.target().vectorRegisters / 2) code_.fence();
+        emitStep(rows, first + k, [&](int v) {
+          const Val own = strip.get() + v * lanes_;
+          return (hasPlanes ? codeAt(own, k) : elementsAt(own + k * width_)) - zeros[v];
+        });
+      }
+      strip.set(strip.get() + (hasPlanes ? steps * bits / BitPlanes::kCodes : steps) * width_);
     });
+    const Val step = code_.real(hasPlanes && form_.hasFloatCodes ? kStepOfE2M1 / kTopByte : 1);
+    for (int v = 0; v < vectors_; ++v) {
+      code_.fence();
+      const Val scale = rhsTerms(segment, column + v * lanes_).first.value();
+      for (int r = 0; r < rows_; ++r) {
+        const Val out = outAt(column, r, v);
+        code_.store(out, code_.load(out, lanes_) + sum(r, v).get() * step * scale);
+      }
+    }
+  }
+
+  /// As floats, of a panel that has one for each column.
+  Val elementsAt(const Val& place) const {
+    const Val elements = code_.load(place, lanes_);
+    if (!form_.hasFloatCodes) return converted(elements, form_.sums);
+    const Expr byte = accumulator(DType::U8);
+    Emitter emitter(code_, {}, {});
+    emitter.bind(byte, elements);
+    return emitter.value(cast(lowering::NarrowFloats{8}.half(byte), DType::F32));
+  }
+
+  /// As floats, of the planes that start there. An E2M1 number is doubled, and left in the top byte
+  /// of its word, where it has its sign.
+  Val codeAt(const Val& planes, int k) const {
+    const auto word = [&](int64_t bits) { return code_.integer(bits, DType::U32); };
+    const Val four = codesAt(planes, k / 4);
+    const int shift = k % 4 * 8;
+    const Val own =
+        form_.hasFloatCodes
+            ? doubled(code_.apply(Op::Shl, {four, word(24 - shift)}) & word(0xff * kTopByte), 0)
+            : code_.apply(Op::Shr, {four, word(shift)}) & word(0xff);
+    return code_.cast(code_.bitcast(own, DType::I32), DType::F32);
   }
 
   void emitStep(const std::vector<Val>& rows, const Val& k,

@@ -19,6 +19,7 @@ using namespace loader::feature;  // NOLINT(google-build-using-namespace)
 constexpr auto kMicrokernels = std::to_array<Microkernel>({
     {"fma", F32, F32, {}, floatTileHeight, emitFloatTile},
     {"fma", F32, F16, {}, floatTileHeight, emitFloatTile},
+    {"fma", F32, BF16, {}, floatTileHeight, emitFloatTile},
     {"fma", F32, I8, {}, floatTileHeight, emitFloatTile},
     {"fma", F32, U8, {}, floatTileHeight, emitFloatTile},
     {"fma", F64, F64, {}, floatTileHeight, emitFloatTile},
@@ -74,8 +75,8 @@ prim::Product::Packing packingFor(const prim::Product& product) {
 }  // namespace
 
 int TileForm::termBytes() const {
-  constexpr std::array kPerColumn = {0, 4, 8, 2};
-  return width() * kPerColumn.at(static_cast<size_t>(terms));
+  const int rows = terms == Terms::None ? 0 : terms == Terms::Pairs ? 2 : 1;
+  return rows * width() * byteSize(termType);
 }
 
 TileForm formOf(const prim::Product& product) {
@@ -83,8 +84,16 @@ TileForm formOf(const prim::Product& product) {
   const prim::Product::Operand& rhs = product.rhs;
   TileForm form{product.lhs.dtype, rhs.dtype, product.accumulator,
                 rhs.packing ? *rhs.packing : packingFor(product)};
-  if (rhs.terms)
-    form.terms = rhs.terms->dtype() == U16 ? Compact : form.packing.codeBits != 0 ? Pairs : Sums;
+  if (form.packing.codeBits != 0) {
+    form.hasFloatCodes = isFloat(rhs.dtype);
+    form.rhs = U8;
+  }
+  if (!rhs.terms) return form;
+  form.termType = rhs.terms->dtype();
+  form.terms = form.termType == U16 ? Compact
+               : form.lhs == U8     ? Sums
+               : rhs.dtype == U8    ? Pairs
+                                    : Scales;
   return form;
 }
 
@@ -110,13 +119,15 @@ int TileFunction::height() const {
 }
 
 std::string TileFunction::symbol(const Microkernel& choice) const {
-  constexpr std::array kTerms = {"", "_sums", "_pairs", "_compact"};
+  constexpr std::array kTerms = {"", "_sums", "_pairs", "_compact", "_scales"};
   const prim::Product::Packing& packing = form_.packing;
-  return fmt::format(
-      "tile_{}_{}_{}{}{}_{}.{}", packing.panel, name(form_.lhs),
-      packing.codeBits != 0 ? fmt::format("u{}", packing.codeBits) : std::string(name(form_.rhs)),
-      packing.boundsPairs ? "_bounded" : "", kTerms.at(static_cast<size_t>(form_.terms)),
-      choice.name, target_.name);
+  const std::string codes = fmt::format("{}{}", form_.hasFloatCodes ? 'f' : 'u', packing.codeBits);
+  return fmt::format("tile_{}_{}_{}{}{}{}_{}.{}", packing.panel, name(form_.lhs),
+                     packing.codeBits != 0 ? codes : std::string(name(form_.rhs)),
+                     packing.boundsPairs ? "_bounded" : "",
+                     kTerms.at(static_cast<size_t>(form_.terms)),
+                     isHalf(form_.termType) ? fmt::format("_{}", name(form_.termType)) : "",
+                     choice.name, target_.name);
 }
 
 Target TileFunction::targetOf(const Microkernel& choice) const {

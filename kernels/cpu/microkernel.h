@@ -19,7 +19,7 @@ inline constexpr int kLineBytes = 64;
 /// In a form with terms, each segment is a block, and what is added to out[r][c] is
 /// `a*b*(sum - p*q)`. The row's a and p lie at lhsTerms[r*termStride + 2*s], and the column's b and
 /// q come from row `s` of rhsTerms, as the form says. A left operand of floats has no terms: its a
-/// is 1, and its p is the sum of its block.
+/// is 1, and q is taken from each code before the two meet.
 struct TileProduct {
   Val rows;
   Val lhs;
@@ -47,10 +47,12 @@ struct TileForm {
     None,
     /// A row of f32s for q. Then b is 1.
     Sums,
-    /// A row of f32s for b, and another for q.
+    /// A row for b, and another for q.
     Pairs,
     /// A row of u16s that hold both, as `lowering::CompactTerms` says.
     Compact,
+    /// A row for b. Then q is the middle of the range of integers in planes, and otherwise 0.
+    Scales,
   };
 
   DType lhs;
@@ -60,6 +62,10 @@ struct TileForm {
   /// A run is a multiple of its interleave.
   prim::Product::Packing packing;
   Terms terms = Terms::None;
+  /// Of the rows of terms.
+  DType termType = DType::F32;
+  /// Whether its codes are `lowering::NarrowFloats`.
+  bool hasFloatCodes = false;
 
   int width() const { return packing.panel; }
   int rhsBits() const { return packing.codeBits != 0 ? packing.codeBits : 8 * byteSize(rhs); }

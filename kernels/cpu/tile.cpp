@@ -1,5 +1,8 @@
 #include "kernels/cpu/tile.h"
 
+#include <array>
+#include <string>
+
 #include "lowering/quantize/formats.h"
 
 namespace aotc::kernels {
@@ -49,6 +52,19 @@ void Tile::storeSums(const Val& column) {
   code_.when(eq(product_.accumulates, 0), [&] { storeAll(false); }, [&] { storeAll(true); });
 }
 
+void Tile::forBlocks(const Val& column, const std::function<void(const Val&)>& body) {
+  constexpr int kBytesAhead = 1024;
+  code_.when(eq(product_.accumulates, 0), [&] {
+    for (int i = 0; i < rows_ * vectors_; ++i)
+      code_.store(outAt(column, i / vectors_, i % vectors_), code_.splat(code_.real(0), lanes_));
+  });
+  code_.loop(0, product_.segments, 1, [&](const Val& segment) {
+    for (int byte = 0; byte < form_.termBytes(); byte += kLineBytes)
+      code_.prefetch(product_.rhsTerms + segment * form_.termBytes() + (kBytesAhead + byte));
+    body(segment);
+  });
+}
+
 std::pair<std::optional<Val>, Val> Tile::rhsTerms(const Val& segment, const Val& column) const {
   const Val row = product_.rhsTerms + segment * form_.termBytes();
   if (form_.terms == TileForm::Terms::Compact) {
@@ -59,9 +75,14 @@ std::pair<std::optional<Val>, Val> Tile::rhsTerms(const Val& segment, const Val&
     const Val scale = emitter.value(lowering::CompactTerms::scale(both));
     return {scale, emitter.value(terms.zero(both))};
   }
-  const Val first = code_.load(row.as(DType::F32) + column, lanes_);
-  if (form_.terms == TileForm::Terms::Sums) return {std::nullopt, first};
-  return {first, code_.load(row.as(DType::F32) + column + width_, lanes_)};
+  const auto term = [&](int which) {
+    const Val place = row.as(form_.termType) + column + which * width_;
+    return converted(code_.load(place, lanes_), DType::F32);
+  };
+  if (form_.terms == TileForm::Terms::Sums) return {std::nullopt, term(0)};
+  if (form_.terms == TileForm::Terms::Pairs) return {term(0), term(1)};
+  const int middle = form_.hasFloatCodes ? 0 : (1 << form_.packing.codeBits) / 2;
+  return {term(0), code_.real(middle)};
 }
 
 Val Tile::codesAt(const Val& planes, int step) const {
@@ -72,6 +93,21 @@ Val Tile::codesAt(const Val& planes, int step) const {
     return leaf;
   };
   return emitter.value(lowering::BitPlanes{form_.packing.codeBits}.fourCodes(step, word));
+}
+
+Val Tile::doubled(const Val& codes, int offset) const {
+  constexpr std::array kDoubled = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+  constexpr std::array kShuffles = {"llvm.x86.ssse3.pshuf.b.128", "llvm.x86.avx2.pshuf.b",
+                                    "llvm.x86.avx512.pshuf.b.512"};
+  const Target& target = code_.target();
+  std::string table(target.vectorBytes, 0);
+  for (size_t i = 0; i < table.size(); ++i)
+    table[i] = static_cast<char>(kDoubled.at(i % kDoubled.size()) + offset);
+  const char* lookUp = target.family == loader::Family::X86 ? kShuffles.at(target.vectorBytes / 32)
+                                                            : "llvm.aarch64.neon.tbl1.v16i8";
+  const Val bytes = code_.load(code_.constantBytes(table).as(DType::U8), target.vectorBytes);
+  return code_.bitcast(code_.intrinsic(lookUp, DType::U8, {bytes, code_.bitcast(codes, DType::U8)}),
+                       codes.dtype);
 }
 
 // A tile of few rows waits on memory, and streams in a line for each that it uses. Taller ones come

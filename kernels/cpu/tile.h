@@ -11,6 +11,8 @@ class Tile {
  public:
   /// Each row takes a general register for its pointer.
   static constexpr int kTallest = 8;
+  /// What takes twice an E2M1 number to the f16 that is stated for it.
+  static constexpr double kStepOfE2M1 = 0x1p-15;
 
  protected:
   /// `needs` gives the vector registers that a strip of so many vectors takes.
@@ -26,11 +28,16 @@ class Tile {
   Val outAt(const Val& column, int row, int vector) const;
   /// Stores the sums, or adds them to what is there.
   void storeSums(const Val& column);
+  /// For a tile that adds each block's sums up in memory, and in order, so that no result depends
+  /// on where slabs begin. Calls `body` for each segment, with the result cleared if it is new.
+  void forBlocks(const Val& column, const std::function<void(const Val& segment)>& body);
   /// The terms b and q of a block, for the vector of columns from `column` on. Without a b, it
   /// is 1.
   std::pair<std::optional<Val>, Val> rhsTerms(const Val& segment, const Val& column) const;
   /// The four codes of each of those columns at `step` within the 32 that start at `planes`.
   Val codesAt(const Val& planes, int step) const;
+  /// Turns the E2M1 code in each byte into twice its number, which is whole, plus `offset`.
+  Val doubled(const Val& codes, int offset) const;
   /// To be called for each so many cache lines of the panel that are used.
   void prefetch(int linesUsed);
 

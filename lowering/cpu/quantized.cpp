@@ -6,9 +6,12 @@
 // from row to row, and the third is one number for each row.
 #include "lowering/cpu/quantized.h"
 
+#include <numeric>
+
 #include "lowering/cpu/contraction.h"
 #include "lowering/cpu/row_blocks.h"
 #include "lowering/layers.h"
+#include "lowering/quantize/affine.h"
 #include "lowering/quantize/formats.h"
 
 namespace aotc::lowering {
@@ -33,10 +36,15 @@ class ByColumn {
 
   template <typename Parts>
   ElementFn multiply(const Parts& parts) const {
-    Contraction c =
-        contract(parts, {codes_ ? codes_->tensor() : input_, weights_.tensor(), padding()});
+    const auto encoded = [this](const Index& i) { return weights_.encoded(i); };
+    Contraction c = contract(parts, {codes_ ? codes_->tensor() : input_, encoded, padding()});
     c.boundsPairs = codes_ && weights_.stated().boundsPairs;
-    return finished(emitGemm(builder_, c), c);
+    prim::Product::Operand rhs = packRight(builder_, c);
+    if (weights_.areNarrowFloats()) {
+      rhs.dtype = F16;
+      rhs.packing.value().codeBits = weights_.stated().bits;
+    }
+    return finished(emitGemm(builder_, c, rhs), c);
   }
 
   /// The left operand is quantized here.
@@ -188,32 +196,70 @@ class ByColumn {
   const Dataflow& flow_;
 };
 
+/// As [blocks, block]. Together they fill whole planes, and so may reach past the depth.
+Shape blocksAlong(const Sym& depth, const Sym& block) {
+  if (block == depth) return {1, ceilDiv(depth, BitPlanes::kCodes) * BitPlanes::kCodes};
+  const int64_t together = BitPlanes::kCodes / std::gcd(block.hint(), BitPlanes::kCodes);
+  return {ceilDiv(depth, block * together) * together, block};
+}
+
+/// Whether every zero is the middle of the codes' range, so that none need be stored.
+bool isCentred(const Codes& weights, const Dataflow& flow) {
+  const double middle = 1 << (weights.stated().bits - 1);
+  return ValueRange{middle, middle}.contains(rangeOf(flow, weights.zero({0, 0})));
+}
+
+/// Its dtype says what the codes are: floats, integers about their middle, or else u8s, which alone
+/// have zeros among their terms.
+prim::Product::Operand packBlocks(const Matmul& m, const Codes& weights, const Shape& depth,
+                                  const Dataflow& flow) {
+  Builder& builder = *m.lhs.builder;
+  const DType dtype = weights.areNarrowFloats() ? F16 : isCentred(weights, flow) ? I8 : U8;
+  const auto place = [&](const Sym& k, const Sym& column) -> Index {
+    return {min(k, m.depth - 1), column};
+  };
+  const auto firstOf = [&](const Shape& between, const auto& element) {
+    const Tensor panels = inPanels(builder, m.columns, between, element);
+    return panels(Index(panels.rank()));
+  };
+
+  prim::Product::Operand rhs{.dtype = dtype};
+  const BitPlanes planes{weights.stated().bits};
+  const int panel = choosePanel(m.columns);
+  if (planes.bits == 8) {
+    rhs.packing = {.panel = panel, .codeBits = dtype == F16 ? planes.bits : 0};
+    rhs.element = firstOf({product(depth)}, [&](const Sym& column, const Index& i) {
+      const Expr code = weights.encoded(place(i[0], column));
+      return dtype == I8 ? bitcast(code ^ 0x80, I8) : code;
+    });
+  } else {
+    rhs.packing = {.panel = panel, .depthInterleave = BitPlanes::kCodes, .codeBits = planes.bits};
+    const Shape words = {floorDiv(product(depth), BitPlanes::kCodes), planes.bits};
+    rhs.element = firstOf(words, [&](const Sym& column, const Index& i) {
+      return planes.word(i[1], [&](const Sym& k) {
+        return weights.encoded(place(i[0] * BitPlanes::kCodes + k, column));
+      });
+    });
+  }
+
+  const Value scales = weights.stated().scales;
+  const DType terms = scales == Value{} ? F32 : builder.graph()[scales].dtype;
+  const bool hasZeros = dtype == U8 && terms != U16;
+  rhs.terms = firstOf({depth[0], hasZeros ? 2 : 1}, [&](const Sym& column, const Index& i) {
+    const Index first = place(i[0] * depth[1], column);
+    if (const std::optional<Expr> both = weights.compactTerms(first)) return *both;
+    return guarded(equal(i[1], 0), cast(weights.scale(first), terms),
+                   cast(weights.zero(first), terms));
+  });
+  return rhs;
+}
+
 /// The weights have a scale and a zero for each block along the depth.
 ElementFn multiplyBlocks(const Matmul& m, const Dataflow& flow) {
   Builder& builder = *m.lhs.builder;
   const Codes weights(builder, m.product.rhs.quantization.value());
-  const Shape depth = {ceilDiv(m.depth, weights.stated().block[0]), weights.stated().block[0]};
-  const BitPlanes planes{weights.stated().bits};
-  const Tensor words = inPanels(
-      builder, m.columns, {floorDiv(product(depth), BitPlanes::kCodes), planes.bits},
-      [&](const Sym& column, const Index& i) {
-        return planes.word(i[1], [&](const Sym& k) {
-          return weights.tensor()({min(i[0] * BitPlanes::kCodes + k, m.depth - 1), column});
-        });
-      });
-  const bool isCompact = weights.compactTerms({0, 0}).has_value();
-  const Tensor terms = inPanels(
-      builder, m.columns, {depth[0], isCompact ? 1 : 2}, [&](const Sym& column, const Index& i) {
-        const Index at = {i[0] * depth[1], column};
-        return isCompact ? weights.compactTerms(at).value()
-                         : guarded(equal(i[1], 0), weights.scale(at), weights.zero(at));
-      });
-  const prim::Product::Operand rhs{.element = words(Index(words.rank())),
-                                   .dtype = U8,
-                                   .packing = {{.panel = choosePanel(m.columns),
-                                                .depthInterleave = BitPlanes::kCodes,
-                                                .codeBits = planes.bits}},
-                                   .terms = terms(Index(terms.rank()))};
+  const Shape depth = blocksAlong(m.depth, weights.stated().block[0]);
+  const prim::Product::Operand rhs = packBlocks(m, weights, depth, flow);
   const size_t last = m.lhs.shape.size() - 1;
   Contraction c{.result = with(m.lhs.shape, last, m.columns), .depth = depth};
 

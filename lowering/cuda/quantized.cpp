@@ -17,6 +17,13 @@ class Packed {
       : weights_(builder, quantization), planes_{quantization.bits} {
     const Tensor& codes = weights_.tensor();
     const Sym depth = codes.size(0);
+    // Halves are read where they lie, since they may be a table too.
+    if (planes_.bits == 16) return;
+    if (planes_.bits == 8 && weights_.areNarrowFloats()) {
+      bytes_ =
+          builder.stored(codes.shape, {1, 0}, [&](const Index& i) { return weights_.encoded(i); });
+      return;
+    }
     if (planes_.bits == 8) {
       // Any copy would be one more beside the codes that a tied table is read from.
       const bool isStored = builder.graph()[codes.value].traced.has_value();
@@ -26,7 +33,7 @@ class Packed {
     const Shape shape = {codes.size(1), ceilDiv(depth, BitPlanes::kCodes), planes_.bits};
     words_ = builder.stored(shape, {0, 1, 2}, [&](const Index& i) {
       return planes_.word(i[2], [&](const Sym& k) {
-        return codes({min(i[1] * BitPlanes::kCodes + k, depth - 1), i[0]});
+        return weights_.encoded({min(i[1] * BitPlanes::kCodes + k, depth - 1), i[0]});
       });
     });
   }
@@ -40,8 +47,8 @@ class Packed {
     const auto word = [&](const Sym& which) {
       return words_.value()({column, floorDiv(depth, BitPlanes::kCodes), which});
     };
-    const Expr code =
-        words_ ? planes_.code(mod(depth, BitPlanes::kCodes), word) : weights_.tensor()(at);
+    const Expr code = weights_.decoded(words_ ? planes_.code(mod(depth, BitPlanes::kCodes), word)
+                                              : bytes_.value_or(weights_.tensor())(at));
     if (weights_.variesAlong(0)) return weights_.valueOf(code, at);
     return weights_.hasZeros() ? cast(code, DType::F32) - weights_.zero(at)
                                : cast(code, DType::F32);
@@ -55,6 +62,7 @@ class Packed {
   Codes weights_;
   BitPlanes planes_;
   std::optional<Tensor> words_;
+  std::optional<Tensor> bytes_;
 };
 
 }  // namespace

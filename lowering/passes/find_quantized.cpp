@@ -2,7 +2,9 @@
 // kernels can take those codes, the product states them.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
+#include "lowering/epilogue.h"
 #include "lowering/layers.h"
 #include "lowering/passes/passes.h"
 #include "lowering/quantize/affine.h"
@@ -16,6 +18,11 @@ namespace {
 using enum ir::DType;
 
 bool isUniform(const Shape& block) { return block == Shape(block.size()); }
+
+/// Half precision if the scale has come from that, and otherwise f32.
+DType dtypeOfScale(const Affine& found) {
+  return found.scale ? withoutWidening(*found.scale).dtype() : F32;
+}
 
 class Finder {
  public:
@@ -46,10 +53,15 @@ class Finder {
     return found && found->isRounded && !isHalf(operand.dtype) ? std::nullopt : found;
   }
 
+  std::optional<Affine> findIntegers(const prim::Product::Operand& operand) const {
+    const std::optional<Affine> found = find(operand);
+    return found && found->isFloat8 ? std::nullopt : found;
+  }
+
   /// Its sums wrap, as the model's do.
   void describeIntegers(prim::Product& product) {
-    const std::optional<Affine> left = find(product.lhs);
-    const std::optional<Affine> right = find(product.rhs);
+    const std::optional<Affine> left = findIntegers(product.lhs);
+    const std::optional<Affine> right = findIntegers(product.rhs);
     if (!multipliesBytes_ || product.window || !left || !right || left->zero || right->zero) return;
     product.lhs.quantization = asBytes(*left, U8);
     product.rhs.quantization = asBytes(*right, I8);
@@ -61,18 +73,25 @@ class Finder {
     if (!right) return;
     const size_t columns = product.window ? 0 : 1;
     if (right->block[columns] != 0) right->block[columns] = 1;
+    if (right->isFloat8) {
+      if (!product.window && right->block[0] != 1) product.rhs.quantization = asFloats(*right);
+      return;
+    }
+    const Sym block = right->block[0] == 0 ? right->shape[0] : right->block[0];
+    const bool fillsPlanes = mod(block, BitPlanes::kCodes) == 0;
     const ValueRange range = rangeOf(flow_, right->code);
-    const int bits =
+    int bits =
         BitPlanes::widthFor(std::bit_width(static_cast<unsigned>(range.greatest - range.least)));
+    if (bits > 4 && !fillsPlanes) bits = 8;
     const std::optional<Affine> left = findInput(product);
     const bool isByColumn = isUniform(with(right->block, columns, 0)) && hasByteForZero(*right) &&
                             (left || !liesOffCentre(*right));
-    const bool mayBeBlocks =
-        !product.window && mod(right->shape[0], BitPlanes::kCodes) == 0 && right->block[0] != 1;
-    if (mayBeBlocks && (!isByColumn || bits < 8)) {
-      if (right->block[0] == 0) right->block[0] = right->shape[0];
-      product.rhs.quantization = stated(*right, U8, -static_cast<int>(range.least), bits);
-      if (left && bits < 8 && !liesOffCentre(*left))
+    const bool mayBeBlocks = !product.window && mod(block, BitPlanes::kCodesInWord) == 0;
+    if (mayBeBlocks && (!isByColumn || (bits < 8 && (fillsPlanes || !left)))) {
+      right->block[0] = block;
+      const int shift = -static_cast<int>(range.least);
+      product.rhs.quantization = stated(*right, U8, shift, bits, dtypeOfTerms(*right, shift));
+      if (left && bits < 8 && fillsPlanes && !liesOffCentre(*left))
         product.lhs.quantization = asBytes(checked(*left), I8);
     } else if (isByColumn) {
       // Sums of floats can take any zero.
@@ -85,7 +104,7 @@ class Finder {
   std::optional<Affine> findInput(const prim::Product& product) const {
     const Shape depth = sliceOf(product.extents, product.rank, product.extents.size());
     if (!multipliesBytes_ || ir::product(depth).bounds().max > kDeepestIntegerSum) return {};
-    const std::optional<Affine> left = find(product.lhs);
+    const std::optional<Affine> left = findIntegers(product.lhs);
     const bool suits =
         left && isUniform(sliceOf(left->block, channelAxisOf(product), left->block.size())) &&
         hasByteForZero(*left);
@@ -125,33 +144,70 @@ class Finder {
     return found;
   }
 
+  /// The narrowest that holds both its scales and its zeros, once those are shifted.
+  DType dtypeOfTerms(const Affine& found, int shift) const {
+    constexpr double kGreatestExact = 256;
+    const ValueRange exact = {-kGreatestExact - shift, kGreatestExact - shift};
+    const bool holdsZeros =
+        !found.zero || (isWhole(flow_, *found.zero) && exact.contains(rangeOf(flow_, *found.zero)));
+    return holdsZeros ? dtypeOfScale(found) : F32;
+  }
+
   Quantization asBytes(const Affine& found, DType dtype) {
     const double shift = ValueRange::of(dtype).least - ValueRange::of(found.code.dtype()).least;
-    return stated(found, dtype, static_cast<int>(shift), 8);
+    return stated(found, dtype, static_cast<int>(shift), 8, F32);
+  }
+
+  /// `term` gets the index of each block's first element.
+  Value perBlock(const Affine& found, DType dtype, const ElementFn& term) {
+    const auto element = [&](Index i) {
+      for (size_t d = 0; d < i.size(); ++d) i[d] = i[d] * found.block[d];
+      return cast(term(i), dtype);
+    };
+    return builder_.compute(blocksOf(found.shape, found.block), element).value;
   }
 
   /// Moves the codes into `dtype`, by adding `shift` to them and to their zeros.
-  Quantization stated(const Affine& found, DType dtype, int shift, int bits) {
-    const Shape blocks = blocksOf(found.shape, found.block);
-    const auto perBlock = [&](const Expr& term) {
-      const auto element = [&](Index i) {
-        for (size_t d = 0; d < i.size(); ++d) i[d] = i[d] * found.block[d];
-        return at(term, found.shape, i);
-      };
-      return builder_.compute(blocks, element).value;
+  Quantization stated(const Affine& found, DType dtype, int shift, int bits, DType terms) {
+    const auto stored = [&](const Expr& term) {
+      return perBlock(found, terms, [&](const Index& i) { return at(term, found.shape, i); });
     };
     const Expr moved = bitcast(found.code + integerConstant(found.code.dtype(), shift), dtype);
     Quantization quantization{
         .codes = builder_.emit(prim::Compute{moved}, dtype, found.shape).value,
         .block = found.block,
         .bits = bits};
-    if (found.scale) quantization.scales = perBlock(*found.scale);
+    if (found.scale) quantization.scales = stored(*found.scale);
     if (shift != 0) {
-      quantization.zeros = perBlock(found.zero ? *found.zero + shift : constant(F32, shift));
+      quantization.zeros = stored(found.zero ? *found.zero + shift : constant(F32, shift));
     } else if (found.zero && *found.zero != constant(F32, 0)) {
-      quantization.zeros = perBlock(*found.zero);
+      quantization.zeros = stored(*found.zero);
     }
     return quantization;
+  }
+
+  /// As `NarrowFloats`. One NaN makes all the sums of its column so, and its block's scale does
+  /// that in its place.
+  Quantization asFloats(Affine found) {
+    // Where an E4M3 number has only these bits, it is an E2M1 one over 64.
+    constexpr int kBitsOfE2M1 = 0b1001'1100;
+    constexpr int kNan = 0x7f;
+    const Sym block = found.block[0] == 0 ? found.shape[0] : found.block[0];
+    const bool isE2M1 = (possibleBitsOf(flow_, found.code) & ~kBitsOfE2M1) == 0 &&
+                        mod(block, BitPlanes::kCodesInWord) == 0;
+    found.block = {isE2M1 ? block : found.block[0], 1};
+    const auto scale = [&](const Index& i) {
+      const Expr own = at(found.scale.value_or(constant(F32, 1)), found.shape, i) * 0x1p8;
+      const auto isNanAt = [&](const Index& k) {
+        return eq(at(found.code, found.shape, {i[0] + k[0], i[1]}) & kNan, kNan);
+      };
+      return isE2M1 ? own : select(reduce(Op::Or, {block}, isNanAt), NAN, own);
+    };
+    const Expr half = NarrowFloats{8}.half(found.code);
+    return {.codes = builder_.emit(prim::Compute{half}, F16, found.shape).value,
+            .scales = perBlock(found, dtypeOfScale(found) == BF16 ? BF16 : F32, scale),
+            .block = found.block,
+            .bits = isE2M1 ? 4 : 8};
   }
 
   Graph& graph_;

@@ -87,10 +87,10 @@ void tieTables(Graph& graph) {
   for (const Node& node : graph.body.nodes) {
     const std::optional<Packed> table = packedBy(graph, node);
     if (!table || !constant[node.results[0].id]) continue;
-    // Codes are tied whatever their size, since the user has asked for a small file.
+    // Codes and halves are tied whatever their size, since the user has asked for a small file.
     const ir::Tensor& matrix = graph[table->matrix];
     const bool isWorthIt =
-        byteSize(matrix.dtype) == 1 || bytesOf(matrix).hint() >= kLeastTableBytes;
+        byteSize(matrix.dtype) <= 2 || bytesOf(matrix).hint() >= kLeastTableBytes;
     if (isWorthIt && tie(graph, constant, *table, node.results[0])) tied.push_back(node.results[0]);
   }
   hoist(graph, tied);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/float8.h"
+#include "lowering/ops/float8.h"
 #include "lowering/prims.h"
 #include "lowering/quantize/formats.h"
 
@@ -21,8 +23,18 @@ std::optional<Expr> bodyAt(const Dataflow& flow, const Expr& x) {
   return at(bodyOf(*producer), flow.graph()[x->source].shape, x->indices);
 }
 
+/// The byte, if `x` is the E4M3 number that it holds.
+std::optional<Expr> float8Of(const Expr& x) {
+  if (x->op != Op::Bitcast) return std::nullopt;
+  const std::vector<Expr> loads = findAll(x, Op::Load);
+  const bool decodes =
+      loads.size() == 1 && loads[0].dtype() == U8 && x == fromFloat8(loads[0], ir::kFloat8E4M3);
+  return decodes ? std::optional(loads[0]) : std::nullopt;
+}
+
 std::optional<Affine> match(const Dataflow& flow, const Expr& x, int depth) {
   if (x.dtype() == U8 || x.dtype() == I8) return Affine{x};
+  if (const std::optional<Expr> byte = float8Of(x)) return Affine{.code = *byte, .isFloat8 = true};
   if (depth > kDeepest) return std::nullopt;
   if (const std::optional<Expr> body = bodyAt(flow, x)) return match(flow, *body, depth + 1);
   if (x->op != Op::Cast && x->op != Op::Sub && x->op != Op::Mul) return std::nullopt;
@@ -40,7 +52,7 @@ std::optional<Affine> match(const Dataflow& flow, const Expr& x, int depth) {
   const Expr other = cast(x->operands[1], F32);
   if (x->op == Op::Mul) {
     found->scale = found->scale ? *found->scale * other : other;
-  } else if (found->scale || found->zero) {
+  } else if (found->scale || found->zero || found->isFloat8) {
     return std::nullopt;
   } else {
     found->zero = other;
@@ -65,8 +77,8 @@ Sym blockAlong(const std::vector<Expr>& terms, const Shape& shape, size_t dimens
   };
   if (variable == 0 || !anyUses(variable, {})) return 0;
   const int64_t extent = shape[dimension].constant().value_or(0);
-  for (int64_t size = extent / 2; size >= BitPlanes::kCodes; --size) {
-    if (extent % size != 0 || size % BitPlanes::kCodes != 0) continue;
+  for (int64_t size = extent / 2; size >= BitPlanes::kCodesInWord; --size) {
+    if (size % BitPlanes::kCodesInWord != 0 || extent % size != 0) continue;
     const Sym inner = Sym::variable(static_cast<int>(shape.size()), size);
     const Sym outer = Sym::variable(static_cast<int>(dimension), extent / size);
     if (!anyUses(inner, {.variables = {{variable, outer * size + inner}}})) return size;
@@ -95,6 +107,8 @@ ValueRange rangeWithin(const Dataflow& flow, const Expr& x, int depth) {
     const ValueRange inner = of(0);
     return {pick(inner.least), pick(inner.greatest)};
   }
+  if (x->op == Op::And && x->operands[1]->op == Op::Constant && x->operands[1]->integer >= 0)
+    return {0, of(1).greatest};
   if (x->op != Op::Cast && x->op != Op::Round) return all;
   const ValueRange inner = of(0);
   const ValueRange whole = {std::floor(inner.least), std::ceil(inner.greatest)};
@@ -137,6 +151,19 @@ ValueRange ValueRange::of(DType dtype) {
 }
 
 ValueRange rangeOf(const Dataflow& flow, const Expr& x) { return rangeWithin(flow, x, 0); }
+
+int possibleBitsOf(const Dataflow& flow, Expr byte) {
+  constexpr int kAll = 0xff;
+  for (int depth = 0; depth < kDeepest; ++depth) {
+    if (byte->op == Op::And && byte->operands[1]->op == Op::Constant)
+      return static_cast<int>(byte->operands[1]->integer & kAll);
+    const std::optional<Expr> same =
+        byte->op == Op::Bitcast ? std::optional(byte->operands[0]) : bodyAt(flow, byte);
+    if (!same) break;
+    byte = *same;
+  }
+  return kAll;
+}
 
 bool isWhole(const Dataflow& flow, const Expr& x) { return isWholeWithin(flow, x, 0); }
 

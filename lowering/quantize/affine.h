@@ -18,6 +18,8 @@ struct Affine {
   Shape block;
   /// Whether the element is rounded to half precision on its way, and so is only near that.
   bool isRounded = false;
+  /// Whether the code is the byte of an E4M3 number. Then there is no zero.
+  bool isFloat8 = false;
 };
 
 std::optional<Affine> findAffine(const Dataflow& flow, Value tensor);
@@ -33,6 +35,9 @@ struct ValueRange {
   }
 };
 ValueRange rangeOf(const Dataflow& flow, const Expr& x);
+
+/// The bits that a byte can have set, likewise.
+int possibleBitsOf(const Dataflow& flow, Expr byte);
 
 /// Whether it is an integer, likewise.
 bool isWhole(const Dataflow& flow, const Expr& x);

@@ -26,15 +26,25 @@ bool Codes::hasZeros() const {
   return stated_.zeros != Value{} || compactTerms(Index(codes_.rank()));
 }
 
+Expr Codes::encoded(const Index& index) const {
+  return areNarrowFloats() ? NarrowFloats{stated_.bits}.code(codes_(index)) : codes_(index);
+}
+
+Expr Codes::decoded(const Expr& stored) const {
+  return areNarrowFloats() ? NarrowFloats{stated_.bits}.half(stored) : stored;
+}
+
 Expr Codes::scale(const Index& index) const {
   if (const std::optional<Expr> both = compactTerms(index)) return CompactTerms::scale(*both);
-  return stated_.scales == Value{} ? constant(DType::F32, 1) : ofBlock(stated_.scales, index);
+  if (stated_.scales == Value{}) return constant(DType::F32, 1);
+  return cast(ofBlock(stated_.scales, index), DType::F32);
 }
 
 Expr Codes::zero(const Index& index) const {
   if (const std::optional<Expr> both = compactTerms(index))
     return CompactTerms{stated_.bits}.zero(*both);
-  return stated_.zeros == Value{} ? constant(DType::F32, 0) : ofBlock(stated_.zeros, index);
+  if (stated_.zeros == Value{}) return constant(DType::F32, 0);
+  return cast(ofBlock(stated_.zeros, index), DType::F32);
 }
 
 Expr Codes::valueOf(const Expr& code, const Index& index) const {

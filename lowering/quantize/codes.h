@@ -17,6 +17,11 @@ class Codes {
   /// Whether the scale or the zero changes along a dimension.
   bool variesAlong(size_t dimension) const { return stated_.block.at(dimension) != 0; }
   bool hasZeros() const;
+  /// Whether they are `NarrowFloats`.
+  bool areNarrowFloats() const { return codes_.dtype == DType::F16 && stated_.bits < 16; }
+  /// The code as it is stored in `bits` bits, and the reverse.
+  Expr encoded(const Index& index) const;
+  Expr decoded(const Expr& stored) const;
   /// The u16 that holds a scale and a zero, if there is one.
   std::optional<Expr> compactTerms(const Index& index) const;
 

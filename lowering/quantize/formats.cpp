@@ -21,6 +21,10 @@ Expr planeWord(const Sym& which, int from, int width, const BitPlanes::Element& 
   });
 }
 
+/// Where an f16 has the lowest bit of a narrow float.
+int lowestBitOf(const NarrowFloats& format) { return format.bits == 8 ? 7 : 9; }
+int magnitudeOf(const NarrowFloats& format) { return (1 << (format.bits - 1)) - 1; }
+
 // The scale's nine bits become those of an f32 by this shift, and this offset of the exponent.
 constexpr int kScaleShift = 17;
 constexpr int64_t kLeastScaleBits = int64_t{127 - 8} << 23;
@@ -67,6 +71,18 @@ Expr BitPlanes::fourCodes(const Sym& step, const Element& word) const {
 
 Expr BitPlanes::code(const Sym& which, const Element& word) const {
   return partOf(fourCodes(floorDiv(which, 4), word), mod(which, 4), U8);
+}
+
+Expr NarrowFloats::half(const Expr& code) const {
+  const int lowest = lowestBitOf(*this);
+  const int unused = 8 - bits;
+  const Expr extended = cast(bitcast(code << unused, I8), I16);
+  return bitcast((extended << (lowest - unused)) & (0x8000 | (magnitudeOf(*this) << lowest)), F16);
+}
+
+Expr NarrowFloats::code(const Expr& half) const {
+  const Expr all = bitcast(half, U16);
+  return cast(((all >> 15) << (bits - 1)) | ((all >> lowestBitOf(*this)) & magnitudeOf(*this)), U8);
 }
 
 Expr CompactTerms::scale(const Expr& both) {

@@ -20,6 +20,8 @@ Expr partOf(const Expr& word, const Sym& which, DType dtype);
 /// a mask give four neighbours, as a dot product wants them.
 struct BitPlanes {
   static constexpr int kCodes = 32;
+  /// With four bits, so many neighbours have a word to themselves. No block is shorter.
+  static constexpr int kCodesInWord = 8;
   using Element = std::function<Expr(const Sym&)>;
 
   /// The fewest that it can hold codes of so many bits in.
@@ -30,6 +32,17 @@ struct BitPlanes {
   /// The codes from `4 * step` on, as the bytes of a u32.
   Expr fourCodes(const Sym& step, const Element& word) const;
   Expr code(const Sym& which, const Element& word) const;
+
+  int bits;
+};
+
+/// Codes that are floats: E4M3 in 8 bits, or E2M1 in 4. Each is stated as the f16 that has the same
+/// sign, exponent and fraction, which takes only a shift and a mask, subnormal or not. The biases
+/// differ, so that is 2^-8 of an E4M3 number, and 2^-14 of an E2M1 one. None is a NaN.
+struct NarrowFloats {
+  /// From a u8 to an f16, and back.
+  Expr half(const Expr& code) const;
+  Expr code(const Expr& half) const;
 
   int bits;
 };

@@ -7,6 +7,7 @@
 #include "lowering/backend.h"
 #include "lowering/indexing.h"
 #include "lowering/prims.h"
+#include "lowering/quantize/formats.h"
 
 namespace aotc::lowering {
 namespace {
@@ -45,6 +46,12 @@ class Planner {
     return found != options_.calibration->layers.end() ? found->second : Calibration::Layer();
   }
 
+  /// Whether there is a kernel for these weights and an input of bytes.
+  bool meetsBytes(const prim::Product::Quantization& own) const {
+    if (own.block[0] == 0) return !isFloat(graph_[own.codes].dtype);
+    return own.bits < 8 && mod(own.block[0], BitPlanes::kCodes) == 0;
+  }
+
   /// False if it stays as it is.
   bool planProduct(LayerPlan& plan, bool hasFixedSteps) const {
     using enum LayerPlan::Input;
@@ -58,8 +65,7 @@ class Planner {
     if (const auto& own = product.rhs.quantization) {
       plan.bits = 0;
       plan.input = Dynamic;
-      const bool hasWideBlocks = own->block[0] != 0 && own->bits > 6;
-      return takesBytes && isLinear && !product.lhs.quantization && !hasWideBlocks;
+      return takesBytes && isLinear && !product.lhs.quantization && meetsBytes(*own);
     }
     const Shape depth = sliceOf(product.extents, product.rank, product.extents.size());
     const bool isFixed = takesBytes && options_.scheme == Scheme::Int8 && hasFixedSteps &&

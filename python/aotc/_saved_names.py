@@ -29,7 +29,21 @@ def saved_parts(
             own = {x.removeprefix(prefix): state[x] for x in state if x.startswith(prefix)}
             for name, views in _parts_of(model, own).items():
                 parts[prefix + name] = [x | {"name": prefix + x["name"]} for x in views]
+    for name, parameter in root.named_parameters(remove_duplicate=False):
+        if saved_as := getattr(parameter, "saved_as", None):
+            parts[name] = _stated_parts(parameter.shape, saved_as)
     return parts
+
+
+def _stated_parts(shape: torch.Size, names: str | list[str]) -> list[dict[str, Any]]:
+    """Of a parameter that has a name of its own in a checkpoint, or is a stack of such."""
+    whole = torch.empty(shape, device="meta")
+    views = {names: whole} if isinstance(names, str) else dict(zip(names, whole, strict=True))
+    return [_described(name, x) for name, x in views.items()]
+
+
+def _described(name: str, x: torch.Tensor) -> dict[str, Any]:
+    return {"name": name, "shape": x.shape, "strides": x.stride(), "offset": x.storage_offset()}
 
 
 def _skeleton(program: torch.export.ExportedProgram, pretrained: Any) -> torch.nn.Module:
@@ -78,10 +92,7 @@ def _parts_of(model: Any, state: dict[str, Any]) -> dict[str, list[dict[str, Any
         if (owner := owners.get(x.untyped_storage()._cdata)) is not None:
             parts[owner].append((name, x))
     return {
-        owner: [
-            {"name": name, "shape": x.shape, "strides": x.stride(), "offset": x.storage_offset()}
-            for name, x in own
-        ]
+        owner: [_described(name, x) for name, x in own]
         for owner, own in parts.items()
         if sum(x.numel() for _, x in own) == blank[owner].numel() and own[0][0] != owner
     }

@@ -6,6 +6,7 @@ from e2e.test_control_flow import *  # noqa: F403
 from e2e.test_errors import *  # noqa: F403
 from e2e.test_float8 import *  # noqa: F403
 from e2e.test_mutation import *  # noqa: F403
+from e2e.test_narrow_weights import *  # noqa: F403
 from e2e.test_numerics import *  # noqa: F403
 from e2e.test_paged import *  # noqa: F403
 from e2e.test_precision import *  # noqa: F403

@@ -22,11 +22,16 @@ std::vector<TileForm> allForms() {
           {F64, F64, F64, {kWidth}},
           {F32, F16, F32, {kWidth}},
           {F32, I8, F32, {kWidth}},
-          {F32, U8, F32, {kWidth, 32, 8}, Pairs},
+          {F32, BF16, F32, {kWidth}},
+          {F32, U8, F32, {kWidth}, Pairs},
+          {F32, U8, F32, {kWidth, 32, 4}, Pairs, F16},
+          {F32, U8, F32, {kWidth, 1, 8}, None, F32, true},
+          {F32, U8, F32, {kWidth, 32, 4}, Scales, BF16, true},
+          {I8, U8, F32, {kWidth, 32, 4}, Scales, BF16, true},
           {BF16, BF16, F32, {kWidth, 2}},
           {U8, I8, I32, {kWidth, 4}},
           {U8, I8, F32, {kWidth, 4, 0, true}, Sums},
-          {I8, U8, F32, {kWidth, 32, 5}, Compact}};
+          {I8, U8, F32, {kWidth, 32, 5}, Compact, U16}};
 }
 
 TEST(Microkernels, EachIsChosenSomewhereAndGivesWellFormedCode) {

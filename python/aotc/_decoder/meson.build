@@ -11,3 +11,4 @@ python.install_sources(decoder_files, subdir: 'aotc/_decoder')
 foreach file : decoder_files
   package_copies += import('fs').copyfile(file)
 endforeach
+subdir('checkpoints')

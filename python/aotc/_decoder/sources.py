@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from aotc._decoder import checks, modules
+from aotc._decoder import checkpoints, checks, modules
 from aotc._error import Code, Error
 from aotc._tracing import Traced
 
@@ -81,6 +81,7 @@ def write_sources(
     (files / "decoder.json").write_text(json.dumps(cache) + "\n")
     traced.save(directory / "decoder.pt2")
     model.config.to_json_file(files / "config.json")
+    checkpoints.forget_quantization(files / "config.json")
     model.generation_config.to_json_file(files / "generation_config.json")
 
     lines = [f"files = {json.dumps([f'files/{path.name}' for path in sorted(files.iterdir())])}"]
@@ -98,12 +99,18 @@ def _load(source: str, revision: str | None, dtype: str, files: Path) -> Any:
         raise Error(f"{source} is a folder, which has no revisions")
     where = {"revision": revision, "trust_remote_code": False}
     try:
+        config = transformers.AutoConfig.from_pretrained(source, **where)
         # For some, the class below would load the decoder alone.
-        if transformers.AutoConfig.from_pretrained(source, **where).is_encoder_decoder:
+        if config.is_encoder_decoder:
             raise Error("it has an encoder")
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            source, dtype=_DTYPES[dtype], output_loading_info=True, **where
-        )
+        if checkpoints.is_quantized(config):
+            model, report = checkpoints.load(
+                config, _DTYPES[dtype], lambda name: _find_file(source, name, revision)
+            )
+        else:
+            model, report = transformers.AutoModelForCausalLM.from_pretrained(
+                source, dtype=_DTYPES[dtype], output_loading_info=True, **where
+            )
         if any(_find_file(source, name, revision) for name in _TOKENIZER_FILES):
             transformers.AutoTokenizer.from_pretrained(source, **where).save_pretrained(files)
         else:

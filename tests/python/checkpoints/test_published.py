@@ -1,0 +1,215 @@
+"""Quantized checkpoints, against the floats that their own libraries make of them.
+
+`./dev test -m slow` has the other variants, and compiles each for the emulated GPU too.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+import aotc
+from aotc._decoder import checkpoints
+from cuda.conftest import emulator, gpu  # noqa: F401
+from small_models import ROOT, assert_decodes_as, feed
+
+# The kinds of weights that each artifact has.
+CASES = {
+    "gptq": {"int4", "float16"},
+    "gptq-desc_act": {"int4", "float16"},
+    "gptq-v2": {"int4", "float16"},
+    "gptq-8": {"int8", "float16"},
+    "gptq-channels": {"int4", "float16"},
+    "gptq-conv1d": {"int4", "float16"},
+    "gptq-experts": {"int4", "float16"},
+    "awq": {"int4", "float16"},
+    "awq-activations": {"int4", "float16"},
+    "awq-experts": {"int4", "float16"},
+    "packed": {"int4", "bfloat16"},
+    "packed-zeros": {"int4", "bfloat16"},
+    "packed-8": {"int8", "bfloat16"},
+    "packed-experts": {"int4", "bfloat16"},
+    "int8": {"int8", "bfloat16"},
+    "int8-zeros": {"int8", "bfloat16"},
+    "float8-tensors": {"float8", "bfloat16"},
+    "float8-channels": {"float8", "bfloat16"},
+    "float8-blocks": {"float8", "bfloat16"},
+    "float4": {"float4", "bfloat16"},
+    "fp8-tensors": {"float8", "bfloat16"},
+    "fp8-experts": {"float8", "bfloat16"},
+    "mxfp4": {"float4", "bfloat16"},
+}
+QUICK = "awq", "fp8-experts"
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    libraries = ROOT / "build-checkpoints"
+    if not libraries.exists():
+        pytest.skip("`./dev test` installs the libraries that make these checkpoints")
+    folder = tmp_path_factory.mktemp("published")
+    paths = {"PYTHONPATH": f"{libraries}:{ROOT / 'tests/helpers'}"}
+    script = Path(__file__).with_name("publish.py")
+    subprocess.run([sys.executable, script, folder], env=os.environ | paths, check=True)
+    return folder
+
+
+def floats_of(folder):
+    path = folder.with_name(f"{folder.name}.floats")
+    return transformers.AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
+
+
+def loaded(folder):
+    config = transformers.AutoConfig.from_pretrained(folder)
+    return checkpoints.load(
+        config, torch.float32, lambda name: str(folder / name) if (folder / name).exists() else None
+    )[0]
+
+
+def compiled(folder, **options):
+    with pytest.warns(UserWarning, match="has no tokenizer"):
+        return aotc.compile_decoder(folder, capacity=32, **{"target": "native"} | options)
+
+
+def formats_in(artifact):
+    return {layer["weight_format"] for layer in artifact.metadata()["layers"]}
+
+
+def assert_is_as_published(artifact, folder):
+    assert_decodes_as(floats_of(folder), artifact)
+    size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+    assert artifact.info().weight_bytes <= 1.15 * size
+
+
+def changed(source, folder, settings=None, change=None):
+    """A copy, with further settings and with `change` made to its tensors."""
+    shutil.copytree(source, folder)
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] |= settings or {}
+    (folder / "config.json").write_text(json.dumps(config))
+    if change:
+        tensors = load_file(source / "model.safetensors")
+        change(tensors)
+        save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_variant_is_read_as_its_library_reads_it(published, case):
+    ids = torch.arange(3, 20)[None]
+    with torch.no_grad():
+        expected = floats_of(published / case)(ids).logits
+        torch.testing.assert_close(loaded(published / case)(ids).logits, expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "case", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in CASES]
+)
+def test_it_agrees_and_is_not_widened(published, case):
+    assert_is_as_published(compiled(published / case), published / case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_on_a_gpu(published, case, gpu):  # noqa: F811
+    artifact = compiled(published / case, device="cuda", target="sm_80")
+    assert_is_as_published(artifact, published / case)
+
+
+def test_a_bundle_hides_its_method_and_takes_a_checkpoint_of_the_same(cli, published, tmp_path):
+    manifest = tmp_path / "gptq.toml"
+    manifest.write_text(f"target = 'native'\n[decoder]\nfolder = '{published / 'gptq'}'")
+    cli("bundle", manifest, env={"AOTC_PYTHON": sys.executable})
+    artifact = aotc.CompiledArtifact.load(tmp_path / "gptq.so")
+    assert_is_as_published(artifact, published / "gptq")
+    assert b"quant" not in bytes(artifact.file("config.json"))
+
+    artifact.load_weights(published / "gptq-retrained")
+    assert_decodes_as(floats_of(published / "gptq-retrained"), artifact)
+    with pytest.raises(aotc.Error, match="these weights are not the model's"):
+        artifact.load_weights(floats_of(published / "gptq").half().state_dict())
+    reordered = load_file(published / "gptq-retrained/model.safetensors")
+    reordered[f"{DOWN}.g_idx"] = reordered[f"{DOWN}.g_idx"].flip(0)
+    with pytest.raises(aotc.Error, match="g_idx does not put the inputs in groups"):
+        artifact.load_weights(reordered)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["gptq-experts", "float8-tensors", "awq-activations"])
+def test_external_weights_come_from_the_checkpoint_itself(published, case):
+    artifact = compiled(published / case, weights="external")
+    artifact.load_weights(published / case)
+    assert_decodes_as(floats_of(published / case), artifact)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "options", "tolerance"),
+    [
+        ("gptq", {"quantize": "int8"}, 0.05),
+        ("float4", {"quantize": "int8"}, 0.05),
+        ("float8-channels", {"quantize": "int8"}, 0.05),
+        ("float8-blocks", {"dtype": "bfloat16"}, 0.05),
+        ("gptq-desc_act", {"dtype": "float16"}, 0.01),
+    ],
+)
+def test_options_leave_its_codes_as_they_are(published, case, options, tolerance):
+    artifact, ids = compiled(published / case, all_logits=True, **options), list(range(3, 20))
+    expected = floats_of(published / case)(torch.tensor([ids])).logits
+    assert (feed(artifact, "prefill", ids, 0) - expected).norm() < tolerance * expected.norm()
+    assert CASES[case] - {"float16", "bfloat16"} <= formats_in(artifact)
+
+
+DOWN = "model.layers.0.mlp.down_proj"
+EXPERT = "model.layers.0.mlp.experts.1.up_proj"
+
+
+def setting(name, make):
+    return lambda tensors: tensors.update({name: make(tensors.get(name))})
+
+
+def without_scale(tensors):
+    del tensors[f"{EXPERT}.weight_scale_inv"]
+    tensors[f"{EXPERT}.weight"] = tensors[f"{EXPERT}.weight"].bfloat16()
+
+
+@pytest.mark.parametrize(
+    ("case", "settings", "change", "message"),
+    [
+        ("awq", {"quant_method": "hqq"}, None, "quant_method 'hqq', which is not supported"),
+        ("awq", {"version": "gemv"}, None, "version 'gemv'"),
+        ("gptq-v2", {"checkpoint_format": "marlin"}, None, "checkpoint_format 'marlin'"),
+        ("gptq-v2", {"rotation": "hadamard"}, None, "sets rotation"),
+        ("gptq-v2", {"group_size": 64}, None, "does not say how 16 scales cover 256 weights"),
+        ("packed", {"format": "nvfp4-pack-quantized"}, None, "format 'nvfp4-pack-quantized'"),
+        ("packed", {"transform_config": {"config_groups": {}}}, None, "sets transform_config"),
+        ("packed", {"sparsity_config": {"format": "sparse-24-bitmask"}}, None, "sparsity_config"),
+        (
+            "gptq-v2",
+            {},
+            setting(f"{DOWN}.qzeros", lambda x: x[:, :12].contiguous()),
+            "down_proj.weight is not supported: it has 3 bits",
+        ),
+        ("gptq-v2", {}, setting(f"{DOWN}.g_idx", lambda x: x // 2), "groups of uneven sizes"),
+        ("gptq-v2", {}, setting(f"{DOWN}.bias", lambda _: torch.ones(128)), "that layer no bias"),
+        (
+            "awq",
+            {},
+            setting(f"{DOWN}.pre_quant_scale", lambda _: torch.ones(256)),
+            "does not know what its pre_quant_scale does",
+        ),
+        ("int8", {}, setting(f"{DOWN}.weight", torch.Tensor.half), "its weight is torch.float16"),
+        ("int8", {}, lambda x: x.pop(f"{DOWN}.weight_scale"), "it has no weight_scale"),
+        ("fp8-experts", {}, without_scale, "must all be quantized alike"),
+    ],
+)
+def test_what_is_not_supported_is_refused(published, tmp_path, case, settings, change, message):
+    with pytest.raises(aotc.Error, match=message):
+        aotc.compile_decoder(changed(published / case, tmp_path / "changed", settings, change))
