@@ -88,6 +88,7 @@ TileForm formOf(const prim::Product& product) {
     form.hasFloatCodes = isFloat(rhs.dtype);
     form.rhs = U8;
   }
+  if (product.isBatchInvariant && form.hasStreams()) form.order = TileForm::Order::Streams;
   if (!rhs.terms) return form;
   form.termType = rhs.terms->dtype();
   form.terms = form.termType == U16 ? Compact
@@ -120,14 +121,15 @@ int TileFunction::height() const {
 
 std::string TileFunction::symbol(const Microkernel& choice) const {
   constexpr std::array kTerms = {"", "_sums", "_pairs", "_compact", "_scales"};
+  constexpr std::array kOrders = {"", "_rising", "_streams"};
   const prim::Product::Packing& packing = form_.packing;
   const std::string codes = fmt::format("{}{}", form_.hasFloatCodes ? 'f' : 'u', packing.codeBits);
-  return fmt::format("tile_{}_{}_{}{}{}{}_{}.{}", packing.panel, name(form_.lhs),
+  return fmt::format("tile_{}_{}_{}{}{}{}{}_{}.{}", packing.panel, name(form_.lhs),
                      packing.codeBits != 0 ? codes : std::string(name(form_.rhs)),
                      packing.boundsPairs ? "_bounded" : "",
                      kTerms.at(static_cast<size_t>(form_.terms)),
                      isHalf(form_.termType) ? fmt::format("_{}", name(form_.termType)) : "",
-                     choice.name, target_.name);
+                     kOrders.at(static_cast<size_t>(form_.order)), choice.name, target_.name);
 }
 
 Target TileFunction::targetOf(const Microkernel& choice) const {

@@ -55,6 +55,16 @@ struct TileForm {
     Scales,
   };
 
+  /// In which order the terms of a run are added, which decides the last bits of a sum of floats.
+  enum class Order : uint8_t {
+    /// Whichever is quickest for the number of rows.
+    Any,
+    Rising,
+    /// One from each quarter in turn. A few rows wait on memory, and the processor follows several
+    /// streams faster than one.
+    Streams,
+  };
+
   DType lhs;
   DType rhs;
   /// Of `out`.
@@ -66,7 +76,10 @@ struct TileForm {
   DType termType = DType::F32;
   /// Whether its codes are `lowering::NarrowFloats`.
   bool hasFloatCodes = false;
+  Order order = Order::Any;
 
+  /// Whether its microkernel has a choice of orders. Otherwise that is rising.
+  bool hasStreams() const { return packing.depthInterleave == 1 && byteSize(rhs) > 1; }
   int width() const { return packing.panel; }
   int rhsBits() const { return packing.codeBits != 0 ? packing.codeBits : 8 * byteSize(rhs); }
   /// Of a panel, for each block.

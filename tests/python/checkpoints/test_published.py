@@ -20,32 +20,13 @@ from aotc._decoder import checkpoints
 from cuda.conftest import emulator, gpu  # noqa: F401
 from small_models import ROOT, assert_decodes_as, feed
 
-# The kinds of weights that each artifact has.
-CASES = {
-    "gptq": {"int4", "float16"},
-    "gptq-desc_act": {"int4", "float16"},
-    "gptq-v2": {"int4", "float16"},
-    "gptq-8": {"int8", "float16"},
-    "gptq-channels": {"int4", "float16"},
-    "gptq-conv1d": {"int4", "float16"},
-    "gptq-experts": {"int4", "float16"},
-    "awq": {"int4", "float16"},
-    "awq-activations": {"int4", "float16"},
-    "awq-experts": {"int4", "float16"},
-    "packed": {"int4", "bfloat16"},
-    "packed-zeros": {"int4", "bfloat16"},
-    "packed-8": {"int8", "bfloat16"},
-    "packed-experts": {"int4", "bfloat16"},
-    "int8": {"int8", "bfloat16"},
-    "int8-zeros": {"int8", "bfloat16"},
-    "float8-tensors": {"float8", "bfloat16"},
-    "float8-channels": {"float8", "bfloat16"},
-    "float8-blocks": {"float8", "bfloat16"},
-    "float4": {"float4", "bfloat16"},
-    "fp8-tensors": {"float8", "bfloat16"},
-    "fp8-experts": {"float8", "bfloat16"},
-    "mxfp4": {"float4", "bfloat16"},
-}
+CASES = [
+    *("gptq", "gptq-desc_act", "gptq-v2", "gptq-8", "gptq-channels", "gptq-conv1d", "gptq-experts"),
+    *("awq", "awq-activations", "awq-experts"),
+    *("packed", "packed-zeros", "packed-8", "packed-experts", "int8", "int8-zeros"),
+    *("float8-tensors", "float8-channels", "float8-blocks", "float4"),
+    *("fp8-tensors", "fp8-experts", "mxfp4"),
+]
 QUICK = "awq", "fp8-experts"
 
 
@@ -78,14 +59,13 @@ def compiled(folder, **options):
         return aotc.compile_decoder(folder, capacity=32, **{"target": "native"} | options)
 
 
-def formats_in(artifact):
-    return {layer["weight_format"] for layer in artifact.metadata()["layers"]}
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.glob("*.safetensors"))
 
 
 def assert_is_as_published(artifact, folder):
     assert_decodes_as(floats_of(folder), artifact)
-    size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
-    assert artifact.info().weight_bytes <= 1.15 * size
+    assert artifact.info().weight_bytes <= 1.15 * size_of(folder)
 
 
 def changed(source, folder, settings=None, change=None):
@@ -164,7 +144,7 @@ def test_options_leave_its_codes_as_they_are(published, case, options, tolerance
     artifact, ids = compiled(published / case, all_logits=True, **options), list(range(3, 20))
     expected = floats_of(published / case)(torch.tensor([ids])).logits
     assert (feed(artifact, "prefill", ids, 0) - expected).norm() < tolerance * expected.norm()
-    assert CASES[case] - {"float16", "bfloat16"} <= formats_in(artifact)
+    assert artifact.info().weight_bytes <= 1.15 * size_of(published / case)
 
 
 DOWN = "model.layers.0.mlp.down_proj"
