@@ -94,10 +94,16 @@ class LayerFinder {
         2 * ir::product(product.extents).hint() / std::max<int64_t>(layer.experts, 1);
     const auto& left = product.lhs.quantization;
     const auto& right = product.rhs.quantization;
-    layer.weightFormat = right ? fmt::format("int{}", right->bits) : formatOf(product.rhs.dtype);
+    layer.weightFormat = right ? formatOfCodes(*right) : formatOf(product.rhs.dtype);
     layer.activationFormat = !left                   ? formatOf(product.lhs.dtype)
                              : hasFixedScales(*left) ? "int8"
                                                      : "int8-dynamic";
+  }
+
+  std::string formatOfCodes(const prim::Product::Quantization& quantization) const {
+    const DType dtype = graph_[quantization.codes].dtype;
+    if (quantization.bits == 16) return formatOf(dtype);
+    return fmt::format("{}{}", isFloat(dtype) ? "float" : "int", quantization.bits);
   }
 
   bool hasFixedScales(const prim::Product::Quantization& quantization) const {
