@@ -7,6 +7,9 @@ from e2e.test_experts import *  # noqa: F403
 from e2e.test_experts import _seeded, block_of, first_of  # noqa: F401 (one is a fixture)
 from oracle import assert_close, compiled
 
+# These do not depend on the device.
+del test_the_experts_of_transformers, test_the_report_names_what_stays_in_floats  # noqa: F821
+
 pytestmark = pytest.mark.usefixtures("compile_for_gpu")
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-import transformers.integrations.moe  # noqa: F401 (it defines the operator)
+import transformers.integrations.moe
 from torch import nn, randn
 from transformers.models.gpt_oss.modeling_gpt_oss import GptOssMLP
 from transformers.models.llama4.modeling_llama4 import Llama4TextMoe
@@ -32,9 +32,8 @@ def ends_of(rows, experts):
 class Grouped(nn.Module):
     """Matrices that fill whole panels, that share panels, and that share vectors."""
 
-    def __init__(self, experts=20, dtype=torch.float32):
+    def __init__(self, experts=20, dtype=torch.float32, sizes=((128, 64), (48, 96), (21, 7))):
         super().__init__()
-        sizes = [(128, 64), (48, 96), (21, 7)]
         self.stacks = nn.ParameterList(
             (torch.rand(experts, *size) - 0.5).to(dtype) for size in sizes
         )
@@ -60,6 +59,13 @@ def test_each_run_of_rows_meets_its_own_matrix(experts, dtype):
     x, ends = calls[0]
     with pytest.raises(aotc.Error, match="offsets of groups must ascend"):
         model(x, ends + 10)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_matrices_that_are_thin_or_empty(rows):
+    module = Grouped(4, sizes=[(1, 9), (9, 1), (0, 9), (9, 0), (70, 9)])
+    calls = [(randn(rows, 9), torch.tensor([0, 0, end, end]).int()) for end in (1, 0, rows)]
+    check(module, *calls)
 
 
 def test_the_matrices_may_be_inputs_of_any_size():
