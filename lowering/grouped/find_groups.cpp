@@ -2,6 +2,7 @@
 // gathers a copy of its matrix for each row. The other gives every row to every expert, and first
 // multiplies by zero those that were not routed there.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 

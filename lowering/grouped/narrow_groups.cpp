@@ -1,3 +1,5 @@
+#include <map>
+
 #include "lowering/grouped/groups.h"
 #include "lowering/grouped/passes.h"
 
@@ -67,11 +69,12 @@ class Narrower {
       element = lookedUp(element);
       return;
     }
+    const int panel = product.rhs.packing->panel;
     element = groups_.lookUp([&](const Sym& group) {
       const Sym column = group * shape_[1];
       Index first = element->indices;
-      first.front() = floorDiv(column, product.rhs.packing->panel);
-      first.back() = mod(column, product.rhs.packing->panel);
+      first.front() = floorDiv(column, panel);
+      first.back() = mod(column, panel);
       return load(element->source, element.dtype(), first);
     });
   }

@@ -12,6 +12,7 @@ from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeSparseMoeBl
 import aotc
 from oracle import assert_close, check, compiled, export
 
+from .test_narrow_weights import float4, float8
 from .test_quantize import ERRORS, relative_error, weight_bytes
 
 grouped_mm = torch.ops.transformers.grouped_mm_fallback
@@ -132,6 +133,28 @@ def test_codes_stay_codes(rows):
     call = randn(rows, 128), ends_of(rows, 6), torch.randint(6, (rows,))
     model = check(module, call, atol=1e-4, rtol=1e-4)
     assert weight_bytes(model) < 1.15 * (module.bytes.numel() + module.nibbles.numel() * 5 / 8)
+
+
+class NarrowFloats(nn.Module):
+    """MXFP4 in a grouped product, and float8 in one that gives every expert its own rows."""
+
+    def __init__(self):
+        super().__init__()
+        self.nibbles = nn.Buffer(torch.randint(256, (6, 96, 2, 32), dtype=torch.uint8))
+        self.powers = nn.Buffer(2.0 ** torch.randint(-2, 1, (6, 96, 2, 1)).bfloat16())
+        self.bytes = nn.Buffer(torch.randint(0x50, (6, 64, 48), dtype=torch.uint8))
+        self.scales = nn.Buffer(torch.rand(6, 1, 1))
+
+    def forward(self, x, ends):
+        by_block = (float4(self.nibbles) * self.powers.float()).flatten(2)
+        by_expert = float8(self.bytes) * self.scales
+        return grouped_mm(x, by_block.mT, ends), x.view(6, -1, 64) @ by_expert
+
+
+def test_narrow_floats_stay_codes():
+    module = NarrowFloats()
+    model = check(module, (randn(12, 64), ends_of(12, 6)), atol=1e-4, rtol=1e-4)
+    assert weight_bytes(model) < 1.15 * (module.bytes.numel() + module.nibbles.numel() * 4.5 / 8)
 
 
 def test_matrices_are_not_gathered():
