@@ -2,8 +2,10 @@
 
 #include "ir/verify.h"
 #include "lowering/foreign/passes.h"
+#include "lowering/grouped/passes.h"
 #include "lowering/passes/batch_vmaps.h"
 #include "lowering/passes/group_butterflies.h"
+#include "lowering/passes/keep_halves.h"
 #include "lowering/passes/passes.h"
 
 namespace aotc::lowering {
@@ -63,6 +65,8 @@ std::vector<Pass> passesToLayers(const Options& options) {
   return {
       // First, so that no other pass meets the branches of a device with no library.
       {"withdraw-offers", [&backend](Graph& graph) { withdrawOffers(graph, backend); }},
+      // Early, so that the others take experts for a linear layer.
+      {"find-groups", withOptions(grouped::findGroups)},
       {"choose-precision", withOptions(choosePrecision)},
       // Before weights are rounded to codes, since it changes them.
       {"fold-scales", [&backend](Graph& graph) { foldScales(graph, backend); }},
@@ -71,6 +75,8 @@ std::vector<Pass> passesToLayers(const Options& options) {
       // Just where the next one finds the same layers.
       {"observe-layers", withOptions(observeLayers)},
       {"quantize", withOptions(quantize)},
+      // After that, which leaves alone whatever states codes.
+      {"keep-halves", keepHalves},
   };
 }
 
@@ -87,6 +93,8 @@ std::vector<Pass> passesToKernels(const Options& options) {
       // Before kernels are selected, which may turn a selection into a whole sort.
       {"split-selections", forDevice(splitSelections)},
       {"select-kernels", [&backend](Graph& graph) { backend.select(graph); }},
+      // After selection, which packs the weights of all groups as one matrix.
+      {"narrow-groups", grouped::narrowGroups},
       // Before layouts, which follow from what a node really loads.
       {"inline-views", inlineViews},
       // After views, which hide that a product's operand is a table.

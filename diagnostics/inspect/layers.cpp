@@ -51,9 +51,10 @@ std::string nameOf(const format::Layer& layer) {
 
 std::string kindOf(const format::Layer& layer) {
   switch (layer.kind()) {
-    case format::Layer::LINEAR: return "linear layer";
+    case format::Layer::LINEAR: return layer.experts() > 0 ? "expert layer" : "linear layer";
     case format::Layer::CONVOLUTION: return "convolution";
     case format::Layer::TABLE: return "table";
+    case format::Layer::OTHER: return "other weight";
     default: return "layer";
   }
 }
@@ -64,7 +65,10 @@ std::string precisionOf(const format::Layer& layer) {
   return layer.weight_format() + " x " + activations;
 }
 
-bool isQuantized(const format::Layer& layer) { return layer.weight_format().starts_with("int"); }
+bool isQuantized(const format::Layer& layer) {
+  const std::string& format = layer.weight_format();
+  return format.starts_with("int") || format == "float8" || format == "float4";
+}
 
 bool hasNarrowLayers(const format::Provenance& provenance) {
   return std::ranges::any_of(provenance.layers(), [](const format::Layer& layer) {
