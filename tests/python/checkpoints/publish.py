@@ -1,7 +1,7 @@
 """Writes small quantized checkpoints with the formats' own libraries: publish.py FOLDER
 
-Beside each case is CASE.floats, which has the weights that the same library makes of it. The libraries
-are in build-checkpoints. Only this process imports them, so the tests show that aotc needs none.
+Beside each is NAME.floats, with the weights that the same library makes of it. The libraries are
+in build-checkpoints. Only this process imports them, so the tests show that aotc needs none.
 """
 
 import functools

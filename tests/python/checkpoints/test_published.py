@@ -86,7 +86,9 @@ def test_each_variant_is_read_as_its_library_reads_it(published, case):
     ids = torch.arange(3, 20)[None]
     with torch.no_grad():
         expected = floats_of(published / case)(ids).logits
-        torch.testing.assert_close(loaded(published / case)(ids).logits, expected, rtol=0, atol=1e-4)
+        torch.testing.assert_close(
+            loaded(published / case)(ids).logits, expected, rtol=0, atol=1e-4
+        )
 
 
 @pytest.mark.parametrize(
@@ -103,11 +105,16 @@ def test_on_a_gpu(published, case, gpu):  # noqa: F811
     assert_is_as_published(artifact, published / case)
 
 
-def test_a_bundle_hides_its_method_and_takes_a_checkpoint_of_the_same(cli, published, tmp_path):
-    manifest = tmp_path / "gptq.toml"
-    manifest.write_text(f"target = 'native'\n[decoder]\nfolder = '{published / 'gptq'}'")
-    cli("bundle", manifest, env={"AOTC_PYTHON": sys.executable})
-    artifact = aotc.CompiledArtifact.load(tmp_path / "gptq.so")
+def test_the_experts_of_gpt_oss_stay_in_four_bits(published):
+    block, expected = (x(published / "mxfp4").model.layers[0].mlp for x in (loaded, floats_of))
+    x = torch.randn(1, 9, 128, generator=torch.Generator().manual_seed(0))
+    artifact = aotc.compile(block, (x,), target="native")
+    torch.testing.assert_close(artifact(x)[0], expected(x)[0].detach(), rtol=0, atol=1e-4)
+    assert artifact.info().weight_bytes <= 1.15 * sum(x.nbytes for x in block.parameters())
+
+
+def test_a_bundle_hides_its_method_and_takes_a_checkpoint_of_the_same(published):
+    artifact = compiled(published / "gptq")
     assert_is_as_published(artifact, published / "gptq")
     assert b"quant" not in bytes(artifact.file("config.json"))
 

@@ -78,7 +78,9 @@ class Layout:
         length = math.gcd(inputs, self.block[1])
 
         def spread(terms: Tensor) -> Tensor:
-            return _repeated(terms, self.block[1] // length, inputs // length, -1)[..., None].float()
+            return _repeated(terms, self.block[1] // length, inputs // length, -1)[
+                ..., None
+            ].float()
 
         steps = self._numbers(codes.values).float().unflatten(-1, (-1, length))
         if codes.zeros is not None:
