@@ -157,8 +157,9 @@ std::vector<Layer> findOtherWeights(const Dataflow& flow, const std::vector<Laye
   for (const Layer& layer : layers) {
     known.insert(layer.tensor);
     const auto* product = graph.body.nodes[layer.position].getIf<prim::Product>();
-    if (product != nullptr && product->rhs.quantization)
-      known.insert({product->rhs.quantization->scales, product->rhs.quantization->zeros});
+    if (product == nullptr || !product->rhs.quantization) continue;
+    const prim::Product::Quantization& own = *product->rhs.quantization;
+    known.insert({own.codes, own.scales, own.zeros});
   }
 
   std::vector<Layer> others;

@@ -60,8 +60,9 @@ std::vector<Layer> layersToReport(const Graph& graph, const Options& options) {
 
 void refuseIdleScheme(const std::vector<std::vector<Layer>>& layers, const Options& options) {
   const auto hasCodes = [](const std::vector<Layer>& own) {
-    return std::ranges::any_of(own,
-                               [](const Layer& x) { return x.weightFormat.starts_with("int"); });
+    return std::ranges::any_of(own, [](const Layer& x) {
+      return x.weightFormat.starts_with("int") || x.activationFormat.starts_with("int");
+    });
   };
   if (!quantizes(options) || std::ranges::any_of(layers, hasCodes)) return;
   throw UserError(

@@ -15,10 +15,8 @@ class FloatTile : Tile {
   // A step holds one broadcast element beside the sums, and the strip's vectors, unless it uses
   // each just once.
   FloatTile(Code& code, const TileForm& form, int rows, const TileProduct& product)
-      : Tile(code, form, rows, product, [&](int vectors) {
-          const bool holds = rows > 1 || form.terms != TileForm::Terms::None;
-          return rows * vectors + (holds ? vectors : 1) + 1;
-        }) {}
+      : Tile(code, form, rows, product,
+             [&](int vectors) { return rows * vectors + (rows > 1 ? vectors : 1) + 1; }) {}
 
   void emit() {
     forStrips([&](const Val& column) {
@@ -81,7 +79,7 @@ class FloatTile : Tile {
       prefetch(std::max(steps * bits / 8 * vectors_ * lanes_ / kLineBytes, 1));
       for (int k = 0; k < steps; ++k) {
         // LLVM would keep the words for the next step, and spill sums to make room for them.
-        if (rows_ * vectors_ > code_.target().vectorRegisters / 2) code_.fence();
+        if (rows_ * vectors_ >= code_.target().vectorRegisters / 2) code_.fence();
         emitStep(rows, first + k, [&](int v) {
           const Val own = strip.get() + v * lanes_;
           return (hasPlanes ? codeAt(own, k) : elementsAt(own + k * width_)) - zeros[v];
