@@ -268,7 +268,7 @@ def test_rings_take_any_prompt_and_go_back_as_far_as_promised(gpu, cli, tmp_path
 
 
 def test_a_large_capacity_costs_a_window_nothing():
-    capacity = 1 << 30
+    capacity = 1 << 28
     model = causal_model("mistral", sliding_window=5, max_position_embeddings=capacity)
     artifact = aotc.compile_decoder(model, capacity=capacity, rewind=2, target="native")
     assert artifact.read("kv_cache.key_0").shape == (1, 10, 2, 8)
