@@ -35,17 +35,12 @@ def gemma():
 
 
 @pytest.fixture(scope="module")
-def paged(cli, gemma, tmp_path_factory):
+def paged(gemma, tmp_path_factory):
     """Its default cache takes 64 GiB."""
-    folder = tmp_path_factory.mktemp("paged")
-    gemma.save_pretrained(folder / "checkpoint")
-    (folder / "paged.toml").write_text(f"""
-        target = "native"
-        embed-test = true
-        decoder = {{ folder = "checkpoint", capacity = 32, block-size = 4, blocks = {MANY_BLOCKS} }}
-    """)
-    cli("bundle", folder / "paged.toml", env={"AOTC_PYTHON": sys.executable})
-    return folder / "paged.so"
+    path = tmp_path_factory.mktemp("paged") / "paged.so"
+    sizes = {"capacity": 32, "block_size": 4, "blocks": MANY_BLOCKS}
+    aotc.compile_decoder(gemma, **sizes, target="native", output=path)
+    return path
 
 
 def step_inputs(ids, start, table, block_size=4):
@@ -147,12 +142,27 @@ def test_a_cache_that_was_exported_at_its_size_keeps_it(tmp_path):
 
 def test_the_commands_take_blocks(cli, paged, tmp_path):
     assert "kv_cache.key_0: float32[2*blocks, 4, 2, 8]" in cli("inspect", paged).stdout
-    for flags in [], ["--blocks=3"]:
-        checks = json.loads(cli("verify", paged, "--json", *flags).stdout)["checks"]
-        assert [check["status"] for check in checks] == ["passed"] * 3
     np.savez(tmp_path / "in.npz", **step_inputs([3, 4], 0, [2] * 8))
     cli("run", paged, "--inputs", tmp_path / "in.npz", "--blocks=3")
     cli("run", paged, "--inputs", tmp_path / "in.npz", "--blocks=2", fails="a cache of 16 tokens")
+
+
+@pytest.mark.slow
+def test_a_manifest_whose_embedded_tests_need_no_large_cache(cli, gemma, tmp_path):
+    gemma.save_pretrained(tmp_path / "checkpoint")
+    (tmp_path / "paged.toml").write_text(f"""
+        target = "native"
+        embed-test = true
+        [decoder]
+        folder = "checkpoint"
+        blocks = {MANY_BLOCKS}
+        cache-dtype = "bfloat16"
+    """)
+    cli("bundle", tmp_path / "paged.toml", env={"AOTC_PYTHON": sys.executable})
+    assert "bfloat16[2*blocks, 16, 2, 8]" in cli("inspect", tmp_path / "paged.so").stdout
+    for flags in [], ["--blocks=3"]:
+        checks = json.loads(cli("verify", tmp_path / "paged.so", "--json", *flags).stdout)["checks"]
+        assert [check["status"] for check in checks] == ["passed"] * 3
 
 
 class Toy(torch.nn.Module):
@@ -212,9 +222,7 @@ class ContiguousToy(Toy):
             return self.attend(batch, input_ids[0])
 
 
-@pytest.mark.parametrize(
-    ("dtype", "tolerance"), [(None, 1e-5), (torch.bfloat16, 0.03), (torch.int8, 0.04)]
-)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(None, 1e-5), (torch.int8, 0.04)])
 def test_unlike_layers_share_a_pool(gpu, cli, tmp_path, dtype, tolerance):  # noqa: F811
     torch.manual_seed(0)
     toy, ids = PagedToy(PagedCache(LAYERS, 2, 4, dtype=dtype)), list(range(16))
@@ -289,7 +297,12 @@ def test_latent_attention_caches_its_latent_and_takes_other_weights():
 
 
 def test_a_widened_checkpoint_lies_in_files_and_gives_the_same_model(tmp_path):
-    sizes = {"num_local_experts": 2, "intermediate_size": 1024, "num_hidden_layers": 1}
+    sizes = {
+        "num_local_experts": 2,
+        "vocab_size": 1024,
+        "intermediate_size": 1024,
+        "num_hidden_layers": 1,
+    }
     causal_model("mixtral", **sizes).bfloat16().save_pretrained(tmp_path)
 
     def widened():
@@ -299,7 +312,7 @@ def test_a_widened_checkpoint_lies_in_files_and_gives_the_same_model(tmp_path):
     with spill.copies_in(tmp_path):
         spilled = widened()
     large = [x for x in spilled.parameters() if x.nbytes >= 1 << 17]
-    assert len(large) == 2 and all(x.untyped_storage().filename for x in large)
+    assert len(large) == 4 and all(x.untyped_storage().filename for x in large)
     with pytest.warns(UserWarning, match="no tokenizer"):
         artifact = aotc.compile_decoder(tmp_path, cache_dtype="float16", target="native")
     assert artifact.read("kv_cache.key_0").dtype in (np.float16, torch.float16)

@@ -28,7 +28,8 @@ _COPIES = {
 _LEAST_BYTES = 1 << 16
 _PIECE = 1 << 20
 
-_madvise = ctypes.CDLL(None).madvise
+_libc = ctypes.CDLL(None)
+_madvise = _libc.madvise
 _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
@@ -56,7 +57,14 @@ class _Spilling(TorchDispatchMode):
                 file.write(piece.detach().view(-1).view(torch.uint8).numpy().data)
             file.flush()
             flat = torch.from_file(file.name, shared=True, size=shape.numel(), dtype=piece.dtype)
+        _trim_heap()
         return flat.new_empty(0).set_(flat.untyped_storage(), 0, shape)
+
+
+def _trim_heap() -> None:
+    """glibc would keep the passing copies, since small objects come to lie between them."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
 
 
 def _suits(x: Tensor) -> bool:
@@ -104,4 +112,5 @@ class Archive(io.BufferedWriter):
         count = super().write(data)
         if count >= _PIECE:
             _release(self._storages)
+            _trim_heap()
         return count
