@@ -225,9 +225,10 @@ llvm::Value* Code::State::onIntegers(Op op, llvm::Value* a, llvm::Value* b, bool
     return isSigned ? builder.CreateICmpSLT(a, b) : builder.CreateICmpULT(a, b);
   };
   switch (op) {
-    case Op::Add: return builder.CreateAdd(a, b);
-    case Op::Sub: return builder.CreateSub(a, b);
-    case Op::Mul: return builder.CreateMul(a, b);
+    // Indices are full of these, which every pass would otherwise see until one removed them.
+    case Op::Add: return a == number(0) ? b : b == number(0) ? a : builder.CreateAdd(a, b);
+    case Op::Sub: return b == number(0) ? a : builder.CreateSub(a, b);
+    case Op::Mul: return a == number(1) ? b : b == number(1) ? a : builder.CreateMul(a, b);
     case Op::And: return builder.CreateAnd(a, b);
     case Op::Or: return builder.CreateOr(a, b);
     case Op::Xor: return builder.CreateXor(a, b);
@@ -441,13 +442,13 @@ Val Code::integerAt(const Val& record, size_t offset) {
   return load((record.as(DType::U8) + static_cast<int64_t>(offset)).as(DType::I64));
 }
 
-void Code::prefetch(const Val& pointer) {
+void Code::prefetch(const Val& pointer, int level) {
   llvm::IRBuilder<>& builder = state_->builder;
   llvm::Value* forReading = builder.getInt32(0);
-  llvm::Value* secondLevel = builder.getInt32(2);
+  llvm::Value* locality = builder.getInt32(4 - level);
   llvm::Value* asData = builder.getInt32(1);
   builder.CreateIntrinsic(intrinsic::prefetch, {builder.getPtrTy()},
-                          {pointer.raw, forReading, secondLevel, asData});
+                          {pointer.raw, forReading, locality, asData});
 }
 
 void Code::fence() { instruction("", {}, {}); }
