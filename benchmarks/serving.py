@@ -1,6 +1,7 @@
 """Runs `vllm bench serve` against `aotc serve` and llama.cpp's server, on SmolLM2 at 8 bits."""
 
 import argparse
+import atexit
 import contextlib
 import gc
 import importlib
@@ -103,7 +104,8 @@ class Client:
         self._flags = [f"--model={NAME}", f"--tokenizer={tokenizer}", "--host=127.0.0.1"]
         self._flags += ["--dataset-name=random", f"--random-output-len={NEW_TOKENS}"]
         self._flags += ["--ignore-eos", "--disable-tqdm", "--temperature=0", *flags]
-        gc.freeze()
+        gc.freeze()  # No collection is to stall the clients.
+        atexit.register(gc.unfreeze)
 
     def run(self, server: Server, load: Load, seed: int) -> dict[str, Any]:
         """The seed chooses the prompts. With a new one, no cache has any of them."""
