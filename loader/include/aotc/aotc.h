@@ -106,7 +106,7 @@ typedef struct aotc_operator aotc_operator;
 
 typedef void (*aotc_task)(const void* closure, int64_t begin, int64_t end);
 
-/* Whether a model on a GPU uses cuBLASLt and cuDNN, or else slower kernels of its own. */
+/* Whether a model on a GPU uses cuBLASLt, cuDNN and cuFFT, or else slower kernels of its own. */
 typedef enum aotc_vendor_libraries {
   AOTC_VENDOR_PREFERRED = 0, /* A missing one, or a product that it declines, is a warning. */
   AOTC_VENDOR_REQUIRED = 1,  /* It is an error. */
@@ -151,7 +151,7 @@ typedef struct aotc_load_options {
   int32_t graphs;
   /* Which shard to load, of a bundle that has one for each rank. */
   int32_t rank;
-  /* Where to look for cuBLASLt and cuDNN, unless the process has loaded them already. */
+  /* Where to look for those libraries, unless the process has loaded them already. */
   const char* const* vendor_folders;
   size_t vendor_folder_count;
   /* Maps the file wherever it lies. The caller promises that nobody will write to it in place. */
@@ -203,7 +203,7 @@ typedef struct aotc_product {
   const char* node;
   const char* module;
   const char* source;
-  const char* library; /* "cuBLASLt" or "cuDNN". */
+  const char* library; /* "cuBLASLt", "cuDNN" or "cuFFT". */
   /* How often that library has done it, and how often the model's own kernel. */
   uint64_t library_runs;
   uint64_t own_runs;

@@ -62,7 +62,7 @@ struct LoadOptions {
   /// 0 turns CUDA graphs off.
   int graphs = 64;
   int rank = 0;
-  /// Where to look first for cuBLASLt and cuDNN.
+  /// Where to look first for cuBLASLt, cuDNN and cuFFT.
   std::vector<std::filesystem::path> vendorFolders;
   /// A promise that nobody will write to the file in place.
   bool mapWeights = false;
