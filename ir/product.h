@@ -21,16 +21,16 @@ struct Product {
   /// The tensor that an unselected operand loads equals `(codes - zero) * scale`, and a kernel may
   /// read those in its place. lowering/quantize/codes.h reads them.
   struct Quantization {
-    /// A u8 or an i8 of that tensor's shape. Unset where it is the kernel that may quantize the
-    /// operand, in blocks along the depth, as it runs.
+    /// A u8, an i8 or a half of that tensor's shape. Unset where it is the kernel that may quantize
+    /// the operand, in blocks along the depth, as it runs.
     Value codes;
-    /// Each is an f32 with an element for each block, or is unset for 1 and for 0. A zero is an
+    /// Each is a float with an element for each block, or is unset for 1 and for 0. A zero is an
     /// integer unless there are several along the depth. As a u16, `scales` holds both.
     Value scales;
     Value zeros;
     /// Along each dimension, how many elements make a block, or 0 for all of them.
     Shape block;
-    /// With fewer than 8, the codes are u8s below two to that power.
+    /// With fewer than their dtype has, the codes are small u8s, or f16s that are `NarrowFloats`.
     int bits = 8;
     /// Whether each even code along the depth and the next add up to no more than 128, either way.
     /// Then their products with bytes add up within an i16, which is quicker on some processors.
@@ -52,7 +52,7 @@ struct Product {
     int panel = 0;
     /// How many neighbours along the depth are stored together. Unless it is 1, that is in u32s.
     int depthInterleave = 1;
-    /// Unless it is 0, the elements are codes of so many bits, in `BitPlanes`.
+    /// Unless it is 0, the bits of a code: u8s or `BitPlanes` hold those, and f16 marks floats.
     int codeBits = 0;
     /// As in `Quantization`.
     bool boundsPairs = false;
