@@ -110,7 +110,7 @@ def _read_tensors(find: Find) -> dict[str, Tensor]:
             files = set(json.loads(Path(index).read_text())["weight_map"].values())
         else:
             continue
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for file in sorted(files):
             if (path := find(file)) is None:
                 raise FileNotFoundError(f"its index lists {file}, which is missing")

@@ -7,6 +7,7 @@ widens a few rows at a time in eager, and is exported with the operators that gi
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Self
 
 import torch
@@ -168,7 +169,7 @@ class Weight(Tensor):
             return functional.linear(x, self._floats(codes), bias)
         outputs, inputs = codes.values.shape
         count = max(_WIDENED_AT_ONCE // inputs, 1)
-        pieces = (codes.map(lambda t, i=i: t[i : i + count]) for i in range(0, outputs, count))
+        pieces = (codes.map(itemgetter(slice(i, i + count))) for i in range(0, outputs, count))
         result = torch.cat([functional.linear(x, self._floats(piece)) for piece in pieces], -1)
         return result if bias is None else result + bias
 
