@@ -96,7 +96,12 @@ class Reinplacer {
     const Value owner = sharing_.owner(values[i]);
     const auto isThere = [&](Value other) { return sharing_.owner(other) == owner; };
     return mayUse(owner, heir) && lastRead(owner) <= at && sameLayout(values[i], heir) &&
-           std::ranges::count_if(values, isThere) == 1;
+           !isUnlikeReturned(heir, owner) && std::ranges::count_if(values, isThere) == 1;
+  }
+
+  /// The host makes an operator's result the output only as the operator gives it.
+  bool isUnlikeReturned(Value tensor, Value owner) const {
+    return returned_.contains(owner.id) && !sameLayout(tensor, owner);
   }
 
   /// A loop carries a value where that lies, unless it is read again.
@@ -208,19 +213,19 @@ class Reinplacer {
   void consider(const Node& node, int at) {
     const Value result = node.results[0];
     const Value home = homeOf(result);
+    const auto mayLieIn = [&](Value owner) {
+      return mayUse(owner, result) &&
+             !(wanted_.contains(result.id) && isUnlikeReturned(result, owner));
+    };
     const auto mayOverwrite = [&](Value owner) {
-      return mayUse(owner, result) && lastRead(owner) <= at && readsOnlyItsOwn(node, owner);
+      return mayLieIn(owner) && lastRead(owner) <= at && readsOnlyItsOwn(node, owner);
     };
 
     const std::optional<Value> source = copied(node);
     // An output is requested at its first write, and its shape has to be known by then.
     const bool tooEarly =
         source && wanted_.contains(result.id) && !sizesExistBy(result, sharing_.owner(*source));
-    // The host makes an operator's result the output only as the operator gives it.
-    const bool isUnlike = source && wanted_.contains(result.id) &&
-                          returned_.contains(sharing_.owner(*source).id) &&
-                          !sameLayout(result, sharing_.owner(*source));
-    if (source && !tooEarly && !isUnlike && mayUse(sharing_.owner(*source), result)) {
+    if (source && !tooEarly && mayLieIn(sharing_.owner(*source))) {
       sharing_.sources[result.id] = *source;
       share(result, sharing_.owner(*source));
     } else if (node.is<prim::Scatter>()) {

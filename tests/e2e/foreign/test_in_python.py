@@ -251,6 +251,21 @@ def test_operators_run_in_branches_and_loops():
     check(program, torch.ones(2, 3), others=[(-torch.ones(2, 3),)])
 
 
+def test_a_loop_that_starts_from_a_reshaped_result_gives_its_own_shape():
+    def program(x):
+        start = torch.tensor(0), READS["exact"](x).view(6)
+        return torch.while_loop(lambda n, y: n < 3, lambda n, y: (n + 1, y + 1), start)[1]
+
+    check(program, torch.randn(2, 3))
+
+
+def test_a_scatter_into_a_reshaped_result_gives_its_own_shape():
+    def program(x, places):
+        return READS["exact"](x).view(6).index_put((places,), x[0, :2])
+
+    check(program, torch.randn(2, 3), torch.tensor([4, 1]))
+
+
 LOG = []
 
 
