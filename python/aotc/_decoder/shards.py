@@ -18,6 +18,7 @@ import torch
 import torch.distributed
 from torch import Tensor, nn
 
+from aotc._decoder.checkpoints.weights import Weight
 from aotc._error import Error
 
 _DEFAULT_GROUP = "0"
@@ -60,7 +61,13 @@ class Sharding:
         self._splits = _splits_of(model, ranks) if ranks > 1 else []
         if ranks == 1:
             return
+        is_quantized = any(isinstance(vars(x).get("weight"), Weight) for x in model.modules())
         try:
+            if not self._splits and is_quantized:
+                raise Error(
+                    "the layers of a quantized checkpoint stay whole\n"
+                    "  help: use one rank, or an unquantized checkpoint with `quantize`"
+                )
             if not self._splits:
                 raise Error("its tp_plan in transformers names no layer that they could share")
             self._check()
@@ -70,7 +77,10 @@ class Sharding:
             raise Error(f"{name} cannot be split among {ranks} ranks: {cause}") from error
         shared = {split.module.weight for split in self._splits}
         part = sum(x.numel() for x in shared) / sum(x.numel() for x in model.parameters())
-        if part < 0.5:
+        if is_quantized:
+            message = "the layers of a quantized checkpoint stay whole, so every rank has them all"
+            warnings.warn(message, stacklevel=1)
+        elif part < 0.5:
             message = f"the model's tp_plan splits only {part:.0%} of its weights among the ranks"
             warnings.warn(message, stacklevel=1)
 

@@ -16,7 +16,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import aotc
-from aotc._decoder import checkpoints
+from aotc._decoder import checkpoints, shards
 from cuda.conftest import emulator, gpu  # noqa: F401
 from small_models import ROOT, assert_decodes_as, feed
 
@@ -200,3 +200,10 @@ def without_scale(tensors):
 def test_what_is_not_supported_is_refused(published, tmp_path, case, settings, change, message):
     with pytest.raises(aotc.Error, match=message):
         aotc.compile_decoder(changed(published / case, tmp_path / "changed", settings, change))
+
+
+def test_ranks_are_told_that_quantized_layers_stay_whole(published):
+    model = loaded(published / "awq")
+    model.tp_plan = {"model.layers.*.mlp.up_proj": "colwise_gather_output"}
+    with pytest.raises(aotc.Error, match="2 ranks: the layers of a quantized checkpoint stay"):
+        shards.Sharding(model, 2)
