@@ -80,48 +80,14 @@ class LeanPasses final : public llvm::legacy::PassManager {
   }
 };
 
-/// Turns modules into object files, or one into PTX.
-class CodeGenerator {
- public:
-  CodeGenerator(const Target& target, llvm::CodeGenOptLevel level)
-      : machine_(machineFor(target, level)) {
-    if (isPtx(target)) {
-      passes_ = std::make_unique<llvm::legacy::PassManager>();
-      // Without this, the back end cannot tell which memory a pointer is into.
-      passes_->add(llvm::createTargetTransformInfoWrapperPass(machine_->getTargetIRAnalysis()));
-    } else {
-      passes_ = std::make_unique<LeanPasses>();
-    }
-    const auto form =
-        isPtx(target) ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
-    if (machine_->addPassesToEmitFile(*passes_, stream_, nullptr, form)) {
-      throw InternalError("LLVM cannot write objects for {}", target.triple);
-    }
-  }
-
-  /// Making one takes as long as compiling a small kernel, so each thread keeps those for CPUs.
-  static std::shared_ptr<CodeGenerator> optimizing(const Target& target) {
-    thread_local std::map<std::string_view, std::shared_ptr<CodeGenerator>> byCpu;
-    if (const auto found = byCpu.find(target.cpu); found != byCpu.end()) return found->second;
-    auto made = std::make_shared<CodeGenerator>(target, llvm::CodeGenOptLevel::Default);
-    if (!isPtx(target)) byCpu.emplace(target.cpu, made);
-    return made;
-  }
-
-  llvm::TargetMachine& machine() const { return *machine_; }
-
-  std::string run(llvm::Module& module) {
-    output_.clear();
-    passes_->run(module);
-    return std::string(output_);
-  }
-
- private:
-  std::unique_ptr<llvm::TargetMachine> machine_;
-  llvm::SmallString<0> output_;
-  llvm::raw_svector_ostream stream_{output_};
-  std::unique_ptr<llvm::legacy::PassManager> passes_;
-};
+/// Making one takes as long as compiling a small kernel, so each thread keeps those for CPUs.
+std::shared_ptr<llvm::TargetMachine> optimizingMachineFor(const Target& target) {
+  thread_local std::map<std::string_view, std::shared_ptr<llvm::TargetMachine>> byCpu;
+  if (const auto found = byCpu.find(target.cpu); found != byCpu.end()) return found->second;
+  std::shared_ptr made = machineFor(target, llvm::CodeGenOptLevel::Default);
+  if (!isPtx(target)) byCpu.emplace(target.cpu, made);
+  return made;
+}
 
 /// LLVM 19 folds a choice between `x` and `(x & c) | (y & ~c)` into one masked AVX-512 `vpternlog`
 /// with the wrong truth table. A fence, which costs no instruction, keeps the two apart.
@@ -162,11 +128,10 @@ void markAsKernel(llvm::Function& function, int threads) {
 }  // namespace
 
 struct Module::State {
-  explicit State(const Target& target)
-      : target(target), generator(CodeGenerator::optimizing(target)) {
+  explicit State(const Target& target) : target(target), machine(optimizingMachineFor(target)) {
     context.setDiscardValueNames(true);
     module.setTargetTriple(target.triple);
-    module.setDataLayout(generator->machine().createDataLayout());
+    module.setDataLayout(machine->createDataLayout());
   }
 
   llvm::Type* typeOf(Type type) {
@@ -179,7 +144,7 @@ struct Module::State {
   }
 
   Target target;
-  std::shared_ptr<CodeGenerator> generator;
+  std::shared_ptr<llvm::TargetMachine> machine;
   bool isOptimized = false;
   llvm::LLVMContext context;
   llvm::Module module{"", context};
@@ -244,7 +209,7 @@ void Module::optimize() {
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
   LLVMErrorRef error =
       LLVMRunPasses(llvm::wrap(&state_->module), isPtx(state_->target) ? kGpuPasses : kPasses,
-                    reinterpret_cast<LLVMTargetMachineRef>(&state_->generator->machine()), options);
+                    reinterpret_cast<LLVMTargetMachineRef>(state_->machine.get()), options);
   LLVMDisposePassBuilderOptions(options);
   if (error != nullptr) throw InternalError("{}", llvm::toString(llvm::unwrap(error)));
   if (state_->target.vectorBytes < 64) return;
@@ -262,8 +227,24 @@ std::string Module::text() const {
 }
 
 std::string Module::compile() {
-  if (state_->isOptimized) return state_->generator->run(state_->module);
-  return CodeGenerator(state_->target, llvm::CodeGenOptLevel::None).run(state_->module);
+  const Target& target = state_->target;
+  const std::shared_ptr<llvm::TargetMachine> machine =
+      state_->isOptimized ? state_->machine : machineFor(target, llvm::CodeGenOptLevel::None);
+  llvm::SmallString<0> object;
+  llvm::raw_svector_ostream stream(object);
+  // Passes are not kept, since what they give would then depend on the modules before.
+  const std::unique_ptr<llvm::legacy::PassManager> passes =
+      isPtx(target) ? std::make_unique<llvm::legacy::PassManager>()
+                    : std::make_unique<LeanPasses>();
+  // Without this, the back end cannot tell which memory a pointer is into.
+  if (isPtx(target))
+    passes->add(llvm::createTargetTransformInfoWrapperPass(machine->getTargetIRAnalysis()));
+  const auto form =
+      isPtx(target) ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
+  if (machine->addPassesToEmitFile(*passes, stream, nullptr, form))
+    throw InternalError("LLVM cannot write objects for {}", target.triple);
+  passes->run(state_->module);
+  return std::string(object);
 }
 
 }  // namespace aotc::kernels

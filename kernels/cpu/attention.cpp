@@ -21,6 +21,8 @@ constexpr int kPanel = 64;
 // With these the arrays stay within a task's stack.
 constexpr int64_t kFloatsOfKeys = 16 * 1024;
 constexpr int64_t kFloatsOfQueries = 12 * 1024;
+/// A paged cache may have scales, whose rows take room too.
+constexpr int64_t kFloatsOfPagedQueries = 10 * 1024;
 constexpr int64_t kMostKeys = 256;
 constexpr int64_t kMostQueries = 256;
 /// Threads share a head's queries no finer than this, since each has to pack the keys for itself.
@@ -71,7 +73,9 @@ class Head {
         paddedDepth_(roundUp(depth_, kLineFloats * inWord_)),
         valueDepth_(roundUp(kernel.extents[AttentionKernel::kValueDepth].hint(), kLineFloats)),
         keysPerBlock_(keysPerBlock(deepest())),
-        queriesPerBlock_(std::min(kMostQueries, kFloatsOfQueries / deepest())),
+        queriesPerBlock_(std::min(
+            kMostQueries,
+            (attention.isBatchInvariant ? kFloatsOfPagedQueries : kFloatsOfQueries) / deepest())),
         tiles_(emitter.value(attention.queryCount), height_),
         queries_(code_.array(attention.operands, queriesPerBlock_ * paddedDepth_)),
         keys_(code_.array(DType::F32, keysPerBlock_ * paddedDepth_ / inWord_)),

@@ -1,7 +1,8 @@
 """Rotary embeddings whose frequencies depend on the length of the sequence.
 
 `dynamic` scaling changes only past the model's last position, and so never within a capacity.
-`longrope` switches at a threshold, for each request by its own length.
+`longrope` switches at a threshold, for each request by its own length. The request's earlier
+tokens are then computed again, so that no result depends on how its prompt was cut up.
 """
 
 import contextlib
@@ -11,12 +12,11 @@ from typing import Any
 from unittest import mock
 
 import torch
-import transformers
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from aotc._decoder.cache import Batch, ContiguousCache, Pages
-from aotc._decoder.calls import cache_arguments, replacing
+from aotc._decoder.calls import replacing
 from aotc._decoder.recurrent import Requests, State
 from aotc._error import Error
 
@@ -77,7 +77,7 @@ class LongRope:
                 self.tables[module][layers] = pytree.tree_map(lambda *x: torch.cat(x, 1), *parts)
         # Keys that were cached with one set of frequencies are of no use with the other.
         self.states = [State("tokens", (self.threshold,), torch.int64)] if lengths[1:] else []
-        self.recomputes = bool(self.states) and _recomputes(model, self.threshold)
+        self.recomputes = bool(self.states)
 
     @contextlib.contextmanager
     def looked_up(self, requests: Requests) -> Iterator[None]:
@@ -144,12 +144,3 @@ class LongRope:
         history = torch.where(is_new, new, requests.load(self.states[0]))
         requests.store(self.states[0], history)
         return history
-
-
-def _recomputes(model: Any, threshold: int) -> bool:
-    """Whether the model's own generation drops its cache at the threshold, as Phi-3's does."""
-    cache = transformers.DynamicCache()
-    cache.update(*[torch.zeros(1, 1, threshold, 1)] * 2, 0)
-    ids = torch.zeros(1, threshold + 1, dtype=torch.int64)
-    inputs = model.prepare_inputs_for_generation(ids, **cache_arguments(model, cache))
-    return not any(x is cache for x in inputs.values())

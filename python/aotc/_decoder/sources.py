@@ -100,6 +100,7 @@ def write_sources(
             (files / "decoder.json").write_text(json.dumps({"capacity": capacity, **cache}) + "\n")
             if "prefill" not in programs:
                 blocks, block_size = cache["blocks"], cache["block_size"]
+        programs.clear()  # They hold this rank's shard.
     model.config.to_json_file(files / "config.json")
     checkpoints.forget_quantization(files / "config.json")
     model.generation_config.to_json_file(files / "generation_config.json")
@@ -107,9 +108,9 @@ def write_sources(
     lines = [f"files = {json.dumps([f'files/{path.name}' for path in sorted(files.iterdir())])}"]
     lines += [f'labels."{key}" = {json.dumps(value)}' for key, value in labels.items()]
     lines += ["spill-weights = true"]
-    if "prefill" in programs or len(programs) > 1:
+    if "prefill" in archives or len(archives) > 1:
         lines += ['shared-state = ["kv_cache.*"]']
-    if "prefill" in programs:
+    if "prefill" in archives:
         lines += [_SEQUENTIAL_ENTRIES.replace("ARCHIVES", json.dumps(archives["prefill"]))]
     else:
         lines += [f"entries.{name}.archive = {json.dumps(x)}" for name, x in archives.items()]
@@ -226,7 +227,11 @@ def _export(
             programs = {"step" if isinstance(module, modules.Paged) else "prefill": module.export()}
             if isinstance(module, modules.Paged) and len(module.kv_cache.groups) > 1:
                 programs["step_groups"] = module.export(by_groups=True)
-        return programs, {"recurrent": bool(module.plan.states), **module.kv_cache.description()}
+        cache = {"recurrent": bool(module.plan.states), **module.kv_cache.description()}
+        if cache["recurrent"] and "groups" in cache:
+            # State lies with the first block, which a window would give up.
+            cache["groups"] = [{"window": 0, "chunk": 0}]
+        return programs, cache
     except Exception as error:
         raise Error(
             f"{type(model).__name__} cannot be made a decoder: {checks.cause_of(error)}\n"

@@ -121,6 +121,8 @@ def _check(args: Any, bundle: Bundle) -> None:
         refuse("block_size", f"must be {bundle.block_size}, as the bundle was built")
     if (args.max_model_len or 0) > bundle.capacity:
         refuse("max_model_len", f"exceeds the bundle's capacity of {bundle.capacity} tokens")
+    if bundle.fixed_blocks and args.kv_cache_memory_bytes:
+        refuse("kv_cache_memory_bytes", f"cannot change this bundle's {bundle.fixed_blocks} blocks")
     if bundle.fixed_blocks and (args.num_gpu_blocks_override or 0) > bundle.fixed_blocks:
         refuse("num_gpu_blocks_override", f"exceeds the bundle's {bundle.fixed_blocks} blocks")
     if bundle.recurrent and args.enable_prefix_caching:

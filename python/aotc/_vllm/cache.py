@@ -27,8 +27,7 @@ class Pool:
     def __init__(self, vllm_config: Any) -> None:
         self._config = vllm_config
         self._bundle = bundle = Bundle.of(vllm_config)
-        # Recurrent state lies with the first block, which a window would give up.
-        is_whole = bundle.recurrent or vllm_config.scheduler_config.disable_hybrid_kv_cache_manager
+        is_whole = vllm_config.scheduler_config.disable_hybrid_kv_cache_manager
         self.groups = [{"window": 0, "chunk": 0}] if is_whole else bundle.groups
         self._page_bytes = max(-(-bundle.block_bytes // len(self.groups)), 1)
         self._spec = AttentionSpec(

@@ -163,7 +163,7 @@ def test_projections_stay_outside_the_loop():
 
 
 @pytest.mark.parametrize("cache", ["contiguous", pytest.param("paged", marks=pytest.mark.slow)])
-def test_longrope_recomputes_where_generation_does(cache):
+def test_longrope_recomputes_at_its_threshold(cache):
     model = small_model(
         "phi3", rope_parameters=LONG_ROPE, original_max_position_embeddings=THRESHOLD
     )
@@ -174,24 +174,13 @@ def test_longrope_recomputes_where_generation_does(cache):
         assert error < TOLERANCE
 
 
-def test_longrope_recomputes_all_logits_and_when_going_back():
-    model = small_model(
-        "phi3", rope_parameters=LONG_ROPE, original_max_position_embeddings=THRESHOLD
-    )
+@pytest.mark.parametrize("name", ["phi3", "llama"])
+def test_longrope_recomputes_all_logits_and_when_going_back(name):
+    model = small_model(name, rope_parameters=LONG_ROPE, original_max_position_embeddings=THRESHOLD)
     ids, decoder = sequences()[0][None], Eager(model, CAPACITY, all_logits=True)
     for begin, end in (0, 30), (30, 50), (45, 47), (20, 25), (25, 38), (38, 39):
         logits = decoder.run("prefill", ids[:, begin:end], torch.tensor([begin]))["logits"]
         assert_close(logits, model(ids[:, :end]).logits[:, begin:])
-
-
-def test_longrope_keeps_old_keys_where_generation_does():
-    model, ids = small_model("llama", rope_parameters=LONG_ROPE), sequences()[0][None]
-    decoder, cache = Eager(model, CAPACITY), None
-    for begin, end in (0, 37), (37, 38), (38, 39), (39, 45):
-        expected = model(ids[:, begin:end], cache=cache)
-        cache = expected.cache
-        logits = decoder.run("prefill", ids[:, begin:end], torch.tensor([begin]))["logits"]
-        assert_close(logits, expected.logits[:, -1:])
 
 
 def test_a_model_that_takes_one_token_at_a_time_says_so_and_gives_all_logits():
