@@ -17,7 +17,8 @@ void readBlanks(const Json& record, Annotations& found) {
     throw UserError("its cache cannot have {} blocks, or rows in one", number.integer());
   };
   for (const auto& [name, rows] : record["rows_per_block"].object()) {
-    if ((found.blanks[name] = within(rows, 0)) == 0) continue;
+    found.blanks[name] = within(rows, 0);
+    if (found.blanks[name] == 0) continue;
     found.blocks = within(record["blocks"], 1);
     found.exampleBlocks = within(record["example_blocks"], 1);
   }

@@ -8,7 +8,7 @@
 namespace aotc::kernels {
 namespace {
 
-const Expr& withinLets(const Expr& x) { return x->op == Op::Let ? withinLets(x->operands[1]) : x; }
+Expr withinLets(const Expr& x) { return x->op == Op::Let ? withinLets(x->operands[1]) : x; }
 
 }  // namespace
 
@@ -28,7 +28,7 @@ void KeyRows::findRows(const Expr& x, int64_t slots) {
     for (const Expr& operand : x->operands) findRows(operand, slots);
     return;
   }
-  const Expr& load = withinLets(x);
+  const Expr load = withinLets(x);
   const auto looksUpByDepth = [&](const Expr& let) { return let->operands[0].uses(depth_); };
   if (load->op != Op::Load || (load.uses(depth_) && !isDense(load, depth_)) ||
       std::ranges::any_of(findAll(x, Op::Let), looksUpByDepth) ||
@@ -44,7 +44,7 @@ Val KeyRows::pointerAt(const Row& row, const Val& slot) const {
 
 void KeyRows::locate(const Val& slot, const Val& heads) const {
   for (const Row& row : rows_) {
-    const Sym& offset = withinLets(row.element)->indices[0];
+    const Sym offset = withinLets(row.element)->indices[0];
     const Sym stride = head_ == 0 ? 0 : strideOf(offset, head_).value_or(0);
     const Val further = heads * emitter_.index(stride.variables().empty() ? stride : 0);
     emitter_.scoped([&] {
