@@ -201,28 +201,37 @@ class Head {
     });
   }
 
-  /// The current lanes of `element`, which is of one of the block's keys, or of its value.
-  Val read(const Block& block, const Val& which, bool isValue, const Expr& element,
-           const std::optional<Val>& ahead = {}) {
+  /// The current lanes of one of the block's keys.
+  Val readKey(const Block& block, const Val& which, const std::optional<Val>& ahead = {}) {
     Val result;
-    blocks_.withKey(block, which, isValue, ahead, [&] { result = padded(element); });
+    blocks_.withKey(block, which, ahead, [&] { result = padded(attention_.key); });
+    return result;
+  }
+
+  /// Those of `element`, which is of that key's value.
+  Val readValue(const Block& block, const Val& which, const Expr& element,
+                const std::optional<Val>& ahead = {}) {
+    Val result;
+    blocks_.withValue(block, which, ahead, [&] { result = padded(element); });
     return result;
   }
 
   /// Each read prefetches its like a few keys on, so that memory is never left idle.
   void emitFew(const Block& block) {
-    const auto reader = [&](bool isValue) {
-      return [&, isValue](const Val& group, int offset) {
-        return read(block, group + offset, isValue, isValue ? attention_.value : attention_.key,
-                    blocks_.slotAhead(block, group) + offset);
-      };
+    const auto key = [&](const Val& group, int offset) {
+      const Val which = group + offset;
+      return readKey(block, which, blocks_.slotAhead(block, group) + offset);
+    };
+    const auto value = [&](const Val& group, int offset) {
+      const Val which = group + offset;
+      return readValue(block, which, attention_.value, blocks_.slotAhead(block, group) + offset);
     };
     const FewQueries few(emitter_, few_);
     const FewQueries::Rows scores{scores_, keysPerBlock_};
-    few.score({queries_, paddedDepth_}, block.count, variable(AttentionKernel::kDepth),
-              reader(false), scores);
+    few.score({queries_, paddedDepth_}, block.count, variable(AttentionKernel::kDepth), key,
+              scores);
     softmax(block, block.firstQuery, block.firstQuery + few_, block.count);
-    few.sumValues(scores, block.count, variable(AttentionKernel::kValueDepth), reader(true),
+    few.sumValues(scores, block.count, variable(AttentionKernel::kValueDepth), value,
                   {results_, valueDepth_}, block.continues);
   }
 
@@ -239,7 +248,7 @@ class Head {
       emitter_.forLanes(variable(AttentionKernel::kDepth), lanes_ * inWord_, [&] {
         std::vector<Val> square(lanes_);
         for (int i = 0; i < lanes_; ++i) {
-          square[i] = code_.bitcast(read(block, key + i, false, attention_.key), DType::F32);
+          square[i] = code_.bitcast(readKey(block, key + i), DType::F32);
         }
         transpose(code_, square);
         const Val out = keys_ + panel * (paddedDepth_ / inWord_) + (key - panel) +
@@ -263,11 +272,11 @@ class Head {
       }
       emitter_.forLanes(variable(AttentionKernel::kValueDepth), lanes_, [&] {
         const Val place = placeOf(emitter_.lanes().first);
-        if (inWord_ == 1) return code_.store(place, read(block, key, true, attention_.value));
+        if (inWord_ == 1) return code_.store(place, readValue(block, key, attention_.value));
         const Expr bits = cast(bitcast(attention_.value, DType::U16), DType::U32);
-        const Val high = read(block, key + 1, true, bits << 16);
+        const Val high = readValue(block, key + 1, bits << 16);
         code_.store(place.as(DType::U32),
-                    read(block, key, true, bits) | select(key + 1 < block.count, high, 0));
+                    readValue(block, key, bits) | select(key + 1 < block.count, high, 0));
       });
     });
   }

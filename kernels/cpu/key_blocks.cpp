@@ -54,13 +54,23 @@ void KeyBlocks::locate(const Keys& keys, const Val& oldest, const Val& heads) co
   });
 }
 
-void KeyBlocks::withKey(const Block& block, const Val& which, bool isValue,
-                        const std::optional<Val>& ahead, const Emitter::Body& body) const {
+void KeyBlocks::withRows(const KeyRows& rows, const Block& block, const Val& which,
+                         const std::optional<Val>& ahead, const Emitter::Body& body) const {
   emitter_.scoped([&] {
     bindKey(block, which, block.oldest);
-    (isValue ? values_ : keys_).read(block.slot + which, ahead);
+    rows.read(block.slot + which, ahead);
     body();
   });
+}
+
+void KeyBlocks::withKey(const Block& block, const Val& which, const std::optional<Val>& ahead,
+                        const Emitter::Body& body) const {
+  withRows(keys_, block, which, ahead, body);
+}
+
+void KeyBlocks::withValue(const Block& block, const Val& which, const std::optional<Val>& ahead,
+                          const Emitter::Body& body) const {
+  withRows(values_, block, which, ahead, body);
 }
 
 Val KeyBlocks::slotAhead(const Block& block, const Val& which) const {

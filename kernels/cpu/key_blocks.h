@@ -34,10 +34,13 @@ class KeyBlocks {
   /// For the keys [oldest, end). After them, they are likely to be wanted `heads` heads further on.
   void forEach(const Val& oldest, const Val& end, const Val& heads,
                const std::function<void(const Block&)>& body) const;
-  /// Calls `body` with the block's key `which` bound, and with the current lanes of its key's rows,
-  /// or of its value's, loaded. It prefetches the same lanes of the slot `ahead`.
-  void withKey(const Block& block, const Val& which, bool isValue, const std::optional<Val>& ahead,
+  /// Calls `body` with the block's key `which` bound, and with the current lanes of its rows
+  /// loaded. It prefetches the same lanes of the slot `ahead`.
+  void withKey(const Block& block, const Val& which, const std::optional<Val>& ahead,
                const Emitter::Body& body) const;
+  /// Likewise, with the rows of that key's value.
+  void withValue(const Block& block, const Val& which, const std::optional<Val>& ahead,
+                 const Emitter::Body& body) const;
   /// The slot of the key that comes far enough after `which` to be prefetched in time.
   Val slotAhead(const Block& block, const Val& which) const;
   /// Asks for the keys [begin, end) of the next block, and their values.
@@ -45,6 +48,8 @@ class KeyBlocks {
 
  private:
   void bindKey(const Keys& keys, const Val& which, const Val& oldest) const;
+  void withRows(const KeyRows& rows, const Block& block, const Val& which,
+                const std::optional<Val>& ahead, const Emitter::Body& body) const;
   void locate(const Keys& keys, const Val& oldest, const Val& heads) const;
 
   Emitter& emitter_;

@@ -21,13 +21,6 @@ constexpr int64_t kFewestInMatrix = 256;
 /// How far back a search goes, so that a long chain of nodes costs it little.
 constexpr int kDeepest = 10;
 
-/// What a loop computes for the element that `x` loads.
-std::optional<Expr> bodyAt(const Dataflow& flow, const Expr& x) {
-  const Node* producer = x->op == Op::Load ? flow.producerOf(x->source) : nullptr;
-  if (producer == nullptr || !producer->is<prim::Compute>()) return std::nullopt;
-  return at(bodyOf(*producer), flow.graph()[x->source].shape, x->indices);
-}
-
 /// A batched product as [entries, rows, columns, depth], with one of its operands for the weights.
 /// An axis of the batch along which those do not change is a part of the rows.
 struct Batched {

@@ -16,13 +16,6 @@ using enum ir::DType;
 /// How far back a search goes, so that a long chain of nodes costs it little.
 constexpr int kDeepest = 24;
 
-/// What a loop computes for the element that is loaded.
-std::optional<Expr> bodyAt(const Dataflow& flow, const Expr& x) {
-  const Node* producer = x->op == Op::Load ? flow.producerOf(x->source) : nullptr;
-  if (producer == nullptr || !producer->is<prim::Compute>()) return std::nullopt;
-  return at(bodyOf(*producer), flow.graph()[x->source].shape, x->indices);
-}
-
 /// The byte, if `x` is the E4M3 number that it holds.
 std::optional<Expr> float8Of(const Expr& x) {
   if (x->op != Op::Bitcast) return std::nullopt;
@@ -129,6 +122,12 @@ bool isWholeWithin(const Dataflow& flow, const Expr& x, int depth) {
 }
 
 }  // namespace
+
+std::optional<Expr> bodyAt(const Dataflow& flow, const Expr& x) {
+  const Node* producer = x->op == Op::Load ? flow.producerOf(x->source) : nullptr;
+  if (producer == nullptr || !producer->is<prim::Compute>()) return std::nullopt;
+  return at(bodyOf(*producer), flow.graph()[x->source].shape, x->indices);
+}
 
 std::optional<Affine> findAffine(const Dataflow& flow, Value tensor) {
   const Shape& shape = flow.graph()[tensor].shape;

@@ -8,6 +8,9 @@
 
 namespace aotc::lowering {
 
+/// A step back through the graph: what a loop computes for the element that `x` loads.
+std::optional<Expr> bodyAt(const Dataflow& flow, const Expr& x);
+
 /// A tensor's element, in terms of a u8 or an i8. The zero and the scale are f32s.
 struct Affine {
   Expr code;
