@@ -170,13 +170,11 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench decode", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"by default all: {', '.join(ROWS)}")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=timing.round_count, default=5)
     parser.add_argument("--keep", type=Path, help="keep all but aotc's results here, and reuse it")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"there is no row {', '.join(sorted(unknown))}")
-    if options.rounds < 1:
-        parser.error("there must be at least one round")
     return options
 
 

@@ -128,15 +128,13 @@ def parse_options() -> argparse.Namespace:
         add("models", nargs="*", help=f"by default all: {', '.join(subjects.ALL)}")
         add("--peers", nargs="*", choices=peers, default=peers, help="by default all; may be none")
         add("--threads", type=int, default=len(os.sched_getaffinity(0)))
-        add("--rounds", type=int, default=7)
+        add("--rounds", type=timing.round_count, default=7)
         add("--keep", type=Path, help="keep all but aotc's results here, and reuse it")
         if precision == "int8":
             add("--calibrate-all", action="store_true", help="calibrate aotc's transformers too")
     options = parser.parse_args()
     if unknown := set(options.models) - set(subjects.ALL):
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
-    if options.rounds < 1:
-        parser.error("there must be at least one round")
     return options
 
 

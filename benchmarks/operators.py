@@ -187,13 +187,11 @@ def parse_options() -> argparse.Namespace:
     step.add_argument("--time-only", action="store_true", help="use the libraries that DIR has")
     add("--target", default="native")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    add("--rounds", type=int, default=3, help="turns of calls for each runtime")
+    add("--rounds", type=timing.round_count, default=3, help="turns of calls for each runtime")
     add("--json", type=Path, help="also write the results here, in seconds")
     options = parser.parse_args()
     if (options.prepare or options.time_only) and not options.keep:
         parser.error("--prepare and --time-only need --keep")
-    if options.rounds < 1:
-        parser.error("there must be at least one round")
     for pattern in options.patterns:
         if not fnmatch.filter(CASES, pattern):
             parser.error(f"no case matches {pattern}; --list prints their names")

@@ -101,7 +101,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--zoo", action="store_true", help=f"or these: {', '.join(catalog.NAMES)}")
     parser.add_argument("--peers", nargs="+", choices=peers)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=timing.round_count, default=7)
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--chart", type=Path, help="also draw the latencies here, as SVG")
     parser.add_argument("--keep", type=Path, help="keep the peers' files here, and reuse them")

@@ -26,6 +26,7 @@ import aotc_cli
 import host
 import kept
 import report
+import timing
 
 NEW_TOKENS = 128
 CAPACITY = 2304
@@ -171,7 +172,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench serve", description=__doc__)
     parser.add_argument("loads", nargs="*", help=f"of {list(LOADS)}; by default {DEFAULT_LOADS}")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=timing.round_count, default=3)
     parser.add_argument("--keep", type=Path, help="keep all but aotc's bundle here, and reuse it")
     parser.add_argument("--quantize", choices=["int8", "int8-weights"], default="int8")
     parser.add_argument("--bundle", type=Path, help="serve this one, and build none")
@@ -181,8 +182,6 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if unknown := set(options.loads) - set(LOADS):
         parser.error(f"there is no load {', '.join(sorted(unknown))}")
-    if options.rounds < 1:
-        parser.error("there must be at least one round")
     return options
 
 

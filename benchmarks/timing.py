@@ -1,5 +1,6 @@
 """Measures competing runtimes so that a noisy machine treats them alike."""
 
+import argparse
 import os
 import re
 import signal
@@ -11,6 +12,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
+
+
+def round_count(text: str) -> int:
+    """The type of a flag that gives the number of rounds."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("there must be at least one round")
+    return int(text)
 
 
 def seconds_of(action: Callable[[], object]) -> float:

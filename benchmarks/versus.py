@@ -152,8 +152,8 @@ def parse_options() -> argparse.Namespace:
     add("builds", nargs="*", type=find_build, metavar="[NAME=]BUILD", help="before any option")
     add("--models", nargs="+", choices=zoo.NAMES, default=zoo.NAMES, metavar="NAME")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    add("--rounds", type=int, default=9, help="turns of calls for each build")
-    add("--compile-rounds", type=int, default=3)
+    add("--rounds", type=timing.round_count, default=9, help="turns of calls for each build")
+    add("--compile-rounds", type=timing.round_count, default=3)
     add("--cache", type=Path, default=CACHE, metavar="DIR", help="where the exports are kept")
     add("--prepare", action="store_true", help="fill the cache, and measure nothing")
     add("--json", type=Path, help="also write the times here, in seconds")
@@ -162,8 +162,6 @@ def parse_options() -> argparse.Namespace:
         parser.error("name a build to compare with")
     if len({side.name for side in options.builds}) < len(options.builds):
         parser.error("two builds have one name; give them others, as NAME=BUILD")
-    if min(options.rounds, options.compile_rounds) < 1:
-        parser.error("there must be at least one round")
     return options
 
 
