@@ -1,7 +1,7 @@
 """aotc within vLLM, in two ways: as the compiler of vLLM's own models, and to serve a bundle.
 
 `compiler` and `adaptor` are the first. For the second, `arguments` describes the bundle to vLLM,
-`platform` says what it can do, and `worker` runs the steps that vLLM schedules.
+`platform` and `requests` say what it can do, and `worker` runs the steps that vLLM schedules.
 """
 
 import functools
@@ -24,9 +24,10 @@ def register() -> None:
         is_bundle = is_artifact(path)
         selection.select(is_bundle)
         if is_bundle:
-            from aotc._vllm import arguments
+            from aotc._vllm import arguments, requests
 
             arguments.adapt(self, path)
+            requests.register()
         return create(self, *args, **kwargs)
 
     EngineArgs.create_engine_config = create_engine_config

@@ -7,6 +7,7 @@ vllm_files = files(
   'cache.py',
   'compiler.py',
   'platform.py',
+  'requests.py',
   'runner.py',
   'sampling.py',
   'selection.py',

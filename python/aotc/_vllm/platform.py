@@ -3,10 +3,7 @@
 from typing import Any
 
 import torch
-from vllm.exceptions import VLLMValidationError
 from vllm.platforms.interface import Platform, PlatformEnum
-
-from aotc._vllm.bundle import Bundle
 
 
 class BundlePlatform(Platform):
@@ -15,9 +12,6 @@ class BundlePlatform(Platform):
     device_type = "cpu"
     dist_backend = "gloo"
     simple_compile_backend = "eager"
-
-    #: Of the engine that was configured last, since vLLM does not say whose a request is.
-    _has_all_logits = False
 
     @classmethod
     def get_device_name(cls, device_id: int = 0) -> str:
@@ -63,16 +57,3 @@ class BundlePlatform(Platform):
             return  # vLLM also makes configurations for their defaults.
         if vllm_config.parallel_config.worker_cls == "auto":
             vllm_config.parallel_config.worker_cls = "aotc._vllm.worker.Worker"
-        cls._has_all_logits = Bundle.of(vllm_config).all_logits
-
-    @classmethod
-    def validate_request(cls, processed_inputs: Any, params: Any) -> None:
-        """vLLM has checks of its own for lengths and for tokens outside the vocabulary."""
-        for name in "prompt_logprob_token_ids", "thinking_token_budget":
-            if getattr(params, name) is not None:
-                raise VLLMValidationError(f"{name} does not work with a bundle", parameter=name)
-        if params.prompt_logprobs is not None and not cls._has_all_logits:
-            raise VLLMValidationError(
-                "the log probabilities of a prompt need a bundle that was built with all-logits",
-                parameter="prompt_logprobs",
-            )

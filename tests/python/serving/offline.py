@@ -11,9 +11,12 @@ from vllm import LLM, SamplingParams
 from vllm.platforms import current_platform
 
 
-def run(options, prompts, params):
+def run(options, prompts, params, beside=None):
+    """`beside` has the options of an engine that starts later, and is asked nothing."""
     llm = LLM(**options, disable_log_stats=False)
     try:
+        if beside:
+            LLM(**beside).llm_engine.engine_core.shutdown()
         inputs = [{"prompt_token_ids": prompt} for prompt in prompts]
         settings = SamplingParams(**{"temperature": 0, "ignore_eos": True} | params)
         outputs = llm.generate(inputs, settings, use_tqdm=False)

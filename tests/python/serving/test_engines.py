@@ -91,6 +91,9 @@ def offline(shelf):
     }
     plain, unpacked = (jobs[name]["options"]["model"] for name in ("asynchronous", "unpacked"))
     jobs["prompt"] = job(unpacked, {"max_tokens": 30, "prompt_logprobs": 2}, **TIGHT)
+    jobs["prompt"]["beside"] = {"model": plain, **TIGHT}
+    jobs["last logits"] = job(plain, {"prompt_logprobs": 2}, **TIGHT)
+    jobs["last logits"]["beside"] = {"model": unpacked, **TIGHT}
     size = json.loads(aotc.CompiledArtifact.load(plain).file("decoder.json"))["block_bytes"]
     jobs["bytes"] = job(plain, kv_cache_memory_bytes=21 * size + 1)
     jobs["default"] = job(plain, max_num_seqs=3)
@@ -124,6 +127,11 @@ def test_a_prompt_is_scored_across_its_chunks(shelf, offline):
         ids = torch.tensor(prompt)
         scores = shelf.model("llama")(ids[None]).logits[0, :-1].log_softmax(1)
         assert found == pytest.approx(scores.gather(1, ids[1:, None])[:, 0].tolist(), abs=1e-4)
+
+
+def test_a_request_is_checked_against_its_own_engine(offline):
+    assert "error" not in offline["prompt"]
+    assert "need a bundle that was built with all-logits" in offline["last logits"]["error"]
 
 
 def test_the_cache_follows_the_settings(shelf, offline):
