@@ -1,12 +1,15 @@
-"""Writes small quantized checkpoints with the formats' own libraries: publish.py FOLDER
+"""Writes small quantized checkpoints with the formats' own libraries: publish.py FOLDER [--large]
 
 Beside each is NAME.floats, with the weights that the same library makes of it. The libraries are
 in build-checkpoints. Only this process imports them, so the tests show that aotc needs none.
+With --large it writes others, of 30 to 100 MB, which have no floats.
 """
 
 import functools
 import importlib.util
+import itertools
 import json
+import shutil
 import sys
 import tempfile
 import types
@@ -234,7 +237,49 @@ CASES = {
     ),
 }
 
+
+def write_large(folder, form, family="llama", layers=4, **options):
+    """Its later layers have the first one's tensors, since the libraries take seconds for each."""
+    write(folder, form, family, **LARGE_SIZES | options)
+    shutil.rmtree(folder.with_name(f"{folder.name}.floats"))
+    tensors = load_file(folder / "model.safetensors")
+    for (name, x), layer in itertools.product(list(tensors.items()), range(layers)):
+        tensors[name.replace("layers.0.", f"layers.{layer}.")] = x.clone()
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    settings = json.loads((folder / "config.json").read_text()) | {"num_hidden_layers": layers}
+    if "layer_types" in settings:
+        settings["layer_types"] *= layers
+    (folder / "config.json").write_text(json.dumps(settings))
+
+
+LARGE_SIZES = {"vocab_size": 4096, "hidden_size": 1024, "intermediate_size": 2816, "head_dim": 64}
+LARGE_SIZES |= {"num_attention_heads": 16, "num_key_value_heads": 4}
+TIED = {"tie_word_embeddings": True}
+MANY = {"num_experts": 20, "num_experts_per_tok": 2, "moe_intermediate_size": 256, "layers": 3}
+LARGE_CASES = {
+    "gptq": lambda x: write_large(x, gptq(4, 128)),
+    "gptq-32-desc_act": lambda x: write_large(x, gptq(4, 32, sym=False, desc_act=True), **TIED),
+    "gptq-8": lambda x: write_large(x, gptq(8, 128), **TIED),
+    "awq": lambda x: write_large(x, awq(128), "qwen2", **TIED),
+    "packed": lambda x: write_large(x, compressed("W4A16"), **TIED),
+    "packed-32-zeros": lambda x: write_large(x, compressed("W4A16_ASYM", group_size=32)),
+    "packed-experts": lambda x: write_large(x, compressed("W4A16"), "qwen3_moe", **MANY),
+    "int8": lambda x: write_large(x, compressed("W8A8")),
+    "float8-channels": lambda x: write_large(x, compressed("FP8_DYNAMIC"), **TIED),
+    "float4": lambda x: write_large(x, compressed("MXFP4A16"), **TIED),
+    "fp8": lambda x: write_large(x, fp8((128, 128))),
+    "mxfp4": lambda x: write_large(
+        x,
+        ({"quant_method": "mxfp4"}, None),
+        "gpt_oss",
+        layers=2,
+        finish=mxfp4_experts,
+        num_local_experts=8,
+        intermediate_size=1024,
+    ),
+}
+
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    for case, make in CASES.items():
+    for case, make in (LARGE_CASES if "--large" in sys.argv[2:] else CASES).items():
         make(Path(sys.argv[1], case))

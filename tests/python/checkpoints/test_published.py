@@ -27,19 +27,32 @@ CASES = [
     *("float8-tensors", "float8-channels", "float8-blocks", "float4"),
     *("fp8-tensors", "fp8-experts", "mxfp4"),
 ]
+LARGE_CASES = [
+    *("gptq", "gptq-32-desc_act", "gptq-8", "awq", "packed", "packed-32-zeros", "packed-experts"),
+    *("int8", "float8-channels", "float4", "fp8", "mxfp4"),
+]
 QUICK = "awq", "fp8-experts"
+
+
+def publish(folder, *flags):
+    libraries = ROOT / "build-checkpoints"
+    if not libraries.exists():
+        pytest.skip("`./dev test` installs the libraries that make these checkpoints")
+    paths = {"PYTHONPATH": f"{libraries}:{ROOT / 'tests/helpers'}"}
+    script = Path(__file__).with_name("publish.py")
+    subprocess.run([sys.executable, script, folder, *flags], env=os.environ | paths, check=True)
+    return folder
 
 
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
-    libraries = ROOT / "build-checkpoints"
-    if not libraries.exists():
-        pytest.skip("`./dev test` installs the libraries that make these checkpoints")
-    folder = tmp_path_factory.mktemp("published")
-    paths = {"PYTHONPATH": f"{libraries}:{ROOT / 'tests/helpers'}"}
-    script = Path(__file__).with_name("publish.py")
-    subprocess.run([sys.executable, script, folder], env=os.environ | paths, check=True)
-    return folder
+    return publish(tmp_path_factory.mktemp("published"))
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    yield (folder := publish(tmp_path_factory.mktemp("large"), "--large"))
+    shutil.rmtree(folder)
 
 
 def floats_of(folder):
@@ -103,6 +116,22 @@ def test_it_agrees_and_is_not_widened(published, case):
 def test_on_a_gpu(published, case, gpu):  # noqa: F811
     artifact = compiled(published / case, device="cuda", target="sm_80")
     assert_is_as_published(artifact, published / case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("case", LARGE_CASES)
+def test_the_whole_artifact_is_about_as_large_as_its_checkpoint(large, case, device, request):
+    """With the default targets. `-rP` shows the sizes."""
+    if device == "cuda":
+        request.getfixturevalue("gpu")
+    output = large / "model.so"
+    with pytest.warns(UserWarning, match="has no tokenizer"):
+        aotc.compile_decoder(large / case, block_size=16, device=device, output=output)
+    size, ratio = size_of(large / case), output.stat().st_size / size_of(large / case)
+    print(f"{case} on {device}: {ratio:.3f} times {size / 1e6:.1f} MB")
+    # Any less, and its layers, which are alike, would have been stored once.
+    assert 0.9 < ratio <= 1.15
 
 
 def test_the_experts_of_gpt_oss_stay_in_four_bits(published):
