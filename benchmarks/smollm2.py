@@ -12,6 +12,7 @@ import transformers
 
 import perplexity
 import samples
+from aotc._decoder.options import Options
 from aotc._decoder.sources import write_sources
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -57,7 +58,7 @@ class _AllLogits(torch.nn.Module):
 
 def write_archives(folder: Path) -> None:
     """decoder.toml is what `compile_decoder` bundles, and window.pt2 predicts a whole window."""
-    write_sources(folder, _model())
+    write_sources(folder, _model(), Options())
     window = torch.zeros(1, perplexity.WINDOW, dtype=torch.int64)
     torch.export.save(torch.export.export(_AllLogits(_model()), (window,)), folder / "window.pt2")
 

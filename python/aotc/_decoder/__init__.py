@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from aotc import _calibration
 from aotc._artifact import CompiledArtifact, StrPath
 from aotc._compile import compiler_options, write_artifact
+from aotc._decoder.options import Options
 from aotc._error import Code, Error
 
 if TYPE_CHECKING:
@@ -65,22 +66,21 @@ def compile_decoder(
             `source_info`, `cache`, `labels` and `dump`. They, `max_error`, `output` and `threads`
             are as for `compile`.
     """
+    wanted = Options(
+        revision=revision,
+        dtype=dtype,
+        capacity=capacity,
+        all_logits=all_logits,
+        blocks=blocks,
+        block_size=block_size,
+        cache_dtype=cache_dtype,
+        rewind=rewind,
+        tensor_parallel=tensor_parallel,
+    )
     devices = device if isinstance(device, str) else ",".join(device)
     flags = [f"--device={devices}", *compiler_options(**options)]
     with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
-        manifest = import_sources().write_sources(
-            Path(directory),
-            model,
-            revision=revision,
-            dtype=dtype,
-            capacity=capacity,
-            all_logits=all_logits,
-            blocks=blocks,
-            block_size=block_size,
-            cache_dtype=cache_dtype,
-            rewind=rewind,
-            tensor_parallel=tensor_parallel,
-        )
+        manifest = import_sources().write_sources(Path(directory), model, wanted)
         gc.collect()  # The traced programs, whose cycles hold on to the weights.
         artifact = os.path.join(directory, "model.so") if output is None else os.fspath(output)
         flags += ["--no-sync"] if output is None else []

@@ -197,40 +197,45 @@ class KVCache(torch.nn.Module):
 
     def description(self) -> dict[str, Any]:
         """Its part of decoder.json."""
-
-        def limits(group: list[int]) -> dict[str, int]:
-            kinds = {(self.layers[i].window, self.layers[i].chunk) for i in group}
-            window, chunk = kinds.pop() if len(kinds) == 1 else (0, 0)
-            return {"window": window, "chunk": chunk}
-
         return {
             "blocks": self.blocks,
             "block_size": self.block_size,
             "block_bytes": sum(x.numel() * x.itemsize for x in self.buffers()) // self.blocks,
-            "groups": [limits(group) for group in self.groups],
+            "groups": [self._limits(group) for group in self.groups],
         }
+
+    def _limits(self, group: list[int]) -> dict[str, int]:
+        """The window and the chunk before which none of a group's pages is read, or 0 for none."""
+        kinds = {(self.layers[i].window, self.layers[i].chunk) for i in group}
+        window, chunk = kinds.pop() if len(kinds) == 1 else (0, 0)
+        return {"window": window, "chunk": chunk}
 
 
 class PagedCache(KVCache):
     """Groups of layers share one pool of pages, so that a caller can take back those which a
-    window has left. Unless `is_grouped`, all layers are one group, as recurrent state needs."""
+    window has left. But recurrent state lies with a request's first block, and so then all
+    layers are one group, which gives no page back."""
 
     def __init__(
         self,
         layers: Sequence[Layer],
         blocks: int,
         block_size: int,
-        is_grouped: bool = True,
+        is_recurrent: bool = False,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(layers, blocks, block_size, dtype)
-        is_grouped = is_grouped and len({x.dtype for x in layers}) == 1
+        self.is_recurrent = is_recurrent
+        is_grouped = not is_recurrent and len({x.dtype for x in layers}) == 1
         self.groups = _groups_of(layers) if is_grouped else [list(range(len(layers)))]
         for g, group in enumerate(self.groups):
             self.places |= {layer: Place(g, number) for number, layer in enumerate(group)}
         for number in range(max(map(len, self.groups))):
             sharers = [layers[group[number]] for group in self.groups if number < len(group)]
             self._add_buffers(number, sharers, block_size, len(self.groups))
+
+    def _limits(self, group: list[int]) -> dict[str, int]:
+        return {"window": 0, "chunk": 0} if self.is_recurrent else super()._limits(group)
 
     def export(
         self, module: torch.nn.Module, example: tuple[Tensor, ...], dynamic_shapes: Sequence[Any]

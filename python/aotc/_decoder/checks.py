@@ -13,7 +13,7 @@ import transformers
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from aotc._decoder import rotary
+from aotc._decoder import rotary, time_steps
 from aotc._decoder.attention import implemented_by
 from aotc._decoder.cache import PagedCache
 from aotc._decoder.calls import cache_arguments, takes
@@ -68,6 +68,8 @@ def plan_for(model: Any, capacity: int) -> Plan:
                 f"cache, because {causes[0]}",
                 stacklevel=1,
             )
+        if plan.recomputes:
+            rotary.warn_of_stale_keys(model, capacity)
         return plan
     raise Error("; and taking one token at a time, ".join(dict.fromkeys([causes[0], causes[-1]])))
 
@@ -137,7 +139,7 @@ class _Trial:
         history = _Stretched(self.model.config)
         expected = self._own_logits(self.ids[:, :-1], history)
         blocks = torch.arange(2 * _BLOCKS).view(2, -1) // (1 if plan.layers else _BLOCKS)
-        cache = PagedCache(plan.layers, int(blocks.max()) + 1, _BLOCK_SIZE, not plan.states)
+        cache = PagedCache(plan.layers, int(blocks.max()) + 1, _BLOCK_SIZE, bool(plan.states))
         decoder = Paged(plan, cache, self.capacity, all_logits=True)
 
         def step(table: Tensor, spans: list[range], ids: list[Tensor]) -> Tensor:
@@ -172,7 +174,8 @@ class _Trial:
         history.stretch = lambda x: (
             x[:, :, sources] if plan.layers else torch.nn.functional.pad(x, padding)
         )
-        expected = self._own_logits(self.ids[:, -1:], history)
+        with time_steps.limited(self.model):
+            expected = self._own_logits(self.ids[:, -1:], history)
         with mock.patch.object(plan, "recomputes", False):
             spans = [range(self.far, self.far + 1)] * 2
             logits = step(blocks[:, order], spans, list(self.ids[:, -1:]))

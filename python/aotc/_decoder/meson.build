@@ -8,12 +8,14 @@ decoder_files = files(
   'checks.py',
   'latents.py',
   'modules.py',
+  'options.py',
   'plans.py',
   'recurrent.py',
   'rotary.py',
   'shards.py',
   'sources.py',
   'spill.py',
+  'time_steps.py',
 )
 python.install_sources(decoder_files, subdir: 'aotc/_decoder')
 foreach file : decoder_files

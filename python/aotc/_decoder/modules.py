@@ -1,5 +1,7 @@
 """A causal model with a KV cache, as modules that can be exported."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -23,6 +25,11 @@ class _Decoder(torch.nn.Module):
             cache.add_state(state.name, state.shape, state.dtype)
         self.capacity = capacity
         self.all_logits = all_logits
+
+    def description(self) -> dict[str, Any]:
+        """What decoder.json says."""
+        own = {"capacity": self.capacity, "recurrent": bool(self.plan.states)}
+        return own | self.kv_cache.description()
 
     def _logits(self, batch: Batch, ids: Tensor, last: Tensor) -> Tensor:
         """Gives `[1, rows, vocabulary]`, for the tokens `last` unless all are wanted."""

@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor
 from transformers import cache_utils
 
-from aotc._decoder import recurrent, rotary
+from aotc._decoder import recurrent, rotary, time_steps
 from aotc._decoder.attention import Step, Survey, handled_by, implemented_by
 from aotc._decoder.cache import Batch, Layer
 from aotc._decoder.calls import cache_arguments, takes
@@ -85,7 +85,7 @@ class Together:
             self._call(torch.zeros(1, 2, dtype=torch.int64), torch.arange(2), None)
         self.layers, self.calls = survey.layers, survey.calls
         self.can_go_back = not self.mixers
-        self.recomputes = self.rope.recomputes
+        self.recomputes = bool(self.rope.states)
         self.states = [x for mixer in self.mixers for x in mixer.states.values()]
         self.states += self.rope.states
         if not self.layers and not self.mixers:
@@ -98,6 +98,7 @@ class Together:
         with contextlib.ExitStack() as stack:
             stack.enter_context(handled_by(Step(batch, iter(self.calls)), self.model))
             stack.enter_context(rotary.fixed_frequencies(self.model))
+            stack.enter_context(time_steps.limited(self.model))
             if self.mixers or self.rope.tables:
                 requests = Requests(batch)
                 stack.enter_context(self.rope.looked_up(requests))
@@ -189,6 +190,11 @@ class OneByOne:
             # Or the model may make one, whose size would depend on data.
             arguments["attention_mask"] = torch.ones(1, self.capacity, dtype=torch.int64)
         model = self.model
-        with implemented_by("eager", model), rotary.fixed_frequencies(model), _OneToken():
+        with (
+            implemented_by("eager", model),
+            rotary.fixed_frequencies(model),
+            time_steps.limited(model),
+            _OneToken(),
+        ):
             logits: Tensor = model.forward(input_ids=ids, return_dict=True, **arguments).logits
         return logits[:, 0].float()

@@ -204,14 +204,18 @@ class _Reached(Exception):
 def _input_of(module: torch.nn.Module, call: Callable[[], Any]) -> Any:
     """Runs `call` until it reaches the module."""
 
-    def stop(x: Tensor) -> None:
+    def stop(_: Any, x: Tensor) -> None:
         raise _Reached(x)
 
+    # Not its `forward`: export would never learn that the call of the module has ended.
+    kind = type(module)
+    module.__class__ = type(kind.__name__, (kind,), {"__call__": stop})
     try:
-        with replacing(module, stop):
-            call()
+        call()
     except _Reached as reached:
         return reached.args[0]
+    finally:
+        module.__class__ = kind
     raise Error(f"it calls {type(module).__name__} only in some steps")
 
 

@@ -7,16 +7,18 @@ tokens are then computed again, so that no result depends on how its prompt was 
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
 import torch
+import transformers
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from aotc._decoder.cache import Batch, ContiguousCache, Pages
-from aotc._decoder.calls import replacing
+from aotc._decoder.calls import cache_arguments, replacing
 from aotc._decoder.recurrent import Requests, State
 from aotc._error import Error
 
@@ -39,6 +41,25 @@ def threshold_of(model: Any, capacity: int) -> int:
     if len(found := {x for x in found if x < capacity}) > 1:
         raise Error(f"its rotary frequencies change at each of {sorted(found)} tokens")
     return min(found, default=capacity)
+
+
+def warn_of_stale_keys(model: Any, capacity: int) -> None:
+    """Unless the model's own generation drops its cache at the threshold.
+
+    One that keeps it gives the same tokens other logits, by whether they came in the prompt. A step
+    cannot tell a piece of a prompt from a generated token, and so cannot follow that."""
+    threshold = threshold_of(model, capacity)
+    cache = transformers.DynamicCache()
+    cache.update(*[torch.zeros(1, 1, threshold, 1)] * 2, 0)
+    ids = torch.zeros(1, threshold + 1, dtype=torch.int64)
+    inputs = model.prepare_inputs_for_generation(ids, **cache_arguments(model, cache))
+    if any(x is cache for x in inputs.values()):
+        warnings.warn(
+            f"when a sequence grows past {threshold} tokens, longrope changes its frequencies, and "
+            f"{type(model).__name__}.generate keeps the keys of the old ones; the bundle computes "
+            "them again, and so from there on matches only generate(use_cache=False)",
+            stacklevel=1,
+        )
 
 
 @contextlib.contextmanager
@@ -77,7 +98,6 @@ class LongRope:
                 self.tables[module][layers] = pytree.tree_map(lambda *x: torch.cat(x, 1), *parts)
         # Keys that were cached with one set of frequencies are of no use with the other.
         self.states = [State("tokens", (self.threshold,), torch.int64)] if lengths[1:] else []
-        self.recomputes = bool(self.states)
 
     @contextlib.contextmanager
     def looked_up(self, requests: Requests) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Writes what `aotc bundle` needs of a decoder: an archive, extra files and their manifest."""
 
 import collections
+import dataclasses
 import json
 import os
 import warnings
@@ -12,14 +13,13 @@ import transformers
 
 from aotc._decoder import checkpoints, checks, modules, shards, spill
 from aotc._decoder.cache import ContiguousCache, PagedCache
+from aotc._decoder.options import Options
 from aotc._decoder.plans import Plan
 from aotc._error import Code, Error
 from aotc._tracing import Traced
 
 _DEFAULT_CAPACITY = 2048
 _DEFAULT_BLOCK_SIZE = 16
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-_CACHE_DTYPES = _DTYPES | {"int8": torch.int8}
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "vocab.json")
 
 _SEQUENTIAL_ENTRIES = """
@@ -32,36 +32,9 @@ sizes = { input_ids = [1, 1] }
 """
 
 
-def write_sources(
-    directory: Path,
-    model: Any,
-    *,
-    revision: str | None = None,
-    dtype: str | None = None,
-    capacity: int | None = None,
-    all_logits: bool = False,
-    blocks: int | None = None,
-    block_size: int | None = None,
-    cache_dtype: str | None = None,
-    rewind: int | None = None,
-    tensor_parallel: int = 1,
-) -> Path:
-    """Returns the manifest. The arguments are those of `aotc.compile_decoder`."""
-    for name, number, least in (
-        ("capacity", capacity, 2),
-        ("blocks", blocks, 1),
-        ("block size", block_size, 1),
-        ("rewind", rewind, 1),
-        ("the number of ranks", tensor_parallel, 1),
-    ):
-        if number is not None and (type(number) is not int or number < least):
-            raise Error(f"{name} must be an integer of at least {least}, not {number!r}")
-    if cache_dtype is not None and cache_dtype not in _CACHE_DTYPES:
-        raise Error(
-            f"there is no cache dtype '{cache_dtype}'; expected one of {list(_CACHE_DTYPES)}"
-        )
-    if rewind is not None and (blocks is not None or block_size is not None):
-        raise Error("rewind has no effect on a paged cache, whose caller decides what it keeps")
+def write_sources(directory: Path, model: Any, options: Options) -> Path:
+    """Returns the manifest. `model` is as for `aotc.compile_decoder`."""
+    revision = options.revision
     files = directory / "files"
     files.mkdir()
     labels = {}
@@ -70,36 +43,34 @@ def write_sources(
         if isinstance(model, os.PathLike) and not os.path.isdir(source):
             raise Error(f"there is no folder {source}", Code.IO)
         with spill.copies_in(directory):
-            model = _load(source, revision, dtype or "float32", files)
+            model = _load(source, revision, getattr(torch, options.dtype or "float32"), files)
         if not os.path.isdir(source):
             labels = {"decoder.model": source, "decoder.revision": _commit_of(source, revision)}
     elif not isinstance(model, transformers.PreTrainedModel):
         raise Error(
             f"expected a name, a folder or a transformers model, got {type(model).__name__}"
         )
-    elif revision is not None or dtype is not None:
+    elif revision is not None or options.dtype is not None:
         raise Error("revision and dtype are only for a model that has yet to be loaded")
     elif model.training or model.device.type != "cpu":
         raise Error("the model must be on the CPU, and in evaluation mode: pass model.cpu().eval()")
 
-    capacity = _capacity_for(model, capacity)
-    held = None if cache_dtype is None else _CACHE_DTYPES[cache_dtype]
-    sharding = shards.Sharding(model, tensor_parallel)
+    options = dataclasses.replace(options, capacity=_capacity_for(model, options.capacity))
+    sharding = shards.Sharding(model, options.tensor_parallel)
     archives: dict[str, list[str]] = collections.defaultdict(list)
-    for rank in range(tensor_parallel):
+    for rank in range(options.tensor_parallel):
         with sharding.shard(rank):
             with spill.released_after_calls(model):
-                programs, cache = _export(
-                    model, capacity, all_logits, blocks, block_size, held, rewind
-                )
+                programs, cache = _export(model, options)
             for name, program in programs.items():
                 archives[name].append(f"{name}{rank or ''}.pt2")
                 with spill.Archive(directory / archives[name][-1], model) as archive:
                     Traced(program, model).save(archive)
         if rank == 0:  # It has the largest cache, and the others take its blocks.
-            (files / "decoder.json").write_text(json.dumps({"capacity": capacity, **cache}) + "\n")
-            if "prefill" not in programs:
-                blocks, block_size = cache["blocks"], cache["block_size"]
+            (files / "decoder.json").write_text(json.dumps(cache) + "\n")
+            if options.is_paged:
+                sizes = {name: cache[name] for name in ("blocks", "block_size")}
+                options = dataclasses.replace(options, **sizes)
         programs.clear()  # They hold this rank's shard.
     model.config.to_json_file(files / "config.json")
     checkpoints.forget_quantization(files / "config.json")
@@ -119,10 +90,8 @@ def write_sources(
     return manifest
 
 
-def _load(source: str, revision: str | None, dtype: str, files: Path) -> Any:
+def _load(source: str, revision: str | None, dtype: torch.dtype, files: Path) -> Any:
     """Also saves its tokenizer in `files`. No code from the model's repository is run."""
-    if dtype not in _DTYPES:
-        raise Error(f"there is no dtype '{dtype}'; expected one of {list(_DTYPES)}")
     if revision is not None and os.path.isdir(source):
         raise Error(f"{source} is a folder, which has no revisions")
     where = {"revision": revision, "trust_remote_code": False}
@@ -133,11 +102,11 @@ def _load(source: str, revision: str | None, dtype: str, files: Path) -> Any:
             raise Error("it has an encoder")
         if checkpoints.is_quantized(config):
             model, report = checkpoints.load(
-                config, _DTYPES[dtype], lambda name: _find_file(source, name, revision)
+                config, dtype, lambda name: _find_file(source, name, revision)
             )
         else:
             model, report = transformers.AutoModelForCausalLM.from_pretrained(
-                source, dtype=_DTYPES[dtype], output_loading_info=True, **where
+                source, dtype=dtype, output_loading_info=True, **where
             )
         if any(_find_file(source, name, revision) for name in _TOKENIZER_FILES):
             transformers.AutoTokenizer.from_pretrained(source, **where).save_pretrained(files)
@@ -173,29 +142,21 @@ def _capacity_for(model: Any, wanted: int | None) -> int:
     return wanted
 
 
-def decoder_for(
-    model: Any,
-    capacity: int,
-    all_logits: bool,
-    blocks: int | None,
-    block_size: int | None,
-    cache_dtype: torch.dtype | None = None,
-    rewind: int | None = None,
-) -> modules.Sequential | modules.Paged:
+def decoder_for(model: Any, options: Options) -> modules.Sequential | modules.Paged:
     """The module to export."""
+    capacity = _capacity_for(model, options.capacity)
     plan = checks.plan_for(model, capacity)
-    if cache_dtype is not None and not plan.layers:
+    dtype = None if options.cache_dtype is None else getattr(torch, options.cache_dtype)
+    if dtype is not None and not plan.layers:
         raise Error("it has no layer of paged attention, to which a cache dtype would apply")
-    if blocks is None and block_size is None:
-        rewind = None if plan.recomputes else rewind  # That goes back further than a ring.
-        cache = ContiguousCache(plan.layers, capacity, cache_dtype, rewind)
-        return modules.Sequential(plan, cache, capacity, all_logits)
-    block_size = block_size or _block_size_for(plan, capacity, cache_dtype)
-    blocks = blocks or -(-capacity // block_size)
-    paged = PagedCache(
-        plan.layers, blocks, block_size, is_grouped=not plan.states, dtype=cache_dtype
-    )
-    return modules.Paged(plan, paged, capacity, all_logits)
+    if not options.is_paged:
+        rewind = None if plan.recomputes else options.rewind  # That goes back further than a ring.
+        cache = ContiguousCache(plan.layers, capacity, dtype, rewind)
+        return modules.Sequential(plan, cache, capacity, options.all_logits)
+    block_size = options.block_size or _block_size_for(plan, capacity, dtype)
+    blocks = options.blocks or -(-capacity // block_size)
+    paged = PagedCache(plan.layers, blocks, block_size, bool(plan.states), dtype)
+    return modules.Paged(plan, paged, capacity, options.all_logits)
 
 
 def _block_size_for(plan: Plan, capacity: int, dtype: torch.dtype | None) -> int:
@@ -204,34 +165,22 @@ def _block_size_for(plan: Plan, capacity: int, dtype: torch.dtype | None) -> int
         return _DEFAULT_BLOCK_SIZE
     if not plan.layers:
         return capacity
-    smallest = PagedCache(plan.layers, 1, _DEFAULT_BLOCK_SIZE, is_grouped=False, dtype=dtype)
+    smallest = PagedCache(plan.layers, 1, _DEFAULT_BLOCK_SIZE, is_recurrent=True, dtype=dtype)
     multiple: int = -(-sum(x.nbytes for x in plan.states) // smallest.description()["block_bytes"])
     return min(multiple * _DEFAULT_BLOCK_SIZE, capacity)
 
 
 def _export(
-    model: Any,
-    capacity: int,
-    all_logits: bool,
-    blocks: int | None,
-    block_size: int | None,
-    cache_dtype: torch.dtype | None,
-    rewind: int | None,
+    model: Any, options: Options
 ) -> tuple[dict[str, torch.export.ExportedProgram], dict[str, Any]]:
-    """Returns the programs by their names, and the cache's description."""
+    """Returns the programs by their names, and what decoder.json says."""
     try:
         with torch.no_grad():
-            module = decoder_for(
-                model, capacity, all_logits, blocks, block_size, cache_dtype, rewind
-            )
+            module = decoder_for(model, options)
             programs = {"step" if isinstance(module, modules.Paged) else "prefill": module.export()}
             if isinstance(module, modules.Paged) and len(module.kv_cache.groups) > 1:
                 programs["step_groups"] = module.export(by_groups=True)
-        cache = {"recurrent": bool(module.plan.states), **module.kv_cache.description()}
-        if cache["recurrent"] and "groups" in cache:
-            # State lies with the first block, which a window would give up.
-            cache["groups"] = [{"window": 0, "chunk": 0}]
-        return programs, cache
+        return programs, module.description()
     except Exception as error:
         raise Error(
             f"{type(model).__name__} cannot be made a decoder: {checks.cause_of(error)}\n"

@@ -9,6 +9,7 @@ import torch
 
 import aotc
 from aotc._decoder import sources
+from aotc._decoder.options import Options
 
 from .models import WORDS, small_model
 
@@ -32,14 +33,14 @@ STEPS = [
 class Eager:
     """The module that would be exported, in the place of a bundle."""
 
-    def __init__(self, model, capacity, blocks=None, block_size=None, all_logits=False):
+    def __init__(self, model, capacity, **options):
         try:
-            self.module = sources.decoder_for(model, capacity, all_logits, blocks, block_size)
+            self.module = sources.decoder_for(model, Options(capacity=capacity, **options))
         except aotc.Error as error:
             raise aotc.Error(f"cannot be made a decoder: {error}") from error
 
     def file(self, name):
-        return json.dumps(self.module.kv_cache.description())
+        return json.dumps(self.module.description())
 
     def run(self, entry, *inputs):
         return self.module(*inputs)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import warnings
 
 import pytest
 import torch
@@ -32,6 +33,8 @@ MECHANISMS = {
     "qwen3_next": "a gated delta rule",
     "mamba": "no attention",
     "bamba": "Mamba-2 between attention layers",
+    "falcon_h1": "Mamba-2 beside attention, with an input that it scales before projecting it",
+    "zamba2": "a least time step, and attention layers that share weights",
     "lfm2": "convolutional state",
     "bart": "positions that follow from the cache's length",
     "roberta": "positions that start after the padding",
@@ -39,9 +42,10 @@ MECHANISMS = {
     "deepseek_v32": "an indexer",
 }
 ALWAYS_COMPILED = {("gpt_oss", "contiguous"), ("llama4_text", "paged"), ("bloom", "paged")}
+ALWAYS_COMPILED |= {("falcon_h1", "contiguous")}
 REFUSED = """
     blt cpmant gemma4_assistant gemma4_unified_assistant gpt_neo minimax moshi musicgen
-    musicgen_melody openai-gpt prophetnet recurrent_gemma reformer rwkv xlm xlnet xlstm zamba2
+    musicgen_melody openai-gpt prophetnet recurrent_gemma reformer rwkv xlm xlnet xlstm
 """
 THRESHOLD = 38
 LONG_ROPE = {
@@ -143,6 +147,25 @@ def test_recurrent_state_in_batches():
         assert_close(artifact.run("step", *inputs)["logits"][2], last_logits(model, ids[:end]))
 
 
+def test_time_steps_keep_their_limits_for_single_tokens_too():
+    model = small_model("mamba2", time_step_limit=(0.02, 0.05))
+    assert largest_error(Eager(model, CAPACITY), "contiguous", whole_logits(model)) < TOLERANCE
+
+
+def test_a_recurrent_cache_gives_no_page_back_to_a_window():
+    model = small_model("phi3", sliding_window=12)
+    stateful = small_model(
+        "phi3",
+        sliding_window=12,
+        rope_parameters=LONG_ROPE,
+        original_max_position_embeddings=THRESHOLD,
+    )
+    groups = [
+        Eager(x, CAPACITY, blocks=2).module.description()["groups"] for x in (model, stateful)
+    ]
+    assert groups == [[{"window": 12, "chunk": 0}], [{"window": 0, "chunk": 0}]]
+
+
 def test_a_block_has_as_many_bytes_of_tokens_as_of_state():
     cache = Eager(small_model("bamba"), CAPACITY, blocks=2).module.kv_cache
     state = sum(x.nbytes for name, x in cache.named_buffers() if name.startswith("state")) // 2
@@ -174,6 +197,29 @@ def test_longrope_recomputes_at_its_threshold(cache):
         assert error < TOLERANCE
 
 
+@pytest.mark.parametrize("name", ["phi3", "llama"])
+def test_longrope_generates_as_transformers_does_or_warns(name):
+    model = small_model(name, rope_parameters=LONG_ROPE, original_max_position_embeddings=THRESHOLD)
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always")
+        Eager(model, THRESHOLD)
+        decoder = Eager(model, CAPACITY)
+    warned = sum("matches only generate(use_cache=False)" in str(x.message) for x in notes)
+    assert warned == (name == "llama")
+
+    prompt = sequences()[0][None, : THRESHOLD - 2]
+    settings = {"max_new_tokens": 6, "do_sample": False, "eos_token_id": [], "pad_token_id": 0}
+    made = model.generate(
+        prompt, use_cache=not warned, output_logits=True, return_dict_in_generate=True, **settings
+    )
+    begin = 0
+    for end, expected in enumerate(made.logits, prompt.shape[1]):
+        logits = decoder.run("prefill", made.sequences[:, begin:end], torch.tensor([begin]))
+        assert_close(logits["logits"][0], expected)
+        begin = end
+
+
+@pytest.mark.filterwarnings("ignore:.*longrope changes its frequencies")
 @pytest.mark.parametrize("name", ["phi3", "llama"])
 def test_longrope_recomputes_all_logits_and_when_going_back(name):
     model = small_model(name, rope_parameters=LONG_ROPE, original_max_position_embeddings=THRESHOLD)
