@@ -37,7 +37,8 @@ ENGINES = {
     "asynchronous": ("llama", {}, TIGHT | {"async_scheduling": True}),
     "groups": ("gemma3_text", {}, TIGHT | {"num_gpu_blocks_override": 70}),
     "one group": ("gemma3_text", {}, TIGHT | {"disable_hybrid_kv_cache_manager": True}),
-    "window": ("mistral", {}, TIGHT | {"num_gpu_blocks_override": 16}),
+    # The windows of more requests could fill the cache, by when each arrives.
+    "window": ("mistral", {}, TIGHT | {"num_gpu_blocks_override": 16, "max_num_seqs": 3}),
     "recurrent": ("lfm2", {}, TIGHT),
     "ranks": ("llama", {"tensor_parallel": 2}, TIGHT),
 }
