@@ -176,6 +176,7 @@ def test_continuous_batching_gives_each_request_the_tokens_that_it_gets_alone(ll
         ("roberta", {"is_decoder": True}, {"capacity": 64}, "the model has only 63 positions"),
         ("mamba", {}, {"cache_dtype": "int8"}, "no layer of paged attention"),
         ("llama", {}, {"capacity": 65}, "the model has only 64 positions"),
+        ("llama", {}, {"blocks": 2**70}, "blocks must be at most 2147483647"),
     ],
 )
 def test_what_cannot_work_is_refused(family, sizes, options, message):
@@ -186,6 +187,13 @@ def test_what_cannot_work_is_refused(family, sizes, options, message):
 def test_a_checkpoint_that_lacks_weights_is_refused(tmp_path):
     causal_model("llama").model.save_pretrained(tmp_path)
     with pytest.raises(aotc.Error, match="lacks 1 of the model's weights, such as lm_head.weight"):
+        aotc.compile_decoder(tmp_path)
+
+
+def test_a_weight_that_does_not_fit_the_config_is_named(tmp_path):
+    causal_model("llama").save_pretrained(tmp_path)
+    causal_model("llama", intermediate_size=40).config.save_pretrained(tmp_path)
+    with pytest.raises(aotc.Error, match=r"down_proj.weight is \[32, 48\] in .* but \[32, 40\] by"):
         aotc.compile_decoder(tmp_path)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from aotc._error import Error
 
 _DTYPES = ["float32", "bfloat16", "float16"]
+_LARGEST = 2**31 - 1  # A step takes lengths and blocks as int32.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,8 @@ class Options:
         ):
             if number is not None and (type(number) is not int or number < least):
                 raise Error(f"{name} must be an integer of at least {least}, not {number!r}")
+            if number is not None and number > _LARGEST:
+                raise Error(f"{name} must be at most {_LARGEST}, not {number}")
         for name, dtype, known in (
             ("dtype", self.dtype, _DTYPES),
             ("cache dtype", self.cache_dtype, [*_DTYPES, "int8"]),

@@ -106,7 +106,7 @@ def _load(source: str, revision: str | None, dtype: torch.dtype, files: Path) ->
             )
         else:
             model, report = transformers.AutoModelForCausalLM.from_pretrained(
-                source, dtype=dtype, output_loading_info=True, **where
+                source, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True, **where
             )
         if any(_find_file(source, name, revision) for name in _TOKENIZER_FILES):
             transformers.AutoTokenizer.from_pretrained(source, **where).save_pretrained(files)
@@ -118,6 +118,9 @@ def _load(source: str, revision: str | None, dtype: torch.dtype, files: Path) ->
         raise Error(f"cannot load {source} as a causal language model: {cause}", code) from error
     if missing := sorted(report["missing_keys"]):
         raise Error(f"{source} lacks {len(missing)} of the model's weights, such as {missing[0]}")
+    if report["mismatched_keys"]:
+        name, found, wanted = min(report["mismatched_keys"])
+        raise Error(f"{name} is {list(found)} in {source}, but {list(wanted)} by its config.json")
     return model.eval()
 
 

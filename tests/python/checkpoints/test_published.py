@@ -231,6 +231,13 @@ def test_what_is_not_supported_is_refused(published, tmp_path, case, settings, c
         aotc.compile_decoder(changed(published / case, tmp_path / "changed", settings, change))
 
 
+def test_codes_that_do_not_fit_the_config_are_named(published, tmp_path):
+    path = changed(published / "awq", tmp_path / "changed") / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"intermediate_size": 192}))
+    with pytest.raises(aotc.Error, match=r"down_proj.weight is \[128, 256\] in .* \[128, 192\]"):
+        aotc.compile_decoder(path.parent)
+
+
 def test_ranks_are_told_that_quantized_layers_stay_whole(published):
     model = loaded(published / "awq")
     model.tp_plan = {"model.layers.*.mlp.up_proj": "colwise_gather_output"}

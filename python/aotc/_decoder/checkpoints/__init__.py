@@ -31,7 +31,7 @@ def is_quantized(config: Any) -> bool:
 
 
 def load(config: Any, dtype: torch.dtype, find: Find) -> tuple[Any, dict[str, Any]]:
-    """Gives the model, and the report that transformers makes of loading it."""
+    """Gives the model, and transformers' report of the weights that are missing or do not fit."""
     form = Format(next(_settings_in(config)))
     for own in _configs_in(config):
         for key in _SETTINGS:
@@ -62,6 +62,7 @@ def load(config: Any, dtype: torch.dtype, find: Find) -> tuple[Any, dict[str, An
             and transformers.GenerationConfig.from_pretrained(Path(generation).parent),
             dtype=dtype,
             output_loading_info=True,
+            ignore_mismatched_sizes=True,
         )
     except RuntimeError as error:
         if problems := [problem for part in parts.values() for problem in part.problems]:
