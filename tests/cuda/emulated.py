@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import functools
+import json
 import os
 import weakref
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
@@ -69,6 +71,61 @@ def span(shape, strides):
     return 0 if 0 in shape else 1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
 
 
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """What hardware would charge one launch for. A library's call has only the name "library".
+
+    Global memory moves in sectors of 32 bytes. Each block is charged once for each sector that it
+    reads, and once for each that it writes, however many of its accesses fall there: a cache is
+    taken to hold a sector for as long as the block lives. Likewise, it has used each byte once. An
+    atomic both reads and writes.
+    """
+
+    name: str
+    blocks: int = 0
+    threads: int = 0
+    shared_bytes: int = 0
+    #: If these are only a sample, the sums below are scaled from them to the whole grid.
+    blocks_run: int = 0
+    #: Those that stored nothing in global memory.
+    idle_blocks: int = 0
+    bytes_read: int = 0
+    bytes_written: int = 0
+    sectors_read: int = 0
+    sectors_written: int = 0
+    #: The bytes in the distinct sectors of the whole launch.
+    footprint_read: int = 0
+    footprint_written: int = 0
+    #: The distinct sectors of each instruction of each warp, which is what the first cache sees.
+    sectors_requested: int = 0
+    local_bytes: int = 0
+    #: The turns that shared memory takes, and how many of those it takes for want of a free bank.
+    wavefronts: int = 0
+    bank_conflicts: int = 0
+    #: The most that any warp executes, moves aside.
+    longest_warp: int = 0
+    #: The most times that any warp waits for global memory. Its loads go out together until it
+    #: meets a barrier or the end of a loop's body.
+    round_trips: int = 0
+    #: PTX statements, each for a warp, by kind: move, integer, division, float, double, function,
+    #: conversion, matrix, memory, shuffle, barrier and branch.
+    instructions: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_library(self):
+        return self.name == "library"
+
+    @property
+    def busy_blocks(self):
+        return self.blocks - self.idle_blocks
+
+    @property
+    def sector_use(self):
+        """The share of the bytes in its sectors that it used."""
+        sectors = self.sectors_read + self.sectors_written
+        return (self.bytes_read + self.bytes_written) / (32 * sectors) if sectors else 1.0
+
+
 class DeviceTensor:
     """A copy of a tensor on the device, with its strides, and nothing after its last element."""
 
@@ -118,6 +175,7 @@ class Gpu:
         self.library = ctypes.CDLL(str(LIBRARY))
         self.library.emulated_cuda_get.restype = c_int64
         self.library.emulated_cuda_last_violation.restype = c_char_p
+        self.library.emulated_cuda_take_launches.restype = c_char_p
         self.library.emulated_cuda_allocate.restype = c_uint64
         self.library.emulated_cuda_allocate.argtypes = [c_int, c_size_t]
 
@@ -161,6 +219,24 @@ class Gpu:
         growth = {name: self[name] for name in names}
         yield growth
         growth.update({name: self[name] - growth[name] for name in names})
+
+    @contextlib.contextmanager
+    def metering(self, sampled_blocks=0):
+        """Gives a list, which at the end holds a `Launch` for each that was made, in order.
+
+        With `sampled_blocks`, each runs at most so many blocks, and the libraries do nothing. That
+        is quick at any size, but the results mean nothing.
+        """
+        self.drain()
+        self["metering"], self["sampled_blocks"] = 1, sampled_blocks
+        launches = []
+        try:
+            yield launches
+            self.drain()
+        finally:
+            self["metering"] = self["sampled_blocks"] = 0
+            lines = self.library.emulated_cuda_take_launches().splitlines()
+        launches += [Launch(**json.loads(line)) for line in lines]
 
     @contextlib.contextmanager
     def context(self, device=0):

@@ -55,6 +55,7 @@ emulated_cuda = shared_library(
   'emulator/ptx/float_steps.cpp',
   'emulator/ptx/integers.cpp',
   'emulator/ptx/matrices.cpp',
+  'emulator/ptx/meter.cpp',
   'emulator/ptx/parser.cpp',
   'emulator/ptx/warp.cpp',
   'emulator/state.cpp',

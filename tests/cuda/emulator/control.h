@@ -12,6 +12,9 @@
 //   cudnn_declines    0      Likewise; with 3, only the fused convolution is refused.
 //   cufft_declines    0      With 1, no sizes can be planned; with 2, no plan can be created.
 //   seed              1      Of the order of blocks and warps. With 0, they run in order.
+//   metering          0      With 1, what each launch costs is counted, and kept for the taking.
+//   sampled_blocks    0      If not 0, a launch runs only so many blocks, the libraries do nothing,
+//                            and new memory holds zeros. Results then mean nothing.
 //   polls             3      A query of a stream or event does the work the Nth time.
 //   free_waits        1      Whether freeing memory waits for the device, as it does on hardware.
 //   run_cubins        0      With 1, a launch from a cubin does nothing, in place of failing.
@@ -45,6 +48,10 @@ void emulated_cuda_reset(void);
 
 /// Describes the latest violation. Valid until this thread calls it again.
 const char* emulated_cuda_last_violation(void);
+
+/// A line of JSON for each launch and library call that was metered since the last time. `Launch`
+/// in emulated.py describes the fields. Valid until this thread calls it again.
+const char* emulated_cuda_take_launches(void);
 
 /// Does the work that waits on every stream, uncounted. Returns any device's sticky error.
 int emulated_cuda_drain(void);

@@ -38,6 +38,10 @@ Allocation* nearest(uint64_t address) {
 }  // namespace
 
 char* Allocation::data() {
+  if (!contents && settings.sampled_blocks && device != kPinnedHost) {
+    // Zero is a valid index, and pages that no sampled block touches then cost nothing.
+    contents = static_cast<char*>(std::calloc(bytes + 1, 1));
+  }
   if (!contents) {
     contents = static_cast<char*>(std::aligned_alloc(256, (bytes / 256 + 1) * 256));
     if (!contents) fail(CUDA_ERROR_OUT_OF_MEMORY);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <sstream>
 #include <string_view>
+#include <utility>
 
 #include "tests/cuda/emulator/control.h"
 #include "tests/cuda/emulator/driver/context.h"
@@ -17,6 +18,11 @@ uint64_t draws = 0;
 std::string& lastViolation() {
   static auto& last = *new std::string;
   return last;
+}
+
+std::string& launches() {
+  static auto& lines = *new std::string;
+  return lines;
 }
 
 std::string formatted(const char* format, va_list arguments) {
@@ -80,6 +86,8 @@ void report(const char* where, const Failure& failure) {
   if (!settings.quiet) std::fprintf(stderr, "emulated CUDA: %s\n", lastViolation().c_str());
 }
 
+void recordLaunch(const std::string& json) { launches() += json + '\n'; }
+
 uint64_t randomNumber() {
   uint64_t x = (++draws + (static_cast<uint64_t>(settings.seed) << 40)) * 0x9e3779b97f4a7c15;
   x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
@@ -112,6 +120,13 @@ const char* emulated_cuda_last_violation() {
   const std::lock_guard guard(lock);
   thread_local std::string copy;
   copy = lastViolation();
+  return copy.c_str();
+}
+
+const char* emulated_cuda_take_launches() {
+  const std::lock_guard guard(lock);
+  thread_local std::string copy;
+  copy = std::exchange(launches(), {});
   return copy.c_str();
 }
 

@@ -17,6 +17,8 @@
   X(cublaslt_declines, 0)             \
   X(cudnn_declines, 0)                \
   X(seed, 1)                          \
+  X(metering, 0)                      \
+  X(sampled_blocks, 0)                \
   X(polls, 3)                         \
   X(free_waits, 1)                    \
   X(rejects_images, 0)                \
@@ -104,6 +106,9 @@ Status entry(const Body& body, const char* name) {
     return static_cast<Status>(failure.code);
   }
 }
+
+/// Keeps a JSON object for `emulated_cuda_take_launches`.
+void recordLaunch(const std::string& json);
 
 /// The same sequence follows each setting of the seed.
 uint64_t randomNumber();

@@ -114,6 +114,8 @@ void enqueueWork(const Context& ofHandle, CUstream stream, int status, void* wor
     submit(found, {CU_GRAPH_NODE_TYPE_KERNEL, [=, work = std::move(work), on = ofHandle.device()] {
                      const auto address = reinterpret_cast<uint64_t>(workspace);
                      if (workspaceBytes) checkAccess(on, address, workspaceBytes);
+                     if (settings.metering) recordLaunch(R"({"name": "library"})");
+                     if (settings.sampled_blocks) return;
                      spoil(on, address, std::min<size_t>(workspaceBytes, 1 << 16));
                      work(on);
                    }});

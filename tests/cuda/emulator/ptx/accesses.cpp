@@ -65,11 +65,14 @@ void ignoreHints(Decoder& d) {
   d.takeOneOf({"L2::64B", "L2::128B", "L2::256B"});
 }
 
-void emitAccess(Decoder& d, Handler handler, const Operand& address, Slots slots) {
+void emitAccess(Decoder& d, Handler handler, Access access, int bytes, const Operand& address,
+                Slots slots) {
   slots[0] = d.address(address);
   Instruction& made = d.emit(handler);
   made.slots = slots;
   made.space = d.takeSpace();
+  made.access = access;
+  made.accessBytes = bytes;
   made.immediate = static_cast<int64_t>(address.value);
 }
 
@@ -93,7 +96,8 @@ void loadOrStore(Decoder& d) {
     if (count == 1) return uniform ? loadUniform<T> : transfer<T, 1, kStores>;
     return count == 2 ? transfer<T, 2, kStores> : transfer<T, 4, kStores>;
   });
-  emitAccess(d, handler, address, slots);
+  emitAccess(d, handler, kStores ? Access::Store : Access::Load, count * type.bytes, address,
+             slots);
 }
 
 /// `F` gives the new contents from the old and the operands.
@@ -168,8 +172,8 @@ void decodeAtomic(Decoder& d) {
   const Slots slots{0, kReturns ? d.target(d.operand(0), type.bytes) : d.scratch(type.bytes),
                     d.source(d.operand(first), type.bytes),
                     d.source(d.operand(first + d.has("cas")), type.bytes)};
-  emitAccess(d, type.isInteger() ? integerAtomic(d, type) : floatAtomic(d, type),
-             d.operand(first - 1), slots);
+  emitAccess(d, type.isInteger() ? integerAtomic(d, type) : floatAtomic(d, type), Access::Atomic,
+             type.bytes, d.operand(first - 1), slots);
 }
 
 /// The destination holds poison until the copy is waited for.
@@ -219,7 +223,7 @@ void asyncCopy(Decoder& d) {
     d.take("global");
     const Slot from = d.compute([](uint64_t a, uint64_t b) { return a + b; },
                                 d.address(d.operand(1)), d.constant(d.operand(1).value, 8));
-    emitAccess(d, startCopies, d.operand(0),
+    emitAccess(d, startCopies, Access::Copy, static_cast<int>(bytes), d.operand(0),
                {0, from, d.constant(bytes, 4), d.source(d.operand(d.operandCount() - 1), 4)});
   }
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "tests/cuda/emulator/ptx/meter.h"
 #include "tests/cuda/emulator/state.h"
 
 namespace emulator::ptx {
@@ -86,6 +87,7 @@ void Decoder::decode(const Statement& statement) {
     modifiers_.insert(modifiers_.begin(), name.substr(dot + 1));
   }
 
+  const Kind kind = kindOf(name, modifiers_);
   // Only jumps are conditional, so any other guard jumps over its statement.
   const bool skips = statement.guard && name != "bra";
   const size_t start = kernel_.code.size();
@@ -98,6 +100,7 @@ void Decoder::decode(const Statement& statement) {
   if (!modifiers_.empty()) reject("unknown modifier " + quoted(modifiers_[0]));
   kernel_.code.insert(kernel_.code.end(), afterwards_.begin(), afterwards_.end());
   afterwards_.clear();
+  if (start < kernel_.code.size()) kernel_.code[start].kind = kind;
   if (skips) kernel_.code[start].immediate = std::ssize(kernel_.code);
 }
 

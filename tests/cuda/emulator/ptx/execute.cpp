@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tests/cuda/emulator/memory.h"
+#include "tests/cuda/emulator/ptx/meter.h"
 #include "tests/cuda/emulator/ptx/warp.h"
 #include "tests/cuda/emulator/state.h"
 
@@ -70,10 +71,18 @@ void join(std::vector<Path>& paths, const Instruction* next, uint32_t lanes) {
   }
 }
 
+/// Stands in for a `Meter`, and compiles to nothing.
+struct Unmetered {
+  void observe(const Instruction& /*instruction*/, const Warp& /*warp*/) {}
+  void finishBlock() {}
+};
+
+template <class Observer>
 class Grid {
  public:
-  Grid(const Kernel& kernel, const Launch& launch, int device)
-      : kernel_(kernel),
+  Grid(const Kernel& kernel, const Launch& launch, int device, Observer& observer)
+      : observer_(observer),
+        kernel_(kernel),
         launch_(launch),
         shared_(kernel.shared.bytes + launch.dynamicSharedBytes),
         block_{kernel, launch, device, shared_.data()},
@@ -95,13 +104,22 @@ class Grid {
   }
 
   void run() {
-    Order order(volume(launch_.grid));
-    for (uint64_t left = volume(launch_.grid); left > 0; --left) {
+    const uint64_t blocks = volume(launch_.grid);
+    const uint64_t sample = settings.sampled_blocks;
+    const uint64_t count = sample ? std::min(sample, blocks) : blocks;
+    Order order(count);
+    for (uint64_t left = count; left > 0; --left) {
       blockIndex_ = order.next();
+      if (count < blocks) {
+        // One from each of so many equal runs of blocks.
+        const uint64_t first = blockIndex_ * blocks / count;
+        blockIndex_ = first + randomNumber() % ((blockIndex_ + 1) * blocks / count - first);
+      }
       startBlock();
       do {
         runToBarrier();
       } while (passBarrier());
+      observer_.finishBlock();
     }
   }
 
@@ -204,6 +222,7 @@ class Grid {
     const Instruction* next = first;
     for (; next->flow == Flow::Next && next - first < turn; ++next) {
       at_ = next;
+      observer_.observe(*next, warp);
       next->run(*next, warp);
     }
     if (next - first == turn) {
@@ -218,6 +237,7 @@ class Grid {
   void steer(RunningWarp& warp, const Instruction& instruction) const {
     const uint32_t lanes = warp.active;
     uint32_t jumping = 0;
+    if (instruction.flow <= Flow::Exit) observer_.observe(instruction, warp);
     switch (instruction.flow) {
       case Flow::Jump: jumping = lanes; break;
       case Flow::JumpIf: jumping = lanes & warp.ballot(instruction.slots[0]); break;
@@ -228,6 +248,7 @@ class Grid {
         return;
       default:
         const bool complete = !(awaited(warp, instruction) & ~lanes);
+        if (complete) observer_.observe(instruction, warp);
         if (complete && instruction.flow != Flow::Barrier) {
           if (instruction.run) instruction.run(instruction, warp);
           break;
@@ -256,6 +277,7 @@ class Grid {
     return members & warp.alive;
   }
 
+  Observer& observer_;
   const Kernel& kernel_;
   const Launch& launch_;
   std::vector<char> shared_;
@@ -272,10 +294,10 @@ std::string sourceLine(std::string_view source, uint32_t line) {
   return std::string(source.substr(0, source.find('\n')));
 }
 
-}  // namespace
-
-void execute(const Program& program, const Kernel& kernel, const Launch& launch, int device) {
-  Grid grid(kernel, launch, device);
+template <class Observer>
+void runGrid(const Program& program, const Kernel& kernel, const Launch& launch, int device,
+             Observer& observer) {
+  Grid grid(kernel, launch, device, observer);
   try {
     grid.run();
   } catch (const Failure& failure) {
@@ -284,6 +306,18 @@ void execute(const Program& program, const Kernel& kernel, const Launch& launch,
             grid.blockIndex(), grid.line(), sourceLine(program.source, grid.line()).c_str(),
             failure.violation.c_str());
   }
+}
+
+}  // namespace
+
+void execute(const Program& program, const Kernel& kernel, const Launch& launch, int device) {
+  if (!settings.metering) {
+    Unmetered nothing;
+    return runGrid(program, kernel, launch, device, nothing);
+  }
+  Meter meter(kernel, launch);
+  runGrid(program, kernel, launch, device, meter);
+  recordLaunch(meter.report());
 }
 
 }  // namespace emulator::ptx

@@ -45,6 +45,8 @@ void decodeLoad(Decoder& d) {
   }
   made.flow = Flow::WholeWarp;
   made.space = d.takeSpace();
+  made.access = Access::Matrices;
+  made.accessBytes = 4 << log;
   made.immediate = static_cast<int64_t>(d.operand(1).value);
 }
 

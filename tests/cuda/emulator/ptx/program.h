@@ -38,10 +38,35 @@ enum class Flow : uint8_t {
   Barrier,
 };
 
+/// What a statement is counted as. Of its instructions, all but the first have `None`.
+enum class Kind : uint8_t {
+  None,
+  Move,
+  Integer,
+  Division,
+  Float,
+  Double,
+  Function,
+  Conversion,
+  Matrix,
+  Memory,
+  Shuffle,
+  Barrier,
+  Branch,
+  Count,
+};
+
+/// How an instruction uses the memory at `slots[0]` plus `immediate`.
+enum class Access : uint8_t { None, Load, Store, Atomic, Copy, Matrices };
+
 struct Instruction {
   Handler run = nullptr;
   Flow flow = Flow::Next;
   Space space = Space::Generic;
+  Kind kind = Kind::None;
+  Access access : 3 = Access::None;
+  /// For each lane.
+  uint8_t accessBytes : 5 = 0;
   uint32_t line = 0;
   std::array<Slot, 14> slots{};
   int64_t immediate = 0;

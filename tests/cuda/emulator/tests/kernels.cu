@@ -192,3 +192,22 @@ KERNEL multiplyTf32(float* c, const unsigned* a, const unsigned* b) {
         "r"(a[group * 8 + member + 4]), "r"(a[(group + 8) * 8 + member + 4]),
         "r"(b[member * 8 + group]), "r"(b[(member + 4) * 8 + group]));
 }
+
+/// Thread `i` of the grid, if it is among the first `count`, copies `parts` neighbouring words.
+KERNEL copySpaced(int* to, const int* from, long count, long spacing, long parts) {
+  const long i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= count) return;
+#pragma unroll 1
+  for (long part = 0; part < parts; ++part) to[i * spacing + part] = from[i * spacing + part];
+}
+
+/// Each thread writes its own place in shared memory, and then reads with a spacing.
+template <class T>
+__device__ void readSpaced(T* out, long spacing) {
+  __shared__ T table[1024];
+  table[threadIdx.x] = out[threadIdx.x];
+  __syncthreads();
+  out[threadIdx.x] = table[threadIdx.x * spacing];
+}
+KERNEL readSpacedWords(int* out, long spacing) { readSpaced(out, spacing); }
+KERNEL readSpacedVectors(int4* out, long spacing) { readSpaced(out, spacing); }
