@@ -8,6 +8,14 @@ namespace aotc::lowering {
 
 class Backend {
  public:
+  /// For a device that runs a kernel as blocks of threads, which cannot wait for each other.
+  struct Blocks {
+    /// So many keep it busy.
+    int64_t enough;
+    /// The longest row that one block sorts quickly.
+    int64_t longestSort;
+  };
+
   struct Limits {
     /// A reduction with fewer results than this is split, into pieces of so many elements.
     int64_t enoughResults;
@@ -24,6 +32,7 @@ class Backend {
     bool multipliesBytes;
     /// Whether a library may take the Fourier transforms that are offered to it.
     bool hasFourierLibrary = false;
+    std::optional<Blocks> blocks;
   };
 
   /// Whether a kernel can do a product's epilogues.

@@ -90,8 +90,9 @@ std::vector<Pass> passesToKernels(const Options& options) {
       {"fuse-epilogues", forDevice(fuseEpilogues)},
       // After epilogues, since siblings have to agree in what they store.
       {"merge-siblings", forDevice(mergeSiblings)},
-      // Before kernels are selected, which may turn a selection into a whole sort.
+      // Before layouts and fusion, since these leave ordinary loops.
       {"split-selections", forDevice(splitSelections)},
+      {"split-sorts", forDevice(splitSorts)},
       {"select-kernels", [&backend](Graph& graph) { backend.select(graph); }},
       // After selection, which packs the weights of all groups as one matrix.
       {"narrow-groups", grouped::narrowGroups},
@@ -111,6 +112,8 @@ std::vector<Pass> passesToKernels(const Options& options) {
       {"fuse-loops", forDevice(fuseLoops)},
       // Again, for kernels that can take a whole fused loop.
       {"fuse-epilogues", forDevice(fuseEpilogues)},
+      // After fusion, so that each piece is combined by the loop that needs the result.
+      {"split-rows", forDevice(splitRows)},
       {"advance-reads", advanceReads},
       // These come last, since no other pass expects several results or stages.
       {"fuse-casts", fuseCasts},

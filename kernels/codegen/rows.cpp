@@ -9,8 +9,13 @@ Index rowsOf(const Kernel& kernel) {
 }
 
 void scanInOrder(Emitter& emitter, const lowering::ScanKernel& scan, const Sym& column) {
+  scanInOrder(emitter, scan, column, 0, emitter.index(extentOf(column)));
+}
+
+void scanInOrder(Emitter& emitter, const lowering::ScanKernel& scan, const Sym& column,
+                 const Number& begin, const Number& end) {
   Var carried(emitter.code().splat(emitter.value(scan.initial), emitter.lanes().count));
-  emitter.forEach(column, 0, emitter.index(extentOf(column)), [&] {
+  emitter.forEach(column, begin, end, [&] {
     emitter.bind(accumulator(scan.initial.dtype()), carried.get());
     carried.set(emitter.value(scan.step));
     emitter.store(scan.target, emitter.value(cast(scan.step, scan.target.dtype())));

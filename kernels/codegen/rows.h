@@ -9,6 +9,9 @@ namespace aotc::kernels {
 Index rowsOf(const Kernel& kernel);
 
 void scanInOrder(Emitter& emitter, const lowering::ScanKernel& scan, const Sym& column);
+/// The same, for a part of the row.
+void scanInOrder(Emitter& emitter, const lowering::ScanKernel& scan, const Sym& column,
+                 const Number& begin, const Number& end);
 
 /// The positions that are being sorted, in the memory of the result.
 class SortedRow {

@@ -6,6 +6,7 @@
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/work.h"
 #include "lowering/indexing.h"
+#include "lowering/sort_keys.h"
 
 namespace aotc::kernels {
 namespace {
@@ -17,21 +18,6 @@ constexpr int64_t kShortestSampledRow = 512;
 constexpr int64_t kElementsPerSample = 128;
 constexpr int64_t kFewestSamples = 64;
 constexpr int64_t kMostSamples = 2048;
-
-/// An i32 or an i64 that ascends in the order of the sort, and is the same for equal keys.
-Expr orderedKey(const prim::Argsort& sort) {
-  const Expr key = isHalf(sort.key.dtype()) ? cast(sort.key, DType::F32) : sort.key;
-  const DType dtype = byteSize(key.dtype()) == 8 ? DType::I64 : DType::I32;
-  const Expr highest = identityOf(Op::Min, dtype);
-  Expr ordered = cast(key, dtype);
-  if (isFloat(key.dtype())) {
-    const Expr bits = bitcast(key, dtype);
-    ordered = select(isNan(key), highest, select(bits < 0, -(bits & highest), bits));
-  } else if (!isSigned(key.dtype()) && byteSize(key.dtype()) >= 4) {
-    ordered = ordered ^ ~highest;
-  }
-  return sort.descending ? ~ordered : ordered;
-}
 
 Val shiftedUp(const Val& x, const Val& bits) { return x.code->apply(Op::Shl, {x, bits}); }
 Val shiftedDown(const Val& x, const Val& bits) {
@@ -48,7 +34,7 @@ class RowSorter {
         code_(emitter.code()),
         sort_(sort),
         column_(column),
-        key_(orderedKey(sort)),
+        key_(lowering::orderedKey(sort.key, sort.descending)),
         lanes_(sortLanes(code_.target())),
         length_(emitter.index(extentOf(column))),
         positionBits_(isWide() ? code_.bitWidth(length_ - 1) : code_.integer(32)),

@@ -53,6 +53,19 @@ Grid threadsOver(const Index& variables, std::function<void(Emitter&)> body) {
           }};
 }
 
+Grid blocksOver(const Index& variables, int threads, std::function<void(Emitter&)> body) {
+  return {product(extentsOf(variables)), threads, [=, body = std::move(body)](Emitter& emitter) {
+            bindAll(emitter, variables, blockIndex(emitter.code()));
+            body(emitter);
+          }};
+}
+
+int threadsFor(const Sym& items) {
+  const int64_t likely =
+      items.constant() ? items.hint() : std::max<int64_t>(items.hint(), kBlockThreads);
+  return std::max(lanesFor(likely, 1024), kWarp);
+}
+
 Expr substituted(const Expr& x, const Sym& variable, const Sym& replacement) {
   return variable.constant() ? x : rewrite(x, {.variables = {{variable, replacement}}});
 }

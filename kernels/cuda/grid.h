@@ -48,6 +48,10 @@ std::vector<Val> unflatten(Emitter& emitter, const Val& position, const Shape& e
 void bindAll(Emitter& emitter, const Index& variables, const Val& position);
 /// A thread for each value of the variables, which are bound when `body` is called.
 Grid threadsOver(const Index& variables, std::function<void(Emitter&)> body);
+/// Likewise, a block for each.
+Grid blocksOver(const Index& variables, int threads, std::function<void(Emitter&)> body);
+/// The size of a block that has a thread for each of so many items, as far as it can.
+int threadsFor(const Sym& items);
 
 Expr substituted(const Expr& x, const Sym& variable, const Sym& replacement);
 /// The subexpressions with this operator that are evaluated whatever the data: those in no branch

@@ -57,15 +57,17 @@ bool isMatrixStack(const Sym& offset, const Shape& extents, size_t side) {
 }  // namespace
 
 Backend::Limits CudaBackend::limits() const {
-  return {.enoughResults = 256,
-          .reductionPiece = 8 * 1024,
+  // Rows are split among blocks instead, once loops are fused.
+  return {.enoughResults = 0,
+          .reductionPiece = 0,
           .keepsRowsInRegisters = true,
           // Packing a merged weight takes a branch for each part.
           .mostSiblings = 4,
           .takesAnyEpilogue = false,
           .scratchBytes = 0,
           .multipliesBytes = false,
-          .hasFourierLibrary = true};
+          .hasFourierLibrary = true,
+          .blocks = Blocks{.enough = 512, .longestSort = 2048}};
 }
 
 void CudaBackend::select(Graph& graph) const {

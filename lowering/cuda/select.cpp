@@ -9,7 +9,6 @@
 #include "lowering/direct.h"
 #include "lowering/grouped/groups.h"
 #include "lowering/ops/copies.h"
-#include "lowering/ops/sorting.h"
 #include "lowering/precision.h"
 
 namespace aotc::lowering {
@@ -39,18 +38,6 @@ bool padsEvenly(const Convolution& c) {
   return true;
 }
 
-/// The GPU's kernel sorts in the memory of its result, which so has to hold all of a row.
-void sortWholeRows(Builder& builder, const Node& node) {
-  prim::Argsort sort = node.as<prim::Argsort>();
-  const Index index = indexOver(builder.graph()[node.results[0]].shape);
-  const Expr skipped = std::exchange(sort.skipped, std::nullopt).value_or(ir::indexValue(0));
-  sort.count = sort.extents.back();
-  const Tensor order = builder.emit(sort, DType::I64, sort.extents);
-  const Expr position =
-      elementAt(order, index, order.rank() - 1, skipped + indexValue(index.back()));
-  builder.append(computeNode(node.results[0], position, node.location));
-}
-
 class Selector {
  public:
   explicit Selector(Graph& graph)
@@ -59,10 +46,7 @@ class Selector {
   void run() {
     for (const Node& node : graph_.body.nodes) {
       builder_.setOrigin(node.location, node.origins);
-      if (const auto* sort = node.getIf<prim::Argsort>();
-          sort != nullptr && sort->count != sort->extents.back()) {
-        sortWholeRows(builder_, node);
-      } else if (!node.is<prim::Product, prim::Attention>() || flow_.isConstant(node.results[0])) {
+      if (!node.is<prim::Product, prim::Attention>() || flow_.isConstant(node.results[0])) {
         builder_.append(node);
       } else if (node.is<prim::Attention>()) {
         selectCudaAttention(builder_, node);

@@ -166,6 +166,8 @@ class LoopFuser {
       return false;
     // That would keep the reader from being an epilogue, for the sake of one number a row.
     if (isElementwise(reader) && followsProduct(reader, producer)) return false;
+    // However long the row is, split-rows will share it out.
+    if (limits_.blocks) return true;
     const auto results = static_cast<double>(product(graph_[reader.results[0]].shape).hint());
     return results <= elements * kLongestFusedRow;
   }

@@ -64,6 +64,9 @@ void advanceResults(Graph& graph);
 /// Splits a selection of the first few of a long row into two, so that threads can share it.
 void splitSelections(Graph& graph, const Backend& backend);
 
+/// Leaves only sorts that one block can do: of a whole row, or of the first part of a short one.
+void splitSorts(Graph& graph, const Backend& backend);
+
 /// Splits a long reduction with few results into two, so that threads can share it. The split
 /// depends on sizes alone.
 void splitReductions(Graph& graph, const Backend& backend);
@@ -74,6 +77,9 @@ void chooseLayouts(Graph& graph, const Backend& backend);
 
 /// Inlines a node into its only reader, unless that would compute an element twice.
 void fuseLoops(Graph& graph, const Backend& backend);
+
+/// Shares the long reductions and scans of fused loops among blocks, where they have few rows.
+void splitRows(Graph& graph, const Backend& backend);
 
 /// Stores, before a write, the small parts of its tensor that are read in or after it, so that the
 /// write can be done in place.

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <cmath>
 
 #include "lowering/ops/sorting.h"
 #include "lowering/passes/passes.h"
+#include "lowering/sort_keys.h"
 
 namespace aotc::lowering {
 namespace {
@@ -17,13 +17,8 @@ Expr selectByPieces(Builder& builder, const prim::Argsort& whole, int64_t piece)
   const Sym length = whole.extents.back();
   const Sym pieces = ceilDiv(length, piece);
   const auto rowOf = [&](const Index& i) { return sliceOf(i, 0, rows.size()); };
-  // The last piece is filled with keys that follow all the others.
-  const DType dtype = whole.key.dtype();
-  Expr filler = identityOf(whole.descending ? Op::Max : Op::Min, dtype);
-  if (isFloat(dtype) && !whole.descending) filler = constant(dtype, NAN);
   const auto keyAt = [&](const Index& i, const Sym& position) {
-    return guarded(less(position, length),
-                   at(whole.key, whole.extents, concat(rowOf(i), {position})), filler);
+    return paddedKey(whole, rowOf(i), position);
   };
   const auto choose = [&](const Shape& extents, const ElementFn& key) {
     const prim::Argsort sort{extents, key(indexOver(extents)), whole.descending, whole.count};

@@ -312,6 +312,14 @@ def sorts():
 
 
 @case()
+def long_rows():
+    def f(x):
+        return x.softmax(1), x.cumsum(1), x.argsort(), x.topk(5).indices
+
+    return export(f, (randn(2, 140_000),), ["n"])
+
+
+@case()
 def scatters():
     def f(x, rows, i):
         added = x.index_add(0, i, rows)
