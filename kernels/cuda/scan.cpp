@@ -1,5 +1,7 @@
 // Scans. A block takes a row, or one of its segments; but a scan that is short, lies across memory
 // or is not associative is left to one thread.
+#include <algorithm>
+
 #include "kernels/codegen/rows.h"
 #include "kernels/cuda/grid.h"
 #include "lowering/indexing.h"
@@ -8,19 +10,32 @@
 namespace aotc::kernels::cuda {
 namespace {
 
-/// Goes through the row a block's length at a time. Each warp scans its own elements, and then
-/// takes in the totals of those before it.
+/// The running totals of a vector's lanes.
+Val scanLanes(Op op, Val x) {
+  Code& code = *x.code;
+  for (int distance = 1; distance < x.lanes; distance *= 2) {
+    std::vector<int> below(x.lanes);
+    for (int i = 0; i < x.lanes; ++i) below[i] = std::max(i - distance, 0);
+    x = select(distance <= code.iota(x.lanes, DType::I32),
+               code.apply(op, {code.shuffle(x, x, below), x}), x);
+  }
+  return x;
+}
+
+/// Goes through the vectors of [begin, end), a block's worth at a time. Each thread scans its own,
+/// each warp its threads' totals, and the first warp those of the warps.
 void emitBlockScan(Emitter& emitter, const lowering::ScanKernel& scan, const Expr& term,
-                   const Sym& column, const Val& begin, const Val& end, int threads) {
+                   const Sym& vector, const Val& begin, const Val& end, int threads) {
   Code& code = emitter.code();
   const auto combine = [&](const Val& a, const Val& b) {
     return code.apply(scan.step->op, {a, b});
   };
+  const int width = emitter.lanes().count;
   const Val lane = threadIndex(code) % kWarp;
   const Val warp = threadIndex(code) / kWarp;
   const Val totals = code.sharedArray(term.dtype(), threads / kWarp);
-  const auto scanWarp = [&](Val x, int width) {
-    for (int distance = 1; distance < width; distance *= 2) {
+  const auto scanWarp = [&](Val x, int count) {
+    for (int distance = 1; distance < count; distance *= 2) {
       x = select(distance <= lane, combine(fromBelow(x, distance), x), x);
     }
     return x;
@@ -30,21 +45,23 @@ void emitBlockScan(Emitter& emitter, const lowering::ScanKernel& scan, const Exp
     emitter.scoped([&] {
       // What lies past the end affects only what is not stored.
       const Val position = first + code.cast(threadIndex(code), DType::I64);
-      emitter.bind(column, minimum(position, end - 1));
-      const Val own = scanWarp(emitter.value(term), kWarp);
-      code.when(eq(lane, kWarp - 1), [&] { code.store(totals + warp, own); });
+      emitter.bind(vector, minimum(position, end - 1));
+      const Val own = scanLanes(scan.step->op, code.splat(emitter.value(term), width));
+      const Val inWarp = scanWarp(code.lane(own, code.integer(width - 1)), kWarp);
+      code.when(eq(lane, kWarp - 1), [&] { code.store(totals + warp, inWarp); });
       barrier(code);
       code.when(eq(warp, 0), [&] {
         const Val isTotal = lane < threads / kWarp;
-        Var total(own);
+        Var total(inWarp);
         code.when(isTotal, [&] { total.set(code.load(totals + lane)); });
         const Val running = scanWarp(total.get(), threads / kWarp);
         code.when(isTotal, [&] { code.store(totals + lane, running); });
       });
       barrier(code);
-      const Val before = combine(carried.get(), code.load(totals + maximum(warp - 1, 0)));
-      emitter.bind(accumulator(term.dtype()),
-                   combine(select(0 < warp, before, carried.get()), own));
+      Val before = carried.get();
+      before = select(0 < warp, combine(before, code.load(totals + maximum(warp - 1, 0))), before);
+      before = select(0 < lane, combine(before, fromBelow(inWarp, 1)), before);
+      emitter.bind(accumulator(term.dtype()), combine(before, own));
       const Val result = emitter.value(cast(accumulator(term.dtype()), scan.target.dtype()));
       code.when(position < end, [&] { emitter.store(scan.target, result); });
       carried.set(combine(carried.get(), code.load(totals + (threads / kWarp - 1))));
@@ -81,10 +98,19 @@ Grid planGrid(const Kernel& kernel, const lowering::ScanKernel& whole) {
       scanInOrder(emitter, scan, column, emitter.index(begin), emitter.index(end));
     });
   }
-  const int threads = threadsFor(longest);
-  return blocksOver(rows, threads, [=](Emitter& emitter) {
-    emitBlockScan(emitter, scan, *term, column, emitter.index(begin), emitter.index(end), threads);
-  });
+  int lanes = isDense(scan.target, column) ? chooseLanes({scan.target, *term}, column) : 1;
+  while (lanes > 1 && (mod(longest, lanes) != 0 || longest.hint() < kWarp * lanes)) lanes /= 2;
+  const Sym vector = spareVariable(1, floorDiv(extentOf(column), lanes));
+  const Sym element = vector * lanes + laneVariable(lanes);
+  scan.target = substituted(scan.target, column, element);
+  const int threads = threadsFor(floorDiv(longest, lanes));
+  return blocksOver(
+      rows, threads, [=, term = substituted(*term, column, element)](Emitter& emitter) {
+        emitter.withLanes({laneVariable(lanes), emitter.code().integer(0), lanes}, [&] {
+          emitBlockScan(emitter, scan, term, vector, emitter.index(begin) / lanes,
+                        emitter.index(end) / lanes, threads);
+        });
+      });
 }
 
 }  // namespace aotc::kernels::cuda

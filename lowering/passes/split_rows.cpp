@@ -103,6 +103,16 @@ void findReductions(const Expr& x, std::vector<Expr>& seen, std::vector<Expr>& f
   }
 }
 
+/// The last position at which something held, as for `cummax`, is the greatest of those.
+void makeAssociative(prim::Scan& scan, const Sym& column) {
+  const std::vector<Expr> parts = scan.step->operands;
+  if (scan.step->op == Op::Select && scan.initial == ir::indexValue(0) &&
+      parts[1] == indexValue(column) && parts[2]->op == Op::Accumulator &&
+      !contains(parts[0], Op::Accumulator)) {
+    scan.step = maximum(parts[2], select(parts[0], parts[1], 0));
+  }
+}
+
 class RowSplitter {
  public:
   RowSplitter(Builder& builder, int64_t enough) : builder_(builder), enough_(enough) {}
@@ -114,9 +124,10 @@ class RowSplitter {
 
   /// Scans the totals of the row's segments, which then tell each segment where to start.
   void split(prim::Scan& scan, const Shape& shape) {
-    const std::optional<Expr> term = associativeTerm(scan.step);
     const Index index = indexOver(shape);
     const Sym column = index[scan.axis];
+    makeAssociative(scan, column);
+    const std::optional<Expr> term = associativeTerm(scan.step);
     if (!term || column == 0) return;
     const Walk walk(builder_.graph(), *term, without(index, scan.axis), {column});
     const int64_t length = walk.length().hint();

@@ -103,7 +103,7 @@ def test_group_norm(gpu, layout):
 
 def test_scans_of_any_length(gpu):
     def program(x):
-        return x.abs().cumsum(-1), (x > 0).cumsum(-1), x.cummin(-1).values
+        return x.abs().cumsum(-1), (x > 0).cumsum(-1), *x.cummin(-1)
 
     model = aotc.compile(export(program, (torch.randn(2, 9000),), ["??"]))
     for shape in (2, 1), (2, 0), (1, 1024), (3, 1025), (2, 9000):
@@ -111,6 +111,16 @@ def test_scans_of_any_length(gpu):
         x[1:, 500:501] = math.nan
         assert_exact(model, program, x)
     assert_shared(gpu, model, torch.randn(1, 30_000), 2048)
+
+
+@pytest.mark.parametrize("length", [260, 9004])
+def test_scans_in_vectors(length):
+    def program(x):
+        return x.abs().cumsum(-1), (1 + x / 100).cumprod(-1), x.half().cummax(-1).values
+
+    x = (torch.randn(3, length) * 4).round() * 100 / 1024
+    x[1, 201] = math.nan
+    assert_exact(aotc.compile(export(program, (x,))), program, x)
 
 
 def test_sorts_of_any_length():
