@@ -134,7 +134,7 @@ def _distilgpt2(small: bool) -> Model:
     return text_model(GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2"), 128)
 
 
-def _llama(small: bool) -> Model:
+def _llama(small: bool, layers: int = 30) -> Model:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     options: dict[str, Any] = _SMALL_ENCODER | {"vocab_size": 300, "num_key_value_heads": 2}
@@ -143,7 +143,7 @@ def _llama(small: bool) -> Model:
             "vocab_size": 49152,
             "hidden_size": 576,
             "intermediate_size": 1536,
-            "num_hidden_layers": 30,
+            "num_hidden_layers": layers,
             "num_attention_heads": 9,
             "num_key_value_heads": 3,
             "tie_word_embeddings": True,
@@ -250,20 +250,24 @@ def load(name: str, small: bool = False) -> Model:
     return _MAKERS[name](small)
 
 
-def load_untrained(name: str) -> Model:
-    """ResNet-50, ViT, BERT or Llama at full size, with random weights and nothing downloaded."""
+def load_untrained(name: str, layers: int | None = None) -> Model:
+    """ResNet-50, ViT, BERT or Llama at full size, with random weights and nothing downloaded.
+
+    A transformer may be given fewer layers.
+    """
     import torchvision
     from transformers import BertConfig, BertModel, ViTConfig, ViTForImageClassification
 
     torch.manual_seed(0)
+    depth = {"num_hidden_layers": layers or 12}
     makers: dict[str, Callable[[], Model]] = {
         "resnet50": lambda: image_model(
             with_statistics(torchvision.models.resnet50(), 224), "x", 224
         ),
         "vit": lambda: image_model(
-            ViTForImageClassification(ViTConfig(num_labels=1000)), "pixel_values", 224
+            ViTForImageClassification(ViTConfig(num_labels=1000, **depth)), "pixel_values", 224
         ),
-        "bert": lambda: text_model(BertModel(BertConfig()), 128),
-        "llama": lambda: _llama(small=False),
+        "bert": lambda: text_model(BertModel(BertConfig(**depth)), 128),
+        "llama": lambda: _llama(small=False, layers=layers or 30),
     }
     return makers[name]()

@@ -43,25 +43,41 @@ def half(x):
     return x.half() if x.is_floating_point() else x
 
 
+def positional(model):
+    """The module of one of the zoo's models."""
+    names = list(model.make_inputs(model.bench_size))
+    return Positional(model.module, names).eval().requires_grad_(False)
+
+
+def inputs_of(model, batch):
+    torch.manual_seed(batch)
+    return list(model.make_inputs((batch, *model.bench_size[1:])).values())
+
+
 def half_model(name, batches, device):
     """Returns the module, and for each batch size its inputs and the outputs in float32."""
     model = zoo.load(name, small=True) if device.is_emulated else zoo.load_untrained(name)
-    module = Positional(model.module, list(model.make_inputs(model.bench_size)))
-    module = module.eval().requires_grad_(False).to(device.torch)
+    module = positional(model).to(device.torch)
     cases = {}
     for batch in batches:
-        torch.manual_seed(batch)
-        inputs = model.make_inputs((batch, *model.bench_size[1:])).values()
-        inputs = [x.to(device.torch) for x in inputs]
+        inputs = [x.to(device.torch) for x in inputs_of(model, batch)]
         cases[batch] = tuple(map(half, inputs)), module(*inputs)
     return module.to(dtype=torch.float16, memory_format=torch.channels_last), cases
 
 
-def with_aotc(module, inputs, device, scratch, sizes=None):
+def export(module, inputs, is_dynamic):
+    """Dynamic sizes are the batch's, and the length of a text."""
+    if not is_dynamic:
+        return torch.export.export(module, inputs)
+    sizes = [dict.fromkeys(range(1 if x.dim() == 4 else 2), Dim.DYNAMIC) for x in inputs]
+    example = tuple(torch.cat([x[:1]] * 2) for x in inputs)
+    return torch.export.export(module, example, dynamic_shapes=(tuple(sizes),))
+
+
+def with_aotc(module, inputs, device, scratch, is_dynamic=False):
     # As it would be made where there is no GPU.
     on_host = tuple(x.cpu() for x in inputs)
-    example = on_host if sizes is None else tuple(torch.cat([x[:1]] * 2) for x in on_host)
-    program = torch.export.export(copy.deepcopy(module).cpu(), example, dynamic_shapes=sizes)
+    program = export(copy.deepcopy(module).cpu(), on_host, is_dynamic)
     model = device.compile(program, libraries="required")
     arguments = [device.upload(x) for x in inputs]
     return Built(
@@ -70,9 +86,7 @@ def with_aotc(module, inputs, device, scratch, sizes=None):
 
 
 def with_dynamic_aotc(module, inputs, device, scratch):
-    """The batch size is dynamic, and so is the length of a text."""
-    sizes = [dict.fromkeys(range(1 if x.dim() == 4 else 2), Dim.DYNAMIC) for x in inputs]
-    return with_aotc(module, inputs, device, scratch, sizes=(tuple(sizes),))
+    return with_aotc(module, inputs, device, scratch, is_dynamic=True)
 
 
 def with_eager(module, inputs, device, scratch):

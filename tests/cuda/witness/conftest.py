@@ -1,73 +1,29 @@
-import re
-from ctypes import addressof, c_float, c_int32, c_void_p
-
 import pytest
 import torch
 
-POINTEES = {
-    torch.float16: "fp16",
-    torch.bfloat16: "bf16",
-    torch.float32: "fp32",
-    torch.float64: "fp64",
-    torch.int8: "i8",
-    torch.uint8: "u8",
-    torch.int32: "i32",
-    torch.int64: "i64",
-}
-MAX_DYNAMIC_SHARED_BYTES = 8
+from .launching import compile_for_sm_80, launch
 
 
-def compile_for_sm_80(kernel, arguments, constants, options):
-    """As a launch would, it tells Triton which addresses and integers are multiples of 16."""
-    import triton
-    from triton.backends.compiler import GPUTarget
-
-    kinds = [
-        f"*{POINTEES[x.dtype]}" if torch.is_tensor(x) else "i32" if type(x) is int else "fp32"
-        for x in arguments
-    ]
-    signature = dict(zip(kernel.arg_names, kinds + ["constexpr"] * len(constants), strict=True))
-    aligned = {
-        (position,): [["tt.divisibility", 16]]
-        for position, x in enumerate(arguments)
-        if torch.is_tensor(x) or (type(x) is int and x % 16 == 0)
-    }
-    source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-    return triton.compile(source, target=GPUTarget("cuda", 80, 32), options=options)
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
 
 
 @pytest.fixture
-def run(gpu, tmp_path, monkeypatch):
+def run(gpu):
     """Launches a kernel under several orders of warps, and gives its first tensor after each.
 
     `uses` names instructions that the PTX must have, so that a trial shows what it is meant to.
     """
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     torch.manual_seed(0)
 
     def launches(kernel, grid, *arguments, uses, warps=4, stages=3, **constants):
         options = {"num_warps": warps, "num_stages": stages}
         compiled = compile_for_sm_80(kernel, arguments, constants, options)
-        ptx, about = compiled.asm["ptx"], compiled.metadata
-        assert [name for name in uses if name not in ptx] == []
-        # Triton adds parameters for scratch memory, which these kernels do not use.
-        extra = len(re.findall(rf"\.param .*{about.name}_param_", ptx)) - len(arguments)
-        with gpu.context():
-            module = gpu.make("cuModuleLoadData", ptx.encode())
-            function = gpu.make("cuModuleGetFunction", module, about.name.encode())
-            gpu.cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED_BYTES, about.shared)
-            results = []
-            for gpu["seed"] in 0, 1, 2:
-                copies = [gpu.tensor(x) if torch.is_tensor(x) else x for x in arguments]
-                words = {int: c_int32, float: c_float}
-                values = [words.get(type(x), lambda x: c_void_p(x.address))(x) for x in copies]
-                values += [c_void_p() for _ in range(extra)]
-                pointers = (c_void_p * len(values))(*map(addressof, values))
-                blocks, threads = (*grid, 1, 1)[:3], (32 * warps, 1, 1)
-                gpu.cuLaunchKernel(function, *blocks, *threads, about.shared, None, pointers, None)
-                gpu.cuCtxSynchronize()
-                results.append(copies[0].cpu())
-            gpu.cuModuleUnload(module)
+        assert [name for name in uses if name not in compiled.asm["ptx"]] == []
+        results = []
+        for gpu["seed"] in 0, 1, 2:
+            results.append(launch(gpu, compiled, grid, arguments).cpu())
         return results
 
     return launches

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -74,7 +75,7 @@ void join(std::vector<Path>& paths, const Instruction* next, uint32_t lanes) {
 /// Stands in for a `Meter`, and compiles to nothing.
 struct Unmetered {
   void observe(const Instruction& /*instruction*/, const Warp& /*warp*/) {}
-  void finishBlock() {}
+  void finishBlock(uint64_t /*part*/) {}
 };
 
 template <class Observer>
@@ -106,20 +107,19 @@ class Grid {
   void run() {
     const uint64_t blocks = volume(launch_.grid);
     const uint64_t sample = settings.sampled_blocks;
-    const uint64_t count = sample ? std::min(sample, blocks) : blocks;
-    Order order(count);
-    for (uint64_t left = count; left > 0; --left) {
-      blockIndex_ = order.next();
-      if (count < blocks) {
-        // One from each of so many equal runs of blocks.
-        const uint64_t first = blockIndex_ * blocks / count;
-        blockIndex_ = first + randomNumber() % ((blockIndex_ + 1) * blocks / count - first);
-      }
-      startBlock();
-      do {
-        runToBarrier();
-      } while (passBarrier());
-      observer_.finishBlock();
+    if (sample == 0 || sample >= blocks) {
+      Order order(blocks);
+      for (uint64_t left = blocks; left > 0; --left) runBlock(order.next(), 0);
+      return;
+    }
+    // Neighbours share what they read, so a few of them come from each of a few parts of the grid.
+    const auto neighbours = static_cast<uint64_t>(std::sqrt(sample));
+    const uint64_t parts = sample / neighbours, groups = blocks / neighbours;
+    for (uint64_t part = 0; part < parts; ++part) {
+      const uint64_t first = part * groups / parts, end = (part + 1) * groups / parts;
+      const uint64_t group = first + randomNumber() % (end - first);
+      for (uint64_t index = 0; index < neighbours; ++index)
+        runBlock(group * neighbours + index, part);
     }
   }
 
@@ -152,6 +152,15 @@ class Grid {
         }
       }
     }
+  }
+
+  void runBlock(uint64_t index, uint64_t part) {
+    blockIndex_ = index;
+    startBlock();
+    do {
+      runToBarrier();
+    } while (passBarrier());
+    observer_.finishBlock(part);
   }
 
   void startBlock() {

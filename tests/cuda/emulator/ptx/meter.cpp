@@ -54,20 +54,21 @@ Kind kindOf(std::string_view name, std::span<const std::string_view> modifiers) 
   return has({"f64"}) ? Kind::Double : Kind::Float;
 }
 
-void Meter::Traffic::finishBlock() {
+void Meter::Traffic::finishBlock(uint64_t part) {
   for (const auto& [sector, bits] : used) {
     bytes += std::popcount(bits);
     ++sectors;
-    ++visitors[sector];
+    std::optional<uint64_t>& visitor = visitors.try_emplace(sector, part).first->second;
+    if (visitor != part) visitor.reset();
   }
   used.clear();
 }
 
-/// Of a sample's sectors, those that several blocks touched are taken to be common to all blocks,
+/// Of a sample's sectors, those that several of its parts touched are taken to be common to all,
 /// and the others to stand for as many in the blocks that were not run.
 double Meter::Traffic::footprint(double scale) const {
   double total = 0;
-  for (const auto& [sector, blocks] : visitors) total += blocks == 1 ? scale : 1;
+  for (const auto& [sector, part] : visitors) total += part ? scale : 1;
   return total;
 }
 
@@ -155,11 +156,11 @@ void Meter::chargeShared(uint32_t lanes, const uint64_t* addresses, int bytes) {
   }
 }
 
-void Meter::finishBlock() {
+void Meter::finishBlock(uint64_t part) {
   ++blocksRun_;
   idleBlocks_ += writes_.used.empty() ? 1 : 0;
-  reads_.finishBlock();
-  writes_.finishBlock();
+  reads_.finishBlock(part);
+  writes_.finishBlock(part);
   for (const auto& [warp, progress] : warps_) {
     longest_.instructions = std::max(longest_.instructions, progress.instructions);
     longest_.roundTrips = std::max(longest_.roundTrips, progress.roundTrips);

@@ -2,6 +2,7 @@
 // figure means.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <unordered_map>
 
@@ -18,7 +19,8 @@ class Meter {
 
   /// To be called before the active lanes execute it, since a load may overwrite its own address.
   void observe(const Instruction& instruction, const Warp& warp);
-  void finishBlock();
+  /// `part` is the same for the neighbouring blocks of a sample.
+  void finishBlock(uint64_t part);
 
   /// A JSON object. If only some blocks were run, their counts are scaled to the whole grid.
   std::string report() const;
@@ -28,11 +30,11 @@ class Meter {
   struct Traffic {
     /// The bytes that the current block has used of each sector, as bits.
     std::unordered_map<uint64_t, uint32_t> used;
-    /// How many blocks have touched each sector.
-    std::unordered_map<uint64_t, uint32_t> visitors;
+    /// The part of the sample that has touched each sector, or nothing if several have.
+    std::unordered_map<uint64_t, std::optional<uint64_t>> visitors;
     int64_t bytes = 0, sectors = 0;
 
-    void finishBlock();
+    void finishBlock(uint64_t part);
     double footprint(double scale) const;
   };
   struct Progress {
