@@ -58,6 +58,7 @@ FAMILIES = {
     ),
     "scan": lambda: (lambda x: x.cumsum(-1), [randn(3, 1501)]),
     "sort": lambda: (lambda x: x.sort().values, [randn(3, 701)]),
+    "sort-merged": lambda: (lambda x: x.sort().values, [randn(1, 5001).double()]),
     "attention-float32": lambda: attention(70, 90, torch.float32),
     "attention-float16": lambda: attention(70, 90, torch.float16),
     "attention-split": lambda: attention(1, 700, torch.float16),
