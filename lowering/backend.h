@@ -24,6 +24,8 @@ class Backend {
     bool multipliesBytes;
     /// Whether a library may take the Fourier transforms that are offered to it.
     bool hasFourierLibrary = false;
+    /// Whether siblings may become one although their weights are codes.
+    bool mergesCodes = false;
   };
 
   /// Whether a kernel can do a product's epilogues.
@@ -44,6 +46,12 @@ class Backend {
   /// Gives each product a method, or turns it into plain loops, and readies attention for its
   /// kernel. Each operand that has to lie in a particular way gets a copy.
   virtual void select(Graph& graph) const = 0;
+
+  /// Whether an unselected product gains from operands that are both i8s or both E4M3 numbers, with
+  /// no zeros, and with scales that do not change along the depth.
+  virtual bool multipliesScaledRows(const Dataflow& /*flow*/, const Node& /*product*/) const {
+    return false;
+  }
 
   /// The dtype that the kernel will store the result of an unselected product in.
   virtual DType storedType(const Dataflow& flow, const prim::Product& product) const = 0;

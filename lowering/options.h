@@ -13,7 +13,7 @@ enum class Device : uint8_t { Cpu, Cuda };
 enum class Precision : uint8_t { Full, Tf32, BFloat16, Float16 };
 
 /// The values of `--quantize`.
-enum class Scheme : uint8_t { None, Int8, Int8Weights, Int4Weights };
+enum class Scheme : uint8_t { None, Int8, Int8Weights, Int4Weights, Float8 };
 
 struct Calibration;
 

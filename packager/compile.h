@@ -15,7 +15,7 @@ struct Calibration;
 namespace aotc::packager {
 
 /// The values of `--quantize`, in the order of `lowering::Scheme`.
-inline const std::vector<std::string> kSchemes = {"int8", "int8-weights", "int4-weights"};
+inline const std::vector<std::string> kSchemes = {"int8", "int8-weights", "int4-weights", "fp8"};
 
 struct CompileOptions {
   /// "cpu", "cuda", or both with a comma between them.

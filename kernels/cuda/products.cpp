@@ -262,6 +262,7 @@ ProductCall planMatmul(const ProductKernel& matmul) {
     fill(emitter, words, offsetof(Matmul, batch), matmul.extents);
     fill(emitter, words, offsetof(Matmul, lhs_strides), lhsStrides);
     fill(emitter, words, offsetof(Matmul, rhs_strides), rhsStrides);
+    fill(emitter, words, offsetof(Matmul, activation), {AOTC_ABI_ACTIVATION_NONE});
     return words;
   };
   const auto body = [=](Code& code, const std::vector<Val>& words) {

@@ -92,7 +92,10 @@ const aotc_abi_cuda_host Call::kDeviceServices = {
                int64_t bytes) { guarded(base, [&](Call& call) { call.read(to, from, bytes); }); },
     .matmul =
         [](aotc_abi_call* base, const aotc_abi_matmul* matmul) {
-          return guarded(base, [&](Call& call) { return call.useLibrary(*matmul); });
+          // The record of older code ends there.
+          aotc_abi_matmul whole{};
+          std::memcpy(&whole, matmul, offsetof(aotc_abi_matmul, activation));
+          return guarded(base, [&](Call& call) { return call.useLibrary(whole); });
         },
     .convolve =
         [](aotc_abi_call* base, const aotc_abi_convolution* convolution) {
@@ -101,6 +104,10 @@ const aotc_abi_cuda_host Call::kDeviceServices = {
     .fourier =
         [](aotc_abi_call* base, const aotc_abi_fourier* fourier) {
           return guarded(base, [&](Call& call) { return call.useLibrary(*fourier); });
+        },
+    .extended_matmul =
+        [](aotc_abi_call* base, const aotc_abi_matmul* matmul) {
+          return guarded(base, [&](Call& call) { return call.useLibrary(*matmul); });
         },
 };
 

@@ -203,7 +203,7 @@ Handle start(const Api& api, const Device& device) {
 }
 
 Plans propose(const Api& api, void* handle, const aotc_abi_matmul& matmul) {
-  const auto& [product, batch, rows, columns, depth, lhsStrides, rhsStrides] = matmul;
+  const auto& [product, batch, rows, columns, depth, lhsStrides, rhsStrides, activation] = matmul;
   const std::optional<Type> type = typeOf(product.dtype);
   const std::optional<Type> resultType = typeOf(product.result_dtype);
   if (!type || !resultType) decline("cuBLASLt does not multiply this dtype");

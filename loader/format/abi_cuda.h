@@ -11,6 +11,13 @@
 #define AOTC_ABI_CUDA_ALIGNMENT 16
 #define AOTC_ABI_COPY_RANK 6
 
+/// The number of a dtype that the metadata lacks.
+#define AOTC_ABI_FLOAT8_E4M3 0x41
+
+#define AOTC_ABI_ACTIVATION_NONE 0
+/// In the form with tanh, to the accuracy of half precision.
+#define AOTC_ABI_ACTIVATION_GELU 1
+
 // NOLINTBEGIN(modernize-use-using)
 
 /// On the device, and zero when a call starts. The first thread whose check fails sets `failed` and
@@ -91,6 +98,8 @@ typedef struct aotc_abi_matmul {
   int64_t batch, rows, columns, depth;
   int64_t lhs_strides[3];
   int64_t rhs_strides[3];
+  /// An AOTC_ABI_ACTIVATION, which comes last of all. NaN stays. Only `extended_matmul` reads it.
+  int64_t activation;
 } aotc_abi_matmul;
 
 /// A cross-correlation. `lhs` is [batch, image..., inputs], `rhs` [outputs, window..., inputs /
@@ -139,6 +148,10 @@ struct aotc_abi_cuda_host {
   const void* (*convolve)(aotc_abi_call* call, const aotc_abi_convolution* convolution);
   /// Likewise, for an artifact that lists the feature "cuda-fourier".
   const void* (*fourier)(aotc_abi_call* call, const aotc_abi_fourier* fourier);
+  /// Likewise, for one that lists "cuda-extended-matmul". It also takes an activation, and operands
+  /// of 8 bits with no bias and no addend: int8, which are summed and stored in int32, or
+  /// AOTC_ABI_FLOAT8_E4M3, which are stored in bfloat16 or float32.
+  const void* (*extended_matmul)(aotc_abi_call* call, const aotc_abi_matmul* matmul);
 };
 
 // NOLINTEND(modernize-use-using)

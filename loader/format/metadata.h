@@ -38,9 +38,10 @@ constexpr std::string_view kThreadScratchFeature = "thread-scratch";
 constexpr std::string_view kCpuFeaturesFeature = "cpu-features";
 constexpr std::string_view kBlocksFeature = "blocks";
 constexpr std::string_view kCudaFourierFeature = "cuda-fourier";
-constexpr std::array kKnownFeatures = {kExternalWeightsFeature, kCudaFeature,
-                                       kThreadScratchFeature,   kCpuFeaturesFeature,
-                                       kBlocksFeature,          kCudaFourierFeature};
+constexpr std::string_view kCudaExtendedMatmulFeature = "cuda-extended-matmul";
+constexpr std::array kKnownFeatures = {
+    kExternalWeightsFeature, kCudaFeature,        kThreadScratchFeature,     kCpuFeaturesFeature,
+    kBlocksFeature,          kCudaFourierFeature, kCudaExtendedMatmulFeature};
 
 /// Copies share the message.
 class Metadata {

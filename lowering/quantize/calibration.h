@@ -4,9 +4,12 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "lowering/options.h"
 
 namespace aotc::lowering {
 
@@ -43,6 +46,8 @@ struct Calibration {
   static constexpr std::string_view kSwitchesName = "aotc.switches";
 
   Purpose purpose = Purpose::Apply;
+  /// Set in a build for the CPU that is to round as this device will.
+  std::optional<Device> imitated;
   /// By `Layer::key`.
   std::map<std::string, Layer> layers;
   /// Layers with one input should have one offset, so that it is quantized once.
