@@ -271,13 +271,17 @@ std::pair<std::string, std::vector<int64_t>> parseSizes(const std::string& text)
   throw CLI::ValidationError("expected such as input_ids=8x128, got '" + text + "'");
 }
 
-void addReportOptions(CLI::App& command, diagnostics::CallOptions& arguments, bool& json) {
+void addCallOptions(CLI::App& command, diagnostics::CallOptions& arguments) {
   addModelOptions(command, arguments);
   command.add_option("--sizes", "The shape of an input to make up, such as ids=8x128")
       ->type_name("NAME=SIZES")
       ->take_all()
       ->each(
           [&arguments](const std::string& text) { arguments.sizes.push_back(parseSizes(text)); });
+}
+
+void addReportOptions(CLI::App& command, diagnostics::CallOptions& arguments, bool& json) {
+  addCallOptions(command, arguments);
   command.add_flag("--json", json, "Print the report as JSON");
 }
 
@@ -325,6 +329,18 @@ void addProfile(CLI::App& app) {
   addBenchmarkOptions(command, arguments, arguments.json);
   command.add_option("--trace", arguments.trace, "Write the first calls for Perfetto, as JSON")
       ->type_name("FILE");
+}
+
+void addTune(CLI::App& app) {
+  auto [command, arguments] = addCommand<TuneCommand>(
+      app, "tune", "Time the GPU libraries' algorithms, and keep the fastest",
+      {{"tune model.so -o tuned.so", "For the example's sizes"},
+       {"tune tuned.so --sizes input_ids=32x128 -o tuned.so", "Add those for another size"}});
+  command
+      .add_option("-o,--output", arguments.output, "Where to save the artifact with its choices")
+      ->type_name("PATH")
+      ->required();
+  addCallOptions(command, arguments);
 }
 
 void addInspect(CLI::App& app) {
@@ -402,6 +418,7 @@ void runCommandLine(int argc, char** argv) {
   addVerify(app);
   addBench(app);
   addProfile(app);
+  addTune(app);
   addInspect(app);
   addConfig(app);
   addOps(app);

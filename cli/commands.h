@@ -60,6 +60,10 @@ struct ProfileCommand : diagnostics::BenchmarkOptions {
   std::filesystem::path trace;
 };
 
+struct TuneCommand : diagnostics::CallOptions {
+  std::filesystem::path output;
+};
+
 struct InspectCommand {
   std::filesystem::path path;
   bool json = false;
@@ -85,6 +89,7 @@ void execute(const ServeCommand& command);
 void execute(const VerifyCommand& command);
 void execute(const BenchCommand& command);
 void execute(const ProfileCommand& command);
+void execute(const TuneCommand& command);
 void execute(const InspectCommand& command);
 void execute(const ConfigCommand& command);
 void execute(const OpsCommand& command);

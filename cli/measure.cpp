@@ -1,4 +1,4 @@
-// `aotc bench` and `aotc profile`.
+// `aotc bench`, `aotc profile` and `aotc tune`.
 #include "diagnostics/measure/measure.h"
 
 #include <fmt/format.h>
@@ -124,6 +124,18 @@ void execute(const ProfileCommand& command) {
     return profileKernels(command, command.trace, progress);
   });
   command.json ? printJson(report) : printProfile(report);
+}
+
+void execute(const TuneCommand& command) {
+  checkOutputPlace(command.output);
+  refuseReplacing(command.weights, "the weights", command.output);
+  for (const auto& file : command.inputs) refuseReplacing(file, "the inputs", command.output);
+  const Json report = withProgress([&](const diagnostics::Progress& progress) {
+    return tuneAlgorithms(command, command.output, progress);
+  });
+  printDescription(report);
+  printRow("choices", fmt::format("{} in {}, of which {} are new", report.at("choices").dump(),
+                                  command.output.string(), report.at("new_choices").dump()));
 }
 
 }  // namespace aotc::cli

@@ -47,6 +47,7 @@ diagnostics_lib = static_library(
   'measure/benchmark.cpp',
   'measure/latency.cpp',
   'measure/profile.cpp',
+  'measure/tune.cpp',
   'verify/against.cpp',
   'verify/archive.cpp',
   'verify/check.cpp',

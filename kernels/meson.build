@@ -43,6 +43,7 @@ kernels_lib = static_library(
   'cuda/attention_half.cpp',
   'cuda/backend.cpp',
   'cuda/copy.cpp',
+  'cuda/fused_attention.cpp',
   'cuda/grid.cpp',
   'cuda/loop.cpp',
   'cuda/ordered.cpp',

@@ -7,6 +7,7 @@
 #include "ir/complex.h"
 #include "loader/format/metadata.h"
 #include "loader/format/targets.h"
+#include "lowering/cuda/plain_attention.h"
 #include "packager/foreign.h"
 #include "packager/provenance.h"
 
@@ -196,6 +197,11 @@ void describeNeeds(const lowering::Schedule& schedule, const kernels::Device& de
   }
   if (std::ranges::count(schedule.kernels, "cufft", libraryOf) != 0)
     addOnce(features, std::string(loader::kCudaFourierFeature));
+  const auto isPlain = [](const auto& kernel) {
+    return lowering::plainAttentionOf(kernel).has_value();
+  };
+  if (device.kind == lowering::Device::Cuda && std::ranges::any_of(schedule.kernels, isPlain))
+    addOnce(features, std::string(loader::kCudaAttentionFeature));
   for (const int architecture : device.architectures)
     addOnce(metadata.mutable_cuda_targets(), loader::cudaTargetName(architecture));
   for (const char* library : {"cublasLt", "cudnn", "cufft"}) {

@@ -92,7 +92,7 @@ Benchmark::Caller::Caller(const Benchmark& benchmark)
   }
 }
 
-Benchmark::Caller::Span Benchmark::Caller::call(loader::LaunchObserver* observer) {
+Benchmark::Caller::Span Benchmark::Caller::call(loader::LaunchObserver* observer, bool warms) {
   if (!benchmark_.model_->state().empty()) session_.reset();
   for (size_t i = 0; i < arguments_.size(); ++i) {
     if (arguments_[i].flags == 0) continue;
@@ -103,7 +103,8 @@ Benchmark::Caller::Span Benchmark::Caller::call(loader::LaunchObserver* observer
       loader::copyTensor(arguments_[i].tensor, original, benchmark_.model_->pool());
     }
   }
-  const loader::Request request{arguments_, {.entry = benchmark_.entry_->name}, outputs_, observer};
+  const loader::Request request{
+      arguments_, {.entry = benchmark_.entry_->name, .warm = warms ? 1 : 0}, outputs_, observer};
   const Clock::time_point begin = Clock::now();
   session_.run(request);
   std::ranges::for_each(outputs_, aotc_buffer_free);

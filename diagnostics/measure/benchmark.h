@@ -54,7 +54,7 @@ class Benchmark {
       Clock::duration length;
     };
     /// Every call starts from the same state and inputs. Restoring them is not in its span.
-    Span call(loader::LaunchObserver* observer = nullptr);
+    Span call(loader::LaunchObserver* observer = nullptr, bool warms = false);
     /// Spends a tenth of the options' budget.
     void warmUp(const BenchmarkOptions& options);
 

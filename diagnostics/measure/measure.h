@@ -15,4 +15,8 @@ Json measureLatency(const BenchmarkOptions& options, int concurrency, const Prog
 Json profileKernels(const BenchmarkOptions& options, const std::filesystem::path& trace,
                     const Progress& progress);
 
+/// Warms up a model for a GPU, and saves it with the algorithms that this chose, in its own form.
+Json tuneAlgorithms(const CallOptions& options, const std::filesystem::path& output,
+                    const Progress& progress);
+
 }  // namespace aotc::diagnostics

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/codegen/parameters.h"
+#include "kernels/cuda/fused_attention.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/products.h"
 #include "kernels/cuda/target.h"
@@ -35,6 +36,13 @@ class Launcher {
     return code_.call(code_.pointerAt(host, offset), arguments, returnsPointer);
   }
 
+  /// Leaves if a library does the kernel's work.
+  void offer(size_t offset, const Kernel& kernel, const Val& record) const {
+    code_.when(0 < emitter_.index(product(kernel.extents)), [&] {
+      code_.when(~code_.isNull(service(offset, {record}, true)), [&] { code_.leave(); });
+    });
+  }
+
   void launch(int64_t kernel, const Sym& blocks, const Val& parameters) const {
     const Val count = emitter_.index(blocks);
     code_.when(0 < count, [&] {
@@ -63,9 +71,14 @@ LauncherMaker launcherMaker(
   };
 }
 
-LauncherMaker launcherFor(const Kernel& kernel, const Sym& blocks, int64_t number) {
+LauncherMaker launcherFor(const Kernel& kernel, const Sym& blocks, int64_t number,
+                          bool isLateWriter) {
   return launcherMaker(
-      kernel, [=](Emitter& emitter, const Launcher& launcher, std::vector<Val> values) {
+      kernel, [=, &kernel](Emitter& emitter, const Launcher& launcher, std::vector<Val> values) {
+        // A library would write even if a check had failed.
+        if (const auto record = attentionRecord(emitter, kernel); record && !isLateWriter)
+          launcher.offer(offsetof(aotc_abi_cuda_host, attend), kernel,
+                         launcher.stored(record->words()));
         values[0] = emitter.code().pointerAt(values[0], offsetof(aotc_abi_call, cuda_failure));
         launcher.launch(number, blocks, launcher.stored(values));
       });
@@ -74,14 +87,8 @@ LauncherMaker launcherFor(const Kernel& kernel, const Sym& blocks, int64_t numbe
 LauncherMaker launcherFor(const Kernel& kernel, const ProductCall& call, int64_t number) {
   return launcherMaker(kernel, [=, &kernel](Emitter& emitter, const Launcher& launcher,
                                             const std::vector<Val>& /*values*/) {
-    Code& code = emitter.code();
     const Val record = launcher.stored(call.record(emitter).words());
-    if (call.service) {
-      code.when(0 < emitter.index(product(kernel.extents)), [&] {
-        code.when(~code.isNull(launcher.service(*call.service, {record}, true)),
-                  [&] { code.leave(); });
-      });
-    }
+    if (call.service) launcher.offer(*call.service, kernel, record);
     launcher.launch(number, call.blocks, record);
   });
 }
@@ -186,7 +193,8 @@ LauncherMaker CudaBackend::planKernel(const std::string& name, const Kernel& ker
     }
   };
   const Grid grid = std::visit(plan, kernel.body);
-  return launcherFor(kernel, grid.blocks, add(deviceKernelFor(name, kernel, grid, isLateWriter)));
+  return launcherFor(kernel, grid.blocks, add(deviceKernelFor(name, kernel, grid, isLateWriter)),
+                     isLateWriter);
 }
 
 int64_t CudaBackend::add(DeviceKernel kernel) {

@@ -12,15 +12,6 @@ namespace {
 /// A longer recording, as of a long loop, is not worth its memory, nor keeping the device waiting.
 constexpr size_t kMostSteps = 8192;
 
-Operands operandsOf(const auto& record, void* workspace) {
-  const aotc_abi_product& p = record.product;
-  return {p.result, p.lhs, p.rhs, p.bias, p.addend, workspace};
-}
-
-Operands operandsOf(const aotc_abi_fourier& fourier, void* workspace) {
-  return {.result = fourier.result, .lhs = fourier.input, .workspace = workspace};
-}
-
 }  // namespace
 
 template <typename Service>
@@ -109,6 +100,10 @@ const aotc_abi_cuda_host Call::kDeviceServices = {
         [](aotc_abi_call* base, const aotc_abi_matmul* matmul) {
           return guarded(base, [&](Call& call) { return call.useLibrary(*matmul); });
         },
+    .attend =
+        [](aotc_abi_call* base, const aotc_abi_attention* attention) {
+          return guarded(base, [&](Call& call) { return call.useLibrary(*attention); });
+        },
 };
 
 const aotc_abi_host& Call::observedServices() {
@@ -194,24 +189,18 @@ void Call::read(void* to, const void* from, size_t bytes) {
 
 template <typename Record>
 const void* Call::useLibrary(const Record& record) {
-  const auto withOperands = [&](const Plan& plan, const auto& use) {
-    const size_t bytes = plan.workspaceBytes();
-    void* workspace = bytes != 0 ? context_.memory.workspace(bytes) : nullptr;
-    use(operandsOf(record, workspace));
-  };
-  bool hasRun = false;
-  const auto runPlan = [&](const Plan& plan) {
-    withOperands(plan, [&](const Operands& operands) { context_.queue.tryPlan(plan, operands); });
-    hasRun = true;
-  };
-  const Assignment& assignment =
-      context_.lane.planner->find(record, context_.isCapturing, std::ref(runPlan));
-  context_.products.note(context_.entry, launch_, assignment);
+  const auto [assignment, hasRun] = context_.lane.planner->find(record, context_.trials);
   const Plan* plan = assignment.plan.get();
+  // Attention is at home in the model's own kernel.
+  if (plan != nullptr || !std::is_same_v<Record, aotc_abi_attention>) {
+    context_.products.note(context_.entry, launch_, assignment);
+  }
   if (plan != nullptr && !timed_.empty()) timed_.back().library = assignment.library;
   if (plan == nullptr || hasRun) return plan;
+  Operands operands = operandsOf(record);
+  operands.workspace = context_.memory.workspace(plan->workspaceBytes());
   Recording& recording = context_.queue.recording();
-  withOperands(*plan, [&](const Operands& operands) { recording.addPlan(*plan, operands); });
+  recording.addPlan(*plan, operands);
   if (recording.size() >= kMostSteps) flush();
   return plan;
 }

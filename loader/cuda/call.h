@@ -7,6 +7,7 @@
 
 #include "loader/cuda/lanes.h"
 #include "loader/cuda/products.h"
+#include "loader/cuda/trials.h"
 #include "loader/foreign/calls.h"
 
 namespace aotc::loader::cuda {
@@ -26,6 +27,7 @@ class Call : aotc_abi_call, OperatorSite {
     Queue& queue;
     CallMemory& memory;
     LaunchObserver* observer;
+    Trials& trials;
     bool isCapturing;
   };
 

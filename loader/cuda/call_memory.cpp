@@ -23,6 +23,7 @@ void CallMemory::release(void* memory) {
 }
 
 void* CallMemory::workspace(size_t bytes) {
+  if (bytes == 0) return nullptr;
   if (bytes <= workspaceBytes_) return workspace_;
   if (workspace_ != nullptr && context_.scratch != nullptr) release(workspace_);
   workspaceBytes_ = 0;

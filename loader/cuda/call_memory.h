@@ -38,7 +38,7 @@ class CallMemory {
   void* scratch(size_t bytes);
   /// Later work of the call may have it.
   void release(void* memory);
-  /// Scratch memory that every step shares.
+  /// Scratch memory that every step shares. Null for no bytes.
   void* workspace(size_t bytes);
   /// Gives memory to a buffer that has none, on the device that its tensor names.
   void provide(aotc_buffer& buffer);

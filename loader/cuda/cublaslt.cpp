@@ -83,7 +83,7 @@ class Problem {
         b_(makeLayout(matrices[1], matmul.batch)),
         d_(makeLayout(matrices[2], matmul.batch)) {}
 
-  std::vector<HeuristicResult> rank(const aotc_abi_product& product) const {
+  std::vector<HeuristicResult> rank(const aotc_abi_product& product, size_t most) const {
     void* raw = nullptr;
     check(api_, api_.cublasLtMatmulPreferenceCreate(&raw));
     const Descriptor preference(raw, api_.cublasLtMatmulPreferenceDestroy);
@@ -106,7 +106,7 @@ class Problem {
       set(operation_.get(), kDescBiasPointer, address);
     }
 
-    std::vector<HeuristicResult> results(4);
+    std::vector<HeuristicResult> results(most);
     int found = 0;
     check(api_, api_.cublasLtMatmulAlgoGetHeuristic(handle_, operation_.get(), a_.get(), b_.get(),
                                                     d_.get(), d_.get(), raw, results.size(),
@@ -185,11 +185,11 @@ class Matmul final : public Plan {
 }  // namespace
 
 Api open(const Device& device, std::span<const std::filesystem::path> folders) {
-  constexpr std::array kNames = {"libcublasLt.so.13", "libcublasLt.so.12"};
-  const size_t tooNew = device.driverVersion() < 13000 ? 1 : 0;
-  const SharedObject library("AOTC_CUBLASLT", std::span(kNames).subspan(tooNew), folders);
+  const auto library = SharedObject::ofToolkit(
+      "AOTC_CUBLASLT", {"libcublasLt.so.13", "libcublasLt.so.12"}, device.driverVersion(), folders);
   Api api{};
 #define AOTC_REQUIRE(name, ...) library.require(#name, api.name);
+  AOTC_REQUIRE(cublasLtGetVersion, )
   AOTC_REQUIRE(cublasLtGetStatusName, )
   AOTC_CUBLASLT_FUNCTIONS(AOTC_REQUIRE)
 #undef AOTC_REQUIRE
@@ -202,7 +202,7 @@ Handle start(const Api& api, const Device& device) {
   return device.own(handle, api.cublasLtDestroy);
 }
 
-Plans propose(const Api& api, void* handle, const aotc_abi_matmul& matmul) {
+void propose(const Api& api, void* handle, const aotc_abi_matmul& matmul, Search& search) {
   const auto& [product, batch, rows, columns, depth, lhsStrides, rhsStrides, activation] = matmul;
   const std::optional<Type> type = typeOf(product.dtype);
   const std::optional<Type> resultType = typeOf(product.result_dtype);
@@ -214,12 +214,12 @@ Plans propose(const Api& api, void* handle, const aotc_abi_matmul& matmul) {
   const Matrix d{kOpN, columns, rows, columns, batch == 1 ? 0 : rows * columns, *resultType};
 
   const auto problem = std::make_shared<Problem>(api, handle, matmul, std::array{*a, *b, d});
-  Plans plans;
-  for (const HeuristicResult& choice : problem->rank(product)) {
-    plans.push_back(std::make_unique<Matmul>(problem, choice));
+  const std::vector<HeuristicResult> choices = problem->rank(product, search.isThorough() ? 32 : 4);
+  if (choices.empty()) decline("cuBLASLt has no algorithm for it");
+  for (const HeuristicResult& choice : choices) {
+    search.consider({nameOf(std::as_bytes(std::span(choice.algo.data))),
+                     [&] { return std::make_unique<Matmul>(problem, choice); }});
   }
-  if (plans.empty()) decline("cuBLASLt has no algorithm for it");
-  return plans;
 }
 
 }  // namespace aotc::loader::cuda::lt

@@ -1,14 +1,18 @@
+#include "loader/cuda/cudnn.h"
+
 #include <algorithm>
 #include <array>
 
-#include "loader/cuda/plan.h"
 #include "loader/cuda/shared_object.h"
 #include "loader/format/artifact.pb-c.h"
 
 namespace aotc::loader::cuda::dnn {
 namespace {
 
-constexpr size_t kMaxWorkspace = size_t{1} << 30;
+constexpr int64_t kAlignment = 16;
+constexpr int64_t kMaxWorkspace = int64_t{1} << 30;
+/// More than there are kinds of knob or note, or than the heuristics give.
+constexpr size_t kMostItems = 64;
 
 void check(const Api& api, int status) {
   if (status == kSuccess) return;
@@ -21,220 +25,264 @@ void check(const Api& api, int status) {
   throw LibraryError(kind, concat("cuDNN reports ", api.cudnnGetErrorString(status)));
 }
 
-struct Arithmetic {
-  int type;
-  int sums;
-  int math;
-};
-
-Arithmetic arithmeticOf(const aotc_abi_product& product) {
-  if (product.result_dtype != product.dtype) decline("its result has a dtype of its own");
-  switch (product.dtype) {
-    case AOTC__FORMAT__DTYPE__FLOAT16: return {kFloat16, kFloat32, kTensorOpMath};
-    case AOTC__FORMAT__DTYPE__BFLOAT16: return {kBFloat16, kFloat32, kTensorOpMath};
-    case AOTC__FORMAT__DTYPE__FLOAT32:
-      return {kFloat32, kFloat32, product.tf32 != 0 ? kDefaultMath : kFmaMath};
-    case AOTC__FORMAT__DTYPE__FLOAT64: return {kFloat64, kFloat64, kDefaultMath};
-    default: decline("cuDNN does not convolve this dtype");
-  }
-}
-
-/// cuDNN pads both sides alike, counts in 32 bits, and assumes whole vectors.
-void checkExpressible(const aotc_abi_convolution& c) {
-  const aotc_abi_product& p = c.product;
-  for (const void* address : {static_cast<const void*>(p.result), p.lhs, p.rhs, p.bias, p.addend}) {
-    if (alignmentOf(address) < 16) decline("an operand is not aligned to 16 bytes");
-  }
-  for (int d = 0; d < 3; ++d) {
-    if (std::max({c.padding[d], c.stride[d], c.dilation[d]}) > INT32_MAX / 4) {
-      decline("its padding, stride or dilation is too large");
-    }
-    const int64_t slack = c.image[d] + 2 * c.padding[d] - c.dilation[d] * (c.window[d] - 1) - 1;
-    if (c.padding[d] < 0 || slack < 0 || slack / c.stride[d] + 1 != c.places[d]) {
-      decline("its padding is uneven or negative");
-    }
-  }
-  const auto count = [](int64_t items, int64_t channels, const int64_t* sizes) {
-    return items * channels * sizes[0] * sizes[1] * sizes[2];
-  };
-  if (std::max({count(c.batch, c.inputs, c.image), count(c.batch, c.outputs, c.places),
-                count(c.outputs, c.inputs / c.groups, c.window)}) > INT32_MAX) {
-    decline("an operand or the result has 2^31 elements or more");
-  }
-}
-
-/// Whether the convolution's own kernel adds the bias and the addend. ReLU always takes a pass of
-/// its own, since only that is documented to keep NaN.
-enum class Fusion : uint8_t { Sums, None };
-
-/// What the plans for a shape share.
-class Problem {
+/// A descriptor whose attributes are being set.
+class Draft {
  public:
-  Problem(const Api& api, void* handle, const aotc_abi_convolution& c, Arithmetic arithmetic)
-      : api_(api),
-        handle_(handle),
-        dtype_(c.product.dtype),
-        arithmetic_(arithmetic),
-        hasRelu_(c.relu != 0),
-        rank_(c.image[0] == 1 && c.window[0] == 1 && c.padding[0] == 0 ? 2 : 3),
-        x_(makeTensor(sizesOf(c.batch, c.inputs, c.image))),
-        y_(makeTensor(sizesOf(c.batch, c.outputs, c.places))),
-        bias_(makeBias(c.outputs)),
-        filter_(makeFilter(sizesOf(c.outputs, c.inputs / c.groups, c.window))),
-        convolution_(makeConvolution(c)),
-        relu_(makeActivation(kRelu)),
-        identity_(makeActivation(kIdentity)) {}
-
-  struct Choice {
-    int algorithm;
-    size_t workspaceBytes;
-  };
-
-  /// Only those that sum the products as they are: FFT and Winograd are less exact, and spread NaN.
-  std::vector<Choice> rank() const {
-    // An algorithm may be listed both with and without tensor cores.
-    std::vector<Performance> listed(2 * kAlgorithmCount);
-    int found = 0;
-    check(api_, api_.cudnnGetConvolutionForwardAlgorithm_v7(handle_, x_.get(), filter_.get(),
-                                                            convolution_.get(), y_.get(),
-                                                            listed.size(), &found, listed.data()));
-    listed.resize(found);
-    std::vector<Choice> choices;
-    for (const Performance& item : listed) {
-      const int algorithm = item.algo;
-      const bool isExact =
-          algorithm == kImplicitGemm || algorithm == kImplicitPrecompGemm || algorithm == kGemm;
-      if (item.status != kSuccess || !isExact ||
-          std::ranges::count(choices, algorithm, &Choice::algorithm) != 0) {
-        continue;
-      }
-      size_t bytes = 0;
-      const int status = api_.cudnnGetConvolutionForwardWorkspaceSize(
-          handle_, x_.get(), filter_.get(), convolution_.get(), y_.get(), algorithm, &bytes);
-      if (status == kSuccess && bytes <= kMaxWorkspace) choices.push_back({algorithm, bytes});
-    }
-    return choices;
-  }
-
-  void run(Choice choice, Fusion fusion, const Operands& o, void* stream) const {
-    const void* one = scalarOf(true, dtype_);
-    const void* zero = scalarOf(false, dtype_);
-    void* y = y_.get();
-    check(api_, api_.cudnnSetStream(handle_, stream));
-    if (fusion == Fusion::None) {
-      check(api_, api_.cudnnConvolutionForward(handle_, one, x_.get(), o.lhs, filter_.get(), o.rhs,
-                                               convolution_.get(), choice.algorithm, o.workspace,
-                                               choice.workspaceBytes, zero, y, o.result));
-      for (const auto& [tensor, data] : {std::pair(bias_.get(), o.bias), std::pair(y, o.addend)}) {
-        if (data == nullptr) continue;
-        check(api_, api_.cudnnAddTensor(handle_, one, tensor, data, one, y, o.result));
-      }
-    } else {
-      const bool adds = o.addend != nullptr;
-      check(api_,
-            api_.cudnnConvolutionBiasActivationForward(
-                handle_, one, x_.get(), o.lhs, filter_.get(), o.rhs, convolution_.get(),
-                choice.algorithm, o.workspace, choice.workspaceBytes, adds ? one : zero, y,
-                adds ? o.addend : o.result, bias_.get(), o.bias, identity_.get(), y, o.result));
-    }
-    if (hasRelu_) {
-      check(api_,
-            api_.cudnnActivationForward(handle_, relu_.get(), one, y, o.result, zero, y, o.result));
-    }
-  }
-
- private:
-  std::vector<int> spatial(const int64_t* values) const { return {values + 3 - rank_, values + 3}; }
-
-  /// cuDNN lists channels second, however they lie.
-  std::vector<int> sizesOf(int64_t count, int64_t channels, const int64_t* values) const {
-    std::vector<int> sizes = spatial(values);
-    sizes.insert(sizes.begin(), {static_cast<int>(count), static_cast<int>(channels)});
-    return sizes;
-  }
-
-  Descriptor make(int (*create)(void**), int (*destroy)(void*)) const {
+  Draft(const Api& api, int kind) : api_(api), descriptor_(nullptr, nullptr) {
     void* raw = nullptr;
-    check(api_, create(&raw));
-    return {raw, destroy};
+    check(api, api.cudnnBackendCreateDescriptor(kind, &raw));
+    descriptor_ = {raw, api.cudnnBackendDestroyDescriptor};
   }
 
-  Descriptor makeTensor(const std::vector<int>& sizes) const {
-    std::vector<int> strides(sizes.size(), 1);
-    int stride = sizes[1];
-    for (size_t d = sizes.size() - 1; d >= 2; stride *= sizes[d--]) strides[d] = stride;
-    strides[0] = stride;
-    Descriptor tensor = make(api_.cudnnCreateTensorDescriptor, api_.cudnnDestroyTensorDescriptor);
-    check(api_, api_.cudnnSetTensorNdDescriptor(tensor.get(), arithmetic_.type, sizes.size(),
-                                                sizes.data(), strides.data()));
-    return tensor;
+  template <typename Item>
+  Draft& set(Attribute<Item> attribute, std::type_identity_t<Item> item) {
+    return set(attribute, std::span<const Item>(&item, 1));
   }
 
-  Descriptor makeBias(int64_t channels) const {
-    constexpr std::array<int64_t, 3> kOnes = {1, 1, 1};
-    return makeTensor(sizesOf(1, channels, kOnes.data()));
+  template <typename Item>
+  Draft& set(Attribute<Item> attribute, std::type_identity_t<std::span<const Item>> items) {
+    check(api_,
+          api_.cudnnBackendSetAttribute(descriptor_.get(), attribute.name, attribute.type,
+                                        std::ssize(items), static_cast<const void*>(items.data())));
+    return *this;
   }
 
-  Descriptor makeFilter(const std::vector<int>& sizes) const {
-    Descriptor filter = make(api_.cudnnCreateFilterDescriptor, api_.cudnnDestroyFilterDescriptor);
-    check(api_, api_.cudnnSetFilterNdDescriptor(filter.get(), arithmetic_.type, kChannelsLast,
-                                                sizes.size(), sizes.data()));
-    return filter;
+  Descriptor finish() {
+    check(api_, api_.cudnnBackendFinalize(descriptor_.get()));
+    return release();
   }
 
-  Descriptor makeConvolution(const aotc_abi_convolution& c) const {
-    Descriptor convolution =
-        make(api_.cudnnCreateConvolutionDescriptor, api_.cudnnDestroyConvolutionDescriptor);
-    void* raw = convolution.get();
-    check(api_, api_.cudnnSetConvolutionNdDescriptor(
-                    raw, rank_, spatial(c.padding).data(), spatial(c.stride).data(),
-                    spatial(c.dilation).data(), kCrossCorrelation, arithmetic_.sums));
-    check(api_, api_.cudnnSetConvolutionGroupCount(raw, static_cast<int>(c.groups)));
-    check(api_, api_.cudnnSetConvolutionMathType(raw, arithmetic_.math));
-    return convolution;
-  }
-
-  Descriptor makeActivation(int mode) const {
-    Descriptor activation =
-        make(api_.cudnnCreateActivationDescriptor, api_.cudnnDestroyActivationDescriptor);
-    check(api_, api_.cudnnSetActivationDescriptor(activation.get(), mode, kPropagateNan, 0));
-    return activation;
-  }
-
-  const Api& api_;
-  void* handle_;
-  int64_t dtype_;
-  Arithmetic arithmetic_;
-  bool hasRelu_;
-  /// Of the image. cuDNN has no convolution in one dimension.
-  int rank_;
-  Descriptor x_, y_, bias_, filter_, convolution_, relu_, identity_;
-};
-
-class Convolution final : public Plan {
- public:
-  Convolution(std::shared_ptr<const Problem> problem, Problem::Choice choice, Fusion fusion)
-      : Plan(choice.workspaceBytes),
-        problem_(std::move(problem)),
-        choice_(choice),
-        fusion_(fusion) {}
-
-  void run(const Operands& operands, void* stream) const override {
-    problem_->run(choice_, fusion_, operands, stream);
-  }
+  /// For cuDNN to fill in.
+  Descriptor release() { return std::move(descriptor_); }
 
  private:
-  std::shared_ptr<const Problem> problem_;
-  Problem::Choice choice_;
-  Fusion fusion_;
+  const Api& api_;
+  Descriptor descriptor_;
 };
+
+template <typename Item>
+std::vector<Item> get(const Api& api, void* descriptor, Attribute<Item> attribute,
+                      std::vector<Item> room = std::vector<Item>(1)) {
+  int64_t count = 0;
+  check(api,
+        api.cudnnBackendGetAttribute(descriptor, attribute.name, attribute.type, std::ssize(room),
+                                     &count, static_cast<void*>(room.data())));
+  room.resize(std::min<size_t>(count, room.size()));
+  return room;
+}
+
+std::vector<Descriptor> childrenOf(const Api& api, void* descriptor, Attribute<void*> attribute,
+                                   int kind, size_t most) {
+  std::vector<Descriptor> children;
+  std::vector<void*> room(most);
+  for (void*& raw : room) raw = children.emplace_back(Draft(api, kind).release()).get();
+  children.erase(children.begin() + std::ssize(get(api, descriptor, attribute, room)),
+                 children.end());
+  return children;
+}
+
+/// Such as "41 2=0 13=1". cuDNN lists the knobs in no particular order.
+std::string nameOf(const Api& api, void* engine, void* config) {
+  std::map<int, int64_t> knobs;
+  for (const Descriptor& knob : childrenOf(api, config, kConfigKnobs, kKnob, kMostItems)) {
+    knobs[get(api, knob.get(), kKnobType).at(0)] = get(api, knob.get(), kKnobValue).at(0);
+  }
+  std::string name = concat(get(api, engine, kEngineIndex).at(0));
+  for (const auto& [type, value] : knobs) name += concat(" ", type, "=", value);
+  return name;
+}
 
 }  // namespace
+
+class Graph::Executable final : public Plan {
+ public:
+  Executable(std::shared_ptr<const Graph> graph, const Engine& engine, Handle plan, size_t bytes)
+      : Plan(bytes), graph_(std::move(graph)), config_(engine.config), plan_(std::move(plan)) {}
+
+  void run(const Operands& operands, void* stream) const override {
+    const Api& api = graph_->session_.api;
+    std::vector<int64_t> ids;
+    std::vector<const void*> addresses;
+    for (const auto& [id, source] : graph_->sources_) {
+      ids.push_back(id);
+      addresses.push_back(source(operands));
+    }
+    for (const auto& [id, value] : graph_->scalars_) {
+      ids.push_back(id);
+      addresses.push_back(&value);
+    }
+    const Descriptor pack = Draft(api, kVariantPack)
+                                .set(kPackIds, ids)
+                                .set(kPackAddresses, addresses)
+                                .set(kPackWorkspace, operands.workspace)
+                                .finish();
+    void* handle = graph_->session_.handle.get();
+    check(api, api.cudnnSetStream(handle, stream));
+    check(api, api.cudnnBackendExecute(handle, plan_.get(), pack.get()));
+  }
+
+ private:
+  std::shared_ptr<const Graph> graph_;
+  std::shared_ptr<void> config_;
+  /// It may own code on the device.
+  Handle plan_;
+};
+
+int dtypeOf(int64_t dtype) {
+  switch (dtype) {
+    case AOTC__FORMAT__DTYPE__FLOAT16: return kFloat16;
+    case AOTC__FORMAT__DTYPE__BFLOAT16: return kBFloat16;
+    case AOTC__FORMAT__DTYPE__FLOAT32: return kFloat32;
+    case AOTC__FORMAT__DTYPE__FLOAT64: return kFloat64;
+    default: decline("cuDNN does not take this dtype");
+  }
+}
+
+void checkAligned(const Operands& o) {
+  for (const void* address : {static_cast<const void*>(o.result), o.lhs, o.rhs, o.bias, o.addend}) {
+    if (alignmentOf(address) < kAlignment) decline("an operand is not aligned to 16 bytes");
+  }
+}
+
+Graph::Tensor Graph::describe(int64_t id, int dtype, const Sizes& sizes, const Sizes& strides,
+                              bool isVirtual, bool isByValue) {
+  return {keep(Draft(session_.api, kTensor)
+                   .set(kTensorId, id)
+                   .set(kTensorDtype, dtype)
+                   .set(kTensorSizes, sizes)
+                   .set(kTensorStrides, strides)
+                   .set(kTensorAlignment, kAlignment)
+                   .set(kTensorIsVirtual, isVirtual)
+                   .set(kTensorIsByValue, isByValue)
+                   .finish()),
+          sizes, strides};
+}
+
+Graph::Tensor Graph::operand(Source source, int dtype, const Sizes& sizes, const Sizes& strides) {
+  sources_[++lastId_] = source;
+  return describe(lastId_, dtype, sizes, strides, false, false);
+}
+
+Graph::Tensor Graph::temporary(int dtype, const Sizes& sizes, const Sizes& strides) {
+  return describe(++lastId_, dtype, sizes, strides, true, false);
+}
+
+Graph::Tensor Graph::scalar(float value, size_t rank) {
+  scalars_[++lastId_] = value;
+  return describe(lastId_, kFloat32, Sizes(rank, 1), Sizes(rank, 1), false, true);
+}
+
+const Graph::Tensor& Graph::convolve(const Tensor& result, const Tensor& image,
+                                     const Tensor& filter, int sums, const Sizes& stride,
+                                     const Sizes& padding, const Sizes& dilation) {
+  void* kind = keep(Draft(session_.api, kConvolution)
+                        .set(kConvolutionDtype, sums)
+                        .set(kConvolutionMode, kCrossCorrelation)
+                        .set(kConvolutionRank, std::ssize(stride))
+                        .set(kConvolutionStride, stride)
+                        .set(kConvolutionPaddingBefore, padding)
+                        .set(kConvolutionPaddingAfter, padding)
+                        .set(kConvolutionDilation, dilation)
+                        .finish());
+  Draft node(session_.api, kConvolutionNode);
+  node.set(kConvolutionKind, kind)
+      .set(kConvolutionX, image.descriptor)
+      .set(kConvolutionW, filter.descriptor)
+      .set(kConvolutionY, result.descriptor);
+  if (sums == kFloat64) {
+    node.set(kConvolutionAlpha64, 1.0).set(kConvolutionBeta64, 0.0);
+  } else {
+    node.set(kConvolutionAlpha, 1.0F).set(kConvolutionBeta, 0.0F);
+  }
+  nodes_.push_back(keep(node.finish()));
+  return result;
+}
+
+const Graph::Tensor& Graph::map(const Tensor& result, int mode, const std::vector<Tensor>& operands,
+                                int arithmetic, std::optional<int64_t> axis) {
+  Draft kind(session_.api, kPointwise);
+  kind.set(kPointwiseMode, mode).set(kPointwiseDtype, arithmetic);
+  if (mode == kRelu) kind.set(kPointwiseNan, kPropagateNan);
+  if (axis) kind.set(kPointwiseAxis, *axis);
+  Draft node(session_.api, kPointwiseNode);
+  node.set(kPointwiseKind, keep(kind.finish())).set(kPointwiseY, result.descriptor);
+  constexpr std::array kPlaces = {kPointwiseX, kPointwiseB, kPointwiseT};
+  for (size_t i = 0; i < operands.size(); ++i) node.set(kPlaces.at(i), operands[i].descriptor);
+  nodes_.push_back(keep(node.finish()));
+  return result;
+}
+
+const Graph::Tensor& Graph::multiply(const Tensor& result, const Tensor& lhs, const Tensor& rhs) {
+  void* kind = keep(Draft(session_.api, kMatmul).set(kMatmulDtype, kFloat32).finish());
+  nodes_.push_back(keep(Draft(session_.api, kMatmulNode)
+                            .set(kMatmulKind, kind)
+                            .set(kMatmulA, lhs.descriptor)
+                            .set(kMatmulB, rhs.descriptor)
+                            .set(kMatmulC, result.descriptor)
+                            .finish()));
+  return result;
+}
+
+const Graph::Tensor& Graph::reduce(const Tensor& result, int mode, const Tensor& operand) {
+  void* kind = keep(Draft(session_.api, kReduction)
+                        .set(kReductionMode, mode)
+                        .set(kReductionDtype, kFloat32)
+                        .finish());
+  nodes_.push_back(keep(Draft(session_.api, kReductionNode)
+                            .set(kReductionKind, kind)
+                            .set(kReductionX, operand.descriptor)
+                            .set(kReductionY, result.descriptor)
+                            .finish()));
+  return result;
+}
+
+std::vector<Engine> Graph::rank(int heuristic) {
+  const Api& api = session_.api;
+  if (whole_ == nullptr) {
+    whole_ = keep(Draft(api, kGraph)
+                      .set(kGraphHandle, session_.handle.get())
+                      .set(kGraphNodes, nodes_)
+                      .finish());
+  }
+  void* ranking = keep(
+      Draft(api, kHeuristic).set(kHeuristicGraph, whole_).set(kHeuristicMode, heuristic).finish());
+  std::vector<Engine> engines;
+  for (Descriptor& config : childrenOf(api, ranking, kHeuristicResults, kConfig, kMostItems)) {
+    const std::vector<Descriptor> engine = childrenOf(api, config.get(), kConfigEngine, kEngine, 1);
+    const auto notesOf = [&](Attribute<int> kind) {
+      return get(api, engine.at(0).get(), kind, std::vector<int>(kMostItems));
+    };
+    // Any other note, even of a later version, tells of some loss.
+    const auto isHarmless = [](int note) {
+      return note == kNoteTensorCore || note == kNoteStrictNan;
+    };
+    const std::vector<int> notes = notesOf(kEngineNumericalNotes);
+    if (!std::ranges::all_of(notes, isHarmless)) continue;
+    std::string name = nameOf(api, engine[0].get(), config.get());
+    engines.push_back({std::move(name), std::move(config),
+                       std::ranges::count(notes, kNoteTensorCore) != 0,
+                       std::ranges::count(notesOf(kEngineBehaviorNotes), kNoteCompiled) != 0});
+  }
+  return engines;
+}
+
+std::unique_ptr<Plan> Graph::build(const Engine& engine) const {
+  const Api& api = session_.api;
+  Descriptor made = Draft(api, kPlan)
+                        .set(kPlanHandle, session_.handle.get())
+                        .set(kPlanConfig, engine.config.get())
+                        .finish();
+  Handle plan = session_.device.own(made.release(), api.cudnnBackendDestroyDescriptor);
+  const int64_t bytes = get(api, plan.get(), kPlanWorkspaceBytes).at(0);
+  if (bytes > kMaxWorkspace) decline("cuDNN needs a workspace of over 1 GiB for it");
+  return std::make_unique<Executable>(shared_from_this(), engine, std::move(plan), bytes);
+}
 
 Api open(const Device& /*device*/, std::span<const std::filesystem::path> folders) {
   const SharedObject library("AOTC_CUDNN", std::array{"libcudnn.so.9"}, folders);
   Api api{};
 #define AOTC_REQUIRE(name, ...) library.require(#name, api.name);
+  AOTC_REQUIRE(cudnnGetVersion, )
   AOTC_REQUIRE(cudnnGetErrorString, )
   AOTC_CUDNN_FUNCTIONS(AOTC_REQUIRE)
 #undef AOTC_REQUIRE
@@ -244,27 +292,10 @@ Api open(const Device& /*device*/, std::span<const std::filesystem::path> folder
 Handle start(const Api& api, const Device& device) {
   void* handle = nullptr;
   check(api, api.cudnnCreate(&handle));
-  return device.own(handle, api.cudnnDestroy);
-}
-
-Plans propose(const Api& api, void* handle, const aotc_abi_convolution& convolution) {
-  const Arithmetic arithmetic = arithmeticOf(convolution.product);
-  checkExpressible(convolution);
-  const auto problem = std::make_shared<Problem>(api, handle, convolution, arithmetic);
-  Plans plans;
-  // A fast algorithm gains more than fusion does.
-  for (const Problem::Choice choice : problem->rank()) {
-    const auto add = [&](Fusion fusion) {
-      plans.push_back(std::make_unique<Convolution>(problem, choice, fusion));
-    };
-    // The only algorithm that is documented to fuse with no activation.
-    if (convolution.product.bias != nullptr && choice.algorithm == kImplicitPrecompGemm) {
-      add(Fusion::Sums);
-    }
-    add(Fusion::None);
-  }
-  if (plans.empty()) decline("cuDNN has no exact algorithm for it");
-  return plans;
+  return device.own(new Session{api, device, device.own(handle, api.cudnnDestroy)}, [](void* raw) {
+    delete static_cast<Session*>(raw);
+    return kSuccess;
+  });
 }
 
 }  // namespace aotc::loader::cuda::dnn

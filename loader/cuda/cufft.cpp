@@ -111,10 +111,8 @@ class Transform final : public Plan {
 }  // namespace
 
 Api open(const Device& device, std::span<const std::filesystem::path> folders) {
-  // Those of CUDA 13 and of CUDA 12.
-  constexpr std::array kNames = {"libcufft.so.12", "libcufft.so.11"};
-  const size_t tooNew = device.driverVersion() < 13000 ? 1 : 0;
-  const SharedObject library("AOTC_CUFFT", std::span(kNames).subspan(tooNew), folders);
+  const auto library = SharedObject::ofToolkit("AOTC_CUFFT", {"libcufft.so.12", "libcufft.so.11"},
+                                               device.driverVersion(), folders);
   Api api{};
 #define AOTC_REQUIRE(name, ...) library.require(#name, api.name);
   AOTC_CUFFT_FUNCTIONS(AOTC_REQUIRE)
@@ -127,7 +125,7 @@ Handle start(const Api& /*api*/, const Device& device) {
   return device.own(const_cast<Device*>(&device), [](void* /*device*/) { return kSuccess; });
 }
 
-Plans propose(const Api& api, void* handle, const aotc_abi_fourier& fourier) {
+void propose(const Api& api, void* handle, const aotc_abi_fourier& fourier, Search& search) {
   auto plan = std::make_unique<OwnedPlan>(api, *static_cast<const Device*>(handle));
   check(api.cufftSetAutoAllocation(plan->id(), 0));
   std::array<Size, std::extent_v<decltype(fourier.lengths)>> lengths{};
@@ -137,9 +135,8 @@ Plans propose(const Api& api, void* handle, const aotc_abi_fourier& fourier) {
   check(api.cufftMakePlanMany64(plan->id(), static_cast<int>(fourier.rank), lengths.data(), nullptr,
                                 1, 1, nullptr, 1, 1, typeOf(fourier), fourier.batch, &bytes));
   bytes = (bytes + kWorkspaceAlignment - 1) / kWorkspaceAlignment * kWorkspaceAlignment;
-  Plans plans;
-  plans.push_back(std::make_unique<Transform>(std::move(plan), fourier, bytes));
-  return plans;
+  search.consider(
+      {.build = [&] { return std::make_unique<Transform>(std::move(plan), fourier, bytes); }});
 }
 
 }  // namespace aotc::loader::cuda::fft

@@ -85,18 +85,22 @@ void Device::choose(int ordinal) {
   ordinal_ = ordinal;
   check(cuDeviceGet(&handle_, ordinal), "find the device");
 
-  int major = 0;
-  int minor = 0;
   std::array<char, 256> name{};
-  check(cuDeviceGetAttribute(&major, kAttributeCapabilityMajor, handle_), "query the device");
-  check(cuDeviceGetAttribute(&minor, kAttributeCapabilityMinor, handle_), "query the device");
   check(cuDeviceGetName(name.data(), name.size() - 1, handle_), "query the device");
-  architecture_ = 10 * major + minor;
+  architecture_ = 10 * attribute(kAttributeCapabilityMajor) + attribute(kAttributeCapabilityMinor);
+  model_ = concat(name.data(), " (sm_", architecture_, ", ", attribute(kAttributeMultiprocessors),
+                  " multiprocessors)");
   description_ = concat("cuda:", ordinal, " (", name.data(), ", sm_", architecture_, ")");
   if (architecture_ < kOldestArchitecture) {
     throw Error(Code::Incompatible, "the artifact has no code for ", description_,
                 "; aotc needs a GPU of sm_", kOldestArchitecture, " (Ampere) or later");
   }
+}
+
+int Device::attribute(int which) const {
+  int value = 0;
+  check(cuDeviceGetAttribute(&value, which, handle_), "query the device");
+  return value;
 }
 
 void Device::fail(int result, std::string_view action) const {

@@ -58,6 +58,9 @@ class Device : public DriverApi, public std::enable_shared_from_this<Device> {
   int driverVersion() const { return driverVersion_; }
   /// Such as "cuda:0 (NVIDIA H100, sm_90)".
   const std::string& description() const { return description_; }
+  /// Equal for GPUs that run alike, such as "NVIDIA H100 (sm_90, 132 multiprocessors)".
+  const std::string& model() const { return model_; }
+  int attribute(int which) const;
 
   /// `action` completes "cannot ...".
   void check(int result, std::string_view action) const {
@@ -83,6 +86,7 @@ class Device : public DriverApi, public std::enable_shared_from_this<Device> {
   int handle_ = 0;
   int architecture_ = 0;
   std::string description_ = "the GPU";
+  std::string model_;
   void* context_ = nullptr;
 };
 

@@ -18,6 +18,8 @@ constexpr int kErrorNoDevice = 100;
 constexpr int kErrorNotReady = 600;
 
 constexpr uint64_t kProcAddressLegacyStream = 1;
+constexpr int kAttributeMultiprocessors = 16;
+constexpr int kAttributeL2Bytes = 38;
 constexpr int kAttributeCapabilityMajor = 75;
 constexpr int kAttributeCapabilityMinor = 76;
 constexpr unsigned kStreamDefault = 0;

@@ -113,14 +113,13 @@ void Frame::copyBack(bool toDevice) {
 
 Varying Frame::callersMemory() const {
   Varying memory;
-  const auto add = [&](const aotc_tensor& tensor) {
+  const auto add = [](std::vector<Varying::Range>& ranges, const aotc_tensor& tensor) {
     if (!isOnGpu(tensor)) return;
-    memory.ranges.push_back(
-        {reinterpret_cast<uintptr_t>(firstElement(tensor)), denseBytes(tensor)});
+    ranges.push_back({reinterpret_cast<uintptr_t>(firstElement(tensor)), denseBytes(tensor)});
   };
-  for (const aotc_argument* input : inputs_) add(input->tensor);
+  for (const aotc_argument* input : inputs_) add(memory.inputs, input->tensor);
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    add(outputs_[i] != nullptr ? outputs_[i]->tensor : buffers_[i]->tensor);
+    add(memory.fresh, outputs_[i] != nullptr ? outputs_[i]->tensor : buffers_[i]->tensor);
   }
   return memory;
 }

@@ -10,6 +10,8 @@ namespace {
 constexpr uint64_t kRestlessCalls = 16;
 /// ...until it has not changed for this many.
 constexpr uint64_t kCalmCalls = 256;
+/// For each graph that may be kept: how many calls pass before their counts are halved.
+constexpr uint64_t kCallsRemembered = 64;
 
 }  // namespace
 
@@ -25,7 +27,7 @@ size_t GraphCache::run(const Request& request, const Recording& recording, size_
     }
     if (const auto launched = warm_.launch(key, recording, issued, stream)) return *launched;
     try {
-      if (const Entry* entry = find(key, recording, request.mayCapture)) segments = entry->segments;
+      if (const Entry* entry = find(key, request, recording)) segments = entry->segments;
     } catch (...) {
       captured_.clear();  // An entry may no longer agree with its graphs.
       throw;
@@ -34,8 +36,10 @@ size_t GraphCache::run(const Request& request, const Recording& recording, size_
   return maker_.launch(recording, segments, issued, stream, [](const Segment&) { return true; });
 }
 
-const GraphCache::Entry* GraphCache::find(uint64_t key, const Recording& recording,
-                                          bool mayCapture) {
+const GraphCache::Entry* GraphCache::find(uint64_t key, const Request& request,
+                                          const Recording& recording) {
+  const bool mayCapture = request.mayCapture;
+  countCall(key);
   const auto matches = [&](const Entry& entry) {
     return entry.key == key && entry.recording.hasSameSteps(recording);
   };
@@ -44,7 +48,10 @@ const GraphCache::Entry* GraphCache::find(uint64_t key, const Recording& recordi
       return known->recording.hasSameArguments(recording, 0, recording.size()) ? &*known : nullptr;
     }
     captured_.splice(captured_.begin(), captured_, known);
-    if (note(*known, recording)) divide(*known);
+    if (note(*known, request, recording)) {
+      divide(*known);
+      return &*known;
+    }
     for (Segment& segment : known->segments) {
       const auto steps =
           std::span(known->steps).subspan(segment.begin, segment.end - segment.begin);
@@ -56,15 +63,34 @@ const GraphCache::Entry* GraphCache::find(uint64_t key, const Recording& recordi
   }
   if (!mayCapture || warm_.size() == limit_) return nullptr;
   if (const auto seen = std::ranges::find_if(seen_, matches); seen != seen_.end()) {
+    if (!makeRoom(key)) {
+      seen_.splice(seen_.begin(), seen_, seen);
+      return nullptr;
+    }
     captured_.splice(captured_.begin(), seen_, seen);
-    if (size() > limit_) captured_.pop_back();
-    note(*seen, recording);
+    note(*seen, request, recording);
     divide(*seen);
     return &*seen;
   }
-  seen_.push_front({key, recording, std::vector<History>(recording.size())});
+  seen_.push_front({key, recording, std::vector<History>(recording.size()), request.memoryVersion});
   if (seen_.size() > limit_) seen_.pop_back();
   return nullptr;
+}
+
+void GraphCache::countCall(uint64_t key) {
+  if (++calls_ % (kCallsRemembered * limit_) == 0) {
+    for (auto& known : frequencies_) known.second /= 2;
+    std::erase_if(frequencies_, [](const auto& known) { return known.second == 0; });
+  }
+  ++frequencies_[key];
+}
+
+bool GraphCache::makeRoom(uint64_t key) {
+  if (size() < limit_) return true;
+  // By a margin that chance seldom gives.
+  if (frequencies_[key] <= 2 * frequencies_[captured_.back().key] + 4) return false;
+  captured_.pop_back();
+  return true;
 }
 
 void GraphCache::clear() {
@@ -73,24 +99,27 @@ void GraphCache::clear() {
   warm_.clear();
 }
 
-bool GraphCache::note(Entry& entry, const Recording& recording) {
+bool GraphCache::note(Entry& entry, const Request& request, const Recording& recording) {
   const uint64_t now = ++entry.calls;
+  const bool hasMoved =
+      std::exchange(entry.memoryVersion, request.memoryVersion) != request.memoryVersion;
   bool hasChanged = false;
   bool dividesAnew = false;
   for (size_t i = 0; i < recording.size(); ++i) {
     History& step = entry.steps[i];
     const bool wasLeftOut = step.isLeftOut;
     if (!std::ranges::equal(entry.recording.argumentsOf(i), recording.argumentsOf(i))) {
+      hasChanged = true;
+      if (hasMoved) continue;
       step.isLeftOut |= step.changedAt != 0 && now - step.changedAt <= kRestlessCalls;
       step.changedAt = now;
-      hasChanged = true;
     } else if (now - step.changedAt > kCalmCalls) {
       step.isLeftOut = false;
     }
     dividesAnew |= step.isLeftOut != wasLeftOut;
   }
   if (hasChanged) entry.recording = recording;
-  return dividesAnew;
+  return dividesAnew || (hasChanged && hasMoved);
 }
 
 void GraphCache::divide(Entry& entry) {

@@ -4,9 +4,13 @@
 // no change of addresses, weights, sizes or seeds can make it stale. A step that changes once has
 // its graph updated. Updating costs more than launching directly, so a step that keeps changing, as
 // one that writes a fresh output does, is left out, and the segments around it are replayed.
+//
+// Once the cache is full, a shape displaces another only if it recurs far more often. Otherwise a
+// mix of more shapes than fit would keep capturing graphs that are gone before they are repaid.
 #pragma once
 
 #include <list>
+#include <unordered_map>
 #include <vector>
 
 #include "loader/cuda/warm_graphs.h"
@@ -23,6 +27,8 @@ class GraphCache {
     bool mayCapture;
     /// Null unless it is a warm-up, which captures at once.
     const Varying* varying;
+    /// When it changes, steps are expected to, and that is not held against them.
+    uint64_t memoryVersion;
   };
 
   /// Keeps graphs for at most `limit` kinds of call.
@@ -48,14 +54,18 @@ class GraphCache {
     uint64_t key;
     Recording recording;
     std::vector<History> steps;
+    uint64_t memoryVersion;
     uint64_t calls = 1;
     std::vector<Segment> segments;
   };
 
   /// An entry whose graphs agree with the recording, or null.
-  const Entry* find(uint64_t key, const Recording& recording, bool mayCapture);
-  /// Takes over the recording's arguments, and says whether that changes what is left out.
-  static bool note(Entry& entry, const Recording& recording);
+  const Entry* find(uint64_t key, const Request& request, const Recording& recording);
+  void countCall(uint64_t key);
+  /// Drops the graphs that were used longest ago if it has to, and the key is worth that.
+  bool makeRoom(uint64_t key);
+  /// Takes over the recording's arguments, and says whether all segments need a new capture.
+  static bool note(Entry& entry, const Request& request, const Recording& recording);
   void divide(Entry& entry);
 
   GraphMaker maker_;
@@ -63,6 +73,9 @@ class GraphCache {
   size_t limit_;
   /// The latest first. Calls that have been seen only once never displace graphs.
   std::list<Entry> seen_, captured_;
+  /// The calls of each key, halved from time to time.
+  std::unordered_map<uint64_t, uint64_t> frequencies_;
+  uint64_t calls_ = 0;
 };
 
 }  // namespace aotc::loader::cuda

@@ -10,7 +10,7 @@
 #include "loader/cuda/completion.h"
 #include "loader/cuda/frame.h"
 #include "loader/cuda/graph_cache.h"
-#include "loader/cuda/vendors.h"
+#include "loader/cuda/planner.h"
 
 namespace aotc::loader::cuda {
 

@@ -51,6 +51,7 @@ ScratchPool::Entry& ScratchPool::choose(size_t size, const Source& source) {
   if (best != nullptr) return *best;
   if (outgrown != nullptr) outgrown->isRetired = true;
   DeviceBlock block = source(sizeClassOf(size));
+  ++version_;
   return entries_.emplace_back(Entry{std::move(block)});
 }
 

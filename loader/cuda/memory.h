@@ -49,6 +49,8 @@ class ScratchPool {
   /// Frees what this call has not used. Earlier calls must be done.
   void shrink();
   size_t bytes() const;
+  /// Counts the blocks that it has added, each of which may move what a call gets.
+  uint64_t version() const { return version_; }
 
  private:
   struct Entry {
@@ -65,6 +67,7 @@ class ScratchPool {
   Entry& choose(size_t size, const Source& source);
 
   std::vector<Entry> entries_;
+  uint64_t version_ = 0;
   uint64_t pins_ = 0;
   bool isPinning_ = false;
 };

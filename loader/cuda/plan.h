@@ -1,11 +1,13 @@
-// Ways in which cuBLASLt and cuDNN can do a product, and cuFFT a transform.
+// Ways in which cuBLASLt and cuDNN can do a product or attention, and cuFFT a transform.
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "loader/cuda/cudnn_api.h"
 #include "loader/cuda/device.h"
 #include "loader/cuda/vendor_api.h"
 #include "loader/format/abi_cuda.h"
@@ -23,7 +25,7 @@ struct LibraryError : Error {
   Kind kind;
 };
 
-/// The input of a transform is `lhs`.
+/// The input of a transform is `lhs`. Queries, keys and values are `lhs`, `rhs` and `addend`.
 struct Operands {
   void* result;
   const void* lhs;
@@ -32,6 +34,18 @@ struct Operands {
   const void* addend;
   void* workspace;
 };
+
+/// These give no workspace.
+Operands operandsOf(const auto& record) {
+  const aotc_abi_product& p = record.product;
+  return {p.result, p.lhs, p.rhs, p.bias, p.addend};
+}
+inline Operands operandsOf(const aotc_abi_fourier& fourier) {
+  return {.result = fourier.result, .lhs = fourier.input};
+}
+inline Operands operandsOf(const aotc_abi_attention& a) {
+  return {.result = a.result, .lhs = a.query, .rhs = a.key, .addend = a.value};
+}
 
 /// For one shape, and operands that are aligned alike. One thread at a time may use the plans that
 /// were made with a handle.
@@ -47,7 +61,33 @@ class Plan {
  private:
   size_t workspaceBytes_;
 };
-using Plans = std::vector<std::unique_ptr<Plan>>;
+
+/// An algorithm that a library has for one shape.
+struct Offer {
+  /// Stands for the same in any process with this model of GPU and this version of the library.
+  std::string algorithm;
+  /// Is called at most once, while the offer is considered. Throws LibraryError.
+  std::function<std::unique_ptr<Plan>()> build;
+  /// It has a bias, and ends in an activation that is not documented to keep NaN and infinity.
+  bool mayLoseNan = false;
+};
+
+/// Is given a library's offers, best first.
+class Search {
+ public:
+  virtual ~Search() = default;
+
+  /// Whether it wants all that may be the fastest, and not just one that works.
+  virtual bool isThorough() const = 0;
+  /// Does nothing once the search is over.
+  virtual void consider(const Offer& offer) = 0;
+  virtual bool isOver() const = 0;
+  /// Whether it has a plan, and so no need of the library's slower ways.
+  virtual bool hasPlan() const = 0;
+};
+
+/// Words of 64 bits, in hexadecimal and joined by dots.
+std::string nameOf(std::span<const std::byte> words);
 
 /// The largest power of two that divides the address, up to 16, beyond which no algorithm gains.
 inline uint32_t alignmentOf(const void* address) {
@@ -63,25 +103,26 @@ const void* scalarOf(bool one, int64_t dtype);
   throw LibraryError(LibraryError::Refusal, why);
 }
 
-// For each library: `open` finds it, `start` makes a handle, and `propose` gives one plan or more,
-// best first. The first throws Error, the others LibraryError.
+// For each library: `open` finds it, `start` makes a handle, and `propose` makes its offers.
+// The first throws Error, the others LibraryError.
 
 namespace lt {
 Api open(const Device& device, std::span<const std::filesystem::path> folders);
 Handle start(const Api& api, const Device& device);
-Plans propose(const Api& api, void* handle, const aotc_abi_matmul& matmul);
+void propose(const Api& api, void* handle, const aotc_abi_matmul& matmul, Search& search);
 }  // namespace lt
 
 namespace dnn {
 Api open(const Device& device, std::span<const std::filesystem::path> folders);
 Handle start(const Api& api, const Device& device);
-Plans propose(const Api& api, void* handle, const aotc_abi_convolution& convolution);
+void propose(const Api& api, void* handle, const aotc_abi_convolution& convolution, Search& search);
+void propose(const Api& api, void* handle, const aotc_abi_attention& attention, Search& search);
 }  // namespace dnn
 
 namespace fft {
 Api open(const Device& device, std::span<const std::filesystem::path> folders);
 Handle start(const Api& api, const Device& device);
-Plans propose(const Api& api, void* handle, const aotc_abi_fourier& fourier);
+void propose(const Api& api, void* handle, const aotc_abi_fourier& fourier, Search& search);
 }  // namespace fft
 
 /// Of a library's descriptor, which lives on the host.

@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "loader/cuda/vendors.h"
+#include "loader/cuda/planner.h"
 #include "loader/format/metadata.h"
 
 namespace aotc::loader::cuda {

@@ -35,7 +35,9 @@ class Queue {
   /// uploaded does not wait for recorded work. A copy to or from the host lasts until `wait`.
   void copy(const aotc_tensor& to, const aotc_tensor& from);
 
-  /// Issues what is recorded, and then the plan, unless that throws. The recording stays whole.
+  /// Puts what is recorded on the stream. The recording stays whole.
+  void issue();
+  /// Likewise, and then the plan, unless that throws.
   void tryPlan(const Plan& plan, const Operands& operands);
   /// Issues what is recorded, and forgets it.
   void flush();
@@ -57,7 +59,6 @@ class Queue {
     aotc_tensor destination;
   };
 
-  void issue();
   Staged& stageLike(const aotc_tensor& onDevice);
 
   Services services_;

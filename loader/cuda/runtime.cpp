@@ -48,9 +48,16 @@ class Runtime::Run {
     Queue queue(*runtime_.services_, lane_.recording, stream_);
     CallMemory memory({*runtime_.services_, queue, *runtime_.outputs_, scratch, source, allocator_,
                        request_.options.stream, capture_.has_value()});
+    Trials trials({.device = device_,
+                   .queue = queue,
+                   .memory = memory,
+                   .weights = {weights_.data(), weights_.size},
+                   .isCapturing = capture_.has_value(),
+                   .warms = warms(),
+                   .usesGraphs = runtime_.usesGraphs_});
     Call call({device_, *runtime_.kernels_, runtime_.operators_, *runtime_.reports_,
                runtime_.products_, entry_.description(), request_.options, lane_, queue, memory,
-               request_.observer, capture_.has_value()});
+               request_.observer, trials, capture_.has_value()});
     std::unique_ptr<aotc_completion> handle;
     try {
       enqueue(call, queue, memory, seed);
@@ -75,6 +82,7 @@ class Runtime::Run {
 
  private:
   bool checksData() const { return entry_.description().checks_data != 0; }
+  bool warms() const { return request_.options.warm != 0 && !capture_; }
 
   void prepareStream() {
     releaseOrphans();
@@ -168,14 +176,16 @@ class Runtime::Run {
   }
 
   void submit(Queue& queue, uint64_t seed) {
-    const bool warms = request_.options.warm != 0 && !capture_;
     const uint64_t key =
         mixHash(lane_.frame.hashOfShapes(), reinterpret_cast<uintptr_t>(state_.onDevice.get()));
     Varying varying;
-    if (warms) varying = lane_.frame.callersMemory();
-    if (warms && entry_.description().uses_seed != 0) varying.ranges.push_back({seed, 1});
+    if (warms()) varying = lane_.frame.callersMemory();
+    if (warms() && entry_.description().uses_seed != 0) varying.fresh.push_back({seed, 1});
     runtime_.graphLaunches_ +=
-        queue.submit(lane_.graphs, {key, !runtime_.isWarm(key, warms), warms ? &varying : nullptr});
+        queue.submit(lane_.graphs, {.key = key,
+                                    .mayCapture = !runtime_.isWarm(key, warms()),
+                                    .varying = warms() ? &varying : nullptr,
+                                    .memoryVersion = lane_.scratch.version()});
   }
 
   std::shared_ptr<Completion> complete(const CallMemory& memory) {
@@ -239,7 +249,7 @@ Runtime::Runtime(const Metadata& metadata, const aotc_abi_cuda_code& code, const
   releaseOrphans();
   kernels_ = std::make_shared<Kernels>(*device_, code, *log_);
   vendors_ = std::make_shared<Vendors>(
-      *device_, std::span(metadata->cuda_libraries, metadata->n_cuda_libraries), settings.vendors,
+      device_, std::span(metadata->cuda_libraries, metadata->n_cuda_libraries), settings.vendors,
       *log_);
   services_.emplace(Services{*device_, *kernels_, hostMemory, threads});
 }

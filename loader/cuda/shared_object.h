@@ -1,6 +1,7 @@
 // Opens NVIDIA's libraries, none of which the loader is linked with.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -15,6 +16,13 @@ class SharedObject {
   /// which says why.
   SharedObject(const char* variable, std::span<const char* const> names,
                std::span<const std::filesystem::path> folders = {});
+
+  /// For a library that has one name in CUDA 13 and another in CUDA 12. The first needs a driver
+  /// of that version.
+  static SharedObject ofToolkit(const char* variable, const std::array<const char*, 2>& names,
+                                int driverVersion, std::span<const std::filesystem::path> folders) {
+    return {variable, std::span(names).subspan(driverVersion < 13000 ? 1 : 0), folders};
+  }
 
   const std::string& path() const { return path_; }
 

@@ -1,5 +1,5 @@
-// The parts of cuBLASLt 12 and 13, of cuDNN 9 and of cuFFT 11 and 12 that the loader uses, declared
-// and checked as in driver_api.h.
+// The parts of cuBLASLt 12 and 13 and of cuFFT 11 and 12 that the loader uses, declared and checked
+// as in driver_api.h.
 #pragma once
 
 #include <cstddef>
@@ -81,97 +81,12 @@ struct HeuristicResult {
 // clang-format on
 
 struct Api {
+  size_t (*cublasLtGetVersion)();
   const char* (*cublasLtGetStatusName)(int status);
   AOTC_CUBLASLT_FUNCTIONS(AOTC_DECLARE)
 };
 
 }  // namespace lt
-
-namespace dnn {
-
-/// A status's thousands are its category.
-constexpr int kBadParam = 2000;
-constexpr int kNotSupported = 3000;
-constexpr int kSublibraryUnavailable = 3009;
-constexpr int kHostAllocationFailed = 4003;
-constexpr int kDeviceAllocationFailed = 4004;
-
-constexpr int kFloat32 = 0;
-constexpr int kFloat64 = 1;
-constexpr int kFloat16 = 2;
-constexpr int kBFloat16 = 9;
-constexpr int kDefaultMath = 0;
-constexpr int kTensorOpMath = 1;
-constexpr int kFmaMath = 3;
-constexpr int kChannelsLast = 1;
-constexpr int kCrossCorrelation = 1;
-constexpr int kRelu = 1;
-constexpr int kIdentity = 5;
-constexpr int kPropagateNan = 1;
-
-constexpr int kImplicitGemm = 0;
-constexpr int kImplicitPrecompGemm = 1;
-constexpr int kGemm = 2;
-constexpr int kAlgorithmCount = 8;
-
-struct Performance {
-  int algo;
-  int status;
-  float time;
-  size_t memory;
-  int determinism;
-  int mathType;
-  int reserved[3];
-};
-
-// clang-format off
-#define AOTC_CUDNN_FUNCTIONS(X) \
-  X(cudnnCreate, (void** handle)) \
-  X(cudnnDestroy, (void* handle)) \
-  X(cudnnSetStream, (void* handle, void* stream)) \
-  X(cudnnCreateTensorDescriptor, (void** tensor)) \
-  X(cudnnDestroyTensorDescriptor, (void* tensor)) \
-  X(cudnnSetTensorNdDescriptor, (void* tensor, int type, int rank, const int* sizes, \
-                                 const int* strides)) \
-  X(cudnnCreateFilterDescriptor, (void** filter)) \
-  X(cudnnDestroyFilterDescriptor, (void* filter)) \
-  X(cudnnSetFilterNdDescriptor, (void* filter, int type, int format, int rank, const int* sizes)) \
-  X(cudnnCreateConvolutionDescriptor, (void** convolution)) \
-  X(cudnnDestroyConvolutionDescriptor, (void* convolution)) \
-  X(cudnnSetConvolutionNdDescriptor, (void* convolution, int rank, const int* padding, \
-                                      const int* stride, const int* dilation, int mode, \
-                                      int computeType)) \
-  X(cudnnSetConvolutionGroupCount, (void* convolution, int groups)) \
-  X(cudnnSetConvolutionMathType, (void* convolution, int math)) \
-  X(cudnnCreateActivationDescriptor, (void** activation)) \
-  X(cudnnDestroyActivationDescriptor, (void* activation)) \
-  X(cudnnSetActivationDescriptor, (void* activation, int mode, int nan, double coefficient)) \
-  X(cudnnGetConvolutionForwardAlgorithm_v7, (void* handle, void* x, void* w, void* convolution, \
-                                             void* y, int wanted, int* found, \
-                                             dnn::Performance* results)) \
-  X(cudnnGetConvolutionForwardWorkspaceSize, (void* handle, void* x, void* w, void* convolution, \
-                                              void* y, int algorithm, size_t* bytes)) \
-  X(cudnnConvolutionForward, (void* handle, const void* alpha, void* xTensor, const void* x, \
-                              void* filter, const void* w, void* convolution, int algorithm, \
-                              void* workspace, size_t workspaceBytes, const void* beta, \
-                              void* yTensor, void* y)) \
-  X(cudnnConvolutionBiasActivationForward, \
-    (void* handle, const void* alpha, void* xTensor, const void* x, void* filter, const void* w, \
-     void* convolution, int algorithm, void* workspace, size_t workspaceBytes, \
-     const void* zAlpha, void* zTensor, const void* z, void* biasTensor, const void* bias, \
-     void* activation, void* yTensor, void* y)) \
-  X(cudnnAddTensor, (void* handle, const void* alpha, void* xTensor, const void* x, \
-                     const void* beta, void* yTensor, void* y)) \
-  X(cudnnActivationForward, (void* handle, void* activation, const void* alpha, void* xTensor, \
-                             const void* x, const void* beta, void* yTensor, void* y))
-// clang-format on
-
-struct Api {
-  const char* (*cudnnGetErrorString)(int status);
-  AOTC_CUDNN_FUNCTIONS(AOTC_DECLARE)
-};
-
-}  // namespace dnn
 
 namespace fft {
 

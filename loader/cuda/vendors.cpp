@@ -1,6 +1,8 @@
 #include "loader/cuda/vendors.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cstring>
 
 #include "loader/cuda/wheels.h"
 #include "loader/format/artifact.pb-c.h"
@@ -8,38 +10,9 @@
 namespace aotc::loader::cuda {
 namespace {
 
-template <typename... Types>
-void blur(Types*&... addresses) {
-  const auto blurOne = []<typename T>(T*& address) {
-    if (address != nullptr) address = reinterpret_cast<T*>(uintptr_t{alignmentOf(address)});
-  };
-  (blurOne(addresses), ...);
-}
-
-template <typename Record>
-void makeKey(Record record, std::string& key) {
-  if constexpr (requires { record.product; }) {
-    aotc_abi_product& product = record.product;
-    blur(product.result, product.lhs, product.rhs, product.bias, product.addend);
-  } else {
-    blur(record.result, record.input);
-  }
-  static_assert(std::has_unique_object_representations_v<Record>);
-  key.assign(reinterpret_cast<const char*>(&record), sizeof(record));
-}
-
-/// Throws what the last one did, if none runs.
-std::unique_ptr<Plan> firstThatRuns(Plans plans, const Planner::RunPlan& runPlan) {
-  for (std::unique_ptr<Plan>& plan : plans) {
-    try {
-      runPlan(*plan);
-      return std::move(plan);
-    } catch (const LibraryError& error) {
-      if (error.kind == LibraryError::NoMemory || &plan == &plans.back()) throw;
-    }
-  }
-  return nullptr;
-}
+std::optional<size_t> versionOf(const lt::Api& api) { return api.cublasLtGetVersion(); }
+std::optional<size_t> versionOf(const dnn::Api& api) { return api.cudnnGetVersion(); }
+std::optional<size_t> versionOf(const fft::Api& /*api*/) { return {}; }
 
 }  // namespace
 
@@ -50,96 +23,71 @@ const void* scalarOf(bool one, int64_t dtype) {
   return &kFloats[one ? 1 : 0];
 }
 
-Vendors::Vendors(const Device& device, std::span<char* const> wanted, Settings settings,
-                 const Log& log)
-    : areRequired_(settings.policy == AOTC_VENDOR_REQUIRED), log_(log) {
-  if (settings.policy == AOTC_VENDOR_OFF || wanted.empty()) return;
-  std::ranges::move(findWheelFolders(), std::back_inserter(settings.folders));
+std::string nameOf(std::span<const std::byte> words) {
+  std::string name;
+  for (uint64_t word = 0; words.size() >= sizeof(word); words = words.subspan(sizeof(word))) {
+    std::memcpy(&word, words.data(), sizeof(word));
+    char digits[2 * sizeof(word)];
+    if (!name.empty()) name += '.';
+    name.append(digits, std::to_chars(digits, std::end(digits), word, 16).ptr);
+  }
+  return name;
+}
+
+Vendors::Vendors(std::shared_ptr<const Device> device, std::span<char* const> wanted,
+                 Settings settings, const Log& log)
+    : device_(std::move(device)), settings_(std::move(settings)), log_(log) {
+  if (settings_.policy == AOTC_VENDOR_OFF) return;
+  std::ranges::move(findWheelFolders(), std::back_inserter(settings_.folders));
   const auto openIfWanted = [&](auto& library, std::string_view name, auto open) {
-    if (std::ranges::count(wanted, name) == 0) return;
+    if (std::ranges::count(wanted, name) == 0) return false;
     try {
-      library.api = open(device, settings.folders);
+      openLibrary(library, open);
     } catch (const Error& error) {
       library.absence = doWithout(library, error);
     }
+    return true;
   };
   openIfWanted(cublasLt_, "cublasLt", lt::open);
-  openIfWanted(cudnn_, "cudnn", dnn::open);
+  wantsCudnn_ = openIfWanted(cudnn_, "cudnn", dnn::open);
   openIfWanted(cufft_, "cufft", fft::open);
 }
 
-template <typename Api>
-std::string Vendors::doWithout(const Library<Api>& library, const Error& why) const {
-  if (areRequired_) {
-    throw Error(Code::Device, library.name, " is required, and cannot be used: ", why.what());
+template <typename Api, typename Open>
+void Vendors::openLibrary(Library<Api>& library, Open open) const {
+  const std::optional<size_t> version =
+      versionOf(library.api.emplace(open(*device_, settings_.folders)));
+  if (!version) return;
+  library.platform = concat(library.name, " ", *version, " on ", device_->model());
+  const std::optional<std::string> other = choices().findPlatform(concat(library.name, " "));
+  if (other && !choices().findPlatform(library.platform)) {
+    log_.warn(concat("the artifact's algorithms were chosen for ", *other, ", and are passed over ",
+                     "for ", library.platform, "; warm it up or tune it here to choose again"));
   }
-  std::string reason = concat(library.name, " cannot be used (", why.what(), ")");
-  if (!library.hasFailed.test_and_set()) {
-    log_.warn(
-        concat(reason, ", so ", library.work, " runs on aotc's own kernels, which are slower"));
+}
+
+const Vendors::Library<dnn::Api>& Vendors::cudnnIfPresent() const {
+  if (wantsCudnn_ || settings_.policy == AOTC_VENDOR_OFF) return cudnn_;
+  std::call_once(triedCudnn_, [this] {
+    try {
+      openLibrary(cudnn_, dnn::open);
+    } catch (const Error& error) {
+      cudnn_.absence = error.what();
+    }
+  });
+  return cudnn_;
+}
+
+std::string Vendors::doWithout(const char* name, const char* work, std::atomic_flag& hasFailed,
+                               const Error& why) const {
+  if (settings_.policy == AOTC_VENDOR_REQUIRED) {
+    throw Error(Code::Device, name, " is required, and cannot be used: ", why.what());
+  }
+  std::string reason = concat(name, " cannot be used (", why.what(), ")");
+  if (!hasFailed.test_and_set()) {
+    log_.warn(concat(reason, ", so ", work, " runs on aotc's own kernels, which are slower"));
   }
   return reason;
-}
-
-const Assignment& Planner::find(const aotc_abi_matmul& matmul, bool isCapturing,
-                                const RunPlan& runPlan) {
-  return find(vendors_->cublasLt_, cublasLt_, matmul, isCapturing, runPlan);
-}
-
-const Assignment& Planner::find(const aotc_abi_convolution& convolution, bool isCapturing,
-                                const RunPlan& runPlan) {
-  return find(vendors_->cudnn_, cudnn_, convolution, isCapturing, runPlan);
-}
-
-const Assignment& Planner::find(const aotc_abi_fourier& fourier, bool isCapturing,
-                                const RunPlan& runPlan) {
-  const size_t known = assignments_.size();
-  Assignment& assignment = find(vendors_->cufft_, cufft_, fourier, isCapturing, runPlan);
-  transformPlans_ += assignments_.size() - known;
-  assignment.isPinned |= isCapturing;
-  return assignment;
-}
-
-template <typename Api, typename Record>
-Assignment& Planner::find(const Vendors::Library<Api>& library, LibraryState& state,
-                          const Record& record, bool isCapturing, const RunPlan& runPlan) {
-  makeKey(record, key_);
-  if (const auto known = assignments_.find(key_); known != assignments_.end()) return known->second;
-  return assignments_.emplace(key_, assign(library, state, record, isCapturing, runPlan))
-      .first->second;
-}
-
-template <typename Api, typename Record>
-Assignment Planner::assign(const Vendors::Library<Api>& library, LibraryState& state,
-                           const Record& record, bool isCapturing, const RunPlan& runPlan) {
-  if (!library.api) return {.library = library.name, .reason = library.absence};
-  if (!state.fault.empty()) return {.library = library.name, .reason = state.fault};
-  // cuFFT fills its tables as it plans.
-  if ((!state.handle || std::is_same_v<Api, fft::Api>) && isCapturing) {
-    throw Error(Code::BadInput, "the call cannot be captured, since the model has not been warmed ",
-                "up; make such a call once before the capture, so that ", library.name, " starts");
-  }
-  try {
-    if (!state.handle) state.handle = start(*library.api, *device_);
-    return {library.name,
-            firstThatRuns(propose(*library.api, state.handle.get(), record), runPlan)};
-  } catch (const LibraryError& error) {
-    if (error.kind == LibraryError::Refusal && state.handle) {
-      return {.library = library.name, .reason = error.what(), .isDeclined = true};
-    }
-    if (error.kind == LibraryError::NoMemory || isCapturing) throw;
-    state.fault = vendors_->doWithout(library, error);
-    return {.library = library.name, .reason = state.fault};
-  }
-}
-
-bool Planner::trim() {
-  constexpr size_t kMaxPlans = 8192;
-  constexpr size_t kMaxTransformPlans = 1024;
-  if (assignments_.size() <= kMaxPlans && transformPlans_ <= kMaxTransformPlans) return false;
-  std::erase_if(assignments_, [](const auto& known) { return !known.second.isPinned; });
-  transformPlans_ = 0;
-  return true;
 }
 
 }  // namespace aotc::loader::cuda

@@ -3,23 +3,28 @@
 #include <algorithm>
 
 namespace aotc::loader::cuda {
+namespace {
 
-bool Varying::includes(int64_t word) const {
-  return std::ranges::any_of(ranges, [word](const Range& range) {
-    return static_cast<uint64_t>(word) - range.first < range.count;
+bool touches(std::span<const int64_t> words, std::span<const Varying::Range> ranges) {
+  return std::ranges::any_of(ranges, [&](const Varying::Range& range) {
+    return std::ranges::any_of(words, [&](uint64_t x) { return x - range.first < range.count; });
   });
 }
 
+}  // namespace
+
 void WarmGraphs::capture(uint64_t key, const Recording& recording, const Varying& varying,
                          size_t limit) {
-  const auto varies = [&](size_t step) {
-    return std::ranges::any_of(recording.argumentsOf(step),
-                               [&](int64_t word) { return varying.includes(word); });
+  const auto isFresh = [&](size_t i) { return touches(recording.argumentsOf(i), varying.fresh); };
+  const auto mayVary = [&](size_t i) {
+    return isFresh(i) || touches(recording.argumentsOf(i), varying.inputs);
   };
-  std::vector<Segment> segments = segmentsAround(recording.size(), varies);
-  if (segments.empty() || segments[0].end - segments[0].begin != recording.size()) {
-    segments.insert(segments.begin(), Segment{0, recording.size()});
-  }
+  std::vector<Segment> segments = segmentsAround(recording.size(), mayVary);
+  std::ranges::move(segmentsAround(recording.size(), isFresh), std::back_inserter(segments));
+  segments.push_back({0, recording.size()});
+  const auto rank = [](const Segment& segment) { return std::pair(segment.begin, ~segment.end); };
+  std::ranges::sort(segments, {}, rank);
+  segments.erase(std::ranges::unique(segments, {}, rank).begin(), segments.end());
   for (Segment& segment : segments) maker_.capture(recording, segment);
   std::erase_if(entries_, [key](const Entry& entry) { return entry.key == key; });
   entries_.push_front({key, recording, std::move(segments)});

@@ -1,7 +1,8 @@
 // The graphs that a warm-up captures. They are never updated, since that takes another capture.
 //
 // Each shape gets a graph of the whole call, for as long as the caller's tensors stay where they
-// were, and graphs of the segments between the steps that touch those, for when they move.
+// were. For when they move, it gets graphs of the segments between the steps that touch its
+// outputs, and of those between the steps that touch any of them.
 #pragma once
 
 #include <list>
@@ -20,9 +21,9 @@ struct Varying {
     uint64_t count;
   };
 
-  bool includes(int64_t word) const;
-
-  std::vector<Range> ranges;
+  /// The outputs and the seed, which are the likeliest to change.
+  std::vector<Range> fresh;
+  std::vector<Range> inputs;
 };
 
 /// One thread at a time may use it. Functions throw Error.
@@ -43,7 +44,7 @@ class WarmGraphs {
   struct Entry {
     uint64_t key;
     Recording recording;
-    /// The whole, and then any parts.
+    /// By their starts, and then the longest first.
     std::vector<Segment> segments;
   };
 

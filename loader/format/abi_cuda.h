@@ -134,6 +134,27 @@ typedef struct aotc_abi_fourier {
   int64_t lengths[3];
 } aotc_abi_fourier;
 
+/// softmax(scale * query * key) times `value`, summed in float32. Each tensor is [batch, heads,
+/// length, depth], and is dense along the depth. No size is 0.
+typedef struct aotc_abi_attention {
+  /// Of all four tensors: float16 or bfloat16.
+  int64_t dtype;
+  /// Whether a query sees only the keys up to its own position.
+  int64_t is_causal;
+  /// The bits of a float32.
+  int64_t scale;
+  /// Whether every call has these sizes, so that a plan which is slow to make will be repaid.
+  int64_t has_fixed_sizes;
+  void* result;
+  const void* query;
+  const void* key;
+  const void* value;
+  /// Each run of `heads / key_heads` heads shares its keys and values.
+  int64_t batch, heads, key_heads, queries, keys, depth, value_depth;
+  /// In elements. That of a dimension of size 1 is arbitrary.
+  int64_t result_strides[3], query_strides[3], key_strides[3], value_strides[3];
+} aotc_abi_attention;
+
 /// Work is done in the order in which it is asked for, perhaps after the function has returned. A
 /// service that fails records why, and sets `failed`; later ones then do nothing. Records that are
 /// passed by address last only until the service returns.
@@ -152,6 +173,8 @@ struct aotc_abi_cuda_host {
   /// of 8 bits with no bias and no addend: int8, which are summed and stored in int32, or
   /// AOTC_ABI_FLOAT8_E4M3, which are stored in bfloat16 or float32.
   const void* (*extended_matmul)(aotc_abi_call* call, const aotc_abi_matmul* matmul);
+  /// Likewise, for one that lists "cuda-attention".
+  const void* (*attend)(aotc_abi_call* call, const aotc_abi_attention* attention);
 };
 
 // NOLINTEND(modernize-use-using)

@@ -38,10 +38,12 @@ constexpr std::string_view kThreadScratchFeature = "thread-scratch";
 constexpr std::string_view kCpuFeaturesFeature = "cpu-features";
 constexpr std::string_view kBlocksFeature = "blocks";
 constexpr std::string_view kCudaFourierFeature = "cuda-fourier";
+constexpr std::string_view kCudaAttentionFeature = "cuda-attention";
 constexpr std::string_view kCudaExtendedMatmulFeature = "cuda-extended-matmul";
 constexpr std::array kKnownFeatures = {
-    kExternalWeightsFeature, kCudaFeature,        kThreadScratchFeature,     kCpuFeaturesFeature,
-    kBlocksFeature,          kCudaFourierFeature, kCudaExtendedMatmulFeature};
+    kExternalWeightsFeature,    kCudaFeature,         kThreadScratchFeature,
+    kCpuFeaturesFeature,        kBlocksFeature,       kCudaFourierFeature,
+    kCudaExtendedMatmulFeature, kCudaAttentionFeature};
 
 /// Copies share the message.
 class Metadata {

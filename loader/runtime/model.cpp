@@ -101,6 +101,12 @@ size_t sizeWithin(uint64_t blockBytes, const schema::State& state, const Port& p
   return size;
 }
 
+std::string_view choicesIn(const container::Container& container) {
+  const auto part =
+      std::ranges::find(container.parts, cuda::Choices::kPart, &container::Part::name);
+  return part != container.parts.end() ? textOf(part->pieces.at(0)) : "";
+}
+
 }  // namespace
 
 Model::Model(const std::filesystem::path& path, const aotc_load_options& options)
@@ -136,6 +142,7 @@ void Model::prepare(const aotc_load_options& options) {
   }
   describeState(options);
   files_ = listFiles(metadata_, container_);
+  choices_ = std::make_shared<cuda::Choices>(choicesIn(container_));
   operators_ = ForeignOperators(metadata_, options);
 
   // Only now may any of the artifact's code run.
@@ -201,7 +208,8 @@ cuda::Runtime& Model::gpu(std::span<const aotc_argument> tensors) {
   if (ownedGpu_) return *ownedGpu_;
   cuda::Runtime::Settings settings{
       .ordinal = gpuOptions_.device.id,
-      .vendors = {static_cast<aotc_vendor_libraries>(gpuOptions_.vendor_libraries), vendorFolders_},
+      .vendors = {static_cast<aotc_vendor_libraries>(gpuOptions_.vendor_libraries), vendorFolders_,
+                  choices_},
       .graphs = countOf(gpuOptions_.graphs, kDefaultGraphs),
       .cacheBytes = countOf(gpuOptions_.cache_mib, kDefaultCacheMib) << 20,
       .log = {gpuOptions_.log, gpuOptions_.log_context}};
@@ -274,6 +282,12 @@ void Model::save(const std::filesystem::path& path, container::Format format) co
     auto& part = *std::ranges::find(saved.parts, container::kWeightsPart, &container::Part::name);
     part.pieces = {weights->bytes()};
     part.digest = digestOf(part.pieces, *pool_);
+  }
+  const std::string choices = choices_->text();
+  std::erase_if(saved.parts, [](const auto& part) { return part.name == cuda::Choices::kPart; });
+  if (!choices.empty()) {
+    const Pieces pieces = {bytesOf(choices)};
+    saved.parts.push_back({std::string(cuda::Choices::kPart), pieces, digestOf(pieces, *pool_)});
   }
   if (weights && !isForGpu_) saved.hints.tables = tablesIn(weights->bytes(), *weightsInfo_);
   container::save(saved, path, format);

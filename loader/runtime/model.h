@@ -22,8 +22,9 @@
 namespace aotc::loader {
 
 namespace cuda {
+class Choices;
 class Runtime;
-}
+}  // namespace cuda
 
 /// Any thread may use it. Functions throw Error.
 class Model {
@@ -63,6 +64,9 @@ class Model {
   /// Opens it if that was deferred: on the device of `tensors`, unless one was chosen.
   cuda::Runtime& gpu(std::span<const aotc_argument> tensors = {});
 
+  /// The libraries' algorithms that were loaded with it, or that warm-ups have timed.
+  const cuda::Choices& choices() const { return *choices_; }
+
   /// Those that a call starting now would use. Throws Error if there are none yet.
   SharedWeights weights() const;
   bool hasWeights() const { return weights_.get() != nullptr; }
@@ -70,8 +74,8 @@ class Model {
   void setWeights(std::span<const aotc_argument> tensors, std::span<const Mapping> files = {});
   void loadWeights(const std::filesystem::path& checkpoint);
 
-  /// With the current weights, unless they are external. An artifact with several builds can be
-  /// saved only with its own.
+  /// With the current choices, and the current weights unless they are external. An artifact with
+  /// several builds can be saved only with its own weights.
   void save(const std::filesystem::path& path, container::Format format) const;
 
   /// The caller keeps other calls away from `state`, unless the model has none.
@@ -116,6 +120,7 @@ class Model {
   /// Those of its fields that are about the GPU.
   aotc_load_options gpuOptions_{};
   std::vector<std::filesystem::path> vendorFolders_;
+  std::shared_ptr<cuda::Choices> choices_;
   /// Guards the opening of the GPU, and keeps its weights the same as the host's.
   RobustMutex gpuMutex_;
   std::unique_ptr<cuda::Runtime> ownedGpu_;

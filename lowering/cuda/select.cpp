@@ -6,6 +6,7 @@
 #include "lowering/cuda/attention.h"
 #include "lowering/cuda/library.h"
 #include "lowering/cuda/quantized.h"
+#include "lowering/cuda/unfold.h"
 #include "lowering/direct.h"
 #include "lowering/grouped/groups.h"
 #include "lowering/ops/copies.h"
@@ -26,17 +27,6 @@ Index channelsFirst(Index index) {
 Index channelsLast(Index index) {
   std::rotate(index.begin() + 1, index.begin() + 2, index.end());
   return index;
-}
-
-/// Whether the same padding on both sides gives its result, which is all that cuDNN can do.
-bool padsEvenly(const Convolution& c) {
-  for (size_t d = 0; d < c.places.size(); ++d) {
-    const Sym slack =
-        c.input.shape[d + 2] + 2 * c.padding[d] - (c.kernel[d] - 1) * c.dilation[d] - 1;
-    if (c.padding[d].bounds().min < 0 || floorDiv(slack, c.stride[d]) + 1 != c.places[d])
-      return false;
-  }
-  return true;
 }
 
 /// The GPU's kernel sorts in the memory of its result, which so has to hold all of a row.
@@ -182,35 +172,30 @@ class Selector {
 
   /// A load, over variables of its own, of a copy that has its channels last.
   Expr channelsLastCopy(const Operand& operand, const Tensor& x) {
-    const Shape shape = channelsLast(x.shape);
-    return dense(shape, [&](const Index& i) { return narrow_(operand, x(channelsFirst(i))); })(
-        indexOver(shape));
+    return channelsLastCopy(operand, Unfolded::Operand::of(x));
   }
 
-  /// Likewise, of the input. Padding that cuDNN cannot do moves from `window` into the copy.
-  Expr imageCopy(const Convolution& c, prim::Product::Window& window) {
-    if (padsEvenly(c)) return channelsLastCopy(c.product.lhs, c.input);
-    for (size_t d = 0; d < window.image.size(); ++d) {
-      window.image[d] = (c.places[d] - 1) * c.stride[d] + (c.kernel[d] - 1) * c.dilation[d] + 1;
-      window.padding[d] = 0;
-    }
-    const Shape padded = channelsLast(concat(sliceOf(c.input.shape, 0, 2), window.image));
-    return dense(padded, [&](const Index& last) {
-      const Index i = channelsFirst(last);
-      const Index at = c.unpadded(i[0], i[1], Convolution::spatial(i));
-      return guarded(isInside(c.input, at, 2), narrow_(c.product.lhs, c.input(at)), 0);
-    })(indexOver(padded));
+  Expr channelsLastCopy(const Operand& operand, const Unfolded::Operand& x) {
+    const Shape shape = channelsLast(x.shape);
+    return dense(shape, [&](const Index& i) {
+      const auto [exists, element] = x.at(channelsFirst(i));
+      return guarded(exists, narrow_(operand, element), 0);
+    })(indexOver(shape));
   }
 
   ElementFn convolve(const Convolution& c) {
     const Shape shape = channelsLast(sliceOf(c.product.extents, 0, c.product.rank));
-    prim::Product::Window window = c.product.window.value();
-    const prim::Product call{.extents = concat(concat(shape, c.kernel), {c.inputsPerGroup}),
-                             .rank = c.product.rank,
-                             .lhs = {imageCopy(c, window)},
-                             .rhs = {channelsLastCopy(c.product.rhs, c.weight)},
-                             .window = window};
+    const Unfolded operands = unfold(c);
+    const prim::Product call{
+        .extents = concat(shape, without(channelsLast(operands.weight.shape), 0)),
+        .rank = c.product.rank,
+        .lhs = {channelsLastCopy(c.product.lhs, operands.input)},
+        .rhs = {channelsLastCopy(c.product.rhs, operands.weight)},
+        .window = operands.window};
     LibraryEpilogue epilogue = LibraryEpilogue::match(c.product).value();
+    // cuDNN's kernels have no epilogue without a bias.
+    if (!epilogue.bias && (epilogue.addend || epilogue.relu))
+      epilogue.bias = constant(c.product.accumulator, 0);
     if (auto& bias = epilogue.bias) bias = denseBias(c.product, *bias)({indexOver(shape).back()});
     if (auto& addend = epilogue.addend)
       addend = channelsLastCopy(c.product.rhs, builder_.tensor((*addend)->source));

@@ -78,15 +78,19 @@ ElementFn convolveByPhase(const Tensor& input, const Tensor& weight, const Windo
   };
 }
 
-/// Phases multiply some zeros around the image, which counts if that is small.
-bool suitsPhases(const Tensor& input, const Window& window) {
+/// Phases multiply some zeros around the image, which counts if that is small. Shares take memory
+/// for every tap, which counts for more if there are many.
+bool suitsPhases(const Tensor& input, const Tensor& weight, const Window& window,
+                 const Sym& groups) {
   constexpr int64_t kPixelsPerTap = 6;
+  constexpr int64_t kMostShares = int64_t{1} << 24;
+  const Sym shares = product(without(input.shape, 1)) * groups * product(without(weight.shape, 0));
   for (size_t d = 0; d < window.dims(); ++d) {
     const Sym& stride = window.stride[d];
     if (stride == 1) continue;
     const std::optional<int64_t> taps = floorDiv(window.kernel[d], stride).constant();
     if (window.dilation[d] != 1 || !window.kernel[d].constant() || taps.value_or(0) < 1 ||
-        input.shape[d + 2].hint() < (*taps - 1) * kPixelsPerTap) {
+        (input.shape[d + 2].hint() < (*taps - 1) * kPixelsPerTap && shares.hint() <= kMostShares)) {
       return false;
     }
   }
@@ -126,7 +130,7 @@ Tensor convolveTransposed(const Tensor& input, const Tensor& weight,
                           const std::optional<Tensor>& bias, const Window& window,
                           const Sym& groups, const Shape& image) {
   requireChannels(input, weight.size(0));
-  const ElementFn sums = suitsPhases(input, window)
+  const ElementFn sums = suitsPhases(input, weight, window, groups)
                              ? convolveByPhase(input, weight, window, groups, image)
                              : convolveByShares(input, weight, window, groups);
   const Shape shape = concat({input.size(0), groups * weight.size(1)}, image);

@@ -116,8 +116,16 @@ class Session:
         return Pending(mode.apply(lambda: self.run(entry, *args, **kwargs)), completions)
 
     def warm_up(self, /, *args: Any, **kwargs: Any) -> Any:
-        """An ordinary call, which on a GPU also captures CUDA graphs, so that no later one does."""
+        """An ordinary call, which on a GPU also readies the model for others of these shapes.
+
+        It times the libraries' algorithms, unless `save` has kept a choice, and captures CUDA
+        graphs, so that no later call does.
+        """
         return _devices.CallMode(warm=True).apply(lambda: self(*args, **kwargs))
+
+    def warm_up_entry(self, entry: str, /, *args: Any, **kwargs: Any) -> Any:
+        """As `warm_up`, for the entry point of that name."""
+        return _devices.CallMode(warm=True).apply(lambda: self.run(entry, *args, **kwargs))
 
     def call_boxed(self, inputs: list[Any]) -> list[Any]:
         """Runs the first entry point on its flattened inputs, and returns its flattened outputs.

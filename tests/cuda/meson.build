@@ -40,6 +40,7 @@ emulated_cuda = shared_library(
   'emulator/driver/transfers.cpp',
   'emulator/libraries/cublaslt.cpp',
   'emulator/libraries/cudnn_descriptors.cpp',
+  'emulator/libraries/cudnn_engines.cpp',
   'emulator/libraries/cudnn_operations.cpp',
   'emulator/libraries/cufft.cpp',
   'emulator/libraries/library.cpp',

@@ -10,6 +10,9 @@
 //   fail_allocation   0      The Nth allocation from now fails, of device or of pinned memory.
 //   cublaslt_declines 0      With 1, the heuristic finds nothing; with 2, no handle can be made.
 //   cudnn_declines    0      Likewise; with 3, only the fused convolution is refused.
+//   lossy_relus       1      How many of cuDNN's three exact algorithms spoil NaN or infinity.
+//   fastest_algorithm 0      Of a library's exact ones. It takes 1 ms, and the others 2 ms.
+//   library_patch     0      Is added to the versions of cuBLASLt and cuDNN.
 //   cufft_declines    0      With 1, no sizes can be planned; with 2, no plan can be created.
 //   seed              1      Of the order of blocks and warps. With 0, they run in order.
 //   polls             3      A query of a stream or event does the work the Nth time.
@@ -21,10 +24,12 @@
 // Counters of what is alive:
 //   live_allocations live_bytes live_host_allocations live_modules live_streams live_events
 //   live_graphs live_graph_execs live_handles live_descriptors live_contexts pending_work
+// last_algorithm is the position of the one that a library ran last.
 // Counters that only grow:
 //   allocations host_allocations modules_loaded cubins_loaded synchronizations copies memsets
 //   kernel_launches (calls of cuLaunchKernel, captured or not) kernels_run captures
 //   graph_instantiations graph_updates graph_launches matmuls convolutions heuristic_queries
+//   attentions compilations (by cuDNN) library_nanoseconds
 //   transforms transform_plans instructions (each for a warp)
 //   violations (of any rule; each is described on stderr)
 #pragma once

@@ -16,6 +16,9 @@
   X(fail_allocation, 0)               \
   X(cublaslt_declines, 0)             \
   X(cudnn_declines, 0)                \
+  X(lossy_relus, 1)                   \
+  X(fastest_algorithm, 0)             \
+  X(library_patch, 0)                 \
   X(seed, 1)                          \
   X(polls, 3)                         \
   X(free_waits, 1)                    \
@@ -52,6 +55,10 @@
   X(graph_launches, 0)        \
   X(matmuls, 0)               \
   X(convolutions, 0)          \
+  X(attentions, 0)            \
+  X(compilations, 0)          \
+  X(last_algorithm, 0)        \
+  X(library_nanoseconds, 0)   \
   X(heuristic_queries, 0)     \
   X(instructions, 0)          \
   X(violations, 0)            \

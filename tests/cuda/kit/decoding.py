@@ -37,6 +37,7 @@ def with_aotc(model, weights, tokens, device):
     uploaded = [[device.upload(x) for x in inputs_at(step)] for step in range(steps)]
     # An engine keeps its inputs in one place, and so lets a step be one graph.
     arguments = [device.upload(x) for x in inputs_at(0)]
+    artifact.warm_up_entry(entry, *arguments)
 
     def call():
         for inputs in uploaded:

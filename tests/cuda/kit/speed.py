@@ -64,6 +64,7 @@ def with_aotc(module, inputs, device, scratch, sizes=None):
     program = torch.export.export(copy.deepcopy(module).cpu(), example, dynamic_shapes=sizes)
     model = device.compile(program, libraries="required")
     arguments = [device.upload(x) for x in inputs]
+    model.warm_up(*arguments)
     return Built(
         lambda: model.enqueue("forward", *arguments).outputs, artifact=model, inputs=on_host
     )

@@ -7,6 +7,7 @@
 
 #include <type_traits>
 
+#include "loader/cuda/cudnn_api.h"
 #include "loader/cuda/driver_api.h"
 #include "loader/cuda/vendor_api.h"
 
@@ -67,14 +68,14 @@ static_assert(
     kSameSignature<decltype(lt::Api::cublasLtGetStatusName), decltype(&cublasLtGetStatusName)>);
 static_assert(
     kSameSignature<decltype(dnn::Api::cudnnGetErrorString), decltype(&cudnnGetErrorString)>);
+static_assert(kSameSignature<decltype(lt::Api::cublasLtGetVersion), decltype(&cublasLtGetVersion)>);
+static_assert(kSameSignature<decltype(dnn::Api::cudnnGetVersion), decltype(&cudnnGetVersion)>);
 
 #define AOTC_SAME_PLACE(Ours, Theirs, field) \
   static_assert(offsetof(Ours, field) == offsetof(Theirs, field))
 AOTC_SAME_PLACE(lt::HeuristicResult, cublasLtMatmulHeuristicResult_t, algo);
 AOTC_SAME_PLACE(lt::HeuristicResult, cublasLtMatmulHeuristicResult_t, workspaceSize);
 AOTC_SAME_PLACE(lt::HeuristicResult, cublasLtMatmulHeuristicResult_t, state);
-AOTC_SAME_PLACE(dnn::Performance, cudnnConvolutionFwdAlgoPerf_t, algo);
-AOTC_SAME_PLACE(dnn::Performance, cudnnConvolutionFwdAlgoPerf_t, status);
 
 #define AOTC_SAME(ours, theirs) static_assert(int64_t{ours} == int64_t{theirs})
 AOTC_SAME(kSuccess, CUDA_SUCCESS);
@@ -85,6 +86,8 @@ AOTC_SAME(kErrorStubLibrary, CUDA_ERROR_STUB_LIBRARY);
 AOTC_SAME(kErrorNoDevice, CUDA_ERROR_NO_DEVICE);
 AOTC_SAME(kErrorNotReady, CUDA_ERROR_NOT_READY);
 AOTC_SAME(kProcAddressLegacyStream, CU_GET_PROC_ADDRESS_LEGACY_STREAM);
+AOTC_SAME(kAttributeMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+AOTC_SAME(kAttributeL2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
 AOTC_SAME(kAttributeCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 AOTC_SAME(kAttributeCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 AOTC_SAME(kStreamDefault, CU_STREAM_DEFAULT);
@@ -124,27 +127,15 @@ AOTC_SAME(lt::kPreferAlignmentC, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES);
 AOTC_SAME(lt::kPreferAlignmentD, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
 AOTC_SAME(lt::kReduceInComputeType, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
 
-AOTC_SAME(dnn::kBadParam, CUDNN_STATUS_BAD_PARAM);
-AOTC_SAME(dnn::kNotSupported, CUDNN_STATUS_NOT_SUPPORTED);
-AOTC_SAME(dnn::kSublibraryUnavailable, CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE);
-AOTC_SAME(dnn::kHostAllocationFailed, CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED);
-AOTC_SAME(dnn::kDeviceAllocationFailed, CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
-AOTC_SAME(dnn::kFloat32, CUDNN_DATA_FLOAT);
-AOTC_SAME(dnn::kFloat64, CUDNN_DATA_DOUBLE);
-AOTC_SAME(dnn::kFloat16, CUDNN_DATA_HALF);
-AOTC_SAME(dnn::kBFloat16, CUDNN_DATA_BFLOAT16);
-AOTC_SAME(dnn::kDefaultMath, CUDNN_DEFAULT_MATH);
-AOTC_SAME(dnn::kTensorOpMath, CUDNN_TENSOR_OP_MATH);
-AOTC_SAME(dnn::kFmaMath, CUDNN_FMA_MATH);
-AOTC_SAME(dnn::kChannelsLast, CUDNN_TENSOR_NHWC);
-AOTC_SAME(dnn::kCrossCorrelation, CUDNN_CROSS_CORRELATION);
-AOTC_SAME(dnn::kRelu, CUDNN_ACTIVATION_RELU);
-AOTC_SAME(dnn::kIdentity, CUDNN_ACTIVATION_IDENTITY);
-AOTC_SAME(dnn::kPropagateNan, CUDNN_PROPAGATE_NAN);
-AOTC_SAME(dnn::kImplicitGemm, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM);
-AOTC_SAME(dnn::kImplicitPrecompGemm, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
-AOTC_SAME(dnn::kGemm, CUDNN_CONVOLUTION_FWD_ALGO_GEMM);
-AOTC_SAME(dnn::kAlgorithmCount, CUDNN_CONVOLUTION_FWD_ALGO_COUNT);
+#define AOTC_CHECK(name, value, theirs) AOTC_SAME(dnn::name, theirs);
+AOTC_CUDNN_CONSTANTS(AOTC_CHECK)
+#undef AOTC_CHECK
+#define AOTC_CHECK(name, Type, code, theirs) AOTC_SAME(code, CUDNN_TYPE_##theirs);
+AOTC_CUDNN_TYPES(AOTC_CHECK)
+#undef AOTC_CHECK
+#define AOTC_CHECK(name, type, code, theirs) AOTC_SAME(code, CUDNN_ATTR_##theirs);
+AOTC_CUDNN_ATTRIBUTES(AOTC_CHECK)
+#undef AOTC_CHECK
 
 AOTC_SAME(kSuccess, CUFFT_SUCCESS);
 AOTC_SAME(fft::kAllocFailed, CUFFT_ALLOC_FAILED);

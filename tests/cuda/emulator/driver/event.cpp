@@ -22,11 +22,14 @@ Handles<CUevent, Event> events("event", counters.live_events, CUDA_ERROR_INVALID
 
 void record(Event& event, Stream& stream) {
   // Time is made up: a nanosecond for each instruction, and a microsecond for each event.
+  // Libraries count their own.
   static int64_t reached = 0;
   const auto time = std::make_shared<int64_t>(-1);
   if (!stream.capture) {
-    submit(stream, {CU_GRAPH_NODE_TYPE_EMPTY,
-                    [time] { *time = counters.instructions + 1000 * ++reached; }});
+    submit(stream, {CU_GRAPH_NODE_TYPE_EMPTY, [time] {
+                      *time =
+                          counters.instructions + counters.library_nanoseconds + 1000 * ++reached;
+                    }});
   }
   event = {event.context, event.timed, time, stream.end(), 0, stream.capture, stream.clock};
 }

@@ -45,6 +45,8 @@ struct Algorithm {
   /// Of A, B, C, D and the bias.
   uint32_t alignments[5];
   uint32_t strideAlignments[4];
+  /// So that all its bytes have a value.
+  uint32_t unused;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -243,7 +245,7 @@ std::function<void(int)> prepare(const Problem& problem, const void* alpha, cons
 
 extern "C" {
 
-size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
+size_t cublasLtGetVersion() { return CUBLAS_VERSION + settings.library_patch; }
 
 const char* cublasLtGetStatusName(cublasStatus_t status) {
   switch (status) {
@@ -409,9 +411,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
             kInvalid, "the workspace is null, or not aligned to 256 bytes");
     if (algorithm) checkAlgorithm(problem, *algorithm, workspaceBytes);
     if (!algorithm && settings.cublaslt_declines) fail(kUnsupported);
-    enqueueWork(*handles[handle], stream, CUBLAS_STATUS_EXECUTION_FAILED, workspace, workspaceBytes,
-                problem.operation.scale == CUDA_R_64F ? prepare<double>(problem, alpha, beta)
-                                                      : prepare<float>(problem, alpha, beta));
+    enqueueWork(
+        *handles[handle], stream, CUBLAS_STATUS_EXECUTION_FAILED, workspace, workspaceBytes,
+        byAlgorithm(workspaceBytes != 0 ? 0 : 1, problem.operation.scale == CUDA_R_64F
+                                                     ? prepare<double>(problem, alpha, beta)
+                                                     : prepare<float>(problem, alpha, beta)));
     ++counters.matmuls;
   });
 }

@@ -1,67 +1,58 @@
 #include <algorithm>
+#include <cstring>
 
 #include "tests/cuda/emulator/libraries/cudnn.h"
 
 namespace emulator::dnn {
 namespace {
 
-Dtype dtypeOf(cudnnDataType_t type) {
+struct Handle {
+  Context* context;
+  CUstream stream = nullptr;
+};
+
+Handles<cudnnHandle_t, Handle> handles("cuDNN handle", counters.live_handles, kBadParameter);
+Handles<void*, Descriptor> descriptors("descriptor", counters.live_descriptors, kBadParameter);
+
+template <class Body>
+cudnnStatus_t call(const Body& body, const char* name = __builtin_FUNCTION()) {
+  return entry<cudnnStatus_t>(body, name);
+}
+
+size_t bytesOf(cudnnBackendAttributeType_t type) {
   switch (type) {
-    case CUDNN_DATA_HALF: return Dtype::Float16;
-    case CUDNN_DATA_BFLOAT16: return Dtype::BFloat16;
-    case CUDNN_DATA_FLOAT: return Dtype::Float32;
-    case CUDNN_DATA_DOUBLE: return Dtype::Float64;
-    default: violate(kUnsupported, "type %d is not emulated", type);
+    case CUDNN_TYPE_BOOLEAN: return 1;
+    case CUDNN_TYPE_HANDLE:
+    case CUDNN_TYPE_INT64:
+    case CUDNN_TYPE_VOID_PTR: return 8;
+    default: return 4;
   }
 }
 
-bool allAtLeast(const int* values, int count, int least) {
-  return values && std::all_of(values, values + count, [&](int value) { return value >= least; });
+const Descriptor& finalized(void* descriptor) {
+  require(descriptors[descriptor].isFinal, CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED,
+          "a descriptor has not been finalized");
+  return descriptors[descriptor];
 }
 
-View sized(cudnnDataType_t type, int rank, const int* sizes) {
-  require(rank >= 3 && rank <= CUDNN_DIM_MAX, kUnsupported, "the rank must be from 3 to 8");
-  require(allAtLeast(sizes, rank, 1), kBadParameter, "a size is not positive");
-  return {nullptr, dtypeOf(type), {sizes, sizes + rank}};
-}
-
-View withinLimit(View view) {
-  if (view.bytes() / bytesOf(view.dtype) > INT32_MAX) fail(kUnsupported);
-  return view;
-}
-
-View packed(cudnnTensorFormat_t format, cudnnDataType_t type, int rank, const int* sizes) {
-  require(format == CUDNN_TENSOR_NCHW || format == CUDNN_TENSOR_NHWC, kUnsupported,
-          "this format is not emulated");
-  View view = sized(type, rank, sizes);
-  view.strides.resize(rank);
-  int64_t stride = 1;
-  const auto place = [&](int axis) {
-    view.strides[axis] = stride;
-    stride *= sizes[axis];
-  };
-  if (format == CUDNN_TENSOR_NHWC) place(1);
-  for (int axis = rank - 1; axis >= 0; --axis) {
-    if (axis != 1 || format == CUDNN_TENSOR_NCHW) place(axis);
-  }
-  return withinLimit(view);
+void checkTensor(const Descriptor& tensor) {
+  const std::vector<int64_t>& sizes = tensor.numbers(CUDNN_ATTR_TENSOR_DIMENSIONS);
+  const std::vector<int64_t>& strides = tensor.numbers(CUDNN_ATTR_TENSOR_STRIDES);
+  require(sizes.size() == strides.size() && std::ranges::min(sizes) > 0 &&
+              std::ranges::min(strides) > 0 && tensor.number(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT) > 0,
+          kBadParameter, "a size, a stride or the alignment is not positive");
 }
 
 }  // namespace
 
-Handles<cudnnHandle_t, Handle> handles("cuDNN handle", counters.live_handles, kBadParameter);
-Handles<cudnnTensorDescriptor_t, View> tensors("tensor", counters.live_descriptors, kBadParameter);
-Handles<cudnnFilterDescriptor_t, View> filters("filter", counters.live_descriptors, kBadParameter);
-Handles<cudnnConvolutionDescriptor_t, Convolution> convolutions("convolution",
-                                                                counters.live_descriptors,
-                                                                kBadParameter);
-Handles<cudnnActivationDescriptor_t, Activation> activations("activation",
-                                                             counters.live_descriptors,
-                                                             kBadParameter);
+const Descriptor::Attribute& Descriptor::at(int name) const {
+  if (!has(name)) violate(kBadParameter, "attribute %d has not been set", name);
+  return attributes.at(name);
+}
 
 extern "C" {
 
-size_t cudnnGetVersion() { return CUDNN_VERSION; }
+size_t cudnnGetVersion() { return CUDNN_VERSION + settings.library_patch; }
 
 const char* cudnnGetErrorString(cudnnStatus_t status) {
   switch (status) {
@@ -93,92 +84,81 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   return call([&] { handles[handle].stream = stream; });
 }
 
-cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* tensor) {
-  return call([&] { *tensor = tensors.add(); });
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t kind, void** descriptor) {
+  return call(
+      [&] { *descriptor = descriptors.add(std::make_shared<Descriptor>(Descriptor{kind})); });
 }
 
-cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensor) {
-  return call([&] { tensors.remove(tensor); });
+cudnnStatus_t cudnnBackendDestroyDescriptor(void* descriptor) {
+  return call([&] { descriptors.remove(descriptor); });
 }
 
-cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDataType_t type,
-                                         int rank, const int sizes[], const int strides[]) {
+cudnnStatus_t cudnnBackendSetAttribute(void* descriptor, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t count,
+                                       const void* items) {
   return call([&] {
-    View view = sized(type, rank, sizes);
-    require(allAtLeast(strides, rank, 1), kBadParameter, "a stride is not positive");
-    view.strides.assign(strides, strides + rank);
-    tensors[tensor] = withinLimit(view);
+    require(!descriptors[descriptor].isFinal && count > 0 && items, kBadParameter,
+            "the descriptor is final, or there are no items");
+    Descriptor::Attribute& to = descriptors[descriptor].attributes[name] = {type};
+    for (int64_t i = 0; i < count; ++i) {
+      if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
+        to.children.push_back(
+            std::make_shared<Descriptor>(finalized(static_cast<void* const*>(items)[i])));
+      } else if (type == CUDNN_TYPE_FLOAT || type == CUDNN_TYPE_DOUBLE) {
+        const double factor = type == CUDNN_TYPE_FLOAT ? static_cast<const float*>(items)[i]
+                                                       : static_cast<const double*>(items)[i];
+        require(factor == 0 || factor == 1, kUnsupported, "only factors of 0 and 1 are emulated");
+        to.numbers.push_back(static_cast<int64_t>(factor));
+      } else {
+        std::memcpy(&to.numbers.emplace_back(), static_cast<const char*>(items) + i * bytesOf(type),
+                    bytesOf(type));
+      }
+    }
+    if (type == CUDNN_TYPE_HANDLE) handles[*static_cast<const cudnnHandle_t*>(items)];
   });
 }
 
-cudnnStatus_t cudnnSetTensorNdDescriptorEx(cudnnTensorDescriptor_t tensor,
-                                           cudnnTensorFormat_t format, cudnnDataType_t type,
-                                           int rank, const int sizes[]) {
-  return call([&] { tensors[tensor] = packed(format, type, rank, sizes); });
-}
-
-cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t* filter) {
-  return call([&] { *filter = filters.add(); });
-}
-
-cudnnStatus_t cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t filter) {
-  return call([&] { filters.remove(filter); });
-}
-
-cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
-                                         cudnnTensorFormat_t format, int rank, const int sizes[]) {
-  return call([&] { filters[filter] = packed(format, type, rank, sizes); });
-}
-
-cudnnStatus_t cudnnCreateConvolutionDescriptor(cudnnConvolutionDescriptor_t* convolution) {
-  return call([&] { *convolution = convolutions.add(); });
-}
-
-cudnnStatus_t cudnnDestroyConvolutionDescriptor(cudnnConvolutionDescriptor_t convolution) {
-  return call([&] { convolutions.remove(convolution); });
-}
-
-cudnnStatus_t cudnnSetConvolutionNdDescriptor(cudnnConvolutionDescriptor_t convolution, int rank,
-                                              const int padding[], const int stride[],
-                                              const int dilation[], cudnnConvolutionMode_t mode,
-                                              cudnnDataType_t compute) {
+cudnnStatus_t cudnnBackendGetAttribute(void* const descriptor, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t room,
+                                       int64_t* count, void* items) {
   return call([&] {
-    require(rank >= 0 && allAtLeast(padding, rank, 0) && allAtLeast(stride, rank, 1) &&
-                allAtLeast(dilation, rank, 1),
-            kBadParameter, "padding is negative, or a stride or dilation is not positive");
-    Convolution& to = convolutions[convolution];
-    to.padding.assign(padding, padding + rank);
-    to.stride.assign(stride, stride + rank);
-    to.dilation.assign(dilation, dilation + rank);
-    to.flipsFilter = mode == CUDNN_CONVOLUTION;
-    to.compute = dtypeOf(compute);
+    const Descriptor::Attribute& from = finalized(descriptor).at(name);
+    require(from.type == type, CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE, "the type is another");
+    *count = std::ssize(from.numbers) + std::ssize(from.children);
+    for (int64_t i = 0; i < std::min(*count, room); ++i) {
+      if (type != CUDNN_TYPE_BACKEND_DESCRIPTOR) {
+        std::memcpy(static_cast<char*>(items) + i * bytesOf(type), &from.numbers[i], bytesOf(type));
+        continue;
+      }
+      Descriptor& to = descriptors[static_cast<void**>(items)[i]];
+      require(to.kind == from.children[i]->kind, kBadParameter, "a descriptor is of another kind");
+      to = *from.children[i];
+    }
   });
 }
 
-cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t convolution, int groups) {
+cudnnStatus_t cudnnBackendFinalize(void* descriptor) {
   return call([&] {
-    require(groups > 0, kBadParameter, "the count is not positive");
-    convolutions[convolution].groups = groups;
+    Descriptor& found = descriptors[descriptor];
+    switch (found.kind) {
+      case CUDNN_BACKEND_TENSOR_DESCRIPTOR: checkTensor(found); break;
+      case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR: finalizeHeuristic(found); break;
+      case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR: finalizePlan(found); break;
+      default: checkNode(found);
+    }
+    found.isFinal = true;
   });
 }
 
-cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t convolution,
-                                          cudnnMathType_t math) {
-  return call([&] { convolutions[convolution].math = math; });
-}
-
-cudnnStatus_t cudnnCreateActivationDescriptor(cudnnActivationDescriptor_t* activation) {
-  return call([&] { *activation = activations.add(); });
-}
-
-cudnnStatus_t cudnnDestroyActivationDescriptor(cudnnActivationDescriptor_t activation) {
-  return call([&] { activations.remove(activation); });
-}
-
-cudnnStatus_t cudnnSetActivationDescriptor(cudnnActivationDescriptor_t activation,
-                                           cudnnActivationMode_t mode, cudnnNanPropagation_t nan,
-                                           double /*ceiling*/) {
-  return call([&] { activations[activation] = {mode, nan == CUDNN_PROPAGATE_NAN}; });
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, void* plan, void* pack) {
+  return call([&] {
+    const int64_t workspace = finalized(pack).number(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
+    const int64_t bytes = finalized(plan).number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
+    require(workspace != 0 || bytes == 0, kBadParameter, "there is no workspace");
+    enqueueWork(*handles[handle].context, handles[handle].stream, CUDNN_STATUS_EXECUTION_FAILED,
+                reinterpret_cast<void*>(workspace), bytes,
+                prepare(descriptors[plan], descriptors[pack]));
+  });
 }
 
 }  // extern "C"

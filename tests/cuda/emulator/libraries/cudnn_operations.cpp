@@ -1,304 +1,323 @@
+// Evaluates a graph node by node. Values are row-major, but those of a convolution channels-last.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
+#include "tests/cuda/emulator/floats.h"
 #include "tests/cuda/emulator/libraries/cudnn.h"
 
 namespace emulator::dnn {
 namespace {
 
-constexpr auto kPrecomputed = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
-constexpr auto kImplicit = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM;
+using Sizes = std::vector<int64_t>;
 
-View bound(View view, const void* address) {
-  require(address && !view.sizes.empty(), kBadParameter,
-          "a tensor is null, or was never described");
-  view.address = address;
-  return view;
+const Sizes& sizesOf(const Descriptor& tensor) {
+  return tensor.numbers(CUDNN_ATTR_TENSOR_DIMENSIONS);
 }
+int64_t typeOf(const Descriptor& tensor) { return tensor.number(CUDNN_ATTR_TENSOR_DATA_TYPE); }
+int64_t idOf(const Descriptor& tensor) { return tensor.number(CUDNN_ATTR_TENSOR_UNIQUE_ID); }
+int64_t countOf(const Descriptor& tensor) { return View{.sizes = sizesOf(tensor)}.count(); }
 
-/// A factor is a double for tensors of that type, and otherwise a float.
-double factor(const void* pointer, const View& of) {
-  require(pointer != nullptr, kBadParameter, "a factor is null");
-  return of.dtype == Dtype::Float64 ? *static_cast<const double*>(pointer)
-                                    : *static_cast<const float*>(pointer);
-}
-
-View broadcast(View view, const View& like) {
-  require(view.sizes.size() == like.sizes.size() && view.dtype == like.dtype, kBadParameter,
-          "the tensors differ in rank or type");
-  for (size_t axis = 0; axis < view.sizes.size(); ++axis) {
-    if (view.sizes[axis] == like.sizes[axis]) continue;
-    require(view.sizes[axis] == 1, kBadParameter, "the sizes do not match");
-    view.sizes[axis] = like.sizes[axis];
-    view.strides[axis] = 0;
+View viewOf(const Descriptor& tensor, int64_t address = 0) {
+  View view{reinterpret_cast<const void*>(address), Dtype::Float32, sizesOf(tensor),
+            tensor.numbers(CUDNN_ATTR_TENSOR_STRIDES)};
+  switch (typeOf(tensor)) {
+    case CUDNN_DATA_HALF: view.dtype = Dtype::Float16; break;
+    case CUDNN_DATA_BFLOAT16: view.dtype = Dtype::BFloat16; break;
+    case CUDNN_DATA_DOUBLE: view.dtype = Dtype::Float64; break;
+    default: require(typeOf(tensor) == CUDNN_DATA_FLOAT, kUnsupported, "this type is not emulated");
   }
   return view;
 }
 
 /// Moves a tensor's channels to the end, and gives it three dimensions of space.
 View channelsLast(View view) {
-  for (std::vector<int64_t>* values : {&view.sizes, &view.strides}) {
+  for (Sizes* values : {&view.sizes, &view.strides}) {
     std::rotate(values->begin() + 1, values->begin() + 2, values->end());
     values->insert(values->begin() + 1, 5 - values->size(), 1);
   }
   return view;
 }
 
-template <class T>
-T activate(const Activation& activation, T x) {
-  if (activation.mode == CUDNN_ACTIVATION_IDENTITY) return x;
-  return x > 0 || (std::isnan(x) && activation.keepsNan) ? x : 0;
-}
+struct Convolution {
+  explicit Convolution(const Descriptor& node)
+      : kind(node.child(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC)),
+        x(node.child(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X)),
+        w(node.child(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W)),
+        y(node.child(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y)),
+        padding(kind.numbers(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS)),
+        stride(kind.numbers(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES)),
+        dilation(kind.numbers(CUDNN_ATTR_CONVOLUTION_DILATIONS)) {}
 
-/// A tensor that is not read if its factor is 0.
-struct Term {
-  double factor = 0;
-  View view;
-
-  template <class T>
-  void addTo(int device, std::vector<T>& sums) const {
-    if (factor == 0) return;
-    const std::vector<T> values = read<T>(device, channelsLast(view));
-    for (size_t index = 0; index < sums.size(); ++index) {
-      sums[index] += static_cast<T>(factor) * values[index];
+  /// Where in the image a tap of the window falls, for one place of the result; or -1, in the
+  /// padding.
+  int64_t pixelOf(const View& image, const View& filter, const View& result, int64_t place,
+                  int64_t tap) const {
+    int64_t pixel = 0, scale = 1;
+    for (int64_t axis = 3, index = std::ssize(stride) - 1; index >= 0; --axis, --index) {
+      const int64_t at = place % result.sizes[axis] * stride[index] +
+                         tap % filter.sizes[axis] * dilation[index] - padding[index];
+      if (at < 0 || at >= image.sizes[axis]) return -1;
+      pixel += at * scale;
+      scale *= image.sizes[axis];
+      place /= result.sizes[axis];
+      tap /= filter.sizes[axis];
     }
+    return place * scale + pixel;
   }
+
+  const Descriptor &kind, &x, &w, &y;
+  const Sizes &padding, &stride, &dilation;
 };
 
-/// y = activation(alpha convolution(x, w) + addend + bias).
-struct Problem {
-  View x, w, y;
-  Convolution convolution;
-  double alpha = 1;
-  Term addend, bias;
-  Activation activation{CUDNN_ACTIVATION_IDENTITY};
-
-  size_t workspaceBytes(cudnnConvolutionFwdAlgo_t algorithm) const {
-    if (settings.cudnn_declines == 1 || (algorithm != kImplicit && algorithm != kPrecomputed)) {
-      fail(kUnsupported);
-    }
-    return algorithm == kImplicit ? 0 : 1024 + 4 * (w.count() / w.sizes[0]);
-  }
-};
-
-Problem describe(cudnnTensorDescriptor_t input, cudnnFilterDescriptor_t filter,
-                 cudnnConvolutionDescriptor_t descriptor, cudnnTensorDescriptor_t output) {
-  const Problem problem{tensors[input], filters[filter], tensors[output], convolutions[descriptor]};
-  const View &x = problem.x, &w = problem.w, &y = problem.y;
-  const Convolution& convolution = problem.convolution;
-  const size_t rank = convolution.stride.size() + 2;
-  require(x.sizes.size() == rank && w.sizes.size() == rank && y.sizes.size() == rank && rank >= 4,
-          kBadParameter, "the ranks differ, or are less than 4");
-  require(rank <= 5, kUnsupported, "a convolution has two or three dimensions");
-  require(x.dtype == w.dtype && x.dtype == y.dtype, kBadParameter, "the types differ");
-  require(convolution.compute == (x.dtype == Dtype::Float64 ? x.dtype : Dtype::Float32),
-          kUnsupported, "only sums in float32, or in float64 for that type, are emulated");
-  require(x.sizes[1] == w.sizes[1] * convolution.groups && w.sizes[0] % convolution.groups == 0 &&
-              y.sizes[0] == x.sizes[0] && y.sizes[1] == w.sizes[0],
+void checkConvolution(const Descriptor& node) {
+  const Convolution c(node);
+  const Sizes &x = sizesOf(c.x), &w = sizesOf(c.w), &y = sizesOf(c.y);
+  const size_t rank = c.kind.number(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS) + 2;
+  require(x.size() == rank && w.size() == rank && y.size() == rank && rank >= 4 && rank <= 5,
+          kBadParameter, "the ranks differ, or are not 4 or 5");
+  require(typeOf(c.x) == typeOf(c.w), kBadParameter, "the types differ");
+  require(c.kind.number(CUDNN_ATTR_CONVOLUTION_COMP_TYPE) ==
+                  (typeOf(c.x) == CUDNN_DATA_DOUBLE ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT) &&
+              c.kind.number(CUDNN_ATTR_CONVOLUTION_CONV_MODE) == CUDNN_CROSS_CORRELATION &&
+              c.kind.numbers(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS) == c.padding &&
+              node.number(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA) == 1 &&
+              node.number(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA) == 0,
+          kUnsupported, "only a plain, evenly padded correlation in full precision is emulated");
+  require(x[1] % w[1] == 0 && w[0] % (x[1] / w[1]) == 0 && y[0] == x[0] && y[1] == w[0],
           kBadParameter, "the batch, the channels or the groups do not match");
   for (size_t axis = 2; axis < rank; ++axis) {
-    const int64_t room = x.sizes[axis] + 2 * int64_t{convolution.padding[axis - 2]} -
-                         (w.sizes[axis] - 1) * convolution.dilation[axis - 2] - 1;
-    require(room >= 0 && y.sizes[axis] == room / convolution.stride[axis - 2] + 1, kBadParameter,
+    const int64_t room =
+        x[axis] + 2 * c.padding.at(axis - 2) - (w[axis] - 1) * c.dilation.at(axis - 2) - 1;
+    require(room >= 0 && y[axis] == room / c.stride.at(axis - 2) + 1, kBadParameter,
             "the output does not have the size that the convolution gives");
   }
-  return problem;
 }
 
-/// Where in the image a tap of the window falls, for one place of the result; or -1, in the
-/// padding.
-int64_t pixelOf(const Convolution& convolution, const View& x, const View& w, const View& y,
-                int64_t place, int64_t tap) {
-  int64_t pixel = 0, scale = 1;
-  for (int64_t axis = 3, index = std::ssize(convolution.stride) - 1; index >= 0; --axis, --index) {
-    int64_t step = tap % w.sizes[axis];
-    if (convolution.flipsFilter) step = w.sizes[axis] - 1 - step;
-    const int64_t at = place % y.sizes[axis] * convolution.stride[index] +
-                       step * convolution.dilation[index] - convolution.padding[index];
-    if (at < 0 || at >= x.sizes[axis]) return -1;
-    pixel += at * scale;
-    scale *= x.sizes[axis];
-    place /= y.sizes[axis];
-    tap /= w.sizes[axis];
-  }
-  return place * scale + pixel;
+void checkMatmul(const Descriptor& node) {
+  const Sizes &a = sizesOf(node.child(CUDNN_ATTR_OPERATION_MATMUL_ADESC)),
+              &b = sizesOf(node.child(CUDNN_ATTR_OPERATION_MATMUL_BDESC)),
+              &c = sizesOf(node.child(CUDNN_ATTR_OPERATION_MATMUL_CDESC));
+  require(a.size() == 4 && b.size() == 4 && a[0] == b[0] && a[1] % b[1] == 0 && a[3] == b[2] &&
+              c == Sizes{a[0], a[1], a[2], b[3]},
+          kBadParameter, "the sizes of a matmul do not match");
 }
+
+/// Where the tensors of one run are. A scalar is read at once.
+struct Bindings {
+  std::map<int64_t, View> stored;
+  std::map<int64_t, float> scalars;
+};
 
 template <class T>
-void convolve(int device, const Problem& problem) {
-  const Convolution& convolution = problem.convolution;
-  const View x = channelsLast(problem.x), w = channelsLast(problem.w), y = channelsLast(problem.y);
-  const int64_t groups = convolution.groups, inputs = w.sizes[4], outputs = w.sizes[0] / groups;
-  const int64_t taps = w.sizes[1] * w.sizes[2] * w.sizes[3];
-  // As [group, window..., input, output].
-  View weights = w;
-  weights.sizes[0] = groups;
-  weights.sizes.push_back(outputs);
-  weights.strides.push_back(w.strides[0]);
-  weights.strides[0] *= outputs;
+class Evaluation {
+ public:
+  using Values = std::vector<T>;
 
-  // Only CUDNN_FMA_MATH rules out TF32.
-  const bool tf32 = convolution.math != CUDNN_FMA_MATH;
-  const std::vector<T> image = read<T>(device, x, tf32), filter = read<T>(device, weights, tf32);
-  const std::vector<T> padding(groups * inputs);
-  std::vector<T> result(y.count());
-  for (int64_t place = 0; place < y.count() / y.sizes[4]; ++place) {
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const int64_t pixel = pixelOf(convolution, x, w, y, place, tap);
-      const T* channels = pixel < 0 ? padding.data() : &image[pixel * groups * inputs];
-      for (int64_t group = 0; group < groups; ++group) {
-        addProduct(&result[(place * groups + group) * outputs], channels + group * inputs,
-                   &filter[(group * taps + tap) * inputs * outputs], inputs, outputs);
+  Evaluation(int device, const Bindings& bindings, Flaws flaws)
+      : device_(device), bindings_(bindings), flaws_(flaws) {}
+
+  void run(const Descriptor& node) {
+    switch (node.kind) {
+      case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR: return map(node);
+      case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR: return multiply(node);
+      case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR: return reduce(node);
+      default: return convolve(Convolution(node));
+    }
+  }
+
+ private:
+  View ordered(const View& view) const { return isChannelsLast_ ? channelsLast(view) : view; }
+
+  /// Repeated along the dimensions that only `like` has. A virtual tensor may lack only the last.
+  Values load(const Descriptor& tensor, const Descriptor& like) const {
+    const int64_t id = idOf(tensor);
+    if (bindings_.scalars.contains(id)) return Values(countOf(like), bindings_.scalars.at(id));
+    if (!bindings_.stored.contains(id)) {
+      const Values& own = temporaries_.at(id);
+      Values all(countOf(like));
+      const size_t repeats = all.size() / own.size();
+      for (size_t i = 0; i < own.size(); ++i) std::fill_n(&all[i * repeats], repeats, own[i]);
+      return all;
+    }
+    View view = bindings_.stored.at(id);
+    for (size_t axis = 0; axis < view.sizes.size(); ++axis) {
+      if (view.sizes[axis] == 1) view.strides[axis] = 0;
+    }
+    view.sizes = sizesOf(like);
+    return read<T>(device_, ordered(view));
+  }
+
+  void store(const Descriptor& tensor, Values values) {
+    if (bindings_.stored.contains(idOf(tensor))) {
+      return write(device_, ordered(bindings_.stored.at(idOf(tensor))), values);
+    }
+    if (typeOf(tensor) == CUDNN_DATA_HALF) {
+      for (T& x : values) x = Half::widen(Half::narrow(x));
+    } else if (typeOf(tensor) == CUDNN_DATA_BFLOAT16) {
+      for (T& x : values) x = BFloat::widen(BFloat::narrow(x));
+    }
+    temporaries_[idOf(tensor)] = std::move(values);
+  }
+
+  void convolve(const Convolution& c) {
+    isChannelsLast_ = true;
+    const View x = channelsLast(bindings_.stored.at(idOf(c.x))),
+               w = channelsLast(bindings_.stored.at(idOf(c.w))), y = channelsLast(viewOf(c.y));
+    const int64_t inputs = w.sizes[4], groups = x.sizes[4] / inputs, outputs = w.sizes[0] / groups;
+    const int64_t taps = w.sizes[1] * w.sizes[2] * w.sizes[3];
+    // As [group, window..., input, output].
+    View weights = w;
+    weights.sizes[0] = groups;
+    weights.sizes.push_back(outputs);
+    weights.strides.push_back(w.strides[0]);
+    weights.strides[0] *= outputs;
+
+    const Values image = read<T>(device_, x, flaws_.roundsToTf32),
+                 filter = read<T>(device_, weights, flaws_.roundsToTf32);
+    const Values padding(groups * inputs);
+    Values result(y.count());
+    for (int64_t place = 0; place < y.count() / y.sizes[4]; ++place) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const int64_t pixel = c.pixelOf(x, w, y, place, tap);
+        const T* channels = pixel < 0 ? padding.data() : &image[pixel * groups * inputs];
+        for (int64_t group = 0; group < groups; ++group) {
+          addProduct(&result[(place * groups + group) * outputs], channels + group * inputs,
+                     &filter[(group * taps + tap) * inputs * outputs], inputs, outputs);
+        }
+      }
+    }
+    if (flaws_.isInexact) {
+      for (T& value : result) value *= T{1.125};
+    }
+    store(c.y, std::move(result));
+  }
+
+  T relu(T x) const {
+    if (flaws_.clipsInfinity && x == INFINITY) return 65504;
+    return x > 0 || (std::isnan(x) && !flaws_.losesNan) ? x : 0;
+  }
+
+  void map(const Descriptor& node) {
+    const Descriptor& kind = node.child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
+    const Descriptor& y = node.child(CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
+    const auto operand = [&](int name) {
+      return node.has(name) ? load(node.child(name), y) : Values();
+    };
+    Values x = operand(CUDNN_ATTR_OPERATION_POINTWISE_XDESC);
+    const Values b = operand(CUDNN_ATTR_OPERATION_POINTWISE_BDESC),
+                 t = operand(CUDNN_ATTR_OPERATION_POINTWISE_TDESC);
+    const auto each = [&](const auto& element) {
+      for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<T>(element(i));
+      store(y, std::move(x));
+    };
+    switch (kind.number(CUDNN_ATTR_POINTWISE_MODE)) {
+      case CUDNN_POINTWISE_ADD: return each([&](size_t i) { return x[i] + b[i]; });
+      case CUDNN_POINTWISE_SUB: return each([&](size_t i) { return x[i] - b[i]; });
+      case CUDNN_POINTWISE_MUL: return each([&](size_t i) { return x[i] * b[i]; });
+      case CUDNN_POINTWISE_DIV: return each([&](size_t i) { return x[i] / b[i]; });
+      case CUDNN_POINTWISE_EXP: return each([&](size_t i) { return std::exp(x[i]); });
+      case CUDNN_POINTWISE_LOG: return each([&](size_t i) { return std::log(x[i]); });
+      case CUDNN_POINTWISE_RELU_FWD: return each([&](size_t i) { return relu(x[i]); });
+      case CUDNN_POINTWISE_CMP_GE: return each([&](size_t i) { return x[i] >= b[i]; });
+      case CUDNN_POINTWISE_BINARY_SELECT:
+        return each([&](size_t i) { return t[i] != 0 ? x[i] : b[i]; });
+      default: {
+        const auto size = sizesOf(y).begin() + kind.number(CUDNN_ATTR_POINTWISE_AXIS);
+        const int64_t step = View{.sizes = {size + 1, sizesOf(y).end()}}.count();
+        return each([&](size_t i) { return i / step % *size; });
       }
     }
   }
-  for (T& value : result) value *= static_cast<T>(problem.alpha);
-  problem.addend.addTo(device, result);
-  problem.bias.addTo(device, result);
-  for (T& value : result) value = activate(problem.activation, value);
-  write(device, y, result);
-}
 
-void enqueue(cudnnHandle_t handle, void* workspace, size_t bytes, std::function<void(int)> work) {
-  enqueueWork(*handles[handle].context, handles[handle].stream, CUDNN_STATUS_EXECUTION_FAILED,
-              workspace, bytes, std::move(work));
-}
+  void multiply(const Descriptor& node) {
+    const Descriptor &a = node.child(CUDNN_ATTR_OPERATION_MATMUL_ADESC),
+                     &b = node.child(CUDNN_ATTR_OPERATION_MATMUL_BDESC),
+                     &c = node.child(CUDNN_ATTR_OPERATION_MATMUL_CDESC);
+    const Values lhs = load(a, a), rhs = load(b, b);
+    const int64_t depth = sizesOf(b)[2], columns = sizesOf(b)[3];
+    const int64_t rowsOfMatrix = sizesOf(a)[1] / sizesOf(b)[1] * sizesOf(a)[2];
+    Values result(countOf(c));
+    for (int64_t row = 0; row < std::ssize(result) / columns; ++row) {
+      addProduct(&result[row * columns], &lhs[row * depth],
+                 &rhs[row / rowsOfMatrix * depth * columns], depth, columns);
+    }
+    store(c, std::move(result));
+  }
 
-void enqueueConvolution(cudnnHandle_t handle, Problem problem, const void* x, const void* w,
-                        const void* y, cudnnConvolutionFwdAlgo_t algorithm, void* workspace,
-                        size_t bytes) {
-  problem.x = bound(problem.x, x);
-  problem.w = bound(problem.w, w);
-  problem.y = bound(problem.y, y);
-  require(!problem.y.overlaps(problem.x) && !problem.y.overlaps(problem.w), kBadParameter,
-          "the result overlaps an operand");
-  require(bytes >= problem.workspaceBytes(algorithm) && (workspace || !bytes), kBadParameter,
-          "the workspace is too small");
-  enqueue(handle, workspace, bytes, [=](int device) {
-    (problem.x.dtype == Dtype::Float64 ? convolve<double> : convolve<float>)(device, problem);
-  });
-  ++counters.convolutions;
-}
+  /// Along the last dimension.
+  void reduce(const Descriptor& node) {
+    const Descriptor &x = node.child(CUDNN_ATTR_OPERATION_REDUCTION_XDESC),
+                     &y = node.child(CUDNN_ATTR_OPERATION_REDUCTION_YDESC);
+    const bool adds =
+        node.child(CUDNN_ATTR_OPERATION_REDUCTION_DESC).number(CUDNN_ATTR_REDUCTION_OPERATOR) ==
+        CUDNN_REDUCE_TENSOR_ADD;
+    const Values terms = load(x, x);
+    const int64_t length = sizesOf(x).back();
+    Values result;
+    for (auto row = terms.begin(); row != terms.end(); row += length) {
+      result.push_back(adds ? std::accumulate(row, row + length, T{0})
+                            : *std::max_element(row, row + length));
+    }
+    store(y, std::move(result));
+  }
 
-/// y = alpha activation(x) + beta y.
-void enqueueBlend(cudnnHandle_t handle, const Activation& activation, const void* alpha,
-                  const View& x, const void* beta, const View& y) {
-  require(y.sizes.size() <= 5, kUnsupported, "the rank is more than 5");
-  enqueue(handle, nullptr, 0,
-          [=, scale = factor(alpha, y), old = Term{factor(beta, y), y}](int on) {
-            std::vector<double> values = read<double>(on, channelsLast(x));
-            for (double& value : values) value = scale * activate(activation, value);
-            old.addTo(on, values);
-            write(on, channelsLast(y), values);
-          });
+  int device_;
+  const Bindings& bindings_;
+  Flaws flaws_;
+  bool isChannelsLast_ = false;
+  std::map<int64_t, Values> temporaries_;
+};
+
+template <class T>
+void evaluate(int device, const Nodes& nodes, const Bindings& bindings, Flaws flaws) {
+  Evaluation<T> evaluation(device, bindings, flaws);
+  for (const auto& node : nodes) evaluation.run(*node);
 }
 
 }  // namespace
 
-extern "C" {
+void checkNode(const Descriptor& node) {
+  if (node.kind == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR) checkConvolution(node);
+  if (node.kind == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR) checkMatmul(node);
+}
 
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(
-    cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
-    cudnnConvolutionDescriptor_t convolution, cudnnTensorDescriptor_t y, int wanted, int* found,
-    cudnnConvolutionFwdAlgoPerf_t* results) {
-  return call([&] {
-    handles[handle];
-    require(wanted > 0 && results && found, kBadParameter, "there is no room for results");
-    ++counters.heuristic_queries;
-    const Problem problem = describe(x, w, convolution, y);
-    // Those that will not do are listed too, last.
-    *found = std::min<int>(wanted, CUDNN_CONVOLUTION_FWD_ALGO_COUNT);
-    for (int index = 0; index < *found; ++index) {
-      const auto algorithm = static_cast<cudnnConvolutionFwdAlgo_t>(index < 2 ? 1 - index : index);
-      const bool works = index < 2 && settings.cudnn_declines != 1;
-      results[index] = {algorithm,
-                        works ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
-                        -1,
-                        works ? problem.workspaceBytes(algorithm) : 0,
-                        CUDNN_DETERMINISTIC,
-                        problem.convolution.math};
+std::function<void(int)> prepare(const Nodes& nodes, const std::map<int64_t, int64_t>& addresses,
+                                 Flaws flaws) {
+  Bindings bindings;
+  int64_t result = 0;
+  const auto bind = [&](int name, const Descriptor& tensor) {
+    if (tensor.kind != CUDNN_BACKEND_TENSOR_DESCRIPTOR ||
+        isFlagged(tensor, CUDNN_ATTR_TENSOR_IS_VIRTUAL)) {
+      return;
     }
-  });
+    const int64_t id = idOf(tensor);
+    require(addresses.contains(id) && addresses.at(id) != 0, kBadParameter, "a tensor is null");
+    if (isFlagged(tensor, CUDNN_ATTR_TENSOR_IS_BY_VALUE)) {
+      bindings.scalars[id] = *reinterpret_cast<const float*>(addresses.at(id));
+      return;
+    }
+    require(addresses.at(id) % tensor.number(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT) == 0,
+            CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER, "a tensor is less aligned than was said");
+    bindings.stored[id] = viewOf(tensor, addresses.at(id));
+    if (name == CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y ||
+        name == CUDNN_ATTR_OPERATION_POINTWISE_YDESC || name == CUDNN_ATTR_OPERATION_MATMUL_CDESC) {
+      result = id;
+    }
+  };
+  for (const auto& node : nodes) {
+    for (const auto& [name, attribute] : node->attributes) {
+      for (const auto& child : attribute.children) bind(name, *child);
+    }
+  }
+  for (const auto& [id, view] : bindings.stored) {
+    require(id == result || !view.overlaps(bindings.stored.at(result)), kBadParameter,
+            "the result overlaps an operand");
+  }
+  const bool isDouble = bindings.stored.at(result).dtype == Dtype::Float64;
+  return [=](int device) {
+    (isDouble ? evaluate<double> : evaluate<float>)(device, nodes, bindings, flaws);
+  };
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
-    cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
-    cudnnConvolutionDescriptor_t convolution, cudnnTensorDescriptor_t y,
-    cudnnConvolutionFwdAlgo_t algorithm, size_t* bytes) {
-  return call([&] {
-    handles[handle];
-    *bytes = describe(x, w, convolution, y).workspaceBytes(algorithm);
-  });
-}
-
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha,
-                                      cudnnTensorDescriptor_t input, const void* x,
-                                      cudnnFilterDescriptor_t filter, const void* w,
-                                      cudnnConvolutionDescriptor_t convolution,
-                                      cudnnConvolutionFwdAlgo_t algorithm, void* workspace,
-                                      size_t workspaceBytes, const void* beta,
-                                      cudnnTensorDescriptor_t output, void* y) {
-  return call([&] {
-    Problem problem = describe(input, filter, convolution, output);
-    problem.alpha = factor(alpha, problem.y);
-    problem.addend = {factor(beta, problem.y), bound(problem.y, y)};
-    enqueueConvolution(handle, problem, x, w, y, algorithm, workspace, workspaceBytes);
-  });
-}
-
-cudnnStatus_t cudnnConvolutionBiasActivationForward(
-    cudnnHandle_t handle, const void* alpha1, cudnnTensorDescriptor_t input, const void* x,
-    cudnnFilterDescriptor_t filter, const void* w, cudnnConvolutionDescriptor_t convolution,
-    cudnnConvolutionFwdAlgo_t algorithm, void* workspace, size_t workspaceBytes, const void* alpha2,
-    cudnnTensorDescriptor_t addend, const void* z, cudnnTensorDescriptor_t biasTensor,
-    const void* bias, cudnnActivationDescriptor_t activation, cudnnTensorDescriptor_t output,
-    void* y) {
-  return call([&] {
-    Problem problem = describe(input, filter, convolution, output);
-    problem.alpha = factor(alpha1, problem.y);
-    problem.addend = {factor(alpha2, problem.y), bound(tensors[addend], z)};
-    const View &added = problem.addend.view, given = bound(tensors[biasTensor], bias);
-    require(added.sizes == problem.y.sizes && added.strides == problem.y.strides &&
-                added.dtype == problem.y.dtype,
-            kUnsupported, "z is not described as y is");
-    require(given.sizes[1] == problem.y.sizes[1] && given.count() == given.sizes[1] &&
-                given.strides[1] == 1,
-            kUnsupported, "the bias must be one value for each channel, with a stride of 1");
-    problem.bias = {1, broadcast(given, problem.y)};
-    problem.activation = activations[activation];
-    problem.activation.keepsNan = false;  // Nothing promises that a fused ReLU does.
-    const bool fuses =
-        problem.activation.mode == CUDNN_ACTIVATION_RELU ||
-        (problem.activation.mode == CUDNN_ACTIVATION_IDENTITY && algorithm == kPrecomputed);
-    if (!fuses || settings.cudnn_declines == 3) fail(kUnsupported);
-    enqueueConvolution(handle, problem, x, w, y, algorithm, workspace, workspaceBytes);
-  });
-}
-
-cudnnStatus_t cudnnAddTensor(cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t input,
-                             const void* x, const void* beta, cudnnTensorDescriptor_t output,
-                             void* y) {
-  return call([&] {
-    const View result = bound(tensors[output], y);
-    enqueueBlend(handle, {CUDNN_ACTIVATION_IDENTITY}, alpha,
-                 broadcast(bound(tensors[input], x), result), beta, result);
-  });
-}
-
-cudnnStatus_t cudnnActivationForward(cudnnHandle_t handle, cudnnActivationDescriptor_t activation,
-                                     const void* alpha, cudnnTensorDescriptor_t input,
-                                     const void* x, const void* beta,
-                                     cudnnTensorDescriptor_t output, void* y) {
-  return call([&] {
-    const View from = bound(tensors[input], x), to = bound(tensors[output], y);
-    require(activations[activation].mode == CUDNN_ACTIVATION_RELU, kBadParameter,
-            "only ReLU is emulated, and identity is not allowed here");
-    require(
-        from.sizes == to.sizes && from.dtype == to.dtype && (x != y || from.strides == to.strides),
-        kBadParameter, "the tensors do not match");
-    enqueueBlend(handle, activations[activation], alpha, from, beta, to);
-  });
-}
-
-}  // extern "C"
 }  // namespace emulator::dnn

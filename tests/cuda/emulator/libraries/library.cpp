@@ -96,6 +96,14 @@ template void write(int, const View&, const std::vector<double>&);
 template void addProduct(float*, const float*, const float*, int64_t, int64_t);
 template void addProduct(double*, const double*, const double*, int64_t, int64_t);
 
+std::function<void(int)> byAlgorithm(int position, std::function<void(int)> work) {
+  return [position, work = std::move(work)](int device) {
+    counters.last_algorithm = position;
+    counters.library_nanoseconds += position == settings.fastest_algorithm ? 1'000'000 : 2'000'000;
+    work(device);
+  };
+}
+
 Context& contextForHandle(int status) {
   try {
     // Handles own memory on the device.

@@ -44,4 +44,7 @@ Context& contextForHandle(int status);
 void enqueueWork(const Context& ofHandle, CUstream stream, int status, void* workspace,
                  size_t workspaceBytes, std::function<void(int)> work);
 
+/// The same work, which also takes the time of the algorithm at this position.
+std::function<void(int)> byAlgorithm(int position, std::function<void(int)> work);
+
 }  // namespace emulator

@@ -1,0 +1,289 @@
+#include "loader/cuda/planner.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "loader/cuda/trials.h"
+#include "loader/format/dtypes.h"
+
+namespace aotc::loader::cuda {
+namespace {
+
+using Work = Trials::Work;
+
+/// Timing alone makes no plan take more, since its memory is kept for good.
+constexpr size_t kMostTimedWorkspace = size_t{128} << 20;
+/// With fewer queries or keys, cuDNN's attention gains too little on the model's own kernel.
+constexpr int64_t kShortestAttention = 128;
+
+template <typename... Types>
+void blur(Types*&... addresses) {
+  const auto blurOne = []<typename T>(T*& address) {
+    if (address != nullptr) address = reinterpret_cast<T*>(uintptr_t{alignmentOf(address)});
+  };
+  (blurOne(addresses), ...);
+}
+
+template <typename Record>
+void makeKey(Record record, std::string& key) {
+  if constexpr (requires { record.product; }) {
+    aotc_abi_product& product = record.product;
+    blur(product.result, product.lhs, product.rhs, product.bias, product.addend);
+  } else if constexpr (requires { record.query; }) {
+    blur(record.result, record.query, record.key, record.value);
+  } else {
+    blur(record.result, record.input);
+  }
+  static_assert(std::has_unique_object_representations_v<Record>);
+  key.assign(reinterpret_cast<const char*>(&record), sizeof(record));
+}
+
+Work workOf(const auto& record, int64_t columns, int64_t rhsElements) {
+  const DTypeInfo* dtype = findDType(&DTypeInfo::number, static_cast<int>(record.product.dtype));
+  return {operandsOf(record), record.product.result_dtype, columns,
+          static_cast<size_t>(dtype != nullptr ? rhsElements * dtype->bytes : 0)};
+}
+
+Work workOf(const aotc_abi_matmul& m) {
+  const int64_t* strides = m.rhs_strides;
+  return workOf(
+      m, m.columns,
+      (m.batch - 1) * strides[0] + (m.depth - 1) * strides[1] + (m.columns - 1) * strides[2] + 1);
+}
+
+Work workOf(const aotc_abi_convolution& c) {
+  return workOf(c, c.outputs,
+                c.outputs * c.window[0] * c.window[1] * c.window[2] * (c.inputs / c.groups));
+}
+
+Work workOf(const auto& record) { return {operandsOf(record)}; }
+
+/// Keeps the first plan that does the call's work: of those that are safe, or of the given name.
+class FirstToRun final : public Search {
+ public:
+  FirstToRun(Trials& trials, const Work& work, std::optional<std::string> algorithm = {})
+      : trials_(trials), work_(work), algorithm_(std::move(algorithm)) {}
+
+  bool isThorough() const override { return algorithm_.has_value(); }
+  bool isOver() const override { return hasPlan(); }
+  bool hasPlan() const override { return plan_ != nullptr; }
+
+  void consider(const Offer& offer) override {
+    if (isOver() || (algorithm_ && offer.algorithm != algorithm_)) return;
+    // One that was chosen has shown that it keeps NaN.
+    const bool needsProof = offer.mayLoseNan && !algorithm_;
+    if (needsProof && (trials_.isCapturing() || losses_ == kMostLosses)) return;
+    try {
+      std::unique_ptr<Plan> plan = offer.build();
+      if (needsProof && !trials_.keepsNan(*plan, work_)) {
+        ++losses_;
+        return;
+      }
+      trials_.run(*plan, work_);
+      plan_ = std::move(plan);
+    } catch (const LibraryError& error) {
+      if (error.kind == LibraryError::NoMemory) throw;
+      error_ = std::current_exception();
+    }
+  }
+
+  /// Throws what the last one did, if none ran.
+  std::unique_ptr<Plan> take() {
+    if (plan_) return std::move(plan_);
+    if (error_) std::rethrow_exception(error_);
+    decline("the library has no exact algorithm for it");
+  }
+
+ private:
+  /// Each costs a wait, and the later offers are slower anyway.
+  static constexpr int kMostLosses = 3;
+
+  Trials& trials_;
+  const Work& work_;
+  std::optional<std::string> algorithm_;
+  int losses_ = 0;
+  std::unique_ptr<Plan> plan_;
+  std::exception_ptr error_;
+};
+
+/// Keeps all plans that work, to time them.
+class Contest final : public Search {
+ public:
+  Contest(Trials& trials, const Work& work) : trials_(trials), work_(work) {}
+
+  bool isThorough() const override { return true; }
+  bool isOver() const override { return false; }
+  bool hasPlan() const override { return !plans_.empty(); }
+
+  void consider(const Offer& offer) override {
+    try {
+      std::unique_ptr<Plan> plan = offer.build();
+      if (hasPlan() &&
+          plan->workspaceBytes() > std::max(kMostTimedWorkspace, plans_[0]->workspaceBytes())) {
+        return;
+      }
+      if (!offer.mayLoseNan) {
+        trials_.rehearse(*plan, work_);
+      } else if (!trials_.keepsNan(*plan, work_)) {
+        return;
+      }
+      plans_.push_back(std::move(plan));
+      algorithms_.push_back(offer.algorithm);
+    } catch (const LibraryError&) {  // NOLINT(bugprone-empty-catch): it just takes no part.
+    }
+  }
+
+  /// None if there is no plan, or they cannot be timed.
+  std::optional<std::string> winner() {
+    if (!hasPlan()) return {};
+    std::vector<const Plan*> plans;
+    for (const std::unique_ptr<Plan>& plan : plans_) plans.push_back(plan.get());
+    try {
+      return algorithms_[trials_.fastest(plans, work_)];
+    } catch (const LibraryError&) {
+      return {};
+    }
+  }
+
+  /// Offers its plans to another search, so that none is built twice.
+  void passOn(Search& search) {
+    for (size_t i = 0; i < plans_.size(); ++i) {
+      search.consider({algorithms_[i], [&] { return std::move(plans_[i]); }});
+    }
+  }
+
+ private:
+  Trials& trials_;
+  const Work& work_;
+  std::vector<std::unique_ptr<Plan>> plans_;
+  std::vector<std::string> algorithms_;
+};
+
+/// A plan that has done the work. `chosen` is what `choices` has for the key.
+Assignment choose(const std::function<void(Search&)>& propose, Trials& trials, const Work& work,
+                  Choices& choices, const Choices::Key& key,
+                  const std::optional<std::string>& chosen) {
+  if (chosen) {
+    FirstToRun search(trials, work, chosen);
+    propose(search);
+    if (search.hasPlan()) return {.plan = search.take(), .isFinal = true};
+  }
+  if (trials.warms() && !key.platform.empty()) {
+    Contest contest(trials, work);
+    propose(contest);
+    if (const std::optional<std::string> winner = contest.winner()) {
+      FirstToRun search(trials, work, choices.add(key, *winner, chosen));
+      contest.passOn(search);
+      if (search.hasPlan()) return {.plan = search.take(), .isFinal = true};
+    }
+  }
+  FirstToRun search(trials, work);
+  propose(search);
+  return {.plan = search.take(), .isFinal = trials.warms() || key.platform.empty()};
+}
+
+}  // namespace
+
+template <typename Record>
+Planner::Found Planner::find(const Record& record, Trials& trials) {
+  makeKey(record, key_);
+  const auto found = assignments_.find(key_);
+  Assignment* known = found != assignments_.end() ? &found->second : nullptr;
+  const uint64_t version = vendors_->choices().version();
+  bool hasRun = false;
+  if (known == nullptr || (!known->isFinal && (trials.warms() || known->choicesSeen != version))) {
+    if (Assigned made = assign(record, known, trials)) {
+      if (known != nullptr) replaced_.push_back(std::move(*known));
+      known = &(assignments_[key_] = std::move(*made));
+      hasRun = known->plan != nullptr;
+    }
+    known->choicesSeen = version;
+  }
+  known->isPinned |= trials.isCapturing();
+  return {*known, hasRun};
+}
+
+template Planner::Found Planner::find(const aotc_abi_matmul&, Trials&);
+template Planner::Found Planner::find(const aotc_abi_convolution&, Trials&);
+template Planner::Found Planner::find(const aotc_abi_fourier&, Trials&);
+template Planner::Found Planner::find(const aotc_abi_attention&, Trials&);
+
+Planner::Assigned Planner::assign(const aotc_abi_matmul& matmul, const Assignment* known,
+                                  Trials& trials) {
+  return assign(vendors_->cublasLt(), cublasLt_, matmul, known, trials);
+}
+
+Planner::Assigned Planner::assign(const aotc_abi_convolution& convolution, const Assignment* known,
+                                  Trials& trials) {
+  return assign(vendors_->cudnn(), cudnn_, convolution, known, trials);
+}
+
+Planner::Assigned Planner::assign(const aotc_abi_fourier& fourier, const Assignment* known,
+                                  Trials& trials) {
+  ++transformPlans_;
+  return assign(vendors_->cufft(), cufft_, fourier, known, trials);
+}
+
+// cuDNN compiles a kernel for each shape, which takes about half a second.
+Planner::Assigned Planner::assign(const aotc_abi_attention& attention, const Assignment* known,
+                                  Trials& trials) {
+  if (std::min(attention.queries, attention.keys) < kShortestAttention) {
+    return Assignment{.isFinal = true};
+  }
+  const Choices& choices = vendors_->choices();
+  const auto isChosen = [&] {
+    return choices.findPlatform("cuDNN ") &&
+           choices.find({vendors_->cudnnIfPresent().platform, nameOf(bytesOf(key_))});
+  };
+  if (trials.isCapturing() || !(trials.warms() || attention.has_fixed_sizes != 0 || isChosen())) {
+    return known != nullptr ? Assigned() : Assignment{};
+  }
+  return assign(vendors_->cudnnIfPresent(), cudnn_, attention, known, trials);
+}
+
+template <typename Api, typename Record>
+Planner::Assigned Planner::assign(const Vendors::Library<Api>& library, LibraryState& state,
+                                  const Record& record, const Assignment* known, Trials& trials) {
+  const auto leave = [&](std::string reason, bool isDeclined = false) -> Assignment {
+    return {library.name, nullptr, std::move(reason), isDeclined, false, true};
+  };
+  if (!library.api) return leave(library.absence);
+  if (!state.fault.empty()) return leave(state.fault);
+  const Choices::Key key{library.platform, nameOf(bytesOf(key_))};
+  const std::optional<std::string> chosen = vendors_->choices().find(key);
+  if (known != nullptr && !chosen && !trials.warms()) return {};
+  // cuFFT fills its tables as it plans.
+  if ((!state.handle || std::is_same_v<Api, fft::Api>) && trials.isCapturing()) {
+    throw Error(Code::BadInput, "the call cannot be captured, since the model has not been warmed ",
+                "up; make such a call once before the capture, so that ", library.name, " starts");
+  }
+  try {
+    if (!state.handle) state.handle = start(*library.api, *device_);
+    Assignment made =
+        choose([&](Search& search) { propose(*library.api, state.handle.get(), record, search); },
+               trials, workOf(record), vendors_->choices(), key, chosen);
+    made.library = library.name;
+    return made;
+  } catch (const LibraryError& error) {
+    if (error.kind == LibraryError::NoMemory) throw;
+    if (std::is_same_v<Record, aotc_abi_attention> ||
+        (error.kind == LibraryError::Refusal && state.handle)) {
+      return leave(error.what(), true);
+    }
+    if (trials.isCapturing()) throw;
+    state.fault = vendors_->doWithout(library, error);
+    return leave(state.fault);
+  }
+}
+
+bool Planner::trim() {
+  constexpr size_t kMaxPlans = 8192;
+  constexpr size_t kMaxTransformPlans = 1024;
+  if (assignments_.size() <= kMaxPlans && transformPlans_ <= kMaxTransformPlans) return false;
+  std::erase_if(assignments_, [](const auto& known) { return !known.second.isPinned; });
+  std::erase_if(replaced_, [](const Assignment& old) { return !old.isPinned; });
+  transformPlans_ = 0;
+  return true;
+}
+
+}  // namespace aotc::loader::cuda
