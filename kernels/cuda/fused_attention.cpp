@@ -1,7 +1,5 @@
 #include "kernels/cuda/fused_attention.h"
 
-#include <bit>
-
 #include "loader/format/abi_cuda.h"
 #include "lowering/cuda/plain_attention.h"
 
@@ -24,8 +22,11 @@ std::optional<Record> attentionRecord(Emitter& emitter, const Kernel& kernel) {
   };
   const Shape& extents = kernel.extents;
   fill(offsetof(Attention, dtype),
-       {static_cast<int64_t>(plain->query.first.dtype()), plain->isCausal ? 1 : 0,
-        int64_t{std::bit_cast<uint32_t>(plain->scale)}, kernel.symbols.empty() ? 1 : 0});
+       {static_cast<int64_t>(plain->query.first.dtype()), plain->isCausal ? 1 : 0});
+  Code& code = emitter.code();
+  record(offsetof(Attention, scale)) =
+      code.cast(code.bitcast(emitter.value(plain->scale), DType::U32), DType::I64);
+  fill(offsetof(Attention, has_fixed_sizes), {kernel.symbols.empty() ? 1 : 0});
   fill(offsetof(Attention, batch),
        {extents[Axes::kBatch], extents[Axes::kHead], floorDiv(extents[Axes::kHead], plain->group),
         extents[Axes::kQuery], extents[Axes::kKey], extents[Axes::kDepth],

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "loader/cuda/epilogue.h"
+#include "loader/cuda/memory.h"
 #include "loader/cuda/plan.h"
 
 namespace aotc::loader::cuda::dnn {
@@ -16,6 +17,8 @@ struct Session {
   Handle handle;
   /// By dtype, once one is needed.
   std::map<int64_t, Epilogue> epilogues;
+  /// For convolutions that have no bias. Each block is larger than the last.
+  std::vector<DeviceBlock> zeros;
 };
 
 using Sizes = std::vector<int64_t>;

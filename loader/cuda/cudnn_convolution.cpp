@@ -2,6 +2,7 @@
 // addend and then a bias, and apply ReLU, but do none of it without a bias.
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "loader/cuda/cudnn.h"
 
@@ -12,6 +13,10 @@ namespace {
 constexpr size_t kMostEngines = 32;
 
 int64_t volume(const int64_t* sizes) { return sizes[0] * sizes[1] * sizes[2]; }
+
+bool hasSums(const aotc_abi_convolution& c) {
+  return c.product.bias != nullptr || c.product.addend != nullptr;
+}
 
 /// cuDNN's engines pad both sides alike, and count in 32 bits.
 void checkExpressible(const aotc_abi_convolution& c) {
@@ -77,51 +82,69 @@ std::shared_ptr<Graph> graphOf(const Session& session, const aotc_abi_convolutio
   return graph;
 }
 
-/// A convolution, and then a pass for the rest of its epilogue.
-class TwoPasses final : public Plan {
+/// A bias of any dtype that changes nothing. Throws Error.
+const void* zeroBias(Session& session, int64_t channels) {
+  const size_t bytes = std::bit_ceil(channels * sizeof(double));
+  if (session.zeros.empty() || session.zeros.back().size < bytes) {
+    const Device& device = session.device;
+    DeviceBlock block = allocate(device, bytes);
+    const Handle stream = device.makeStream(kStreamNonBlocking);
+    device.check(device.cuMemsetD8Async(block.data(), 0, bytes, stream.get()), "make a bias");
+    device.wait(stream.get());
+    session.zeros.push_back(std::move(block));
+  }
+  return session.zeros.back().data();
+}
+
+/// An engine, and then a pass for any of the epilogue that it leaves.
+class Convolution final : public Plan {
  public:
-  TwoPasses(std::unique_ptr<Plan> first, const Epilogue& second, const aotc_abi_convolution& c,
-            Fusion fusion)
-      : Plan(first->workspaceBytes()),
-        first_(std::move(first)),
-        second_(second),
+  Convolution(Session& session, std::unique_ptr<Plan> engine, const aotc_abi_convolution& c,
+              Fusion fusion)
+      : Plan(engine->workspaceBytes()),
+        engine_(std::move(engine)),
         rows_(c.batch * volume(c.places)),
         columns_(c.outputs),
-        adds_(fusion == Fusion::None),
-        relu_(c.relu != 0) {}
+        leavesSums_(fusion == Fusion::None && hasSums(c)),
+        leavesRelu_(fusion != Fusion::Relu && c.relu != 0) {
+    const int64_t dtype = c.product.dtype;
+    if (fusion != Fusion::None && c.product.bias == nullptr) zeros_ = zeroBias(session, columns_);
+    if (leavesSums_ || leavesRelu_) {
+      rest_ = &session.epilogues.try_emplace(dtype, session.device, dtype).first->second;
+    }
+  }
 
   void run(const Operands& operands, void* stream) const override {
-    first_->run(operands, stream);
-    second_.run(adds_ ? operands : Operands{operands.result}, rows_, columns_, relu_, stream);
+    Operands biased = operands;
+    if (biased.bias == nullptr) biased.bias = zeros_;
+    engine_->run(biased, stream);
+    if (rest_ == nullptr) return;
+    rest_->run(leavesSums_ ? operands : Operands{operands.result}, rows_, columns_, leavesRelu_,
+               stream);
   }
 
  private:
-  std::unique_ptr<Plan> first_;
-  const Epilogue& second_;
+  std::unique_ptr<Plan> engine_;
   int64_t rows_;
   int64_t columns_;
-  bool adds_;
-  bool relu_;
+  bool leavesSums_;
+  bool leavesRelu_;
+  const void* zeros_ = nullptr;
+  const Epilogue* rest_ = nullptr;
 };
 
 void offerEngines(Session& session, const aotc_abi_convolution& c, Fusion fusion, int heuristic,
                   Search& search) {
   const aotc_abi_product& p = c.product;
   const bool refusesTf32 = dtypeOf(p.dtype) == kFloat32 && p.tf32 == 0;
-  const bool leavesSums = fusion == Fusion::None && (p.bias != nullptr || p.addend != nullptr);
-  const bool leavesRelu = fusion != Fusion::Relu && c.relu != 0;
   const char* form = std::array{"plain ", "sums ", "relu "}.at(static_cast<size_t>(fusion));
   const std::shared_ptr<Graph> graph = graphOf(session, c, fusion);
   size_t offered = 0;
   for (const Engine& engine : graph->rank(heuristic)) {
     if (engine.isCompiled || (engine.usesTensorCores && refusesTf32)) continue;
     if (search.isOver() || ++offered > kMostEngines) return;
-    const auto build = [&]() -> std::unique_ptr<Plan> {
-      std::unique_ptr<Plan> plan = graph->build(engine);
-      if (!leavesSums && !leavesRelu) return plan;
-      const Epilogue& rest =
-          session.epilogues.try_emplace(p.dtype, session.device, p.dtype).first->second;
-      return std::make_unique<TwoPasses>(std::move(plan), rest, c, fusion);
+    const auto build = [&] {
+      return std::make_unique<Convolution>(session, graph->build(engine), c, fusion);
     };
     search.consider({form + engine.name, build, fusion == Fusion::Relu});
   }
@@ -140,10 +163,8 @@ void propose(const Api& /*api*/, void* handle, const aotc_abi_convolution& convo
       if (error.kind != LibraryError::Refusal || heuristic == kHeuristicFallback) throw;
     }
   };
-  if (convolution.product.bias != nullptr) {
-    if (convolution.relu != 0) offer(Fusion::Relu, kHeuristicFast);
-    offer(Fusion::Sums, kHeuristicFast);
-  }
+  if (convolution.relu != 0) offer(Fusion::Relu, kHeuristicFast);
+  if (hasSums(convolution)) offer(Fusion::Sums, kHeuristicFast);
   offer(Fusion::None, kHeuristicFast);
   offer(Fusion::None, kHeuristicFallback);
 }

@@ -49,7 +49,8 @@ std::optional<PlainAttention> plainAttentionOf(const Kernel& kernel) {
   const bool isCausal = a.visible != indexValue(keys);
   if (!heads || std::min(queries.bounds().max, keys.bounds().max) < kShortest || a.splits != 1 ||
       a.hidden || a.cap || a.sink || a.bias != constant(a.bias.dtype(), 0) ||
-      a.scale->op != Op::Constant || a.queryCount != indexValue(queries) ||
+      !findAll(a.scale, Op::Load).empty() || !a.scale->freeVariables.empty() ||
+      a.queryCount != indexValue(queries) ||
       (isCausal && a.visible != indexValue(min(v[Axes::kQuery] + 1, keys)))) {
     return {};
   }
@@ -63,8 +64,7 @@ std::optional<PlainAttention> plainAttentionOf(const Kernel& kernel) {
   const auto key = operandOf(a.key, v, Axes::kKey, Axes::kDepth, group);
   const auto value = operandOf(a.value, v, Axes::kKey, Axes::kValueDepth, group);
   if (*heads % group != 0 || !result || !query || !key || !value) return {};
-  return PlainAttention{
-      *result, *query, *key, *value, group, isCausal, static_cast<float>(a.scale->real)};
+  return PlainAttention{*result, *query, *key, *value, group, isCausal, a.scale};
 }
 
 }  // namespace aotc::lowering

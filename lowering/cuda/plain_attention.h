@@ -21,7 +21,8 @@ struct PlainAttention {
   /// How many heads share each key and value.
   int64_t group;
   bool isCausal;
-  float scale;
+  /// Depends on nothing but sizes.
+  Expr scale;
 };
 
 /// None too if its sequences are always short.

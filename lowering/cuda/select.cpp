@@ -193,9 +193,6 @@ class Selector {
         .rhs = {channelsLastCopy(c.product.rhs, operands.weight)},
         .window = operands.window};
     LibraryEpilogue epilogue = LibraryEpilogue::match(c.product).value();
-    // cuDNN's kernels have no epilogue without a bias.
-    if (!epilogue.bias && (epilogue.addend || epilogue.relu))
-      epilogue.bias = constant(c.product.accumulator, 0);
     if (auto& bias = epilogue.bias) bias = denseBias(c.product, *bias)({indexOver(shape).back()});
     if (auto& addend = epilogue.addend)
       addend = channelsLastCopy(c.product.rhs, builder_.tensor((*addend)->source));

@@ -1,11 +1,15 @@
 #include "lowering/cuda/unfold.h"
 
+#include <bit>
+
 #include "lowering/ops/copies.h"
 
 namespace aotc::lowering {
 namespace {
 
 constexpr int64_t kVectorBytes = 16;
+/// Of an unfolded input whose windows overlap.
+constexpr int64_t kMostChannels = 32;
 
 /// Whether the same padding on both sides gives its result.
 bool padsEvenly(const Convolution& c) {
@@ -20,7 +24,6 @@ bool padsEvenly(const Convolution& c) {
 
 /// How many of the last dimensions. The copy of the input grows by the overlap of their windows.
 size_t dimensionsToUnfold(const Convolution& c, int64_t lanes) {
-  constexpr int64_t kMostChannels = 32;
   const bool usesTensorCores = isHalf(c.product.lhs.dtype) || c.product.tf32;
   const std::optional<int64_t> channels = c.inputsPerGroup.constant();
   if (!usesTensorCores || c.groups != 1 || !channels || *channels % lanes == 0 ||
@@ -31,6 +34,12 @@ size_t dimensionsToUnfold(const Convolution& c, int64_t lanes) {
   for (size_t d = 0; d < c.kernel.size(); ++d) overlaps |= c.kernel[d].hint() > c.stride[d].hint();
   if (!overlaps) return c.kernel.size();
   return *channels * c.kernel.back().hint() <= kMostChannels ? 1 : 0;
+}
+
+/// A few are a power of two, as the depth of a kernel's tile is.
+int64_t paddedChannels(int64_t used, int64_t lanes) {
+  if (used > kMostChannels) return (used + lanes - 1) / lanes * lanes;
+  return std::max<int64_t>(std::bit_ceil<uint64_t>(used), lanes);
 }
 
 }  // namespace
@@ -51,7 +60,7 @@ Unfolded unfold(const Convolution& c) {
   // any that fill up a vector, so no NaN reaches further than it did.
   const Shape parts = concat(sliceOf(c.kernel, kept, dims), {c.input.size(1)});
   const Sym used = product(parts);
-  const Sym channels = kept == dims ? used : ceilDiv(used, lanes) * lanes;
+  const Sym channels = kept == dims ? used : paddedChannels(used.hint(), lanes);
   for (size_t d = 0; d < dims; ++d) {
     made.window.image[d] = d < kept ? c.reach(d) : c.places[d];
     made.window.padding[d] = 0;

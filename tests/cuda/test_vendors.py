@@ -83,7 +83,7 @@ def test_info_says_who_ran_each_product(gpu, network, caplog):
     convolution, linear = model.info().products
     assert (convolution.library, convolution.module) == ("cuDNN", "0")
     assert (convolution.library_runs, convolution.own_runs) == (0, 3)
-    assert convolution.reason == "cuDNN has no exact algorithm for it"
+    assert convolution.reason == "the library has no exact algorithm for it"
     assert (linear.library, linear.module, linear.reason) == ("cuBLASLt", "3", "")
     assert (linear.library_runs, linear.own_runs) == (3, 0)
     assert caplog.text.count("runs on aotc's own kernel") == 1

@@ -14,6 +14,7 @@ from torch import nn
 import aotc
 
 from ...helpers import oracle
+from . import vendors
 from .libraries import libraries_that_ran
 
 WORDS, WIDTH = 50, 32
@@ -222,3 +223,4 @@ def checks(device, plan):
     yield "no_graphs", functools.partial(own_graphs, device, 0)
     yield "state", functools.partial(agrees, device, Stateful())
     yield "control_flow", functools.partial(agrees, device, branching)
+    yield from vendors.checks(device)

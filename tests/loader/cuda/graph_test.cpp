@@ -1,4 +1,5 @@
 // The loader's own CUDA graphs, and calls within a caller's.
+#include <random>
 #include <thread>
 
 #include "tests/loader/cuda/cuda_fixture.h"
@@ -150,10 +151,52 @@ TEST_F(CudaGraphs, TheCacheIsBoundedAndOneOffShapesDisplaceNothing) {
   for (int64_t rows = 50; rows < 56; ++rows) model.run(rowsOf(1, rows), {.warm = true});
   model.run(kept, {.warm = true});
   EXPECT_EQ(model.info().graphs, 2);
-  // The whole call, and what lies between the caller's tensors.
-  EXPECT_EQ(emulated_cuda_get("live_graph_execs"), 2 * 2);
+  // The whole call, what precedes its output, and what lies between the caller's tensors.
+  EXPECT_EQ(emulated_cuda_get("live_graph_execs"), 2 * 3);
   for (int64_t rows = 10; rows < 20; ++rows) model.run(rowsOf(1, rows));
   EXPECT_EQ(growthOf("kernel_launches", [&] { model.run(kept); }), 0);
+}
+
+TEST_F(CudaGraphs, AFreshOutputLeavesOnlyItsOwnStepOutOfAWarmedGraph) {
+  const auto model = load();
+  const auto inputs = rowsOf(1);
+  std::vector<Outputs> kept;
+  kept.push_back(model.run(inputs, {.warm = true}));
+  const auto call = [&] { kept.push_back(model.run(inputs)); };
+  EXPECT_EQ(growthOf("graph_launches", call), 1);
+  EXPECT_EQ(growthOf("kernel_launches", call), 1);
+}
+
+TEST_F(CudaGraphs, MoreShapesThanFitAreSeldomCapturedAndAFrequentOneGetsIn) {
+  constexpr int kGraphs = 8;
+  constexpr int kCalls = 2000;
+  const auto model = load(forCuda(), {.graphs = kGraphs});
+  std::vector<std::vector<Tensor>> inputs(4 * kGraphs);
+  for (int i = 0; i < std::ssize(inputs); ++i) inputs[i] = rowsOf(1, 8 + i);
+  std::minstd_rand random;
+  const auto serve = [&] {
+    for (int call = 0; call < kCalls; ++call) model.run(inputs[random() % inputs.size()]);
+  };
+  EXPECT_LT(growthOf("captures", serve), kCalls / 50);
+  EXPECT_GT(model.info().graphLaunches, kCalls / 5);
+
+  const auto frequent = rowsOf(1, 3);
+  for (int call = 0; call < 100; ++call) model.run(frequent);
+  EXPECT_EQ(growthOf("kernel_launches", [&] { model.run(frequent); }), 0);
+}
+
+TEST_F(CudaGraphs, AnArenaThatGrowsCostsAShapeOneUpdateEachTime) {
+  const auto model = load();
+  const auto inputs = rowsOf(1);
+  const Tensor y = onGpu(Floats(4), {1, 4});
+  const auto call = [&] { model.run(inputs, {.outputs = {y}}); };
+  for (const int64_t rows : {100, 200, 400}) {
+    call();
+    model.run(rowsOf(1, rows));
+  }
+  EXPECT_EQ(growthOf("captures", call), 1);
+  EXPECT_EQ(growthOf("kernel_launches", call), 0);
+  EXPECT_THAT(contentsOf(y), ElementsAre(1, 2, 3, 4));
 }
 
 TEST_F(CudaCapture, AWarmCallNeitherAllocatesNorWaits) {

@@ -2,7 +2,9 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "loader/cuda/choices.h"
 #include "loader/format/abi_cuda.h"
+#include "support/error.h"
 #include "tests/loader/cuda/cuda_fixture.h"
 
 namespace aotc::test {
@@ -247,6 +249,38 @@ TEST_F(CudaVendors, APlanIsChosenOnceAndServesOtherAddressesThroughGraphs) {
   EXPECT_EQ(
       growthOf("heuristic_queries", [&] { Matmul(matmuls[0].whole, true, true, 4).run(model); }),
       1);
+}
+
+TEST_F(CudaVendors, OtherStreamsTakeOverWhatAWarmUpChose) {
+  emulated_cuda_set("fastest_algorithm", 1);
+  const auto model = load();
+  const Stream first, second;
+  const Matmul matmul;
+  const auto algorithmOn = [&](const Stream& stream, bool warm) {
+    model.run({Tensor::scalar(reinterpret_cast<int64_t>(&matmul.whole))},
+              {.entry = "matmul", .stream = stream.get(), .warm = warm});
+    stream.wait();
+    return emulated_cuda_get("last_algorithm");
+  };
+  // Each stream so has a lane of its own.
+  for (const Stream* stream : {&first, &second}) {
+    model.run(rowsOf(1), {.stream = stream->get(), .warm = true}).wait();
+  }
+  for (int call = 0; call < 3; ++call) EXPECT_EQ(algorithmOn(first, false), 0);
+  EXPECT_EQ(algorithmOn(second, true), 1);
+  EXPECT_EQ(algorithmOn(first, false), 1);
+  EXPECT_EQ(emulated_cuda_get("live_handles"), 2);
+}
+
+TEST(CudaChoices, MalformedTextIsRefused) {
+  using loader::cuda::Choices;
+  const std::string good = "cuDNN 1 on a GPU\t1.2\tplain 3\n";
+  EXPECT_EQ(Choices(good).text(), good);
+  for (const std::string& bad :
+       std::vector<std::string>{"a\tb\tc", "a\tb\n", "a\t\tc\n", "a\tb\tc\td\n", "\n", good}) {
+    EXPECT_THAT([&] { Choices(good + bad).size(); },
+                testing::ThrowsMessage<support::Error>(HasSubstr("line 2 of choices.txt")));
+  }
 }
 
 TEST_F(CudaVendors, AMissingLibraryIsAWarningOrOnRequestAnError) {

@@ -1,7 +1,8 @@
 """The stand-ins for cuBLASLt and cuDNN, against torch."""
 
 import contextlib
-from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_void_p, sizeof
+import itertools
+from ctypes import byref, c_bool, c_double, c_float, c_int, c_int64, c_size_t, c_void_p, sizeof
 
 import pytest
 import torch
@@ -14,9 +15,10 @@ RELU, BIAS, GELU = 2, 4, 32
 INVALID_VALUE, NOT_SUPPORTED = 7, 15
 
 DNN_TYPES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 9}
-DEFAULT_MATH, FMA_MATH = 0, 3
-DNN_RELU, DNN_IDENTITY = 1, 5
-BAD_PARAM, DNN_NOT_SUPPORTED = 2000, 3000
+BAD_PARAM = 2000
+#: cuDNN's codes for the types of attributes.
+ITEMS = {1: c_int, 2: c_bool, 3: c_int64, 4: c_float, 6: c_void_p, 7: c_int, 8: c_int, 14: c_int}
+CHILD = 15
 
 
 @pytest.fixture
@@ -116,65 +118,68 @@ def test_what_matmul_rejects(gpu, linear, refused):
         linear(x, w, c)
 
 
-def ints(values):
-    return (c_int * len(values))(*values)
-
-
 def channels_last(*shape, dtype=torch.float32):
     return torch.randn(shape[0], *shape[2:], shape[1]).to(dtype).movedim(-1, 1)
 
 
 @pytest.fixture
 def convolve(gpu, create):
-    """Computes relu(convolution + bias + z), in one call or in three."""
+    """Computes relu(convolution + z + bias), by the engine at that place in the ranking."""
+    made, ids = [], itertools.count(1)
 
-    def describe(t):
-        made = create("cudnnCreateTensorDescriptor")
-        gpu.cudnnSetTensorNdDescriptor(
-            made, DNN_TYPES[t.dtype], t.dim(), ints(t.shape), ints(t.stride())
-        )
-        return made, gpu.tensor(t)
+    def blank(kind):
+        made.append(c_void_p())
+        gpu.cudnnBackendCreateDescriptor(kind, byref(made[-1]))
+        return made[-1]
 
-    def run(x, w, bias, z, geometry, fused, math=FMA_MATH, mode=DNN_RELU, algorithm=1, spare=0):
-        handle, weights = create("cudnnCreate"), create("cudnnCreateFilterDescriptor")
-        gpu.cudnnSetFilterNdDescriptor(weights, DNN_TYPES[w.dtype], 1, w.dim(), ints(w.shape))
-        convolution = create("cudnnCreateConvolutionDescriptor")
-        steps = [ints(geometry[key]) for key in ("padding", "stride", "dilation")]
-        wide = int(w.dtype == torch.float64)
-        gpu.cudnnSetConvolutionNdDescriptor(convolution, w.dim() - 2, *steps, 1, wide)
-        gpu.cudnnSetConvolutionGroupCount(convolution, geometry["groups"])
-        gpu.cudnnSetConvolutionMathType(convolution, math)
-        activation = create("cudnnCreateActivationDescriptor")
-        gpu.cudnnSetActivationDescriptor(activation, mode, 1, c_double(0))
-        one, zero, size = scale(1, x), scale(0, x), c_size_t()
-        x, bias, y = map(describe, [x, bias.view(1, -1, *[1] * (x.dim() - 2)), z])
-        gpu.cudnnGetConvolutionForwardWorkspaceSize(
-            handle, x[0], weights, convolution, y[0], algorithm, byref(size)
-        )
-        size.value += spare
-        scratch = gpu.tensor(torch.zeros(size.value, dtype=torch.uint8))
-        start = (
-            handle,
-            one,
-            *x,
-            weights,
-            gpu.tensor(w),
-            convolution,
-            algorithm,
-            scratch,
-            size,
-            one,
-        )
-        if fused:
-            gpu.cudnnConvolutionBiasActivationForward(*start, *y, *bias, activation, *y)
-        else:
-            gpu.cudnnConvolutionForward(*start, *y)
-            gpu.cudnnAddTensor(handle, one, *bias, one, *y)
-            gpu.cudnnActivationForward(handle, activation, one, *y, zero, *y)
+    def describe(kind, *attributes):
+        """Each attribute is its code, its type's, and then its items."""
+        descriptor = blank(kind)
+        for name, code, *items in attributes:
+            array = (ITEMS.get(code, c_void_p) * len(items))(*items)
+            gpu.cudnnBackendSetAttribute(descriptor, name, code, c_int64(len(items)), array)
+        gpu.cudnnBackendFinalize(descriptor)
+        return descriptor
+
+    def run(x, w, bias, z, geometry, engine=3):
+        handle, stored = create("cudnnCreate"), {}
+
+        def tensor(t, is_virtual=False):
+            number, dtype = next(ids), DNN_TYPES[torch.float32 if is_virtual else t.dtype]
+            stored.update({} if is_virtual else {number: gpu.tensor(t)})
+            layout = (900, 3, 16), (901, 1, dtype), (902, 3, *t.shape), (903, 3, *t.stride())
+            return describe(17, *layout, (906, 3, number), (907, 2, is_virtual))
+
+        def pointwise(mode, y, *operands):
+            places = [(751 + i, CHILD, operand) for i, operand in enumerate(operands)]
+            return describe(13, (750, CHILD, describe(0, (0, 14, mode))), *places, (753, CHILD, y))
+
+        keys = {102: "dilation", 103: "stride", 104: "padding", 105: "padding"}
+        steps = [(name, 3, *geometry[key]) for name, key in keys.items()]
+        kind = describe(1, (100, 1, 0), (101, 7, 1), (106, 3, x.dim() - 2), *steps)
+        a, b, c = (tensor(z, is_virtual=True) for _ in range(3))
+        parts = [(702 + i, CHILD, part) for i, part in enumerate([kind, tensor(w), tensor(x), a])]
+        nodes = [
+            describe(10, (700, 4, 1), (701, 4, 0), *parts),
+            pointwise(0, b, a, tensor(z)),
+            pointwise(0, c, b, tensor(bias.view(1, -1, *[1] * (x.dim() - 2)))),
+            pointwise(100, tensor(z), c),
+        ]
+        graph = describe(15, (800, 0, handle), (801, CHILD, *nodes))
+        configs = (c_void_p * 5)(*[blank(3) for _ in range(5)])
+        heuristic = describe(4, (200, 8, 3), (201, CHILD, graph))
+        gpu.cudnnBackendGetAttribute(heuristic, 202, CHILD, c_int64(5), byref(c_int64()), configs)
+        plan = describe(5, (400, 0, handle), (401, CHILD, configs[engine]))
+        scratch = gpu.tensor(torch.zeros(4096, dtype=torch.uint8))
+        addresses = [t.address for t in stored.values()]
+        pack = describe(16, (1000, 3, *stored), (1001, 6, *addresses), (1003, 6, scratch.address))
+        gpu.cudnnBackendExecute(handle, plan, pack)
         gpu.drain()
-        return y[1].cpu()
+        return stored[max(stored)].cpu()
 
-    return run
+    yield run
+    for descriptor in made:
+        gpu.cudnnBackendDestroyDescriptor(descriptor)
 
 
 def convolution_problem(rank, dtype):
@@ -192,30 +197,24 @@ def convolution_problem(rank, dtype):
     return (x, w, bias, z, geometry), (product + z).relu().to(dtype)
 
 
-@pytest.mark.parametrize("dtype", DNN_TYPES)
-@pytest.mark.parametrize(("rank", "fused"), [(2, True), (3, False)])
-def test_convolution(convolve, dtype, rank, fused):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("rank", [2, 3])
+def test_convolution(convolve, dtype, rank):
     problem, expected = convolution_problem(rank, dtype)
-    if fused:  # cuDNN does not promise that this ReLU keeps NaN, so the emulator's loses it.
-        expected = expected.nan_to_num(0)
-    assert_close(convolve(*problem, fused), expected, rtol=0, atol=0, equal_nan=True)
+    assert_close(convolve(*problem), expected, rtol=0, atol=0, equal_nan=True)
 
 
-def test_convolution_rounds_to_tf32_by_default(convolve):
+def test_the_engine_with_tensor_cores_rounds_to_tf32_and_loses_nan(convolve):
     (x, *rest), expected = convolution_problem(2, torch.float32)
-    rounded = convolve(x * (1 + 2**-13), *rest, True, math=DEFAULT_MATH)
+    rounded = convolve(x * (1 + 2**-13), *rest, engine=2)
     assert_close(rounded, expected.nan_to_num(0), rtol=0, atol=0)
 
 
 def test_what_convolution_rejects(convolve, refused):
     (x, w, bias, z, geometry), _ = convolution_problem(2, torch.float32)
     with refused(BAD_PARAM, "output does not have the size"):
-        convolve(x, w, bias, z[:, :, 1:], geometry, True)
+        convolve(x, w, bias, z[:, :, 1:], geometry)
     with refused(BAD_PARAM, "groups"):
-        convolve(x, w, bias, z, geometry | {"groups": 1}, True)
+        convolve(x[:, :3], w, bias, z, geometry)
     with refused(BAD_PARAM, "types differ"):
-        convolve(x, w.half(), bias, z, geometry, True)
-    with refused(BAD_PARAM, "workspace is too small"):
-        convolve(x, w, bias, z, geometry, True, spare=-1)
-    with refused(DNN_NOT_SUPPORTED):
-        convolve(x, w, bias, z, geometry, True, mode=DNN_IDENTITY, algorithm=0)
+        convolve(x, w.half(), bias, z, geometry)
