@@ -181,11 +181,11 @@ class Runtime::Run {
     Varying varying;
     if (warms()) varying = lane_.frame.callersMemory();
     if (warms() && entry_.description().uses_seed != 0) varying.fresh.push_back({seed, 1});
-    runtime_.graphLaunches_ +=
-        queue.submit(lane_.graphs, {.key = key,
-                                    .mayCapture = !runtime_.isWarm(key, warms()),
-                                    .varying = warms() ? &varying : nullptr,
-                                    .memoryVersion = lane_.scratch.version()});
+    runtime_.graphLaunches_ += queue.submit(
+        lane_.graphs, {.key = key,
+                       .mayCapture = !runtime_.isWarm(key, warms()),
+                       .varying = warms() ? &varying : nullptr,
+                       .memoryVersion = lane_.scratch.version() + weights_.generation});
   }
 
   std::shared_ptr<Completion> complete(const CallMemory& memory) {

@@ -262,9 +262,10 @@ TEST_F(CudaVendors, OtherStreamsTakeOverWhatAWarmUpChose) {
     stream.wait();
     return emulated_cuda_get("last_algorithm");
   };
+  const auto inputs = rowsOf(1);
   // Each stream so has a lane of its own.
   for (const Stream* stream : {&first, &second}) {
-    model.run(rowsOf(1), {.stream = stream->get(), .warm = true}).wait();
+    model.run(inputs, {.stream = stream->get(), .warm = true}).wait();
   }
   for (int call = 0; call < 3; ++call) EXPECT_EQ(algorithmOn(first, false), 0);
   EXPECT_EQ(algorithmOn(second, true), 1);
