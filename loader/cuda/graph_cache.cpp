@@ -48,6 +48,12 @@ const GraphCache::Entry* GraphCache::find(uint64_t key, const Request& request,
       return known->recording.hasSameArguments(recording, 0, recording.size()) ? &*known : nullptr;
     }
     captured_.splice(captured_.begin(), captured_, known);
+    if (known->recording.hasSameArguments(recording, 0, recording.size()) &&
+        std::ranges::none_of(known->steps, &History::isLeftOut)) {
+      ++known->calls;
+      known->memoryVersion = request.memoryVersion;
+      return &*known;
+    }
     if (note(*known, request, recording)) {
       divide(*known);
       return &*known;

@@ -106,10 +106,10 @@ void Recording::issue(const Device& device, size_t begin, size_t end, void* stre
 }
 
 bool Recording::hasSameArguments(const Recording& other, size_t begin, size_t end) const {
-  for (size_t step = begin; step < end; ++step) {
-    if (!std::ranges::equal(argumentsOf(step), other.argumentsOf(step))) return false;
-  }
-  return true;
+  if (begin == end) return true;
+  const size_t first = steps_[begin].first;
+  const size_t last = steps_[end - 1].first + steps_[end - 1].count;
+  return std::equal(words_.data() + first, words_.data() + last, other.words_.data() + first);
 }
 
 uint64_t Recording::hashOfSteps() const {
