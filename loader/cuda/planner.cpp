@@ -38,10 +38,11 @@ void makeKey(Record record, std::string& key) {
   key.assign(reinterpret_cast<const char*>(&record), sizeof(record));
 }
 
-Work workOf(const auto& record, int64_t columns, int64_t rhsElements) {
+Work workOf(const auto& record, int64_t columns, int64_t rhsElements, int64_t mostElements = 0) {
   const DTypeInfo* dtype = findDType(&DTypeInfo::number, static_cast<int>(record.product.dtype));
-  return {operandsOf(record), record.product.result_dtype, columns,
-          static_cast<size_t>(dtype != nullptr ? rhsElements * dtype->bytes : 0)};
+  const size_t bytes = dtype != nullptr ? dtype->bytes : 0;
+  return {operandsOf(record), record.product.result_dtype, columns, rhsElements * bytes,
+          mostElements * bytes};
 }
 
 Work workOf(const aotc_abi_matmul& m) {
@@ -52,8 +53,11 @@ Work workOf(const aotc_abi_matmul& m) {
 }
 
 Work workOf(const aotc_abi_convolution& c) {
-  return workOf(c, c.outputs,
-                c.outputs * c.window[0] * c.window[1] * c.window[2] * (c.inputs / c.groups));
+  const auto volume = [](const int64_t* sizes) { return sizes[0] * sizes[1] * sizes[2]; };
+  const int64_t weights = c.outputs * volume(c.window) * (c.inputs / c.groups);
+  return workOf(c, c.outputs, weights,
+                std::max({weights, c.batch * volume(c.image) * c.inputs,
+                          c.batch * volume(c.places) * c.outputs}));
 }
 
 Work workOf(const auto& record) { return {operandsOf(record)}; }

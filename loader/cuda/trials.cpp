@@ -20,6 +20,7 @@ struct FloatFormat {
   uint64_t infinity;
 
   uint64_t magnitudeOf(uint64_t bits) const { return bits & ~(uint64_t{1} << (8 * bytes - 1)); }
+  bool isNan(uint64_t bits) const { return magnitudeOf(bits) > infinity; }
   uint64_t nan() const { return magnitudeOf(infinity | infinity >> 1); }
 };
 
@@ -102,13 +103,17 @@ bool Trials::keepsNan(const Plan& plan, const Work& work) {
   void* stream = context_.queue.stream();
   const FloatFormat format = formatOf(work.resultDtype);
   std::vector<std::byte> row(work.columns * format.bytes);
-  Operands operands = work.operands;
-  std::byte* bias = prepare(aligned(row.size()) + plan.workspaceBytes());
-  operands.bias = bias;
-  operands.workspace = bias + aligned(row.size());
-  // Infinity may rightly become NaN, given such operands. So each has only to stay as large.
+  std::byte* zeros = prepare(aligned(work.mostBytes) + aligned(row.size()) + plan.workspaceBytes());
+  std::byte* bias = zeros + aligned(work.mostBytes);
+  const Operands operands{.result = work.operands.result,
+                          .lhs = zeros,
+                          .rhs = zeros,
+                          .bias = bias,
+                          .addend = work.operands.addend != nullptr ? zeros : nullptr,
+                          .workspace = bias + aligned(row.size())};
+  constexpr std::string_view kAction = "try an algorithm";
+  device.check(device.cuMemsetD8Async(zeros, 0, work.mostBytes, stream), kAction);
   for (const uint64_t special : {format.nan(), format.infinity}) {
-    constexpr std::string_view kAction = "try an algorithm";
     for (size_t at = 0; at < row.size(); at += format.bytes) {
       std::memcpy(&row[at], &special, format.bytes);
     }
@@ -121,7 +126,7 @@ bool Trials::keepsNan(const Plan& plan, const Work& work) {
     for (size_t at = 0; at < row.size(); at += format.bytes) {
       uint64_t bits = 0;
       std::memcpy(&bits, &row[at], format.bytes);
-      if (format.magnitudeOf(bits) < std::min(special, format.infinity + 1)) return false;
+      if (bits != special && !(format.isNan(bits) && format.isNan(special))) return false;
     }
   }
   return true;

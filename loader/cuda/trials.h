@@ -33,6 +33,8 @@ class Trials {
     int64_t resultDtype;
     int64_t columns;
     size_t rhsBytes;
+    /// Of the largest operand, if a plan may have to show that it keeps NaN.
+    size_t mostBytes;
   };
 
   explicit Trials(const Context& context) : context_(context) {}
@@ -47,7 +49,7 @@ class Trials {
 
   /// Runs it once, to see that it does.
   void rehearse(const Plan& plan, const Work& work);
-  /// Whether NaN and infinity in the bias of a product reach its result.
+  /// Whether NaN and infinity in the bias of a product reach its result, when all else is 0.
   bool keepsNan(const Plan& plan, const Work& work);
   /// The position of the fastest, or of the first among equals. All have been rehearsed.
   size_t fastest(std::span<const Plan* const> plans, const Work& work);
