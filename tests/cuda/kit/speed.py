@@ -80,6 +80,7 @@ def with_aotc(module, inputs, device, scratch, is_dynamic=False):
     program = export(copy.deepcopy(module).cpu(), on_host, is_dynamic)
     model = device.compile(program, libraries="required")
     arguments = [device.upload(x) for x in inputs]
+    model.warm_up(*arguments)
     return Built(
         lambda: model.enqueue("forward", *arguments).outputs, artifact=model, inputs=on_host
     )
