@@ -82,7 +82,7 @@ void addCompileOptions(CLI::App& command, packager::CompileOptions& options,
                   "Narrow a float32 model's matmul, convolution and attention")
       ->type_name("DTYPE")
       ->check(oneOf({"tf32", "bfloat16", "float16"}));
-  command.add_option("--quantize", options.quantize, "Compute with weights of fewer bits")
+  command.add_option("--quantize", options.quantize, "Compute with numbers of fewer bits")
       ->type_name("KIND")
       ->check(oneOf(packager::kSchemes));
   addCalibration(command, calibration);

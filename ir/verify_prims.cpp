@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "ir/fields.h"
+#include "ir/float8.h"
 
 namespace aotc::ir {
 namespace {
@@ -104,8 +105,9 @@ class PrimVerifier::Rules {
           "its result has another shape than its sums");
     } else {
       const prim::Product::Packing packing = product.rhs.packing.value_or(prim::Product::Packing());
-      const DType held = packing.codeBits != 0 ? DType::U8 : product.rhs.dtype;
-      require(lhs == product.lhs.dtype && rhs == (packing.depthInterleave != 1 ? DType::U32 : held),
+      const DType held = packing.codeBits != 0 ? DType::U8 : heldAs(product.rhs.dtype);
+      require(lhs == heldAs(product.lhs.dtype) &&
+                  rhs == (packing.depthInterleave != 1 ? DType::U32 : held),
               "its operands are not of the dtypes that it reads");
     }
     for (const prim::Product::Operand* operand : {&product.lhs, &product.rhs}) {

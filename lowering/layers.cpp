@@ -95,9 +95,10 @@ class LayerFinder {
     const auto& left = product.lhs.quantization;
     const auto& right = product.rhs.quantization;
     layer.weightFormat = right ? formatOfCodes(*right) : formatOf(product.rhs.dtype);
-    layer.activationFormat = !left                   ? formatOf(product.lhs.dtype)
-                             : hasFixedScales(*left) ? "int8"
-                                                     : "int8-dynamic";
+    layer.activationFormat = !left                    ? formatOf(product.lhs.dtype)
+                             : left->codes == Value{} ? "int8"
+                                                      : formatOfCodes(*left);
+    if (left && !hasFixedScales(*left)) layer.activationFormat += "-dynamic";
   }
 
   std::string formatOfCodes(const prim::Product::Quantization& quantization) const {

@@ -59,9 +59,10 @@ std::vector<Layer> layersToReport(const Graph& graph, const Options& options) {
 }
 
 void refuseIdleScheme(const std::vector<std::vector<Layer>>& layers, const Options& options) {
-  const auto hasCodes = [](const std::vector<Layer>& own) {
-    return std::ranges::any_of(own, [](const Layer& x) {
-      return x.weightFormat.starts_with("int") || x.activationFormat.starts_with("int");
+  const auto hasCodes = [&](const std::vector<Layer>& own) {
+    return std::ranges::any_of(own, [&](const Layer& x) {
+      return x.weightFormat.starts_with("int") || x.activationFormat.starts_with("int") ||
+             (options.scheme == Scheme::Float8 && x.weightFormat == "float8");
     });
   };
   if (!quantizes(options) || std::ranges::any_of(layers, hasCodes)) return;

@@ -4,6 +4,8 @@
 #include "lowering/foreign/passes.h"
 #include "lowering/grouped/passes.h"
 #include "lowering/passes/batch_vmaps.h"
+#include "lowering/passes/find_gelus.h"
+#include "lowering/passes/fuse_quantizers.h"
 #include "lowering/passes/group_butterflies.h"
 #include "lowering/passes/keep_halves.h"
 #include "lowering/passes/passes.h"
@@ -86,6 +88,8 @@ std::vector<Pass> passesToKernels(const Options& options) {
     return [pass, &backend](Graph& graph) { pass(graph, backend); };
   };
   return {
+      // Before epilogues, each of which is one loop.
+      {"find-gelus", forDevice(findGelus)},
       // For kernels whose epilogues are fixed, and decide how they are selected.
       {"fuse-epilogues", forDevice(fuseEpilogues)},
       // After epilogues, since siblings have to agree in what they store.
@@ -113,6 +117,7 @@ std::vector<Pass> passesToKernels(const Options& options) {
       {"fuse-epilogues", forDevice(fuseEpilogues)},
       {"advance-reads", advanceReads},
       // These come last, since no other pass expects several results or stages.
+      {"fuse-quantizers", forDevice(fuseQuantizers)},
       {"fuse-casts", fuseCasts},
       {"group-butterflies", forDevice(groupButterflies)},
       {"group-stages", forDevice(groupStages)},

@@ -7,6 +7,7 @@
 #include "ir/complex.h"
 #include "loader/format/metadata.h"
 #include "loader/format/targets.h"
+#include "lowering/cuda/library.h"
 #include "packager/foreign.h"
 #include "packager/provenance.h"
 
@@ -48,12 +49,18 @@ void describePorts(const ir::Graph& graph, const std::vector<exporter::Leaf>& gi
   }
 }
 
+bool isExtendedMatmul(const lowering::Kernel& kernel) {
+  const auto* product = std::get_if<lowering::ProductKernel>(&kernel.body);
+  return product != nullptr && product->method == ir::prim::Product::Method::Library &&
+         lowering::isExtendedMatmul(*product);
+}
+
 /// The vendor library that its work is offered to, or nothing.
 std::string libraryOf(const lowering::Kernel& kernel) {
   if (std::holds_alternative<lowering::FourierKernel>(kernel.body)) return "cufft";
   const auto* product = std::get_if<lowering::ProductKernel>(&kernel.body);
   if (product == nullptr || product->method != ir::prim::Product::Method::Library ||
-      !isFloat(product->lhs.dtype)) {
+      !(isFloat(product->lhs.dtype) || lowering::widensBytes(*product))) {
     return "";
   }
   return product->window ? "cudnn" : "cublasLt";
@@ -196,6 +203,8 @@ void describeNeeds(const lowering::Schedule& schedule, const kernels::Device& de
   }
   if (std::ranges::count(schedule.kernels, "cufft", libraryOf) != 0)
     addOnce(features, std::string(loader::kCudaFourierFeature));
+  if (std::ranges::any_of(schedule.kernels, isExtendedMatmul))
+    addOnce(features, std::string(loader::kCudaExtendedMatmulFeature));
   for (const int architecture : device.architectures)
     addOnce(metadata.mutable_cuda_targets(), loader::cudaTargetName(architecture));
   for (const char* library : {"cublasLt", "cudnn", "cufft"}) {

@@ -60,9 +60,25 @@ lowering::Scheme chooseScheme(const std::string& quantize) {
                   fmt::join(kSchemes, ", "));
 }
 
+/// `named` are those that the user has asked for.
+std::set<int> chooseArchitectures(std::set<int> named, lowering::Scheme scheme) {
+  constexpr int kFirstWithFloat8 = 89;
+  const auto& defaults = loader::kDefaultCudaArchitectures;
+  const int least = scheme == lowering::Scheme::Float8 ? kFirstWithFloat8 : 0;
+  if (named.empty()) {
+    for (const int architecture : defaults) named.insert(std::max(architecture, least));
+  }
+  if (*named.begin() >= least) return named;
+  throw UserError(
+      "{} cannot multiply float8 numbers, which --quantize fp8 needs\n"
+      "  help: choose --target sm_89 or later, or --quantize int8",
+      loader::cudaTargetName(*named.begin()));
+}
+
 }  // namespace
 
 Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInfo) {
+  lowering.scheme = chooseScheme(options.quantize);
   std::vector<std::string> names;
   if (options.device == "cuda") {
     std::set<int> architectures;
@@ -71,8 +87,7 @@ Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInf
       const bool namesHost = name == "native" || loader::findCpuTarget(name) != nullptr;
       namesHost ? hosts.push_back(name) : void(architectures.insert(kernels::architectureOf(name)));
     }
-    const auto& defaults = loader::kDefaultCudaArchitectures;
-    if (architectures.empty()) architectures.insert(defaults.begin(), defaults.end());
+    architectures = chooseArchitectures(architectures, lowering.scheme);
     // The host does nothing but launch kernels.
     targets = {
         std::string(kernels::lowestOf(kernels::findTarget(chooseProcessors(hosts)[0])).name)};
@@ -88,7 +103,6 @@ Settings::Settings(const CompileOptions& options) : sourceInfo(options.sourceInf
                     support::didYouMean(options.device, {"cpu", "cuda"}));
   }
   lowering.precision = choosePrecision(options);
-  lowering.scheme = chooseScheme(options.quantize);
   lowering.calibration = options.calibration;
   lowering.keepFloat32 = options.keepFloat32;
   if (options.precision.empty() && options.quantize.empty() && !options.keepFloat32.empty()) {

@@ -42,10 +42,11 @@ void checkRequest(const packager::CalibrationRequest& request,
   }
   if (options.quantize.empty())
     throw UserError("--calibration has no effect without --quantize\n  help: add --quantize int8");
-  if (options.quantize == "int8-weights" && !request.maxError) {
+  if ((options.quantize == "int8-weights" || options.quantize == "fp8") && !request.maxError) {
     throw UserError(
-        "--calibration has no effect on int8-weights without --max-error\n"
-        "  help: add that, or choose --quantize int8");
+        "--calibration has no effect on {} without --max-error\n"
+        "  help: add that, or choose --quantize int8",
+        options.quantize);
   }
 }
 

@@ -17,8 +17,9 @@ using packager::CompileOptions;
 
 constexpr std::string_view kArtifact = "model.so";
 
-CompileOptions optionsFor(const CompileOptions& wanted, const Calibration& calibration) {
+CompileOptions optionsFor(const CompileOptions& wanted, Calibration calibration) {
   CompileOptions options = wanted;
+  if (wanted.device == "cuda") calibration.imitated = lowering::Device::Cuda;
   options.calibration = std::make_shared<Calibration>(calibration);
   options.device = "cpu";
   options.targets = {"native"};
@@ -26,8 +27,6 @@ CompileOptions optionsFor(const CompileOptions& wanted, const Calibration& calib
   options.dumpDirectory.clear();
   if (calibration.purpose == Calibration::Purpose::Observe || wanted.precision == "tf32")
     options.precision.clear();
-  // A GPU rounds only the weights.
-  if (wanted.device == "cuda" && wanted.quantize == "int8") options.quantize = "int8-weights";
   options.progress = [&wanted](std::string_view stage, size_t done, size_t total) {
     if (wanted.progress) wanted.progress(fmt::format("calibrating: {}", stage), done, total);
   };

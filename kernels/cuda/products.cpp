@@ -1,5 +1,6 @@
 #include "kernels/cuda/products.h"
 
+#include "ir/float8.h"
 #include "kernels/codegen/runs.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/tiled_product.h"
@@ -7,6 +8,8 @@
 #include "lowering/cuda/library.h"
 #include "lowering/epilogue.h"
 #include "lowering/indexing.h"
+#include "lowering/ops/activations.h"
+#include "lowering/ops/float8.h"
 
 namespace aotc::kernels::cuda {
 namespace {
@@ -26,9 +29,35 @@ Val wide(const Val& x) { return x.code->cast(x, DType::I64); }
 struct Types {
   DType operands;
   DType result;
+  /// Of the operands in shared memory.
+  DType tiles;
 };
 
-Types typesOf(const ProductKernel& product) { return {product.lhs.dtype, product.target.dtype()}; }
+static_assert(static_cast<int>(ir::kFloat8E4M3) == AOTC_ABI_FLOAT8_E4M3);
+
+Types typesOf(const ProductKernel& product) {
+  const DType operands = product.lhs.dtype;
+  const DType tiles = ir::isFloat8(operands)           ? DType::F16
+                      : lowering::widensBytes(product) ? product.accumulator
+                                                       : operands;
+  return {operands, product.target.dtype(), tiles};
+}
+
+/// `formula`, with `x` for its accumulator.
+Val evaluated(const Expr& formula, const Val& x) {
+  Emitter emitter(*x.code, x.code->null(), {});
+  emitter.bind(accumulator(x.dtype), x);
+  return emitter.value(formula);
+}
+
+/// An element of an operand, as a tile holds it.
+Val forTile(const Val& x, Types types) {
+  if (types.operands == types.tiles) return x;
+  const Expr own = accumulator(x.dtype);
+  const bool isFloat8 = ir::isFloat8(types.operands);
+  return evaluated(cast(isFloat8 ? lowering::fromFloat8(own, types.operands) : own, types.tiles),
+                   x);
+}
 
 /// The load, with every variable at 0.
 Expr firstOf(const Expr& load) {
@@ -103,7 +132,7 @@ Sym blocksFor(const Sym& matrices, const Sym& rows, const Sym& columns) {
 /// Adds the bias and the addend, and stores the result. `relu` is a word of the record, if it has
 /// one.
 void storeSum(Code& code, const Record& record, DType dtype, const Val& offset, const Val& column,
-              const Val& product, const std::optional<Val>& relu = {}) {
+              const Val& product, const std::optional<Val>& relu = {}, bool gelu = false) {
   Var sum(product);
   for (const auto& [field, at] :
        {std::pair{offsetof(Common, bias), column}, {offsetof(Common, addend), offset}}) {
@@ -113,11 +142,12 @@ void storeSum(Code& code, const Record& record, DType dtype, const Val& offset, 
     });
   }
   if (relu) sum.set(select(eq(*relu, 0), sum.get(), maximum(sum.get(), 0)));
+  if (gelu) sum.set(evaluated(lowering::gelu(accumulator(product.dtype), true), sum.get()));
   code.store(record(offsetof(Common, result)).as(dtype) + offset, converted(sum.get(), dtype));
 }
 
 void emitMatmul(Code& code, const Record& record, Types types, bool lhsAlongDepth,
-                bool rhsAlongDepth) {
+                bool rhsAlongDepth, bool gelu) {
   const Val& rows = record(offsetof(Matmul, rows));
   const Val& columns = record(offsetof(Matmul, columns));
   const Place place(code, rows, columns);
@@ -128,11 +158,12 @@ void emitMatmul(Code& code, const Record& record, Types types, bool lhsAlongDept
     const Val depthStride = alongDepth ? code.integer(1) : record(strides, 3 - sideAxis);
     const Val first = sideAxis == 1 ? place.row : place.column;
     const Val end = sideAxis == 1 ? rows : columns;
-    const Val matrix = record(field).as(types.operands) + place.matrix * record(strides);
-    return {alongDepth, [=](const Val& side, const Val& depth) {
+    const Val matrix =
+        record(field).as(ir::heldAs(types.operands)) + place.matrix * record(strides);
+    return {alongDepth, [=](const Val& side, const Val& depth) -> TiledProduct::Element {
               const Val at = first + wide(side);
-              return TiledProduct::inMemory(matrix + (at * sideStride + depth * depthStride),
-                                            at < end);
+              const Val pointer = matrix + (at * sideStride + depth * depthStride);
+              return {at < end, [=] { return forTile(pointer.code->load(pointer), types); }};
             }};
   };
   const auto finish = [&](const Val& r, const Val& c, const Val& sum) {
@@ -140,10 +171,10 @@ void emitMatmul(Code& code, const Record& record, Types types, bool lhsAlongDept
     const Val column = place.column + wide(c);
     code.when((row < rows) & (column < columns), [&] {
       storeSum(code, record, types.result, (place.matrix * rows + row) * columns + column, column,
-               sum);
+               sum, {}, gelu);
     });
   };
-  emit(code, {types.operands,
+  emit(code, {types.tiles,
               operand(offsetof(Common, lhs), offsetof(Matmul, lhs_strides), 1, lhsAlongDepth),
               operand(offsetof(Common, rhs), offsetof(Matmul, rhs_strides), 2, rhsAlongDepth),
               record(offsetof(Matmul, depth)), finish});
@@ -257,21 +288,25 @@ ProductCall planMatmul(const ProductKernel& matmul) {
   const Types types = typesOf(matmul);
   const bool lhsAlongDepth = lhsStrides[2] == 1;
   const bool rhsAlongDepth = rhsStrides[1] == 1;
+  const bool gelu = LibraryEpilogue::of(matmul).gelu;
   const auto record = [=, &matmul](Emitter& emitter) {
     Record words = startRecord(emitter, matmul, sizeof(Matmul));
     fill(emitter, words, offsetof(Matmul, batch), matmul.extents);
     fill(emitter, words, offsetof(Matmul, lhs_strides), lhsStrides);
     fill(emitter, words, offsetof(Matmul, rhs_strides), rhsStrides);
-    fill(emitter, words, offsetof(Matmul, activation), {AOTC_ABI_ACTIVATION_NONE});
+    fill(emitter, words, offsetof(Matmul, activation),
+         {gelu ? AOTC_ABI_ACTIVATION_GELU : AOTC_ABI_ACTIVATION_NONE});
     return words;
   };
   const auto body = [=](Code& code, const std::vector<Val>& words) {
-    emitMatmul(code, Record(words), types, lhsAlongDepth, rhsAlongDepth);
+    emitMatmul(code, Record(words), types, lhsAlongDepth, rhsAlongDepth, gelu);
   };
   const std::string variety =
-      fmt::format("matmul_{}_{}_{}{}", name(types.operands), name(types.result),
-                  lhsAlongDepth ? 'n' : 't', rhsAlongDepth ? 't' : 'n');
-  return {serviceFor(types, offsetof(aotc_abi_cuda_host, matmul)),
+      fmt::format("matmul_{}_{}_{}{}{}", name(types.operands), name(types.result),
+                  lhsAlongDepth ? 'n' : 't', rhsAlongDepth ? 't' : 'n', gelu ? "_gelu" : "");
+  return {lowering::isExtendedMatmul(matmul)
+              ? offsetof(aotc_abi_cuda_host, extended_matmul)
+              : serviceFor(types, offsetof(aotc_abi_cuda_host, matmul)),
           record,
           {signatureOf(variety, sizeof(Matmul)), body, true},
           blocksFor(matmul.extents[0], matmul.extents[1], matmul.extents[2])};

@@ -5,6 +5,7 @@
 // elements. Equal expressions are computed once, so the row is then read once, and stays in
 // registers. That is all there is to a one-pass softmax or norm.
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "kernels/cuda/grid.h"
@@ -73,14 +74,14 @@ class Team {
     // Teams past the end repeat the last row, so as to be there for every barrier.
     bindAll(emitter_, plan_.rows, minimum(row, rows - 1));
     emitter_.withLanes({lane_, code_.integer(0), plan_.lanes}, [&] {
-      loop.value = withReductionsDone(loop.value);
+      loop.value = withReductionsDone(loop.value, loop.others);
       code_.when(row < rows, [&] { emitResults(loop); });
     });
   }
 
  private:
   /// Each reduction gives way to a load of no operand, which stands for its result.
-  Expr withReductionsDone(Expr value) {
+  Expr withReductionsDone(Expr value, std::vector<LoopKernel::Store>& others) {
     for (int done = 0;; ++done) {
       value = rewrite(value, {});
       const std::vector<Expr> left = sharedReductions(value, plan_);
@@ -92,12 +93,21 @@ class Team {
       };
       const Expr before = std::exchange(value, rewrite(value, {.replace = replace}));
       if (value == before) throw InternalError("a reduction changed as it was being replaced");
+      for (LoopKernel::Store& other : others)
+        other.value = rewrite(other.value, {.replace = replace});
     }
   }
 
-  void emitResults(const LoopKernel& loop) {
+  void emitResults(LoopKernel loop) {
     if (plan_.column == 0) return code_.when(eq(member_, 0), [&] { emitElement(emitter_, loop); });
     emitter_.hoist(loop.value);
+    const auto isPerRow = [&](const LoopKernel::Store& x) { return !x.target.uses(plan_.column); };
+    for (const LoopKernel::Store& other : loop.others | std::views::filter(isPerRow)) {
+      const Val value = emitter_.value(other.value);
+      code_.when(eq(member_, 0),
+                 [&] { emitter_.scoped([&] { emitter_.store(other.target, value); }); });
+    }
+    std::erase_if(loop.others, isPerRow);
     forVectors({extentOf(plan_.column)}, [&](const Index& at, const Val& isOwn) {
       code_.when(isOwn, [&] {
         emitter_.scoped([&] { emitElement(emitter_, substituted(loop, plan_.column, at[0])); });

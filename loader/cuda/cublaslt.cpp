@@ -16,7 +16,8 @@ constexpr uint64_t kMaxWorkspace = uint64_t{32} << 20;
 void check(const Api& api, int status) {
   if (status == kSuccess) return;
   LibraryError::Kind kind = status == kAllocFailed ? LibraryError::NoMemory : LibraryError::Fault;
-  if (status == kNotSupported || status == kInvalidValue) kind = LibraryError::Refusal;
+  if (status == kNotSupported || status == kInvalidValue || status == kArchMismatch)
+    kind = LibraryError::Refusal;
   throw LibraryError(kind, concat("cuBLASLt reports ", api.cublasLtGetStatusName(status)));
 }
 
@@ -31,6 +32,9 @@ std::optional<Type> typeOf(int64_t dtype) {
     case AOTC__FORMAT__DTYPE__BFLOAT16: return Type{kBFloat16, 2};
     case AOTC__FORMAT__DTYPE__FLOAT32: return Type{kFloat32, 4};
     case AOTC__FORMAT__DTYPE__FLOAT64: return Type{kFloat64, 8};
+    case AOTC__FORMAT__DTYPE__INT8: return Type{kInt8, 1};
+    case AOTC__FORMAT__DTYPE__INT32: return Type{kInt32, 4};
+    case AOTC_ABI_FLOAT8_E4M3: return Type{kFloat8E4M3, 1};
     default: return {};
   }
 }
@@ -78,7 +82,7 @@ class Problem {
         handle_(handle),
         dtype_(matmul.product.dtype),
         matrices_(matrices),
-        operation_(makeOperation(matmul.product)),
+        operation_(makeOperation(matmul)),
         a_(makeLayout(matrices[0], matmul.batch)),
         b_(makeLayout(matrices[1], matmul.batch)),
         d_(makeLayout(matrices[2], matmul.batch)) {}
@@ -119,8 +123,8 @@ class Problem {
   void run(const HeuristicResult& choice, const Operands& operands, void* stream) const {
     if (operands.bias != nullptr) set(operation_.get(), kDescBiasPointer, operands.bias);
     const bool adds = operands.addend != nullptr;
-    check(api_, api_.cublasLtMatmul(handle_, operation_.get(), scalarOf(true, dtype_), operands.rhs,
-                                    a_.get(), operands.lhs, b_.get(), scalarOf(adds, dtype_),
+    check(api_, api_.cublasLtMatmul(handle_, operation_.get(), scalar(true), operands.rhs, a_.get(),
+                                    operands.lhs, b_.get(), scalar(adds),
                                     adds ? operands.addend : operands.result, d_.get(),
                                     operands.result, d_.get(), &choice.algo, operands.workspace,
                                     choice.workspaceSize, stream));
@@ -133,16 +137,29 @@ class Problem {
     check(api_, api_.cublasLtMatmulDescSetAttribute(operation, name, address, sizeof(Value)));
   }
 
-  Descriptor makeOperation(const aotc_abi_product& product) const {
+  const void* scalar(bool one) const {
+    static constexpr int32_t kIntegers[] = {0, 1};
+    return dtype_ == AOTC__FORMAT__DTYPE__INT8 ? &kIntegers[one ? 1 : 0] : scalarOf(one, dtype_);
+  }
+
+  Descriptor makeOperation(const aotc_abi_matmul& matmul) const {
+    const aotc_abi_product& product = matmul.product;
+    const bool isInteger = dtype_ == AOTC__FORMAT__DTYPE__INT8;
     const bool isDouble = dtype_ == AOTC__FORMAT__DTYPE__FLOAT64;
     const bool rounds = dtype_ == AOTC__FORMAT__DTYPE__FLOAT32 && product.tf32 != 0;
-    const int compute = isDouble ? kCompute64 : rounds ? kComputeTf32 : kCompute32;
+    const int compute = isInteger  ? kComputeInt32
+                        : isDouble ? kCompute64
+                        : rounds   ? kComputeTf32
+                                   : kCompute32;
+    const int scale = isInteger ? kInt32 : isDouble ? kFloat64 : kFloat32;
     void* raw = nullptr;
-    check(api_, api_.cublasLtMatmulDescCreate(&raw, compute, isDouble ? kFloat64 : kFloat32));
+    check(api_, api_.cublasLtMatmulDescCreate(&raw, compute, scale));
     Descriptor operation(raw, api_.cublasLtMatmulDescDestroy);
     set(raw, kDescTransA, matrices_[0].operation);
     set(raw, kDescTransB, matrices_[1].operation);
-    if (product.bias != nullptr) set(raw, kDescEpilogue, kEpilogueBias);
+    const uint32_t epilogue = (product.bias != nullptr ? kEpilogueBias : 0) |
+                              (matmul.activation == AOTC_ABI_ACTIVATION_GELU ? kEpilogueGelu : 0);
+    if (epilogue != 0) set(raw, kDescEpilogue, epilogue);
     return operation;
   }
 
@@ -207,6 +224,8 @@ Plans propose(const Api& api, void* handle, const aotc_abi_matmul& matmul) {
   const std::optional<Type> type = typeOf(product.dtype);
   const std::optional<Type> resultType = typeOf(product.result_dtype);
   if (!type || !resultType) decline("cuBLASLt does not multiply this dtype");
+  if (activation != AOTC_ABI_ACTIVATION_NONE && activation != AOTC_ABI_ACTIVATION_GELU)
+    decline("cuBLASLt does not have this activation");
   if (std::max({batch, rows, columns, depth}) > INT32_MAX) decline("a size is beyond 32 bits");
   const std::optional<Matrix> a = transposeOf(batch, depth, columns, rhsStrides, *type);
   const std::optional<Matrix> b = transposeOf(batch, rows, depth, lhsStrides, *type);

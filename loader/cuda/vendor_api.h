@@ -14,14 +14,19 @@ namespace lt {
 
 constexpr int kAllocFailed = 3;
 constexpr int kInvalidValue = 7;
+constexpr int kArchMismatch = 8;
 constexpr int kNotSupported = 15;
 
 constexpr int kFloat32 = 0;
 constexpr int kFloat64 = 1;
 constexpr int kFloat16 = 2;
+constexpr int kInt8 = 3;
+constexpr int kInt32 = 10;
 constexpr int kBFloat16 = 14;
+constexpr int kFloat8E4M3 = 28;
 constexpr int kCompute32 = 68;
 constexpr int kCompute64 = 70;
+constexpr int kComputeInt32 = 72;
 constexpr int kComputeTf32 = 77;
 
 constexpr int kDescTransA = 3;
@@ -31,6 +36,7 @@ constexpr int kDescBiasPointer = 8;
 constexpr int32_t kOpN = 0;
 constexpr int32_t kOpT = 1;
 constexpr uint32_t kEpilogueBias = 4;
+constexpr uint32_t kEpilogueGelu = 32;
 
 constexpr int kLayoutBatchCount = 5;
 constexpr int kLayoutBatchOffset = 6;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lowering/cuda/bytes.h"
 #include "lowering/cuda/library.h"
 #include "lowering/cuda/select.h"
 #include "lowering/epilogue.h"
@@ -38,6 +39,24 @@ bool mayAdd(const Dataflow& flow, const prim::Product& product, const LibraryEpi
          (isNarrow || (isOwnBias && isPrepared));
 }
 
+/// Whether another layer has the same input. A gate that had its activation could not be merged
+/// with that one, and would save no pass.
+bool hasSibling(const Graph& graph, const prim::Product& product) {
+  return std::ranges::any_of(graph.body.nodes, [&](const Node& node) {
+    const auto* other = node.getIf<prim::Product>();
+    return other != nullptr && other->method == Method::Unselected &&
+           other->lhs.element->source == product.lhs.element->source &&
+           other->rhs.element != product.rhs.element;
+  });
+}
+
+/// The loop that scales the sums of bytes takes their bias and their rounding, so that it stores
+/// half precision if it has to store anything.
+bool finishesLayer(const Dataflow& flow, const prim::Product& product, const Expr& step) {
+  const std::optional<Expr> term = termOf(step, Op::Add);
+  return changesNothing(step) || (term && isPerColumn(flow.graph(), product, *term));
+}
+
 /// Whether cuBLASLt can read it as a stack of matrices, each with its rows or its columns dense.
 bool isMatrixStack(const Sym& offset, const Shape& extents, size_t side) {
   constexpr size_t kDepth = 3;
@@ -65,7 +84,8 @@ Backend::Limits CudaBackend::limits() const {
           .takesAnyEpilogue = false,
           .scratchBytes = 0,
           .multipliesBytes = false,
-          .hasFourierLibrary = true};
+          .hasFourierLibrary = true,
+          .mergesCodes = true};
 }
 
 void CudaBackend::select(Graph& graph) const {
@@ -73,7 +93,13 @@ void CudaBackend::select(Graph& graph) const {
   host_.select(graph);
 }
 
+bool CudaBackend::multipliesScaledRows(const Dataflow& flow, const Node& product) const {
+  return gainsFromBytes(flow, product);
+}
+
 DType CudaBackend::storedType(const Dataflow& flow, const prim::Product& product) const {
+  if (product.lhs.quantization)
+    return mayRound(flow, product) ? product.lhs.dtype : epilogueOf(product).dtype();
   return suitsLibrary(product) && !flow.isConstant(product) ? libraryResultType(flow, product)
                                                             : product.accumulator;
 }
@@ -81,6 +107,8 @@ DType CudaBackend::storedType(const Dataflow& flow, const prim::Product& product
 Backend::Fit CudaBackend::acceptsEpilogue(const Dataflow& flow,
                                           const prim::Product& product) const {
   if (product.method == Method::Packed) return host_.acceptsEpilogue(flow, product);
+  if (product.lhs.quantization)
+    return finishesLayer(flow, product, product.epilogues.back()) ? Fit::Yes : Fit::No;
   const DType narrow = product.rhs.dtype;
   if (product.method != Method::Unselected || !isFloat(narrow) || !suitsLibrary(product) ||
       flow.isConstant(product)) {
@@ -90,6 +118,7 @@ Backend::Fit CudaBackend::acceptsEpilogue(const Dataflow& flow,
   const Expr& last = product.epilogues.back();
   const std::optional<Expr> term = termOf(last, Op::Add);
   if (!epilogue || (term && !mayAdd(flow, product, *epilogue, *term))) return Fit::No;
+  if (epilogue->gelu && hasSibling(flow.graph(), product)) return Fit::No;
   // With any epilogue, the library stores the dtype that it reads.
   if (last.dtype() == narrow) return Fit::Yes;
   if (last.dtype() != product.accumulator) return Fit::No;
@@ -102,13 +131,13 @@ bool CudaBackend::acceptsOperand(const Graph& graph, const prim::Product& produc
     return host_.acceptsOperand(graph, product, reader, copy, source);
   if (product.method != Method::Library || source->op != Op::Load) return false;
   const Sym offset = offsetOf(graph, source);
-  if (!product.window && reader != Reader::Epilogue) {
+  const bool readsVectors = product.window || widensBytes(product);
+  if (!readsVectors && reader != Reader::Epilogue) {
     return isMatrixStack(offset, product.extents, reader == Reader::Lhs ? 1 : 2);
   }
   const Sym start = offset - offsetOf(graph, copy);
-  // cuDNN reads whole vectors.
   return start.variables().empty() &&
-         (!product.window || mod(start * byteSize(source.dtype()), 16) == 0);
+         (!readsVectors || mod(start * byteSize(source.dtype()), 16) == 0);
 }
 
 }  // namespace aotc::lowering

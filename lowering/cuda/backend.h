@@ -12,6 +12,7 @@ class CudaBackend final : public Backend {
 
   Limits limits() const override;
   void select(Graph& graph) const override;
+  bool multipliesScaledRows(const Dataflow& flow, const Node& product) const override;
   DType storedType(const Dataflow& flow, const prim::Product& product) const override;
   Fit acceptsEpilogue(const Dataflow& flow, const prim::Product& product) const override;
   bool acceptsOperand(const Graph& graph, const prim::Product& product, Reader reader,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lowering/cuda/attention.h"
+#include "lowering/cuda/bytes.h"
 #include "lowering/cuda/library.h"
 #include "lowering/cuda/quantized.h"
 #include "lowering/direct.h"
@@ -37,6 +38,20 @@ bool padsEvenly(const Convolution& c) {
       return false;
   }
   return true;
+}
+
+/// The fast kernels of tensor cores need each line of a matrix aligned to 16 bytes. Returns what
+/// the depth and the columns are therefore made multiples of, or 1 if that would cost more than it
+/// gains.
+int64_t alignedLengthFor(const Matmul& m) {
+  constexpr int64_t kFewestRows = 64;
+  constexpr int64_t kShortestSide = 128;
+  const auto isLong = [](const Sym& side) { return side.constant().value_or(0) >= kShortestSide; };
+  const DType dtype = m.product.rhs.dtype;
+  const bool gains = (isHalf(dtype) || m.product.tf32) && m.batch.empty() && isLong(m.depth) &&
+                     isLong(m.columns) && product(m.rows).hint() >= kFewestRows &&
+                     product(m.product.extents).hint() >= int64_t{1} << 27;
+  return gains ? 16 / byteSize(dtype) : 1;
 }
 
 /// The GPU's kernel sorts in the memory of its result, which so has to hold all of a row.
@@ -86,6 +101,8 @@ class Selector {
       define(builder_, node, [&](const Index& i) { return cast(sums(i), dtype); });
     } else if (product.window) {
       finish(builder_, node, Convolution(builder_, node).direct());
+    } else if (product.lhs.quantization) {
+      selectCudaBytes(builder_, flow_, node);
     } else if (product.rhs.quantization) {
       selectCudaQuantized(builder_, node, groups ? groups->count.hint() : 1);
     } else {
@@ -119,35 +136,56 @@ class Selector {
     return builder_.emit(call, result, sliceOf(call.extents, 0, call.rank));
   }
 
-  Tensor rightOperand(const Matmul& m) {
+  /// A copy of an operand, whose dimension `axis` is its depth, with zeros after that up to a
+  /// multiple of `unit`.
+  Tensor paddedCopy(const Shape& shape, const Order& order, size_t axis, int64_t unit,
+                    const ElementFn& element) {
+    const Shape padded = with(shape, axis, ceilDiv(shape[axis], unit) * unit);
+    return builder_.stored(padded, order, [&](const Index& i) {
+      return padded == shape ? element(i) : guarded(less(i[axis], shape[axis]), element(i), 0);
+    });
+  }
+
+  Tensor rightOperand(const Matmul& m, int64_t unit) {
     // The depth as a weight spells it is fixed, whatever the other operand's is.
     const Value first = findAll(m.product.rhs.element, Op::Load).at(0)->source;
     const Shape shape = with(graph_[first].shape, m.batch.size() + 1, m.columns);
     // Tensor cores read both operands fastest along the depth.
     Order order = rowMajor(shape.size());
-    if (flow_.isConstant(first)) std::swap(order.back(), order.end()[-2]);
-    return builder_.stored(shape, order,
-                           [&](const Index& i) { return narrow_(m.product.rhs, m.rhs(i)); });
+    if (flow_.isConstant(first) || mod(m.columns, unit) != 0)
+      std::swap(order.back(), order.end()[-2]);
+    return paddedCopy(shape, order, m.batch.size(), unit,
+                      [&](const Index& i) { return narrow_(m.product.rhs, m.rhs(i)); });
   }
 
   ElementFn multiply(const Matmul& m) {
-    const Shape extents = {product(m.batch), product(m.rows), m.columns, m.depth};
-    const Index v = indexOver(extents);
-    const Index row = concat(unflatten(v[0], m.batch), unflatten(v[1], m.rows));
-    const auto rounded = [&](const Tensor& x) {
-      return dense(x.shape, [&](const Index& i) { return cast(x(i), m.product.lhs.dtype); });
+    const int64_t unit = alignedLengthFor(m);
+    const DType dtype = m.product.lhs.dtype;
+    const Tensor lhs = paddedCopy(m.lhs.shape, rowMajor(m.lhs.rank()), m.lhs.rank() - 1, unit,
+                                  [&](const Index& i) { return cast(m.lhs(i), dtype); });
+    const Tensor rhs = rightOperand(m, unit);
+    const auto multiplyColumns = [&](const Sym& first, const Sym& count) {
+      const Shape extents = {product(m.batch), product(m.rows), count,
+                             ceilDiv(m.depth, unit) * unit};
+      const Index v = indexOver(extents);
+      const Index row = concat(unflatten(v[0], m.batch), unflatten(v[1], m.rows));
+      const prim::Product call{
+          .extents = extents,
+          .rank = 3,
+          .batch = {0},
+          .lhs = {lhs(concat(row, {v[3]}))},
+          .rhs = {rhs(concat(unflatten(v[0], m.batch), {v[3], first + v[2]}))}};
+      LibraryEpilogue epilogue = LibraryEpilogue::match(m.product).value();
+      if (auto& bias = epilogue.bias) bias = denseBias(m.product, *bias)({first + v[2]});
+      if (auto& addend = epilogue.addend) {
+        const Tensor x = builder_.tensor((*addend)->source);
+        addend = dense(with(x.shape, row.size(), count), [&](const Index& i) {
+          return cast(x(with(i, row.size(), first + i.back())), dtype);
+        })(concat(row, {v[2]}));
+      }
+      return emitCall(call, m.product, epilogue);
     };
-    const prim::Product call{
-        .extents = extents,
-        .rank = 3,
-        .batch = {0},
-        .lhs = {rounded(m.lhs)(concat(row, {v[3]}))},
-        .rhs = {rightOperand(m)(concat(unflatten(v[0], m.batch), {v[3], v[2]}))}};
-    LibraryEpilogue epilogue = LibraryEpilogue::match(m.product).value();
-    if (auto& bias = epilogue.bias) bias = denseBias(m.product, *bias)({v[2]});
-    if (auto& addend = epilogue.addend)
-      addend = rounded(builder_.tensor((*addend)->source))(concat(row, {v[2]}));
-    return [sums = emitCall(call, m.product, epilogue), batch = m.batch,
+    return [sums = inAlignedColumns(m.columns, unit, multiplyColumns), batch = m.batch,
             rows = m.rows](const Index& i) {
       return sums({flatten(sliceOf(i, 0, batch.size()), batch),
                    flatten(sliceOf(i, batch.size(), i.size() - 1), rows), i.back()});

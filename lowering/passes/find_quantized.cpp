@@ -30,16 +30,19 @@ class Finder {
       : graph_(graph),
         flow_(graph),
         builder_(graph),
+        backend_(backend),
         multipliesBytes_(backend.limits().multipliesBytes) {}
 
   void run() {
-    for (Node node : graph_.body.nodes) {
+    for (const Node& original : graph_.body.nodes) {
+      Node node = original;
       builder_.setLocation(node.location);
       auto* product = node.getIf<prim::Product>();
       if (product != nullptr && !flow_.isConstant(node.results[0]) && product->batch.empty() &&
           ir::product(product->extents) != 0) {
         if (product->accumulator == I32) describeIntegers(*product);
         if (product->accumulator == F32) describeFloats(*product);
+        if (backend_.multipliesScaledRows(flow_, original)) describeScaledRows(*product);
       }
       builder_.append(std::move(node));
     }
@@ -97,6 +100,24 @@ class Finder {
       // Sums of floats can take any zero.
       product.rhs.quantization = asBytes(left ? checked(*right) : *right, I8);
       if (left) product.lhs.quantization = asBytes(checked(*left), U8);
+    }
+  }
+
+  /// Where both operands are i8s that are summed as integers, or both are E4M3 numbers.
+  void describeScaledRows(prim::Product& product) {
+    const std::optional<Affine> left = find(product.lhs);
+    const std::optional<Affine> right = find(product.rhs);
+    if (!left || !right || left->block.back() != 0 || right->block[0] != 0) return;
+    const auto isPlainI8 = [](const Affine& x) { return x.code.dtype() == I8 && !x.zero; };
+    if (product.accumulator == I32 && isPlainI8(*left) && isPlainI8(*right)) {
+      product.lhs.quantization = asBytes(*left, I8);
+      product.rhs.quantization = asBytes(*right, I8);
+    } else if (product.accumulator == F32 && left->isFloat8 && right->isFloat8) {
+      product.lhs.quantization = asFloat8(*left);
+      if (!product.rhs.quantization) product.rhs.quantization = asFloat8(*right);
+      // Even where they would fit in fewer.
+      product.rhs.quantization->bits = 8;
+      product.rhs.quantization->block[0] = 0;
     }
   }
 
@@ -210,9 +231,21 @@ class Finder {
             .bits = isE2M1 ? 4 : 8};
   }
 
+  /// Likewise, for a kernel that reads the bytes themselves, and so meets any NaN.
+  Quantization asFloat8(const Affine& found) {
+    const auto scale = [&](const Index& i) {
+      return at(found.scale.value_or(constant(F32, 1)), found.shape, i) * 0x1p8;
+    };
+    const Expr half = NarrowFloats{8}.half(found.code);
+    return {.codes = builder_.emit(prim::Compute{half}, F16, found.shape).value,
+            .scales = perBlock(found, F32, scale),
+            .block = found.block};
+  }
+
   Graph& graph_;
   Dataflow flow_;
   Builder builder_;
+  const Backend& backend_;
   bool multipliesBytes_;
 };
 

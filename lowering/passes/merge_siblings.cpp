@@ -8,6 +8,7 @@
 #include "lowering/epilogue.h"
 #include "lowering/grouped/groups.h"
 #include "lowering/passes/passes.h"
+#include "lowering/quantize/codes.h"
 
 namespace aotc::lowering {
 namespace {
@@ -56,6 +57,17 @@ class Merger {
   }
 
  private:
+  bool mayMerge(const Quantization& codes) const {
+    return backend_.limits().mergesCodes && codes.bits == 8 && codes.block[0] == 0 &&
+           codes.zeros == Value{};
+  }
+
+  /// The dtype of its codes, if it states any.
+  std::optional<DType> codesOf(const prim::Product::Operand& operand) const {
+    if (!operand.quantization) return std::nullopt;
+    return graph_[operand.quantization->codes].dtype;
+  }
+
   bool isLinearLayer(const Node& node) const {
     const auto* product = node.getIf<prim::Product>();
     if (product == nullptr || flow_.isConstant(node.results[0])) return false;
@@ -69,19 +81,22 @@ class Merger {
       return changesNothing(step) ||
              (term && isPerColumn(graph_, *product, *term) && flow_.isConstant(*term));
     };
-    return multipliesMatrices(*product) && product->batch.empty() && !product->rhs.quantization &&
+    return multipliesMatrices(*product) && product->batch.empty() &&
+           (!product->rhs.quantization || mayMerge(*product->rhs.quantization)) &&
            flow_.isConstant(product->rhs.element) &&
            std::ranges::all_of(product->epilogues, keepsColumnsApart);
   }
 
   void findSiblings() {
-    std::map<std::tuple<Value, DType, bool, bool, DType>, const Node*> leaders;
+    std::map<std::tuple<Value, DType, bool, bool, DType, bool, std::optional<DType>>, const Node*>
+        leaders;
     for (const Node& node : graph_.body.nodes) {
       if (opensRegion(node) || closesRegion(node)) leaders.clear();
       if (!isLinearLayer(node)) continue;
       const prim::Product& own = productOf(&node);
       const Node*& leader = leaders[{own.lhs.element->source, own.rhs.dtype, own.rhs.isRounded,
-                                     own.tf32, backend_.storedType(flow_, own)}];
+                                     own.tf32, backend_.storedType(flow_, own),
+                                     own.lhs.quantization.has_value(), codesOf(own.rhs)}];
       if (leader == nullptr || groups_[leader].size() == backend_.limits().mostSiblings)
         leader = &node;
       groups_[leader].push_back(&node);
@@ -103,6 +118,27 @@ class Merger {
     all.size() == 1 ? builder_.append(node) : merge(all);
   }
 
+  /// Gives `merged`, which has its extents, the siblings' codes and scales.
+  void mergeCodes(const Siblings& siblings, prim::Product& merged) {
+    const auto joined = [&](const Sym& depth, Expr (*part)(const Codes&, const Index&)) {
+      return builder_.compute({depth, merged.extents[merged.columns]}, [&](const Index& i) {
+        const Index index = concat(Index(merged.columns), {i[1], i[0]});
+        return sideBySide(siblings, index, [&](const prim::Product& own) {
+          return part(Codes(builder_, own.rhs.quantization.value()), own.rhs.element->indices);
+        });
+      });
+    };
+    const Tensor codes = joined(graph_[merged.rhs.element->source].shape[0],
+                                [](const Codes& own, const Index& i) { return own.tensor()(i); });
+    const Tensor scales = joined(1, [](const Codes& own, const Index& i) { return own.scale(i); });
+    merged.rhs.quantization = {.codes = codes.value, .scales = scales.value, .block = {0, 1}};
+    const Codes all(builder_, *merged.rhs.quantization);
+    const Index index = indexOver(merged.extents);
+    merged.rhs.element = builder_.compute(codes.shape, [&](const Index& i) {
+      return all.value(i);
+    })({index.back(), index[merged.columns]});
+  }
+
   void merge(const Siblings& siblings) {
     prim::Product merged = productOf(siblings[0]);
     const DType dtype = backend_.storedType(flow_, merged);
@@ -116,14 +152,18 @@ class Merger {
       origins = concat(origins, originsOf(*sibling));
     }
     const Index index = indexOver(merged.extents);
-    merged.rhs.element =
-        sideBySide(siblings, index, [](const prim::Product& own) { return own.rhs.element; });
+    builder_.setOrigin(siblings[0]->location, origins);
+    if (merged.rhs.quantization) {
+      mergeCodes(siblings, merged);
+    } else {
+      merged.rhs.element =
+          sideBySide(siblings, index, [](const prim::Product& own) { return own.rhs.element; });
+    }
     merged.epilogues.clear();
     if (hasBias) merged.epilogues.push_back(adding(merged, sideBySide(siblings, index, biasOf)));
     if (dtype != merged.accumulator)
       merged.epilogues.push_back(cast(accumulator(merged.accumulator), dtype));
 
-    builder_.setOrigin(siblings[0]->location, origins);
     const Tensor all = builder_.emit(merged, dtype, sliceOf(merged.extents, 0, merged.rank));
     Sym start = 0;
     for (const Node* sibling : siblings) {

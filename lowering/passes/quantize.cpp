@@ -8,6 +8,7 @@
 #include "lowering/inlining.h"
 #include "lowering/passes/passes.h"
 #include "lowering/quantize/plan.h"
+#include "lowering/quantize/rows.h"
 #include "lowering/quantize/weights.h"
 
 namespace aotc::lowering {
@@ -172,8 +173,14 @@ class Quantizer {
     auto& product = node.as<prim::Product>();
     const prim::Product::Operand lhs = product.lhs;
     if (plan.bits != 0) roundOperands(product, plan);
+    if (plan.input == Input::ByRow) {
+      state(product.lhs, roundRows(builder_.tensor(product.lhs.element->source), plan.isFloat8));
+      product.lhs.isRounded = lhs.isRounded;
+      if (options_.calibration && options_.calibration->imitated) product.lhs.quantization.reset();
+    }
     // Only the dtype that a kernel reads the weights in tells a GPU to use its tensor cores.
-    if (plan.input == Input::Float) product.lhs.dtype = product.rhs.dtype = lhs.dtype;
+    if (plan.input == Input::Float || plan.input == Input::ByRow)
+      product.lhs.dtype = product.rhs.dtype = lhs.dtype;
     if (plan.input == Input::Dynamic) product.lhs.quantization.emplace(Quantization{});
     if (!exact) return builder_.append(std::move(node));
     const Tensor rounded = builder_.emit(node.prim, result.dtype, result.shape);
@@ -215,13 +222,12 @@ class Quantizer {
     // What the input is multiplied by, and the weights divided by.
     std::optional<Tensor> factors;
     if (plan.input == Input::Fixed) {
-      const Tensor steps = rowOf(plan, Row::Step, input.size(axis));
-      factors = builder_.compute(steps.shape, [&](const Index& i) { return 1 / steps(i); });
+      factors = inverseSteps(plan, input, axis);
       state(product.lhs, roundInput(input, axis, plan));
-    } else if (plan.isBalanced) {
-      factors = balancingFactors(weights, plan);
+    } else if (plan.isBalanced || plan.isSmoothed) {
+      factors = plan.isBalanced ? balancingFactors(weights, plan) : inverseSteps(plan, input, axis);
       // A GPU rounds the input to that after it is multiplied, and must not overflow.
-      if (product.lhs.dtype == F16) factors = relativeToGreatest(*factors);
+      if (product.lhs.dtype == F16 || !plan.isBalanced) factors = relativeToGreatest(*factors);
       redirect(product.lhs, builder_.compute(input.shape, [&](const Index& i) {
         return input(i) * (*factors)({i[axis]});
       }));
@@ -232,11 +238,13 @@ class Quantizer {
     change([&](const Expr& w, const Index& i) { return w / factorAt(i); });
 
     const int depth = product.window ? 1 : 0;
-    const bool hasPairs = plan.input != Input::Float && weights.shape[depth] != 1;
+    const bool hasPairs =
+        (plan.input == Input::Dynamic || plan.input == Input::Fixed) && weights.shape[depth] != 1;
     const Rounded rounded =
-        plan.bits < 8 ? roundToBlocks(weights, plan.bits, costsOfErrors(factors.value(), plan))
-                      : Rounded{roundToBytes(weights, 1 - depth,
-                                             hasPairs ? std::optional(depth) : std::nullopt)};
+        plan.bits < 8   ? roundToBlocks(weights, plan.bits, costsOfErrors(factors.value(), plan))
+        : plan.isFloat8 ? Rounded{roundToFloat8(weights)}
+                        : Rounded{roundToBytes(weights, 1 - depth,
+                                               hasPairs ? std::optional(depth) : std::nullopt)};
     state(product.rhs, rounded.quantization);
     const auto columnScale = [&](const Sym& column) {
       return rounded.columnScales ? (*rounded.columnScales)({column}) : constant(F32, 1);
@@ -247,14 +255,19 @@ class Quantizer {
     const auto restored = [&](const Index& i) {
       return codes.value(i) * columnScale(i[1 - depth]) * factorAt(i);
     };
-    if (plan.offset >= 0 && options_.scheme != Scheme::Int8Weights) {
+    if (plan.offset >= 0 && options_.scheme != Scheme::Int8Weights && !plan.isFloat8) {
       const Tensor lost = meanLoss(product, exact, restored, plan);
       epilogues.push_back(adding(product, lost({sums[product.columns]})));
     }
     product.epilogues = concat(epilogues, product.epilogues);
-    if (product.window || plan.bits < 8) return;
+    if (product.window || plan.bits < 8 || plan.isFloat8) return;
     tieTable(plan,
              [&](const Index& i) { return means ? restored(i) + (*means)({i[0]}) : restored(i); });
+  }
+
+  Tensor inverseSteps(const LayerPlan& plan, const Tensor& input, int axis) {
+    const Tensor steps = rowOf(plan, Row::Step, input.size(axis));
+    return builder_.compute(steps.shape, [&](const Index& i) { return 1 / steps(i); });
   }
 
   Tensor balancingFactors(const Weights& weights, const LayerPlan& plan) {

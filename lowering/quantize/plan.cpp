@@ -12,12 +12,18 @@
 namespace aotc::lowering {
 namespace {
 
+Device roundingDeviceOf(const Options& options) {
+  return options.calibration ? options.calibration->imitated.value_or(options.device)
+                             : options.device;
+}
+
 class Planner {
  public:
   Planner(const Dataflow& flow, const Options& options)
-      : graph_(flow.graph()),
+      : flow_(flow),
+        graph_(flow.graph()),
         options_(options),
-        multipliesBytes_(backendFor(options.device).limits().multipliesBytes),
+        backend_(backendFor(roundingDeviceOf(options))),
         layers_(findLayers(flow)) {}
 
   std::vector<LayerPlan> run() const {
@@ -52,30 +58,53 @@ class Planner {
     return own.bits < 8 && mod(own.block[0], BitPlanes::kCodes) == 0;
   }
 
+  /// Whether these weights are in the format that the option would have given them.
+  bool followsScheme(const prim::Product::Quantization& own) const {
+    const DType wanted = options_.scheme == Scheme::Float8 ? DType::F16 : DType::I8;
+    return graph_[own.codes].dtype == wanted && own.bits == 8 && own.block[0] == 0 &&
+           own.zeros == Value{};
+  }
+
+  bool isAlsoATable(const Layer& layer) const {
+    return std::ranges::any_of(layers_, [&](const Layer& other) {
+      return other.kind == Layer::Kind::Table && other.weight == layer.weight;
+    });
+  }
+
   /// False if it stays as it is.
   bool planProduct(LayerPlan& plan, bool hasFixedSteps) const {
     using enum LayerPlan::Input;
-    const auto& product = graph_.body.nodes[plan.layer.position].as<prim::Product>();
+    const Node& node = graph_.body.nodes[plan.layer.position];
+    const auto& product = node.as<prim::Product>();
     if (product.accumulator != DType::F32 ||
         product.rounding == prim::Product::Rounding::Forbidden) {
       return false;
     }
     const bool isLinear = plan.layer.kind == Layer::Kind::Linear;
-    const bool takesBytes = multipliesBytes_ && options_.scheme != Scheme::Int8Weights;
+    const bool isInt8 = options_.scheme == Scheme::Int8;
+    plan.isFloat8 = options_.scheme == Scheme::Float8;
+    const bool takesBytes =
+        backend_.limits().multipliesBytes && (isInt8 || options_.scheme == Scheme::Int4Weights);
+    const bool takesRows = (isInt8 || plan.isFloat8) && backend_.multipliesScaledRows(flow_, node);
     if (const auto& own = product.rhs.quantization) {
       plan.bits = 0;
-      plan.input = Dynamic;
-      return takesBytes && isLinear && !product.lhs.quantization && meetsBytes(*own);
+      plan.input = takesRows ? ByRow : Dynamic;
+      return isLinear && !product.lhs.quantization &&
+             (takesRows ? followsScheme(*own) : takesBytes && meetsBytes(*own));
     }
+    // It shares the table's codes.
+    if (isAlsoATable(plan.layer)) plan.isFloat8 = false;
     const Shape depth = sliceOf(product.extents, product.rank, product.extents.size());
-    const bool isFixed = takesBytes && options_.scheme == Scheme::Int8 && hasFixedSteps &&
+    const bool isFixed = takesBytes && isInt8 && hasFixedSteps &&
                          ir::product(depth).bounds().max <= kDeepestIntegerSum;
-    plan.input = isFixed ? Fixed : takesBytes ? Dynamic : Float;
+    plan.input = isFixed ? Fixed : takesBytes ? Dynamic : takesRows ? ByRow : Float;
+    // Even with too few rows for that, so that all entry points have the same weights.
+    plan.isSmoothed = isInt8 && !takesBytes && plan.offset >= 0 && plan.layer.experts == 0;
     return plan.layer.isParameter && plan.layer.weightCount > 0 && (isLinear || isFixed);
   }
 
   void refine(LayerPlan& plan, bool isOutput, bool isSensitive) const {
-    if (options_.scheme == Scheme::Int8Weights) return;
+    if (options_.scheme == Scheme::Int8Weights || plan.isFloat8) return;
     // Nothing after it evens its errors out. A vocabulary's weights also tend to share a large mean
     // where its input is large.
     if (isOutput) {
@@ -148,9 +177,10 @@ class Planner {
     return isOutput;
   }
 
+  const Dataflow& flow_;
   const Graph& graph_;
   const Options& options_;
-  bool multipliesBytes_;
+  const Backend& backend_;
   std::vector<Layer> layers_;
 };
 

@@ -14,14 +14,20 @@ struct LayerPlan {
     Dynamic,
     /// Quantized by the calibration's steps.
     Fixed,
+    /// Quantized as the model runs, to the format of the weights, with a scale for each row.
+    ByRow,
   };
 
   Layer layer;
   /// Of its weights, or 0 if the model has quantized those itself.
   int bits = 8;
+  /// Whether those are E4M3 numbers.
+  bool isFloat8 = false;
   Input input = Input::Float;
   /// Whether each row of its weights is divided by its size, and the input multiplied by that.
   bool isBalanced = false;
+  /// Likewise, by the calibration's steps, which keep a few channels from setting a row's scale.
+  bool isSmoothed = false;
   /// Whether the mean of each row is taken out, and applied exactly.
   bool isCentred = false;
   /// As in `Calibration::Layer`.

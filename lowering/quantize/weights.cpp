@@ -3,6 +3,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "ir/float8.h"
+#include "lowering/ops/float8.h"
 #include "lowering/quantize/formats.h"
 
 namespace aotc::lowering {
@@ -65,7 +67,6 @@ Expr searchBlock(int bits, const Element& weight, const Element& importance) {
 }  // namespace
 
 Quantization roundToBytes(const Weights& weights, int columns, std::optional<int> pairs) {
-  constexpr int kGreatest = 127;
   Builder& builder = *weights.builder;
   const Shape& shape = weights.shape;
   const Shape block = with(Shape(shape.size()), columns, 1);
@@ -80,15 +81,29 @@ Quantization roundToBytes(const Weights& weights, int columns, std::optional<int
       const Shape starts = with(shape, *pairs, shape[*pairs] - 1);
       peak = maximum(peak, peakOf(starts, sumOfPair, columns, i[columns]));
     }
-    return scaleFor(weights, peak, peak / kGreatest);
+    return scaleFor(weights, peak, peak / kGreatestInt8);
   });
   const Tensor codes = builder.compute(shape, [&](const Index& i) {
-    return cast(clamp(round(weights.element(i) / scales.broadcast(i)), -kGreatest, kGreatest), I8);
+    const Expr steps = round(weights.element(i) / scales.broadcast(i));
+    return cast(clamp(steps, -kGreatestInt8, kGreatestInt8), I8);
   });
   return {.codes = codes.value,
           .scales = scales.value,
           .block = block,
           .boundsPairs = pairs.has_value()};
+}
+
+Quantization roundToFloat8(const Weights& weights) {
+  Builder& builder = *weights.builder;
+  const Tensor scales = builder.compute({1, weights.shape[1]}, [&](const Index& i) {
+    const Expr peak = peakOf(weights.shape, weights.element, 1, i[1]);
+    return scaleFor(weights, peak, peak / kGreatestFloat8);
+  });
+  const Tensor codes = builder.compute(weights.shape, [&](const Index& i) {
+    const Expr number = weights.element(i) / scales.broadcast(i) * 0x1p8;
+    return NarrowFloats{8}.half(toFloat8(number, ir::kFloat8E4M3));
+  });
+  return {.codes = codes.value, .scales = scales.value, .block = {0, 1}};
 }
 
 Rounded roundToBlocks(const Weights& weights, int bits, const std::optional<Tensor>& importance) {

@@ -5,6 +5,10 @@
 
 namespace aotc::lowering {
 
+/// The greatest code that rounding gives. An E4M3 number is stated as `NarrowFloats` says.
+inline constexpr int kGreatestInt8 = 127;
+inline constexpr double kGreatestFloat8 = 448 * 0x1p-8;
+
 /// Floats that are computed wherever they are read, since a copy would be the largest tensor of
 /// all.
 struct Weights {
@@ -18,6 +22,9 @@ struct Weights {
 /// To i8s, with a scale for each position along `columns`. `pairs` is the dimension along which
 /// they are to keep to `Quantization::boundsPairs`, if any.
 Quantization roundToBytes(const Weights& weights, int columns, std::optional<int> pairs);
+
+/// A matrix of [depth, columns], to E4M3 numbers with a scale for each column.
+Quantization roundToFloat8(const Weights& weights);
 
 struct Rounded {
   Quantization quantization;

@@ -37,7 +37,13 @@ class KernelMaker {
     std::vector<Expr> exprs = {own_, flat(compute.body)};
     for (size_t i = 0; i < compute.others.size(); ++i) {
       const Expr start = startOf(node_.results[i + 1]);
-      exprs.push_back(load(start->source, start.dtype(), own_->indices));
+      // One with fewer elements has one for each row.
+      Index place = own_->indices;
+      if (product(graph_[node_.results[i + 1]].shape) != product(domain_)) {
+        const Shape rows = without(domain_, domain_.size() - 1);
+        place = {flatten(indexOver(rows), rows)};
+      }
+      exprs.push_back(load(start->source, start.dtype(), place));
       exprs.push_back(flat(compute.others[i]));
     }
     return loop(exprs, true);

@@ -36,7 +36,7 @@ def compile(
     weights: Literal["embed", "external"] = "embed",
     precision: Literal["tf32", "bfloat16", "float16"] | None = None,
     keep_float32: str | Sequence[str] = (),
-    quantize: Literal["int8", "int8-weights", "int4-weights"] | None = None,
+    quantize: Literal["int8", "int8-weights", "int4-weights", "fp8"] | None = None,
     calibration: _calibration.Calibration | None = None,
     max_error: float | None = None,
     compress: bool = False,

@@ -254,6 +254,27 @@ def make_transforms(folder):
     return {"x": x, "y": Filter()(x)}
 
 
+def make_extended_matmuls(folder):
+    """Its numbers are such that 8 bits hold them, so eager gives its results."""
+
+    class Products(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.floats, self.kept = nn.Linear(16, 16), nn.Linear(16, 16).half()
+            self.floats.weight.copy_(torch.randint(-7, 8, (16, 16)).fill_diagonal_(7) / 8)
+            self.register_buffer("codes", torch.randint(-128, 128, (16, 16), dtype=torch.int8))
+
+        def forward(self, x):
+            activated = nn.functional.gelu(self.kept(x.half()), approximate="tanh")
+            return self.floats(x), torch._int_mm(x.to(torch.int8), self.codes), activated
+
+    module, x = Products(), torch.randint(-7, 8, (17, 16)).float()
+    x[:, 0] = 7
+    options = {"device": "cuda", "target": "sm_89", "quantize": "fp8", "keep_float32": ["kept"]}
+    aotc.compile(module, (x,), **options, compress=True, output=folder / "products.so")
+    return {"x": x} | dict(zip(["float8", "int8", "gelu"], module(x), strict=True))
+
+
 MAKERS = {
     "format1": [make_stateful, make_encoders, make_quantized, make_others],
     "format1-additions": [make_saved_parts, make_later_fields],
@@ -261,6 +282,7 @@ MAKERS = {
     "format1-cpu-features": [make_dot_products],
     "format1-blocks": [make_paged],
     "format1-cuda-fourier": [make_transforms],
+    "format1-cuda-extended-matmul": [make_extended_matmuls],
 }
 
 

@@ -92,3 +92,15 @@ def test_transforms_that_are_offered_to_cufft(gpu, declines):  # noqa: F811
     assert model.metadata()["required_features"] == ["cuda", "cuda-fourier"]
     assert_close(model(values["x"]), values["y"])
     assert [product.own_runs for product in model.info().products] == [declines] * 2
+
+
+def test_matmuls_with_bytes_or_an_activation(libraries):  # noqa: F811
+    folder = FOLDER.with_name("format1-cuda-extended-matmul")
+    model = aotc.CompiledArtifact.load(folder / "products.so")
+    values = np.load(folder / "values.npz")
+    assert model.metadata()["required_features"] == ["cuda", "cuda-extended-matmul"]
+    float8, int8, gelu = model(values["x"])
+    assert_close(float8, values["float8"])
+    np.testing.assert_array_equal(int8, values["int8"])
+    np.testing.assert_allclose(gelu, values["gelu"], rtol=2e-3, atol=2e-3)
+    assert [product.library_runs for product in model.info().products] == [libraries] * 3

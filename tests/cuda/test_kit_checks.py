@@ -51,4 +51,4 @@ def test_inductor_is_built_last():
     runners = [runner for _, runner, _ in Plan(PARTS, [], False, "", "", 0).entries()]
     peers = [runner for runner in runners if runner in PEERS]
     assert runners[-len(peers) :] == sorted(peers, key=PEERS.index)
-    assert {"aotc", "aotc-dynamic", "aotc-int8", "aotc-int4", *PEERS} == set(runners)
+    assert {"aotc", "aotc-dynamic", "aotc-half", "aotc-int8", "aotc-int4", *PEERS} == set(runners)

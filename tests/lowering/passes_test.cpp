@@ -59,6 +59,7 @@ Options optionsOf(const Case& given) {
   if (has("bfloat16")) options.precision = Precision::BFloat16;
   if (has("int8")) options.scheme = Scheme::Int8;
   if (has("int4")) options.scheme = Scheme::Int4Weights;
+  if (has("fp8")) options.scheme = Scheme::Float8;
   if (has("observe")) {
     options.calibration =
         std::make_shared<Calibration>(Calibration{.purpose = Calibration::Purpose::Observe});

@@ -56,6 +56,11 @@ def _is_float(value: Any) -> bool:
     return bool(torch.is_tensor(value) and value.is_floating_point() and not is_float8(value.dtype))
 
 
+def _float8_steps(x: torch.Tensor, depth: int) -> torch.Tensor:
+    """A layer that is tied to a table has that table's steps instead."""
+    return torch.maximum(x.abs() / 8, _byte_steps(x, [depth]))
+
+
 def _byte_steps(x: torch.Tensor, dims: Iterable[int]) -> torch.Tensor:
     return x.abs().amax(tuple(dims), keepdim=True) / 127
 
@@ -184,6 +189,8 @@ class Noisy(Perturbation):
         """Between the values that `--quantize` leaves each of a layer's activations."""
         if not self._quantizes(name) or self._rounding.quantize == "int8-weights" or not x.dim():
             return None
+        if self._rounding.quantize == "fp8":
+            return _float8_steps(x, -1)
         # Fixed steps have room to spare, which also stands for the rounding of residuals.
         return _byte_steps(x, range(x.dim()) if self._rounding.has_fixed_steps else [-1])
 
@@ -193,6 +200,8 @@ class Noisy(Perturbation):
         if name.lstrip("_").startswith("conv"):
             return _byte_steps(x, range(1, x.dim()))
         depth = -1 if name.startswith(("linear", "lstm", "gru", "rnn")) else -2
+        if self._rounding.quantize == "fp8":
+            return _float8_steps(x, depth)
         if self._rounding.quantize != "int4-weights":
             return _byte_steps(x, [depth])
         groups = x.split(32, depth)

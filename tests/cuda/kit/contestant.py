@@ -12,9 +12,9 @@ import warnings
 
 import torch
 
-from . import decoding, devices, speed, tensor_files
+from . import decoding, devices, narrow, speed, tensor_files
 from .accuracy import error_of
-from .plan import DECODER, PEERS, Plan
+from .plan import DECODER, PEERS, QUANTIZED_MODELS, Plan
 
 SECONDS_OF_A_TURN = 0.1
 
@@ -78,7 +78,7 @@ def main(plan, name, runner, batches):
     device, scratch = devices.open_device(plan), f"{plan.scratch}/{os.getpid()}"
     about, built = {"model": name, "runner": runner}, {}
     try:
-        maker = decoding if name == DECODER else speed
+        maker = decoding if name == DECODER else narrow if name in QUANTIZED_MODELS else speed
         for batch, build in maker.builders(name, runner, batches, device, scratch).items():
             start = time.monotonic()
             built[batch] = warmed_up(build, runner)

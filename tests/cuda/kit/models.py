@@ -14,6 +14,7 @@ import aotc
 import zoo
 
 from ...helpers import oracle
+from . import narrow
 from .accuracy import assert_within_twice, error_of
 from .libraries import libraries_that_ran
 from .plan import TIMED_MODELS
@@ -157,6 +158,7 @@ def checks(device, plan):
         yield f"transforms-{dtype}", partial(transforms, device, dtype, "required")
         yield f"transforms-{dtype}-own", partial(transforms, device, dtype, "off")
     yield "fused-relu", partial(fused_relu, device)
+    yield from narrow.checks(device)
     forms = ["plain", "masked", "causal", "grouped", "decoding"]
     for form, dtype in itertools.product(forms, ["float16", "bfloat16", "float32"]):
         yield f"attention-{form}-{dtype}", partial(attention, device, form, dtype)
@@ -164,6 +166,6 @@ def checks(device, plan):
         yield name, partial(small, device, name, "preferred")
         yield f"{name}-own", partial(small, device, name, "off")
     for name in TIMED_MODELS:
-        for narrow in "tf32", "bfloat16", "float16":
-            yield f"{name}-{narrow}", partial(precision, device, name, narrow)
+        for rounding in "tf32", "bfloat16", "float16":
+            yield f"{name}-{rounding}", partial(precision, device, name, rounding)
         yield f"{name}-full-own", partial(full_size, device, name)

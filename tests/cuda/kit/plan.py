@@ -13,6 +13,8 @@ OPERATORS = "operators"
 PARTS = [*CHECKS, "speed", "profile", OPERATORS]
 
 TIMED_MODELS = ["resnet50", "bert", "vit", "llama"]
+#: These are timed only at the larger batch, and the peers quantize them too.
+QUANTIZED_MODELS = ["mlp-fp8", "mlp-int8"]
 DECODER = "decoder"
 #: In the order in which they are built.
 PEERS = ["eager", "compile", "aotinductor"]
@@ -59,6 +61,9 @@ class Plan:
                     groups = groups[:1] if model in ("bert", DECODER) else []
                 if (model, runner) != (DECODER, "aotinductor"):
                     entries += [(model, runner, batches) for batches in groups]
+        for model in filter(self.wants, QUANTIZED_MODELS if timed else []):
+            runners = ["aotc", "aotc-half", *PEERS[: 1 if self.rehearsal else 2]]
+            entries += [(model, runner, self.batches[1:]) for runner in runners]
         return sorted(entries, key=lambda entry: entry[1] in PEERS and 1 + PEERS.index(entry[1]))
 
     def record(self, **fields):

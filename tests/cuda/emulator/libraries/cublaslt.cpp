@@ -79,6 +79,9 @@ Dtype dtypeOf(uint32_t type) {
     case CUDA_R_16BF: return Dtype::BFloat16;
     case CUDA_R_32F: return Dtype::Float32;
     case CUDA_R_64F: return Dtype::Float64;
+    case CUDA_R_8F_E4M3: return Dtype::Float8E4M3;
+    case CUDA_R_8I: return Dtype::Int8;
+    case CUDA_R_32I: return Dtype::Int32;
     default: violate(kUnsupported, "type %u is not emulated", type);
   }
 }
@@ -131,11 +134,36 @@ View viewOf(const Layout& layout, int32_t transpose) {
   return view;
 }
 
-void checkTypes(const Problem& problem) {
+/// The manual's requirements for the FP8 kernels, and for the IMMA ones with a regular order.
+void checkBytes(const Problem& problem) {
   const auto& [a, b, c, d] = problem.matrices;
   const Operation& operation = problem.operation;
+  const bool integers = a.dtype == Dtype::Int8;
+  if (!integers && settings.capability < 89) fail(kUnsupported);
+  const bool allowed =
+      integers ? operation.compute == CUBLAS_COMPUTE_32I && operation.scale == CUDA_R_32I &&
+                     d.dtype == Dtype::Int32 && operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT
+               : operation.compute == CUBLAS_COMPUTE_32F && operation.scale == CUDA_R_32F &&
+                     (bytesOf(d.dtype) == 2 || d.dtype == Dtype::Float32);
+  require(allowed && a.dtype == b.dtype && c.dtype == d.dtype, kUnsupported,
+          "these types cannot be combined");
+  require(bytesOf(d.dtype) == 2 || !problem.has(CUBLASLT_EPILOGUE_BIAS), kUnsupported,
+          "a bias of another type than the result is not emulated");
+  require(operation.transposes[0] == CUBLAS_OP_T && operation.transposes[1] == CUBLAS_OP_N,
+          kUnsupported, "operands of 8 bits must be in the TN format");
+  const uint32_t alignment = integers ? 4 : 16;
+  const int64_t m = d.sizes[2] * (integers ? 1 : bytesOf(d.dtype)), k = a.sizes[1];
+  require(m % alignment == 0 && k % alignment == 0 &&
+              std::ranges::min(problem.strideAlignments) >= alignment,
+          kUnsupported, "m, k or a leading dimension is not aligned as operands of 8 bits need");
+}
+
+void checkTypes(const Problem& problem) {
+  const auto& [a, b, c, d] = problem.matrices;
+  if (bytesOf(a.dtype) == 1) return checkBytes(problem);
+  const Operation& operation = problem.operation;
   const bool half = bytesOf(a.dtype) == 2;
-  bool allowed = a.dtype == b.dtype && c.dtype == d.dtype &&
+  bool allowed = a.dtype != Dtype::Int32 && a.dtype == b.dtype && c.dtype == d.dtype &&
                  (d.dtype == a.dtype || (half && d.dtype == Dtype::Float32));
   switch (operation.compute) {
     case CUBLAS_COMPUTE_32F:
@@ -225,14 +253,20 @@ void multiply(int device, const Problem& problem, T alpha, T beta) {
   write(device, d, result);
 }
 
-template <class T>
+template <class T, class Scalar = T>
 std::function<void(int)> prepare(const Problem& problem, const void* alpha, const void* beta) {
   require(alpha && beta, kInvalid, "alpha or beta is null");
-  const T scales[] = {*static_cast<const T*>(alpha), *static_cast<const T*>(beta)};
+  const T scales[] = {static_cast<T>(*static_cast<const Scalar*>(alpha)),
+                      static_cast<T>(*static_cast<const Scalar*>(beta))};
   const auto& [a, b, c, d] = problem.matrices;
   require(a.address && b.address && d.address && (c.address || scales[1] == 0) &&
               (problem.bias.address || !problem.has(CUBLASLT_EPILOGUE_BIAS)),
           kInvalid, "an operand is null");
+  for (const View& matrix : problem.matrices) {
+    const uint64_t alignment = a.dtype == Dtype::Float8E4M3 ? 16 : a.dtype == Dtype::Int8 ? 4 : 1;
+    require(reinterpret_cast<uint64_t>(matrix.address) % alignment == 0, kUnsupported,
+            "a matrix is not aligned as operands of 8 bits need");
+  }
   require(!d.overlaps(a) && !d.overlaps(b) &&
               (c.address == d.address ? c.strides == d.strides : scales[1] == 0 || !d.overlaps(c)),
           kInvalid, "the result overlaps an operand");
@@ -411,7 +445,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     if (!algorithm && settings.cublaslt_declines) fail(kUnsupported);
     enqueueWork(*handles[handle], stream, CUBLAS_STATUS_EXECUTION_FAILED, workspace, workspaceBytes,
                 problem.operation.scale == CUDA_R_64F ? prepare<double>(problem, alpha, beta)
-                                                      : prepare<float>(problem, alpha, beta));
+                : problem.operation.scale == CUDA_R_32I
+                    ? prepare<double, int32_t>(problem, alpha, beta)
+                    : prepare<float>(problem, alpha, beta));
     ++counters.matmuls;
   });
 }

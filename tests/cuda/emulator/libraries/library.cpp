@@ -9,6 +9,14 @@
 namespace emulator {
 namespace {
 
+float widenE4M3(uint8_t bits) {
+  const int exponent = bits >> 3 & 15, fraction = bits & 7;
+  if (exponent == 15 && fraction == 7) return NAN;
+  const float magnitude =
+      exponent == 0 ? std::ldexp(fraction, -9) : std::ldexp(8 + fraction, exponent - 10);
+  return bits & 0x80 ? -magnitude : magnitude;
+}
+
 /// Calls `visit` with each element as it is stored, in row-major order.
 template <class Stored, class Visit>
 void walk(Stored* data, const View& view, size_t axis, const Visit& visit) {
@@ -63,6 +71,13 @@ std::vector<T> read(int device, const View& view, bool tf32) {
     case Dtype::Float32:
       forEachElement<float>(device, view, [&](float x) { *next++ = tf32 ? roundToTf32(x) : x; });
       break;
+    case Dtype::Float8E4M3:
+      forEachElement<uint8_t>(device, view, [&](uint8_t x) { *next++ = widenE4M3(x); });
+      break;
+    case Dtype::Int8: forEachElement<int8_t>(device, view, [&](int8_t x) { *next++ = x; }); break;
+    case Dtype::Int32:
+      forEachElement<int32_t>(device, view, [&](int32_t x) { *next++ = x; });
+      break;
     case Dtype::Float64: forEachElement<double>(device, view, [&](double x) { *next++ = x; });
   }
   return values;
@@ -77,6 +92,11 @@ void write(int device, const View& view, const std::vector<T>& values) {
     case Dtype::BFloat16:
       return forEachElement<uint16_t>(device, view, [&](auto& x) { x = BFloat::narrow(*next++); });
     case Dtype::Float32: return forEachElement<float>(device, view, [&](auto& x) { x = *next++; });
+    case Dtype::Int32:
+      return forEachElement<int32_t>(
+          device, view, [&](auto& x) { x = static_cast<int32_t>(static_cast<int64_t>(*next++)); });
+    case Dtype::Float8E4M3:
+    case Dtype::Int8: violate(CUDA_ERROR_NOT_SUPPORTED, "results of 8 bits are not emulated");
     case Dtype::Float64: return forEachElement<double>(device, view, [&](auto& x) { x = *next++; });
   }
 }

@@ -8,10 +8,11 @@
 
 namespace emulator {
 
-enum class Dtype { Float16, BFloat16, Float32, Float64 };
+enum class Dtype { Float16, BFloat16, Float32, Float64, Float8E4M3, Int8, Int32 };
 
 inline int64_t bytesOf(Dtype dtype) {
-  return dtype == Dtype::Float64 ? 8 : dtype == Dtype::Float32 ? 4 : 2;
+  if (dtype == Dtype::Float8E4M3 || dtype == Dtype::Int8) return 1;
+  return dtype == Dtype::Float64 ? 8 : dtype == Dtype::Float32 || dtype == Dtype::Int32 ? 4 : 2;
 }
 
 /// A tensor on the device. No stride is negative, and no size is 0.
