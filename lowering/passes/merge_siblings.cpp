@@ -135,7 +135,7 @@ class Merger {
     const Codes all(builder_, *merged.rhs.quantization);
     const Index index = indexOver(merged.extents);
     merged.rhs.element = builder_.compute(codes.shape, [&](const Index& i) {
-      return all.value(i);
+      return cast(all.value(i), merged.accumulator);
     })({index.back(), index[merged.columns]});
   }
 
