@@ -234,7 +234,9 @@ class Activated(nn.Module):
 
     def forward(self, inputs):
         parts = zip(self.functions, self.layers, inputs, strict=True)
-        return [f(layer(x).view(2, 5, 24) if n else layer(x)) for n, (f, layer, x) in enumerate(parts)]
+        return [
+            f(layer(x).view(2, 5, 24) if n else layer(x)) for n, (f, layer, x) in enumerate(parts)
+        ]
 
 
 @pytest.mark.parametrize("precision", [None, "float16"])
