@@ -168,6 +168,14 @@ def test_a_bound_on_the_error_counts_the_rounding_of_inputs(build):
         build(module, x, quantize="fp8", calibration=[x])
 
 
+def test_verify_allows_for_float8(gpu, cli, tmp_path):
+    archive, artifact = tmp_path / "model.pt2", tmp_path / "model.so"
+    torch.export.save(export(Gated(32, 48, layers=1), (randn(20, 32),)), archive)
+    cli("export", archive, "--device=cuda", "--target=sm_89", "--quantize=fp8", "-o", artifact)
+    assert re.search("float8 +float8-dynamic", cli("inspect", artifact).stdout)
+    assert cli("verify", artifact, "--against", archive).returncode == 0
+
+
 @pytest.mark.parametrize("granularity", [ao.PerRow(), ao.PerTensor()], ids=["row", "tensor"])
 def test_torchaos_float8_activations(build, libraries, granularity):
     module, x = nn.Linear(32, 48), randn(2, 13, 32)

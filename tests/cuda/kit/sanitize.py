@@ -65,6 +65,7 @@ FAMILIES = {
     "matmul-float32": lambda: (torch.matmul, [randn(70, 45), randn(45, 67)]),
     "matmul-float16": lambda: (torch.matmul, [randn(70, 45).half(), randn(45, 67).half()]),
     "convolution": lambda: (nn.Conv2d(5, 70, 3, padding=1), [randn(2, 5, 9, 7)]),
+    "int8-inputs": lambda: (nn.Linear(96, 70), [randn(37, 96)], {"quantize": "int8"}),
     "int8-row": lambda: quantized(1, 8),
     "int4-tile": lambda: quantized(70, 4),
 }

@@ -154,6 +154,24 @@ def test_options_leave_its_codes_as_they_are(published, case, options, tolerance
     assert artifact.info().weight_bytes <= 1.15 * size_of(published / case)
 
 
+@pytest.mark.parametrize(
+    ("case", "multiplies_bytes"),
+    [
+        pytest.param("float8-channels", True, marks=pytest.mark.slow),
+        ("fp8-tensors", True),
+        pytest.param("float8-blocks", False, marks=pytest.mark.slow),
+    ],
+)
+def test_fp8_rounds_the_inputs_of_its_float8_layers(published, gpu, case, multiplies_bytes):  # noqa: F811
+    options = {"device": "cuda", "target": "sm_89", "quantize": "fp8", "all_logits": True}
+    artifact, ids = compiled(published / case, **options), list(range(3, 20))
+    expected = floats_of(published / case)(torch.tensor([ids])).logits
+    assert (feed(artifact, "prefill", ids, 0) - expected).norm() < 0.1 * expected.norm()
+    assert artifact.info().weight_bytes <= 1.15 * size_of(published / case)
+    modules = {product.module for product in artifact.info().products}
+    assert ("model.layers.0.mlp.down_proj" in modules) == multiplies_bytes
+
+
 DOWN = "model.layers.0.mlp.down_proj"
 EXPERT = "model.layers.0.mlp.experts.1.up_proj"
 
