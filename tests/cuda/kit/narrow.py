@@ -38,9 +38,15 @@ class Quantized(nn.Module):
         codes, scales = rounded_rows(x.flatten(0, -2), self.kind)
         if self.kind == "int8":
             y = torch._int_mm(codes, self.codes.T) * scales * self.scales.T
+        elif x.is_cuda:
+            y = torch._scaled_mm(
+                codes, self.codes.T, scales, self.scales.T, out_dtype=torch.bfloat16
+            )
         else:
-            wide = torch.float32 if self.dtype == torch.float32 else torch.bfloat16
-            y = torch._scaled_mm(codes, self.codes.T, scales, self.scales.T, out_dtype=wide)
+            # Older releases have no scales by row on a CPU.
+            one = scales.new_ones(())
+            y = torch._scaled_mm(codes, self.codes.T, one, one, out_dtype=torch.float32)
+            y = y * scales * self.scales.T
         return (y if self.bias is None else y + self.bias).to(self.dtype).view(*x.shape[:-1], -1)
 
 
