@@ -12,6 +12,8 @@ namespace {
 
 /// What NVIDIA recommends for Hopper. A plan takes only what its algorithm needs.
 constexpr uint64_t kMaxWorkspace = uint64_t{32} << 20;
+/// Beside those of the ABI, for convolutions.
+constexpr int64_t kActivationRelu = -1;
 
 void check(const Api& api, int status) {
   if (status == kSuccess) return;
@@ -158,6 +160,7 @@ class Problem {
     set(raw, kDescTransA, matrices_[0].operation);
     set(raw, kDescTransB, matrices_[1].operation);
     const uint32_t epilogue = (product.bias != nullptr ? kEpilogueBias : 0) |
+                              (matmul.activation == kActivationRelu ? kEpilogueRelu : 0) |
                               (matmul.activation == AOTC_ABI_ACTIVATION_GELU ? kEpilogueGelu : 0);
     if (epilogue != 0) set(raw, kDescEpilogue, epilogue);
     return operation;
@@ -199,6 +202,28 @@ class Matmul final : public Plan {
   HeuristicResult choice_;
 };
 
+void offerAlgorithms(const Api& api, void* handle, const aotc_abi_matmul& matmul,
+                     const std::string& prefix, Search& search) {
+  const auto& [product, batch, rows, columns, depth, lhsStrides, rhsStrides, activation] = matmul;
+  const std::optional<Type> type = typeOf(product.dtype);
+  const std::optional<Type> resultType = typeOf(product.result_dtype);
+  if (!type || !resultType) decline("cuBLASLt does not multiply this dtype");
+  if (std::max({batch, rows, columns, depth}) > INT32_MAX) decline("a size is beyond 32 bits");
+  const std::optional<Matrix> a = transposeOf(batch, depth, columns, rhsStrides, *type);
+  const std::optional<Matrix> b = transposeOf(batch, rows, depth, lhsStrides, *type);
+  if (!a || !b) decline("the rows of an operand overlap, or lie too far apart");
+  const Matrix d{kOpN, columns, rows, columns, batch == 1 ? 0 : rows * columns, *resultType};
+
+  const auto problem = std::make_shared<Problem>(api, handle, matmul, std::array{*a, *b, d});
+  const std::vector<HeuristicResult> choices = problem->rank(product, search.isThorough() ? 32 : 4);
+  if (choices.empty()) decline("cuBLASLt has no algorithm for it");
+  for (const HeuristicResult& choice : choices) {
+    search.consider({prefix + nameOf(std::as_bytes(std::span(choice.algo.data))),
+                     [&] { return std::make_unique<Matmul>(problem, choice); },
+                     activation == kActivationRelu});
+  }
+}
+
 }  // namespace
 
 Api open(const Device& device, std::span<const std::filesystem::path> folders) {
@@ -220,25 +245,33 @@ Handle start(const Api& api, const Device& device) {
 }
 
 void propose(const Api& api, void* handle, const aotc_abi_matmul& matmul, Search& search) {
-  const auto& [product, batch, rows, columns, depth, lhsStrides, rhsStrides, activation] = matmul;
-  const std::optional<Type> type = typeOf(product.dtype);
-  const std::optional<Type> resultType = typeOf(product.result_dtype);
-  if (!type || !resultType) decline("cuBLASLt does not multiply this dtype");
-  if (activation != AOTC_ABI_ACTIVATION_NONE && activation != AOTC_ABI_ACTIVATION_GELU)
+  if (matmul.activation != AOTC_ABI_ACTIVATION_NONE &&
+      matmul.activation != AOTC_ABI_ACTIVATION_GELU)
     decline("cuBLASLt does not have this activation");
-  if (std::max({batch, rows, columns, depth}) > INT32_MAX) decline("a size is beyond 32 bits");
-  const std::optional<Matrix> a = transposeOf(batch, depth, columns, rhsStrides, *type);
-  const std::optional<Matrix> b = transposeOf(batch, rows, depth, lhsStrides, *type);
-  if (!a || !b) decline("the rows of an operand overlap, or lie too far apart");
-  const Matrix d{kOpN, columns, rows, columns, batch == 1 ? 0 : rows * columns, *resultType};
+  offerAlgorithms(api, handle, matmul, "", search);
+}
 
-  const auto problem = std::make_shared<Problem>(api, handle, matmul, std::array{*a, *b, d});
-  const std::vector<HeuristicResult> choices = problem->rank(product, search.isThorough() ? 32 : 4);
-  if (choices.empty()) decline("cuBLASLt has no algorithm for it");
-  for (const HeuristicResult& choice : choices) {
-    search.consider({nameOf(std::as_bytes(std::span(choice.algo.data))),
-                     [&] { return std::make_unique<Matmul>(problem, choice); }});
+bool isPointwise(const aotc_abi_convolution& c) {
+  for (int d = 0; d < 3; ++d) {
+    if (c.window[d] != 1 || c.stride[d] != 1 || c.padding[d] != 0 || c.places[d] != c.image[d])
+      return false;
   }
+  // It takes a bias to show that ReLU keeps NaN.
+  return c.groups == 1 && (c.relu == 0 || c.product.bias != nullptr);
+}
+
+void propose(const Api& api, void* handle, const aotc_abi_convolution& c, const std::string& prefix,
+             Search& search) {
+  const aotc_abi_matmul matmul{
+      .product = c.product,
+      .batch = 1,
+      .rows = c.batch * c.image[0] * c.image[1] * c.image[2],
+      .columns = c.outputs,
+      .depth = c.inputs,
+      .lhs_strides = {0, c.inputs, 1},
+      .rhs_strides = {0, 1, c.inputs},
+      .activation = c.relu != 0 ? kActivationRelu : AOTC_ABI_ACTIVATION_NONE};
+  offerAlgorithms(api, handle, matmul, prefix, search);
 }
 
 }  // namespace aotc::loader::cuda::lt

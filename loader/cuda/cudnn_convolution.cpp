@@ -155,8 +155,9 @@ void offerEngines(Session& session, const aotc_abi_convolution& c, Fusion fusion
 void propose(const Api& /*api*/, void* handle, const aotc_abi_convolution& convolution,
              Search& search) {
   checkExpressible(convolution);
+  const size_t others = search.plansKept();
   const auto offer = [&](Fusion fusion, int heuristic) {
-    if (search.hasPlan()) return;
+    if (search.isOver() || search.plansKept() != others) return;
     try {
       offerEngines(*static_cast<Session*>(handle), convolution, fusion, heuristic, search);
     } catch (const LibraryError& error) {

@@ -82,8 +82,8 @@ class Search {
   /// Does nothing once the search is over.
   virtual void consider(const Offer& offer) = 0;
   virtual bool isOver() const = 0;
-  /// Whether it has a plan, and so no need of the library's slower ways.
-  virtual bool hasPlan() const = 0;
+  /// Once it has kept a plan of a library's, it has no need of that library's slower ways.
+  virtual size_t plansKept() const = 0;
 };
 
 /// Words of 64 bits, in hexadecimal and joined by dots.
@@ -110,6 +110,11 @@ namespace lt {
 Api open(const Device& device, std::span<const std::filesystem::path> folders);
 Handle start(const Api& api, const Device& device);
 void propose(const Api& api, void* handle, const aotc_abi_matmul& matmul, Search& search);
+/// Whether it is the matmul of its pixels, with an epilogue that cuBLASLt has.
+bool isPointwise(const aotc_abi_convolution& convolution);
+/// For one that is. The names of its algorithms start with `prefix`.
+void propose(const Api& api, void* handle, const aotc_abi_convolution& convolution,
+             const std::string& prefix, Search& search);
 }  // namespace lt
 
 namespace dnn {

@@ -70,7 +70,8 @@ class FirstToRun final : public Search {
 
   bool isThorough() const override { return algorithm_.has_value(); }
   bool isOver() const override { return hasPlan(); }
-  bool hasPlan() const override { return plan_ != nullptr; }
+  size_t plansKept() const override { return hasPlan() ? 1 : 0; }
+  bool hasPlan() const { return plan_ != nullptr; }
 
   void consider(const Offer& offer) override {
     if (isOver() || (algorithm_ && offer.algorithm != algorithm_)) return;
@@ -117,12 +118,12 @@ class Contest final : public Search {
 
   bool isThorough() const override { return true; }
   bool isOver() const override { return false; }
-  bool hasPlan() const override { return !plans_.empty(); }
+  size_t plansKept() const override { return plans_.size(); }
 
   void consider(const Offer& offer) override {
     try {
       std::unique_ptr<Plan> plan = offer.build();
-      if (hasPlan() &&
+      if (!plans_.empty() &&
           plan->workspaceBytes() > std::max(kMostTimedWorkspace, plans_[0]->workspaceBytes())) {
         return;
       }
@@ -139,7 +140,7 @@ class Contest final : public Search {
 
   /// None if there is no plan, or they cannot be timed.
   std::optional<std::string> winner() {
-    if (!hasPlan()) return {};
+    if (plans_.empty()) return {};
     std::vector<const Plan*> plans;
     for (const std::unique_ptr<Plan>& plan : plans_) plans.push_back(plan.get());
     try {
@@ -170,15 +171,16 @@ Assignment choose(const std::function<void(Search&)>& propose, Trials& trials, c
   if (chosen) {
     FirstToRun search(trials, work, chosen);
     propose(search);
-    if (search.hasPlan()) return {.plan = search.take(), .isFinal = true};
+    if (search.hasPlan()) return {.plan = search.take(), .isFinal = true, .chosen = *chosen};
   }
   if (trials.warms() && !key.platform.empty()) {
     Contest contest(trials, work);
     propose(contest);
     if (const std::optional<std::string> winner = contest.winner()) {
-      FirstToRun search(trials, work, choices.add(key, *winner, chosen));
+      const std::string agreed = choices.add(key, *winner, chosen);
+      FirstToRun search(trials, work, agreed);
       contest.passOn(search);
-      if (search.hasPlan()) return {.plan = search.take(), .isFinal = true};
+      if (search.hasPlan()) return {.plan = search.take(), .isFinal = true, .chosen = agreed};
     }
   }
   FirstToRun search(trials, work);
@@ -263,10 +265,16 @@ Planner::Assigned Planner::assign(const Vendors::Library<Api>& library, LibraryS
   }
   try {
     if (!state.handle) state.handle = start(*library.api, *device_);
-    Assignment made =
-        choose([&](Search& search) { propose(*library.api, state.handle.get(), record, search); },
-               trials, workOf(record), vendors_->choices(), key, chosen);
-    made.library = library.name;
+    const auto offer = [&](Search& search) {
+      if constexpr (std::is_same_v<Record, aotc_abi_convolution>) {
+        if (search.isThorough() && (cublasLt_.handle || !trials.isCapturing()))
+          proposeMatmuls(record, search);
+      }
+      propose(*library.api, state.handle.get(), record, search);
+    };
+    Assignment made = choose(offer, trials, workOf(record), vendors_->choices(), key, chosen);
+    const char* other = vendors_->cublasLt().name;
+    made.library = made.chosen.starts_with(other) ? other : library.name;
     return made;
   } catch (const LibraryError& error) {
     if (error.kind == LibraryError::NoMemory) throw;
@@ -277,6 +285,19 @@ Planner::Assigned Planner::assign(const Vendors::Library<Api>& library, LibraryS
     if (trials.isCapturing()) throw;
     state.fault = vendors_->doWithout(library, error);
     return leave(state.fault);
+  }
+}
+
+void Planner::proposeMatmuls(const aotc_abi_convolution& convolution, Search& search) {
+  if (!lt::isPointwise(convolution) || !cublasLt_.fault.empty()) return;
+  const std::optional<lt::Api>& api = vendors_->cublasLtIfPresent().api;
+  if (!api) return;
+  try {
+    if (!cublasLt_.handle) cublasLt_.handle = start(*api, *device_);
+    const std::string prefix =
+        concat(vendors_->cublasLt().name, " ", api->cublasLtGetVersion(), " ");
+    propose(*api, cublasLt_.handle.get(), convolution, prefix, search);
+  } catch (const LibraryError&) {  // NOLINT(bugprone-empty-catch): cuDNN's offers follow.
   }
 }
 

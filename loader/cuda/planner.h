@@ -24,6 +24,8 @@ struct Assignment {
   bool isPinned = false;
   /// Otherwise a warm-up may improve on it, here or in another planner.
   bool isFinal = false;
+  /// The algorithm, if it is one that timing chose.
+  std::string chosen;
   /// The version of the choices that it takes into account.
   uint64_t choicesSeen = 0;
 };
@@ -67,6 +69,8 @@ class Planner {
   template <typename Api, typename Record>
   Assigned assign(const Vendors::Library<Api>& library, LibraryState& state, const Record& record,
                   const Assignment* known, Trials& trials);
+  /// cuBLASLt competes for a pointwise convolution.
+  void proposeMatmuls(const aotc_abi_convolution& convolution, Search& search);
 
   std::shared_ptr<const Device> device_;
   std::shared_ptr<const Vendors> vendors_;

@@ -40,12 +40,11 @@ void Products::add(const schema::Entry& entry) {
 void Products::note(const schema::Entry& entry, int64_t launch, const Assignment& assignment) {
   Counters& counters = counters_.at(&entry)[std::min<size_t>(launch, entry.n_launches)];
   bool warns = false;
-  if (!assignment.plan || !counters.isListed) {
+  if (!assignment.plan || counters.library != assignment.library) {
     const std::scoped_lock lock(mutex_);
     counters.facts.library = assignment.library;
     if (!assignment.plan) counters.facts.reason = reasons_.insert(assignment.reason).first->c_str();
-    if (!counters.isListed) listed_.push_back(&counters);
-    counters.isListed = true;
+    if (counters.library.exchange(assignment.library) == nullptr) listed_.push_back(&counters);
     warns = assignment.isDeclined && librariesWarnedOf_.insert(assignment.library).second;
   }
   if (assignment.isDeclined && requiresLibraries_) {

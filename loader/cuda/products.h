@@ -32,7 +32,8 @@ class Products {
   struct Counters {
     std::atomic<uint64_t> libraryRuns = 0;
     std::atomic<uint64_t> ownRuns = 0;
-    std::atomic<bool> isListed = false;
+    /// That of the latest run. Null until it is listed.
+    std::atomic<const char*> library = nullptr;
     /// All but the counts. `mutex_` guards it.
     aotc_product facts{};
   };

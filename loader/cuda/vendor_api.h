@@ -35,6 +35,7 @@ constexpr int kDescEpilogue = 7;
 constexpr int kDescBiasPointer = 8;
 constexpr int32_t kOpN = 0;
 constexpr int32_t kOpT = 1;
+constexpr uint32_t kEpilogueRelu = 2;
 constexpr uint32_t kEpilogueBias = 4;
 constexpr uint32_t kEpilogueGelu = 32;
 

@@ -40,16 +40,11 @@ Vendors::Vendors(std::shared_ptr<const Device> device, std::span<char* const> wa
   if (settings_.policy == AOTC_VENDOR_OFF) return;
   std::ranges::move(findWheelFolders(), std::back_inserter(settings_.folders));
   const auto openIfWanted = [&](auto& library, std::string_view name, auto open) {
-    if (std::ranges::count(wanted, name) == 0) return false;
-    try {
-      openLibrary(library, open);
-    } catch (const Error& error) {
-      library.absence = doWithout(library, error);
-    }
-    return true;
+    if (std::ranges::count(wanted, name) == 0 || ifPresent(library, open).api) return;
+    library.absence = doWithout(library, Error(Code::Device, library.absence));
   };
   openIfWanted(cublasLt_, "cublasLt", lt::open);
-  wantsCudnn_ = openIfWanted(cudnn_, "cudnn", dnn::open);
+  openIfWanted(cudnn_, "cudnn", dnn::open);
   openIfWanted(cufft_, "cufft", fft::open);
 }
 
@@ -66,16 +61,25 @@ void Vendors::openLibrary(Library<Api>& library, Open open) const {
   }
 }
 
-const Vendors::Library<dnn::Api>& Vendors::cudnnIfPresent() const {
-  if (wantsCudnn_ || settings_.policy == AOTC_VENDOR_OFF) return cudnn_;
-  std::call_once(triedCudnn_, [this] {
+template <typename Api, typename Open>
+const Vendors::Library<Api>& Vendors::ifPresent(Library<Api>& library, Open open) const {
+  if (settings_.policy == AOTC_VENDOR_OFF) return library;
+  std::call_once(library.isTried, [&] {
     try {
-      openLibrary(cudnn_, dnn::open);
+      openLibrary(library, open);
     } catch (const Error& error) {
-      cudnn_.absence = error.what();
+      library.absence = error.what();
     }
   });
-  return cudnn_;
+  return library;
+}
+
+const Vendors::Library<lt::Api>& Vendors::cublasLtIfPresent() const {
+  return ifPresent(cublasLt_, lt::open);
+}
+
+const Vendors::Library<dnn::Api>& Vendors::cudnnIfPresent() const {
+  return ifPresent(cudnn_, dnn::open);
 }
 
 std::string Vendors::doWithout(const char* name, const char* work, std::atomic_flag& hasFailed,

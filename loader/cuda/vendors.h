@@ -33,6 +33,8 @@ class Vendors {
     /// As in `Choices::Key`. Empty if the library offers no choice.
     std::string platform;
     mutable std::atomic_flag hasFailed;
+    /// Guards `api`, `absence` and `platform`.
+    std::once_flag isTried;
   };
 
   /// `wanted` names libraries as the metadata does. Throws Error if one is required and missing.
@@ -42,7 +44,8 @@ class Vendors {
   const Library<lt::Api>& cublasLt() const { return cublasLt_; }
   const Library<dnn::Api>& cudnn() const { return cudnn_; }
   const Library<fft::Api>& cufft() const { return cufft_; }
-  /// Likewise, but opens it if the model did not want it. Its absence is then no news.
+  /// Likewise, but they open it if the model did not want it. Its absence is then no news.
+  const Library<lt::Api>& cublasLtIfPresent() const;
   const Library<dnn::Api>& cudnnIfPresent() const;
   Choices& choices() const { return *settings_.choices; }
 
@@ -57,16 +60,15 @@ class Vendors {
                         const Error& why) const;
   template <typename Api, typename Open>
   void openLibrary(Library<Api>& library, Open open) const;
+  template <typename Api, typename Open>
+  const Library<Api>& ifPresent(Library<Api>& library, Open open) const;
 
   std::shared_ptr<const Device> device_;
   Settings settings_;
   Log log_;
-  Library<lt::Api> cublasLt_{"cuBLASLt", "matmul"};
+  mutable Library<lt::Api> cublasLt_{"cuBLASLt", "matmul"};
   mutable Library<dnn::Api> cudnn_{"cuDNN", "convolution"};
   Library<fft::Api> cufft_{"cuFFT", "a Fourier transform"};
-  /// Unless it is set, nothing reads `cudnn_` before `triedCudnn_` has passed.
-  bool wantsCudnn_ = false;
-  mutable std::once_flag triedCudnn_;
 };
 
 }  // namespace aotc::loader::cuda

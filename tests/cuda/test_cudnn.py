@@ -49,6 +49,19 @@ def test_an_epilogue_is_in_the_convolutions_kernel_if_that_keeps_nan(gpu, tmp_pa
         assert counts == {"convolutions": 1, "kernels_run": passes}
 
 
+@pytest.mark.parametrize(("lossy", "library"), [(0, "cuBLASLt"), (1, "cuDNN")])
+def test_cublaslt_competes_for_a_pointwise_convolution(gpu, tmp_path, lossy, library):
+    gpu["lossy_relus"], gpu["fastest_algorithm"] = lossy, 1
+    conv, x = nn.Conv2d(8, 8, 1).requires_grad_(False), torch.randn(2, 8, 3, 5)
+    model = load(saved(tmp_path, lambda x: (conv(x) + x).relu(), (x,)))
+    model(x)
+    model.warm_up(x)
+    model.save(tmp_path / "tuned.so")
+    for tuned in model, load(tmp_path / "tuned.so"):
+        assert_close(tuned(x), (conv(x) + x).relu())
+        assert [product.library for product in tuned.info().products] == [library]
+
+
 @pytest.mark.parametrize(("precision", "algorithm"), [(None, 1), ("tf32", 0)])
 def test_float32_reaches_tensor_cores_only_if_allowed(gpu, tmp_path, precision, algorithm):
     conv, x = nn.Conv2d(8, 8, 3), torch.randn(1, 8, 5, 5)

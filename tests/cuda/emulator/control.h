@@ -11,6 +11,7 @@
 //   cublaslt_declines 0      With 1, the heuristic finds nothing; with 2, no handle can be made.
 //   cudnn_declines    0      Likewise; with 3, only the fused convolution is refused.
 //   lossy_relus       1      How many of cuDNN's three exact algorithms spoil NaN or infinity.
+//                            Unless it is 0, cuBLASLt's ReLU loses NaN too.
 //   fastest_algorithm 0      Of a library's exact ones. It takes 1 ms, and the others 2 ms.
 //   library_patch     0      Is added to the versions of cuBLASLt and cuDNN.
 //   cufft_declines    0      With 1, no sizes can be planned; with 2, no plan can be created.

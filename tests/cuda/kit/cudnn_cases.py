@@ -21,6 +21,7 @@ class Convolutions(nn.Module):
         super().__init__()
         self.biased = nn.Conv2d(width, width, 3, padding=1)
         self.bare = nn.Conv2d(width, width, 1, bias=False)
+        self.pointwise = nn.Conv2d(width, width, 1)
         self.stem = nn.Conv2d(3, width, 7, stride=2, padding=3)
         self.patches = nn.Conv2d(3, width, (2, 3), stride=(2, 3))
         self.line = nn.Conv1d(width, width, 3, dilation=2, groups=2)
@@ -30,6 +31,7 @@ class Convolutions(nn.Module):
             (self.biased(x) + z).relu(),
             self.biased(z).relu(),
             (self.bare(x) + z).relu(),
+            (self.pointwise(x) + z).relu(),
             self.stem(image).relu(),
             self.patches(image),
             self.line(x[:, :, 0]),

@@ -45,6 +45,7 @@ cuda_loader_tests = executable(
   'vendor_test.cpp',
   cpp_args: [
     '-DAOTC_TEST_MODEL="@0@"'.format(cuda_test_model.full_path()),
+    '-DAOTC_PTXAS="@0@"'.format(ptxas.full_path()),
     '-DAOTC_EMULATOR="@0@"'.format(emulated_cuda.full_path()),
   ],
   link_with: emulated_cuda,

@@ -1,8 +1,11 @@
 // cuBLASLt and cuDNN, against plain loops.
+#include <unistd.h>
+
 #include <cmath>
 #include <cstdlib>
 
 #include "loader/cuda/choices.h"
+#include "loader/cuda/epilogue.h"
 #include "loader/format/abi_cuda.h"
 #include "support/error.h"
 #include "tests/loader/cuda/cuda_fixture.h"
@@ -271,6 +274,18 @@ TEST_F(CudaVendors, OtherStreamsTakeOverWhatAWarmUpChose) {
   EXPECT_EQ(algorithmOn(second, true), 1);
   EXPECT_EQ(algorithmOn(first, false), 1);
   EXPECT_EQ(emulated_cuda_get("live_handles"), 2);
+}
+
+TEST_F(CudaVendors, TheLoadersOwnEpiloguesAssemble) {
+  const std::string source = directory / "epilogue.ptx";
+  for (const int dtype : {format::FLOAT16, format::BFLOAT16, format::FLOAT32, format::FLOAT64}) {
+    writeFile(source, loader::cuda::Epilogue::ptxFor(dtype));
+    const auto assemble = [&] {
+      return execl(AOTC_PTXAS, "ptxas", "-arch=sm_80", source.c_str(), "-o",
+                   (source + ".cubin").c_str(), nullptr);
+    };
+    EXPECT_EQ(inChild(assemble), 0) << dtype;
+  }
 }
 
 TEST(CudaChoices, MalformedTextIsRefused) {

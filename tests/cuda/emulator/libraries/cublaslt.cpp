@@ -246,7 +246,8 @@ void multiply(int device, const Problem& problem, T alpha, T beta) {
       if (!addend.empty()) x += beta * addend[column * rows + row];
       if (!bias.empty()) x += bias[row];
       // Nothing promises that NaN survives.
-      if (problem.has(CUBLASLT_EPILOGUE_RELU)) x = std::fmax(x, T{0});
+      if (problem.has(CUBLASLT_EPILOGUE_RELU))
+        x = x < 0 || (std::isnan(x) && settings.lossy_relus != 0) ? 0 : x;
       if (problem.has(CUBLASLT_EPILOGUE_GELU)) {
         x *= (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
       }
