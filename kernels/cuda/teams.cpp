@@ -23,6 +23,7 @@ constexpr int64_t kShortestShared = 16;
 constexpr int64_t kManyResults = 32 * 1024;
 /// An f32 sum with more steps than this in one thread is carried in f64.
 constexpr int64_t kLongestSingleSum = 512;
+/// How many times shorter a reduction is than a row, for it to cost little beside that.
 constexpr int64_t kFarShorter = 4;
 /// A longer row is shared among teams, if its reductions are far shorter.
 constexpr int64_t kLongestWholeRow = 4096;
@@ -118,16 +119,15 @@ class Team {
     if (plan_.column == 0) return code_.when(eq(member_, 0), [&] { emitElement(emitter_, loop); });
     emitter_.hoist(loop.value);
     const Sym columns = extentOf(plan_.column);
-    forVectors(
-        {plan_.slice > 0 ? plan_.slice : columns}, plan_.lanes, [&](const Index& at, Val isOwn) {
-          const Sym column = plan_.slice > 0 ? plan_.rows.back() * plan_.slice + at[0] : at[0];
-          if (plan_.slice > 0)
-            isOwn = isOwn & (emitter_.index(column - lane_) < emitter_.index(columns));
-          code_.when(isOwn, [&] {
-            emitter_.scoped(
-                [&] { emitElement(emitter_, substituted(loop, plan_.column, column)); });
-          });
-        });
+    const bool isSliced = plan_.slice > 0;
+    const Sym first = isSliced ? plan_.rows.back() * plan_.slice : 0;
+    forVectors({isSliced ? plan_.slice : columns}, plan_.lanes, [&](const Index& at, Val isOwn) {
+      const Sym column = first + at[0];
+      if (isSliced) isOwn = isOwn & (emitter_.index(column - lane_) < emitter_.index(columns));
+      code_.when(isOwn, [&] {
+        emitter_.scoped([&] { emitElement(emitter_, substituted(loop, plan_.column, column)); });
+      });
+    });
   }
 
   Val reduce(const Expr& node) {
@@ -287,6 +287,7 @@ std::optional<Grid> planTeams(const Kernel& kernel, const LoopKernel& loop) {
   const Sym last = variables.empty() ? 0 : variables.back();
   Plan plan{variables.empty() ? Index() : lowering::without(variables, variables.size() - 1), last};
   std::vector<Expr> reductions = sharedReductions(loop.value, plan);
+  // A team takes one result instead, if that is where the long reductions are.
   const Plan byResult{variables, 0};
   if (std::vector<Expr> all = sharedReductions(loop.value, byResult);
       reductions.empty() || longestOf(all) > 2 * longestOf(reductions)) {

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import aotc
 from e2e import test_sorts as sorts
-from oracle import assert_close, export
+from oracle import assert_close, check, export
 
 pytestmark = pytest.mark.usefixtures("compile_for_gpu")
 
@@ -61,6 +61,22 @@ def test_reductions_of_any_length(gpu):
         assert_exact(model, program, torch.randn(shape).clamp(-2, 2))
     assert_shared(gpu, model, torch.randn(1, 100_000), 8192)
     assert model(torch.randn(0, 9))[2] == 0
+
+
+def test_rows_in_a_loop_in_place_and_with_checks():
+    def program(x, ids):
+        def body(n, y):
+            return n + 1, y / y.abs().amax() + y.cumsum(0) / 4e4
+
+        x.div_(x.amax())
+        _, y = torch.while_loop(lambda n, y: n < 2, body, (torch.tensor(0), x.clone()))
+        return y, x[ids].amin(), x.expand(0, -1).sum(1)
+
+    x, ids = torch.rand(20_000), torch.randperm(20_000)
+    model = check(program, (x, ids))
+    ids[19_000] = 20_000
+    with pytest.raises(aotc.Error, match="20000"):
+        model(x, ids)
 
 
 def test_bits_depend_neither_on_the_order_of_blocks_nor_on_other_rows(gpu):
