@@ -9,6 +9,7 @@
 #include "lowering/passes/passes.h"
 #include "lowering/pipeline.h"
 #include "lowering/quantize/calibration.h"
+#include "lowering/schedule/join_launches.h"
 #include "lowering/schedule/memory_plan.h"
 #include "lowering/schedule/partition.h"
 #include "support/compiler_error.h"
@@ -90,6 +91,7 @@ std::vector<Lowered> lower(std::vector<EntryGraph> entries, const Options& optio
   for (size_t i = 0; i < all.size(); ++i) {
     Lowered& lowered = all[i];
     lowered.layers = std::move(layers[i]);
+    if (backendFor(options.device).limits().blocks) joinLaunches(lowered.run);
     if (entries[i].allocatesEachBuffer) allocateEachBuffer(lowered.run);
     for (const auto& [name, steps] : {std::pair{"fold", &lowered.fold.schedule},
                                       {"prepare", &lowered.prepare.schedule},

@@ -12,7 +12,7 @@ bool needsDevice(const Node& node) {
     return product->method == Library || product->method == Tiled;
   }
   const auto* attention = node.getIf<prim::Attention>();
-  return attention != nullptr && (attention->splits != 1 || attention->query.dtype() != DType::F32);
+  return attention != nullptr && attention->query.dtype() != DType::F32;
 }
 
 }  // namespace

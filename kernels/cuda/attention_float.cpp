@@ -16,10 +16,9 @@ constexpr int64_t kSlice = 96;
 
 class FloatAttention {
  public:
-  FloatAttention(Emitter& emitter, const Kernel& kernel, const lowering::AttentionKernel& attention,
-                 const AttentionBlock::Tiling& tiling)
-      : code_(emitter.code()),
-        block_(emitter, kernel, attention, tiling),
+  FloatAttention(AttentionBlock& block, const Kernel& kernel, const AttentionBlock::Tiling& tiling)
+      : code_(block.code()),
+        block_(block),
         rows_(tiling.queries / AttentionBlock::kWarps),
         lane_(threadIndex(code_) % kWarp),
         warpRow_(threadIndex(code_) / kWarp * rows_) {
@@ -61,7 +60,7 @@ class FloatAttention {
         block_.await();
         code_.when(isBusy, [&] {
           multiply(keys, products);
-          if (&keys == &keys_.back()) weigh(products, first + code_.cast(lane_, DType::I64));
+          if (&keys == &keys_.back()) weigh(products, first);
         });
         barrier(code_);
       }
@@ -92,13 +91,14 @@ class FloatAttention {
     });
   }
 
-  void weigh(const std::vector<Var>& products, const Val& key) {
+  void weigh(const std::vector<Var>& products, const Val& first) {
     for (int r = 0; r < rows_; ++r) {
-      const Val score = block_.score(products[r].get(), own_[r], key);
-      Val peak = quickMax(peaks_[r].get(), score);
-      for (int bit = 1; bit < kWarp; bit *= 2) peak = quickMax(peak, exchange(peak, bit));
-      const Val fading = quickExp(peaks_[r].get() - shiftFor(peak));
-      const Val share = quickExp(score - shiftFor(peak));
+      Val score = block_.score(products[r].get());
+      if (block_.hasBias()) score = score + block_.bias(own_[r], first, lane_, 1);
+      score = block_.seenBy(own_[r], first).masked(score, lane_);
+      const Val peak = acrossWarp(quickMax(peaks_[r].get(), score), quickMax);
+      const Val fading = block_.share(peaks_[r].get(), peak);
+      const Val share = block_.share(score, peak);
       peaks_[r].set(peak);
       weights_[r].set(weights_[r].get() * fading + share);
       for (Var& sum : sums_[r]) sum.set(sum.get() * fading);
@@ -123,15 +123,14 @@ class FloatAttention {
   }
 
   void finish(int r) {
-    Val weight = weights_[r].get();
-    for (int bit = 1; bit < kWarp; bit *= 2) weight = weight + exchange(weight, bit);
+    const Val weight = acrossWarp(weights_[r].get(), std::plus());
     block_.finish(query(r), peaks_[r].get(), weight, [&](const AttentionBlock::Store& store) {
       for (int c = 0; c < std::ssize(sums_[r]); ++c) store(lane_ + c * kWarp, {sums_[r][c].get()});
     });
   }
 
   Code& code_;
-  AttentionBlock block_;
+  AttentionBlock& block_;
   /// How many queries a warp has.
   int rows_;
   Val lane_;
@@ -157,10 +156,9 @@ Grid planFloatAttention(const Kernel& kernel, const lowering::AttentionKernel& a
   const Sym perWarp = ceilDiv(kernel.extents[Axes::kQuery], AttentionBlock::kWarps);
   const AttentionBlock::Tiling tiling{
       AttentionBlock::kWarps * lanesFor(perWarp, deepest > 128 ? 2 : 8), kWarp};
-  return {product(AttentionBlock::blocks(kernel, attention, tiling)), AttentionBlock::kThreads,
-          [&kernel, &attention, tiling](Emitter& emitter) {
-            FloatAttention(emitter, kernel, attention, tiling).emit();
-          }};
+  return planAttention(kernel, attention, tiling, [&kernel, tiling](AttentionBlock& block) {
+    FloatAttention(block, kernel, tiling).emit();
+  });
 }
 
 }  // namespace aotc::kernels::cuda

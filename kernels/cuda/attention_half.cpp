@@ -16,12 +16,9 @@ constexpr int kSkew = 8;
 
 class HalfAttention {
  public:
-  HalfAttention(Emitter& emitter, const Kernel& kernel, const lowering::AttentionKernel& attention,
+  HalfAttention(AttentionBlock& block, const Kernel& kernel, DType dtype,
                 const AttentionBlock::Tiling& tiling)
-      : code_(emitter.code()),
-        block_(emitter, kernel, attention, tiling),
-        dtype_(attention.query.dtype()),
-        tile_(tiling.keys) {
+      : code_(block.code()), block_(block), dtype_(dtype), tile_(tiling.keys) {
     const int64_t depth = roundUp(kernel.extents[Axes::kDepth].hint(), kSide);
     const int64_t valueDepth = roundUp(kernel.extents[Axes::kValueDepth].hint(), kSide);
     // The queries pass through the same memory, before anything else.
@@ -32,7 +29,8 @@ class HalfAttention {
     values_ = {memory + tile_ * keys_.pitch, valueDepth, valueDepth + kSkew};
     const Val lane = threadIndex(code_) % kWarp;
     warpRow_ = threadIndex(code_) / kWarp * kSide;
-    column_ = code_.cast(lane % 4 * 2, DType::I64);
+    column_ = lane % 4 * 2;
+    if (block.hasBias() && !block.hasBiasByQuery()) biases_ = code_.sharedArray(DType::F32, tile_);
     for (int half = 0; half < 2; ++half) {
       queries_.push_back(block_.query(block_.firstQuery() +
                                       code_.cast(warpRow_ + lane / 4 + half * 8, DType::I64)));
@@ -52,7 +50,13 @@ class HalfAttention {
     barrier(code_);
     const Val isBusy = block_.hasQuery(block_.firstQuery() + code_.cast(warpRow_, DType::I64));
     const auto fetchKeys = [&](const Val& first) {
-      code_.when(first < block_.endKey(), [&] { block_.stageKeys(keys_, first); });
+      code_.when(first < block_.endKey(), [&] {
+        block_.stageKeys(keys_, first);
+        if (!biases_) return;
+        const Val key = threadIndex(code_);
+        code_.when(key < tile_,
+                   [&] { code_.store(*biases_ + key, block_.bias(queries_[0], first, key, 1)); });
+      });
     };
     fetchKeys(block_.firstKey());
     code_.loop(block_.firstKey(), block_.endKey(), tile_, [&](const Val& first) {
@@ -80,9 +84,37 @@ class HalfAttention {
       }
     }
     for (int n = 0; n < tile_ / 8; ++n) {
-      for (int i = 0; i < 4; ++i)
-        all[n][i] = block_.score(all[n][i], queries_[i / 2], first + column_ + (n * 8 + i % 2));
+      for (int half = 0; half < 2; ++half) {
+        const std::optional<Val> bias = biasOf(queries_[half], first, column_ + n * 8);
+        for (int i = 0; i < 2; ++i) {
+          Val& score = all[n][2 * half + i];
+          score = block_.score(score);
+          if (bias) score = score + code_.lane(*bias, code_.integer(i));
+        }
+      }
     }
+    return masked(all, first);
+  }
+
+  /// For two neighbouring keys.
+  std::optional<Val> biasOf(const AttentionBlock::Query& query, const Val& first, const Val& key) {
+    if (biases_) return code_.load((*biases_ + key).alignedTo(8), 2);
+    return block_.hasBias() ? std::optional(block_.bias(query, first, key, 2)) : std::nullopt;
+  }
+
+  /// Most tiles are seen whole, and skip this.
+  std::vector<Sums> masked(std::vector<Sums> all, const Val& first) {
+    const std::array seen = {block_.seenBy(queries_[0], first), block_.seenBy(queries_[1], first)};
+    std::vector<SumsVar> scores;
+    for (const Sums& part : all) scores.emplace_back(code_).set(part);
+    code_.when(seen[0].isPartOf(tile_) | seen[1].isPartOf(tile_), [&] {
+      for (int n = 0; n < tile_ / 8; ++n) {
+        for (int i = 0; i < 4; ++i)
+          all[n][i] = seen.at(i / 2).masked(all[n][i], column_ + (n * 8 + i % 2));
+        scores[n].set(all[n]);
+      }
+    });
+    std::ranges::transform(scores, all.begin(), &SumsVar::get);
     return all;
   }
 
@@ -96,13 +128,12 @@ class HalfAttention {
         peak = quickMax(peak, quickMax(part[2 * half], part[2 * half + 1]));
       // Four neighbouring lanes have a query between them.
       for (const int bit : {1, 2}) peak = quickMax(peak, exchange(peak, bit));
-      const Val shift = shiftFor(peak);
-      fading[half] = quickExp(peaks_[half].get() - shift);
+      fading[half] = block_.share(peaks_[half].get(), peak);
       peaks_[half].set(peak);
       Val weight = weights_[half].get() * fading[half];
       for (size_t n = 0; n < scores.size(); ++n) {
-        const Val first = quickExp(scores[n][2 * half] - shift);
-        const Val second = quickExp(scores[n][2 * half + 1] - shift);
+        const Val first = block_.share(scores[n][2 * half], peak);
+        const Val second = block_.share(scores[n][2 * half + 1], peak);
         weight = weight + first + second;
         shares_[2 * n + half].set(packHalves(first, second, dtype_));
       }
@@ -140,11 +171,13 @@ class HalfAttention {
   }
 
   Code& code_;
-  AttentionBlock block_;
+  AttentionBlock& block_;
   DType dtype_;
   int tile_;
   AttentionBlock::Staged keys_;
   AttentionBlock::Staged values_;
+  /// Of the tile's keys, if all queries have the same.
+  std::optional<Val> biases_;
   Val warpRow_;
   /// The first of the lane's two columns in each block.
   Val column_;
@@ -165,10 +198,9 @@ Grid planHalfAttention(const Kernel& kernel, const lowering::AttentionKernel& at
   const int64_t deepest =
       std::max(kernel.extents[Axes::kDepth].hint(), kernel.extents[Axes::kValueDepth].hint());
   const AttentionBlock::Tiling tiling{AttentionBlock::kWarps * kSide, deepest > 128 ? 32 : 64};
-  return {product(AttentionBlock::blocks(kernel, attention, tiling)), AttentionBlock::kThreads,
-          [&kernel, &attention, tiling](Emitter& emitter) {
-            HalfAttention(emitter, kernel, attention, tiling).emit();
-          }};
+  return planAttention(kernel, attention, tiling, [&, tiling](AttentionBlock& block) {
+    HalfAttention(block, kernel, attention.query.dtype(), tiling).emit();
+  });
 }
 
 }  // namespace aotc::kernels::cuda

@@ -9,6 +9,7 @@
 #include "kernels/cuda/target.h"
 #include "kernels/identity.h"
 #include "loader/format/abi_cuda.h"
+#include "lowering/schedule/join_launches.h"
 
 namespace aotc::kernels::cuda {
 namespace {
@@ -71,16 +72,25 @@ LauncherMaker launcherMaker(
   };
 }
 
-LauncherMaker launcherFor(const Kernel& kernel, const Sym& blocks, int64_t number,
+/// The kernel of each grid has that number.
+LauncherMaker launcherFor(const Kernel& kernel, std::vector<std::pair<Grid, int64_t>> grids,
                           bool isLateWriter) {
   return launcherMaker(
-      kernel, [=, &kernel](Emitter& emitter, const Launcher& launcher, std::vector<Val> values) {
+      kernel, [=, &kernel, grids = std::move(grids)](Emitter& emitter, const Launcher& launcher,
+                                                     std::vector<Val> values) {
         // A library would write even if a check had failed.
         if (const auto record = attentionRecord(emitter, kernel); record && !isLateWriter)
           launcher.offer(offsetof(aotc_abi_cuda_host, attend), kernel,
                          launcher.stored(record->words()));
         values[0] = emitter.code().pointerAt(values[0], offsetof(aotc_abi_call, cuda_failure));
-        launcher.launch(number, blocks, launcher.stored(values));
+        for (const auto& [grid, number] : grids) {
+          std::vector<Val> words = values;
+          if (grid.workspaceBytes != 0) {
+            words.push_back(launcher.service(offsetof(aotc_abi_cuda_host, workspace),
+                                             {emitter.index(grid.workspaceBytes)}, true));
+          }
+          launcher.launch(number, grid.blocks, launcher.stored(words));
+        }
       });
 }
 
@@ -121,7 +131,7 @@ LauncherMaker launcherFor(const Kernel& kernel, const lowering::FourierKernel& o
 
 /// By kernel: whether it writes to an input or to state when a check may have failed.
 std::vector<bool> findLateWriters(const Schedule& schedule) {
-  using lowering::Buffer;
+  const auto isKept = [&](int buffer) { return lowering::outlastsCall(schedule.buffers[buffer]); };
   std::vector<bool> found(schedule.kernels.size());
   bool mayHaveFailed = false;
   for (const lowering::Step& step : schedule.steps) {
@@ -132,9 +142,11 @@ std::vector<bool> findLateWriters(const Schedule& schedule) {
     const auto* launch = std::get_if<lowering::Launch>(&step.action);
     if (launch == nullptr) continue;
     mayHaveFailed = mayHaveFailed || canFail(schedule.kernels[launch->kernel]);
-    const Buffer::Kind kind = schedule.buffers[launch->operands[0]].kind;
-    if (mayHaveFailed && (kind == Buffer::Kind::Input || kind == Buffer::Kind::State))
+    if (mayHaveFailed &&
+        (isKept(launch->operands[0]) ||
+         std::ranges::any_of(launch->otherResults, isKept, &lowering::Binding::buffer))) {
       found[launch->kernel] = true;
+    }
   }
   return found;
 }
@@ -142,23 +154,27 @@ std::vector<bool> findLateWriters(const Schedule& schedule) {
 DeviceKernel deviceKernelFor(const std::string& name, const Kernel& kernel, const Grid& grid,
                              bool isLateWriter) {
   const Parameters parameters{kernel};
-  if (parameters.count() > kMostParameters) {
-    throw UserError(
-        "the kernel {} depends on {} tensors and dynamic sizes, and a GPU allows {}\n"
-        "  help: export with fewer independent dynamic sizes",
-        name, parameters.count() - 1, kMostParameters - 1);
-  }
   std::vector<Module::Type> types = parameters.types(Module::Type::Unaliased);
   // Threads may pass values to each other through the result.
   types[1] = Module::Type::Pointer;
+  if (grid.workspaceBytes != 0) types.push_back(Module::Type::Pointer);
+  if (types.size() > kMostParameters) {
+    throw UserError(
+        "the kernel {} depends on {} tensors and dynamic sizes, and a GPU allows {}\n"
+        "  help: export with fewer independent dynamic sizes",
+        name, types.size() - 1, kMostParameters - 1);
+  }
+  const bool isJoined = std::holds_alternative<lowering::JoinedKernel>(kernel.body);
   const auto body = [=](Code& code, const std::vector<Val>& values) {
     Emitter emitter = parameters.emitter(code, values);
+    if (grid.workspaceBytes != 0) emitter.addOperand(values.back());
     if (isLateWriter) emitter.guardStores();
-    grid.emit(emitter);
+    isJoined ? grid.emit(emitter) : emitBlock(emitter, grid, blockIndex(code));
   };
   return {{.name = name, .parameters = types, .threads = grid.threads},
           body,
-          std::holds_alternative<lowering::AttentionKernel>(kernel.body)};
+          std::holds_alternative<lowering::AttentionKernel>(kernel.body) ||
+              std::holds_alternative<lowering::ProductKernel>(kernel.body)};
 }
 
 }  // namespace
@@ -192,9 +208,15 @@ LauncherMaker CudaBackend::planKernel(const std::string& name, const Kernel& ker
       throw InternalError("a GPU cannot run {}", kernel.name);
     }
   };
-  const Grid grid = std::visit(plan, kernel.body);
-  return launcherFor(kernel, grid.blocks, add(deviceKernelFor(name, kernel, grid, isLateWriter)),
-                     isLateWriter);
+  std::vector<Grid> grids =
+      product != nullptr ? planStreamed(kernel, *product) : std::vector<Grid>();
+  if (grids.empty()) grids.push_back(std::visit(plan, kernel.body));
+  std::vector<std::pair<Grid, int64_t>> numbered;
+  for (const Grid& grid : grids) {
+    const std::string own = numbered.empty() ? name : fmt::format("{}_{}", name, numbered.size());
+    numbered.emplace_back(grid, add(deviceKernelFor(own, kernel, grid, isLateWriter)));
+  }
+  return launcherFor(kernel, std::move(numbered), isLateWriter);
 }
 
 int64_t CudaBackend::add(DeviceKernel kernel) {

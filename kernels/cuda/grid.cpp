@@ -7,6 +7,13 @@
 
 namespace aotc::kernels::cuda {
 
+void emitBlock(Emitter& emitter, const Grid& grid, const Val& block) {
+  emitter.scoped([&] {
+    emitter.bind(blockSymbol(), block);
+    grid.emit(emitter);
+  });
+}
+
 Sym spareVariable(int number, const Sym& extent) {
   return Sym::variable(ir::kFirstBoundVariable - 16 + number, extent);
 }
@@ -45,7 +52,7 @@ Grid threadsOver(const Index& variables, std::function<void(Emitter&)> body) {
   return {ceilDiv(count, threads), threads, [=, body = std::move(body)](Emitter& emitter) {
             Code& code = emitter.code();
             const Val position =
-                blockIndex(code) * threads + code.cast(threadIndex(code), DType::I64);
+                emitter.index(blockSymbol()) * threads + code.cast(threadIndex(code), DType::I64);
             code.when(position < emitter.index(count), [&] {
               bindAll(emitter, variables, position);
               body(emitter);
@@ -95,6 +102,11 @@ std::vector<Expr> findUnguarded(const Expr& root, Op op) {
   };
   walk(root);
   return found;
+}
+
+bool storesAlong(const Expr& target, const Sym& column) {
+  if (target->op != Op::Let) return isDense(target, column);
+  return !target->operands[0].uses(column) && storesAlong(target->operands[1], column);
 }
 
 int chooseLanes(const std::vector<Expr>& exprs, const Sym& variable) {

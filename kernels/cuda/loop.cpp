@@ -15,12 +15,6 @@ using lowering::LoopKernel;
 constexpr int kTile = 32;
 constexpr size_t kMostTiles = 4;
 
-/// Whether elements along `column` are stored side by side.
-bool storesAlong(const Expr& target, const Sym& column) {
-  if (target->op != Op::Let) return isDense(target, column);
-  return !target->operands[0].uses(column) && storesAlong(target->operands[1], column);
-}
-
 /// A block reads a tile of each of `loads` along `row`, and writes the result's along `column`.
 class Transpose {
  public:
@@ -38,7 +32,7 @@ class Transpose {
 
   void operator()(Emitter& emitter) const {
     Code& code = emitter.code();
-    const std::vector<Val> tile = unflatten(emitter, blockIndex(code), tiles());
+    const std::vector<Val> tile = unflatten(emitter, emitter.index(blockSymbol()), tiles());
     for (size_t d = 0; d < outer_.size(); ++d) emitter.bind(outer_[d], tile[d]);
     const auto forElements = [&](bool alongRow, const std::function<void(const Val&)>& body) {
       const Val fast = threadIndex(code) % kTile;
@@ -109,7 +103,7 @@ std::optional<Grid> planCases(const Kernel& kernel, const LoopKernel& loop) {
 
 }  // namespace
 
-std::optional<Grid> planTranspose(const Kernel& kernel, const LoopKernel& loop) {
+std::optional<Grid> planTranspose(const Kernel& kernel, const LoopKernel& loop, size_t mostTiles) {
   const Index variables = indexOver(kernel.extents);
   const auto isLong = [](const Sym& variable) { return extentOf(variable).hint() >= kTile / 2; };
   if (variables.empty() || !isLong(variables.back()) || contains(loop.value, Op::Reduce))
@@ -120,7 +114,7 @@ std::optional<Grid> planTranspose(const Kernel& kernel, const LoopKernel& loop) 
     std::erase_if(loads, [&](const Expr& load) {
       return !isDense(load, variables[d]) || lowering::averageStep(load->indices[0], column) <= 1;
     });
-    if (loads.empty() || loads.size() > kMostTiles || !isLong(variables[d])) continue;
+    if (loads.empty() || loads.size() > mostTiles || !isLong(variables[d])) continue;
     const Index outer = lowering::without(lowering::without(variables, variables.size() - 1), d);
     const Transpose transpose(loop, outer, variables[d], column, loads);
     return Grid{product(transpose.tiles()), kBlockThreads, transpose};
@@ -128,11 +122,13 @@ std::optional<Grid> planTranspose(const Kernel& kernel, const LoopKernel& loop) 
   return std::nullopt;
 }
 
-Grid planGrid(const Kernel& kernel, const LoopKernel& loop) {
+namespace {
+
+Grid planLoop(const Kernel& kernel, const LoopKernel& loop, size_t mostTiles) {
   if (!loop.distinct) return planScatter(kernel, loop);
   if (std::optional<Grid> grid = planTeams(kernel, loop)) return *grid;
   if (std::optional<Grid> grid = planCases(kernel, loop)) return *grid;
-  if (std::optional<Grid> grid = planTranspose(kernel, loop)) return *grid;
+  if (std::optional<Grid> grid = planTranspose(kernel, loop, mostTiles)) return *grid;
 
   Index variables = indexOver(kernel.extents);
   if (variables.empty()) variables = {0};
@@ -147,6 +143,34 @@ Grid planGrid(const Kernel& kernel, const LoopKernel& loop) {
         emitter.withLanes({lane, emitter.code().integer(0), lanes},
                           [&] { emitElement(emitter, own); });
       });
+}
+
+}  // namespace
+
+Grid planGrid(const Kernel& kernel, const LoopKernel& loop) {
+  return planLoop(kernel, loop, kMostTiles);
+}
+
+// Each part has a range of the blocks. One that needs fewer threads has no barrier.
+Grid planGrid(const Kernel& /*kernel*/, const lowering::JoinedKernel& joined) {
+  std::vector<Grid> parts;
+  Sym blocks = 0;
+  for (const Kernel& part : joined.parts) {
+    const size_t tiles = kMostTiles / joined.parts.size();
+    blocks =
+        blocks + parts.emplace_back(planLoop(part, std::get<LoopKernel>(part.body), tiles)).blocks;
+  }
+  const auto emit = [parts](Emitter& emitter) {
+    Code& code = emitter.code();
+    Val block = blockIndex(code);
+    for (const Grid& part : parts) {
+      const Val count = emitter.index(part.blocks);
+      code.when((0 <= block) & (block < count) & (threadIndex(code) < part.threads),
+                [&] { emitBlock(emitter, part, block); });
+      block = block - count;
+    }
+  };
+  return {blocks, std::ranges::max(parts, {}, &Grid::threads).threads, emit};
 }
 
 }  // namespace aotc::kernels::cuda

@@ -52,6 +52,33 @@ Val fromBelow(const Val& x, int distance) {
   return shuffle(x, fmt::format("shfl.sync.up.b32 $0, $1, {}, 0, -1;", distance));
 }
 
+Val fromLast(const Val& x) { return shuffle(x, "shfl.sync.idx.b32 $0, $1, 31, 31, -1;"); }
+
+Val acrossWarp(Val x, const std::function<Val(const Val&, const Val&)>& combine) {
+  for (int bit = 1; bit < kWarp; bit *= 2) x = combine(x, exchange(x, bit));
+  return x;
+}
+
+Val arrivesLast(const Val& counter, const Val& count) {
+  Code& code = *counter.code;
+  const Val last = code.cast(count - 1, DType::U32);
+  const Val earlier = code.sharedArray(DType::U32, 1);
+  code.instruction("fence.acq_rel.gpu;", {}, {});
+  barrier(code);
+  code.when(eq(threadIndex(code), 0), [&] {
+    code.store(earlier, code.instruction("atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;",
+                                         {DType::U32}, {code.globalAddress(counter), last})[0]);
+  });
+  barrier(code);
+  return eq(code.load(earlier), last);
+}
+
+Val loadPublished(const Val& pointer) {
+  Code& code = *pointer.code;
+  return code.instruction("ld.global.cg.f32 $0, [$1];", {DType::F32},
+                          {code.globalAddress(pointer)})[0];
+}
+
 void updateAtomically(const Val& pointer, const std::function<Val(const Val&)>& change) {
   Code& code = *pointer.code;
   const DType bits = unsignedOf(byteSize(pointer.dtype));
@@ -74,8 +101,8 @@ void addAtomically(const Val& pointer, const Val& x) {
   x.code->instruction(text, {}, {x.code->globalAddress(pointer), x});
 }
 
-Val quickExp(const Val& x) {
-  const Val power = x * x.code->real(std::numbers::log2e);
+Val quickExp(const Val& x, double scale) {
+  const Val power = x * x.code->real(scale * std::numbers::log2e);
   return x.code->instruction("ex2.approx.ftz.f32 $0, $1;", {DType::F32}, {power}, true)[0];
 }
 

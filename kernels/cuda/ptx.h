@@ -25,13 +25,25 @@ Val exchange(const Val& x, int bits);
 /// The `x` of the lane this far below, or its own if there is none.
 Val fromBelow(const Val& x, int distance);
 
+/// The `x` of the last lane.
+Val fromLast(const Val& x);
+/// `combine` of every lane's `x`.
+Val acrossWarp(Val x, const std::function<Val(const Val&, const Val&)>& combine);
+
+/// Whether this block is the last of `count` to get here with this u32, which is 0 before and
+/// after. Every thread of the block must. The last sees, by `loadPublished`, what all have stored
+/// so far.
+Val arrivesLast(const Val& counter, const Val& count);
+/// An f32.
+Val loadPublished(const Val& pointer);
+
 /// Replaces an element of global memory, of two bytes or more, by `change` of it, in one step.
 void updateAtomically(const Val& pointer, const std::function<Val(const Val&)>& change);
 /// For f32, f64, and integers of those sizes.
 void addAtomically(const Val& pointer, const Val& x);
 
-/// To about two units in the last place, and 0 in place of a subnormal.
-Val quickExp(const Val& x);
+/// exp(scale·x), to about two units in the last place, and 0 in place of a subnormal.
+Val quickExp(const Val& x, double scale = 1);
 /// Ignores NaN.
 Val quickMax(const Val& a, const Val& b);
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <utility>
 
 #include "loader/names.h"
 #include "loader/runtime/stop.h"
@@ -104,6 +105,10 @@ const aotc_abi_cuda_host Call::kDeviceServices = {
         [](aotc_abi_call* base, const aotc_abi_attention* attention) {
           return guarded(base, [&](Call& call) { return call.useLibrary(*attention); });
         },
+    .workspace =
+        [](aotc_abi_call* base, int64_t bytes) {
+          return guarded(base, [&](Call& call) { return call.workspace(bytes); });
+        },
 };
 
 const aotc_abi_host& Call::observedServices() {
@@ -167,6 +172,15 @@ void Call::launch(int64_t kernel, int64_t blocks, const int64_t* parameters) {
   Recording& recording = context_.queue.recording();
   recording.addLaunch(context_.kernels.at(kernel), blocks, parameters);
   if (recording.size() >= kMostSteps) flush();
+}
+
+void* Call::workspace(size_t bytes) {
+  if (bytes != 0 && !std::exchange(hasCounters_, true)) {
+    const Device& device = context_.device;
+    device.check(device.cuMemsetD8Async(cuda_failure + 1, 0, kCounterBytes, stream()),
+                 "start the call");
+  }
+  return context_.memory.workspace(bytes);
 }
 
 void Call::read(void* to, const void* from, size_t bytes) {

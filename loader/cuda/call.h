@@ -14,6 +14,9 @@ namespace aotc::loader::cuda {
 
 class Call : aotc_abi_call, OperatorSite {
  public:
+  /// What has to follow the failure record.
+  static constexpr size_t kCounterBytes = AOTC_ABI_CUDA_COUNTERS * sizeof(uint32_t);
+
   /// All must outlast the call.
   struct Context {
     const Device& device;
@@ -63,6 +66,7 @@ class Call : aotc_abi_call, OperatorSite {
   static auto guarded(aotc_abi_call* base, const Service& service) noexcept;
 
   void launch(int64_t kernel, int64_t blocks, const int64_t* parameters);
+  void* workspace(size_t bytes);
   void read(void* to, const void* from, size_t bytes);
   template <typename Record>
   const void* useLibrary(const Record& record);
@@ -81,6 +85,7 @@ class Call : aotc_abi_call, OperatorSite {
   Context context_;
   ForeignCalls foreign_;
   bool checksData_ = false;
+  bool hasCounters_ = false;
   /// The latest that has begun, as a position among the entry's.
   int64_t launch_ = -1;
   std::shared_ptr<Report> report_;

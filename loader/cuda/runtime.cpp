@@ -1,5 +1,7 @@
 #include "loader/cuda/runtime.h"
 
+#include <algorithm>
+
 #include "loader/cuda/call.h"
 #include "loader/names.h"
 
@@ -147,7 +149,8 @@ class Runtime::Run {
 
   void enqueue(Call& call, Queue& queue, CallMemory& memory, uint64_t seed) {
     Frame& frame = lane_.frame;
-    auto* word = static_cast<aotc_abi_cuda_failure*>(memory.scratch(sizeof(aotc_abi_cuda_failure)));
+    auto* word = static_cast<aotc_abi_cuda_failure*>(
+        memory.scratch(sizeof(aotc_abi_cuda_failure) + Call::kCounterBytes));
     if (checksData()) {
       report_ = runtime_.reports_->take();
       if (captured_) captured_->push_back(report_);
@@ -247,7 +250,9 @@ Runtime::Runtime(const Metadata& metadata, const aotc_abi_cuda_code& code, const
       }) {
   const Device::Scope scope(*device_);
   releaseOrphans();
-  kernels_ = std::make_shared<Kernels>(*device_, code, *log_);
+  const std::span features(metadata->required_features, metadata->n_required_features);
+  kernels_ = std::make_shared<Kernels>(
+      *device_, code, std::ranges::count(features, kCudaDependentLaunchFeature) != 0, *log_);
   vendors_ = std::make_shared<Vendors>(
       device_, std::span(metadata->cuda_libraries, metadata->n_cuda_libraries), settings.vendors,
       *log_);

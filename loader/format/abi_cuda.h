@@ -10,6 +10,11 @@
 
 #define AOTC_ABI_CUDA_ALIGNMENT 16
 #define AOTC_ABI_COPY_RANK 6
+#define AOTC_ABI_CUDA_COUNTERS 256
+
+/// In an artifact that lists "cuda-dependent-launch", each kernel of a cubin for this architecture
+/// or a later one begins by waiting for the kernel before it, and so may be launched early.
+#define AOTC_ABI_DEPENDENT_ARCHITECTURE 90
 
 /// The number of a dtype that the metadata lacks.
 #define AOTC_ABI_FLOAT8_E4M3 0x41
@@ -175,6 +180,10 @@ struct aotc_abi_cuda_host {
   const void* (*extended_matmul)(aotc_abi_call* call, const aotc_abi_matmul* matmul);
   /// Likewise, for one that lists "cuda-attention".
   const void* (*attend)(aotc_abi_call* call, const aotc_abi_attention* attention);
+  /// For an artifact that lists "cuda-workspace": memory that lasts through the next launch, or
+  /// NULL for 0 bytes. Otherwise the call's failure record is then followed by
+  /// AOTC_ABI_CUDA_COUNTERS zeros of 32 bits, which the kernel has to leave so.
+  void* (*workspace)(aotc_abi_call* call, int64_t bytes);
 };
 
 // NOLINTEND(modernize-use-using)

@@ -109,6 +109,7 @@ DType CudaBackend::storedType(const Dataflow& flow, const prim::Product& product
 Backend::Fit CudaBackend::acceptsEpilogue(const Dataflow& flow,
                                           const prim::Product& product) const {
   if (product.method == Method::Packed) return host_.acceptsEpilogue(flow, product);
+  if (product.method == Method::Tiled) return Fit::Yes;
   if (product.lhs.quantization)
     return finishesLayer(flow, product, product.epilogues.back()) ? Fit::Yes : Fit::No;
   const DType narrow = product.rhs.dtype;

@@ -47,8 +47,8 @@ std::optional<PlainAttention> plainAttentionOf(const Kernel& kernel) {
   const Sym& keys = extents[Axes::kKey];
   const std::optional<int64_t> heads = extents[Axes::kHead].constant();
   const bool isCausal = a.visible != indexValue(keys);
-  if (!heads || std::min(queries.bounds().max, keys.bounds().max) < kShortest || a.splits != 1 ||
-      a.hidden || a.cap || a.sink || a.bias != constant(a.bias.dtype(), 0) ||
+  if (!heads || std::min(queries.bounds().max, keys.bounds().max) < kShortest || a.hidden ||
+      a.cap || a.sink || a.bias != constant(a.bias.dtype(), 0) ||
       !findAll(a.scale, Op::Load).empty() || !a.scale->freeVariables.empty() ||
       a.queryCount != indexValue(queries) ||
       (isCausal && a.visible != indexValue(min(v[Axes::kQuery] + 1, keys)))) {

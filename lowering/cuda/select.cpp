@@ -78,7 +78,7 @@ class Selector {
     } else if (product.lhs.quantization) {
       selectCudaBytes(builder_, flow_, node);
     } else if (product.rhs.quantization) {
-      selectCudaQuantized(builder_, node, groups ? groups->count.hint() : 1);
+      selectCudaQuantized(builder_, flow_, node, groups ? groups->count.hint() : 1);
     } else {
       finish(builder_, node, Matmul(builder_, node).direct());
     }

@@ -125,6 +125,10 @@ void KernelCost::count(const Kernel& kernel, const StagedKernel& staged) {
   }
 }
 
+void KernelCost::count(const Kernel& /*kernel*/, const JoinedKernel& joined) {
+  for (const Kernel& part : joined.parts) countExprs(std::get<LoopKernel>(part.body));
+}
+
 KernelCost::KernelCost(const Kernel& kernel)
     : read_(kernel.operandCount), readsAll_(kernel.operandCount) {
   std::visit([&](const auto& body) { count(kernel, body); }, kernel.body);

@@ -29,6 +29,7 @@ class KernelCost {
   void count(const Kernel& kernel, const ProductKernel& product);
   void count(const Kernel& kernel, const FourierKernel& offer);
   void count(const Kernel& kernel, const StagedKernel& staged);
+  void count(const Kernel& kernel, const JoinedKernel& joined);
 
   Sym operations_;
   /// By operand. These may exceed the buffers, where windows overlap.

@@ -75,9 +75,7 @@ class KernelMaker {
     const Index i = indexOver(domain_);
     const Value result = node_.results[0];
     const auto element = [&](const Index& row) {
-      const Index rest =
-          attention.splits == 1 ? Index{i[prim::Attention::kValueDepth]} : Index{0, 0};
-      return loadOf(graph_, result, concat(row, rest));
+      return loadOf(graph_, result, concat(row, {i[prim::Attention::kValueDepth]}));
     };
     const std::optional<Expr> row = std::exchange(attention.row, std::nullopt);
     const Expr target =
@@ -91,8 +89,11 @@ class KernelMaker {
     using enum prim::Product::Method;
     if (product.method == Packed) return packedProduct(product);
     if (product.method == Unselected) throw InternalError("a product has no method");
-    return {domain_,
-            flattened(product, product.method == Library ? startOf(node_.results[0]) : own_)};
+    const Expr start = startOf(node_.results[0]);
+    if (product.method == Library) return {domain_, flattened(product, start)};
+    const Shape sums = sliceOf(domain_, 0, product.rank);
+    const Sym offset = start->indices[0] + flatten(indexOver(sums), sums);
+    return {domain_, flattened(product, load(start->source, start.dtype(), {offset}))};
   }
 
   Kernel operator()(const prim::Foreign& call) const {

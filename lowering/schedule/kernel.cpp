@@ -18,6 +18,7 @@ struct KindFinder {
   std::string_view operator()(const AttentionKernel& /*attention*/) const { return "attention"; }
   std::string_view operator()(const FourierKernel& /*offer*/) const { return "fourier"; }
   std::string_view operator()(const StagedKernel& /*staged*/) const { return "staged"; }
+  std::string_view operator()(const JoinedKernel& /*joined*/) const { return "joined"; }
   std::string_view operator()(const ProductKernel& product) const {
     if (product.method == prim::Product::Method::Packed) return "gemm";
     if (product.method == prim::Product::Method::Tiled) return "tiled";
@@ -32,6 +33,13 @@ Arg::Record encodeFields(const StagedKernel& staged) {
   for (const Kernel& stage : staged.stages)
     fields.push_back({std::string(kindOf(stage)), {fieldsOf(stage)}});
   fields.push_back({"locals", listOf(Shape(staged.locals.begin(), staged.locals.end()))});
+  return fields;
+}
+
+Arg::Record encodeFields(const JoinedKernel& joined) {
+  Arg::Record fields;
+  for (const Kernel& part : joined.parts)
+    fields.push_back({std::string(kindOf(part)), {fieldsOf(part)}});
   return fields;
 }
 

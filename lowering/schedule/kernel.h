@@ -95,10 +95,15 @@ struct StagedKernel {
   int64_t scratchBytes = 0;
 };
 
+/// Loops that need nothing from each other, and share one launch. They have its operands.
+struct JoinedKernel {
+  std::vector<Kernel> parts;
+};
+
 struct Kernel {
   Shape extents;
   std::variant<LoopKernel, ScanKernel, ArgsortKernel, ProductKernel, AttentionKernel, FourierKernel,
-               StagedKernel>
+               StagedKernel, JoinedKernel>
       body;
   /// Such as "gemm_3".
   std::string name;

@@ -195,7 +195,7 @@ def test_decoding_splits_the_keys(dtype):
         return tuple(x.to(dtype) for x in tensors)
 
     model, schedule = schedule_of(export(f, operands(300), ["....", "..n.", "..n.", "...n"]))
-    assert [kind for kind, _ in launches(schedule)] == ["attention", "reduce"]
+    assert [kind for kind, _ in launches(schedule)] == ["attention"]
     for args in map(operands, (1, 129, 700)):
         exact = f(*(x.double() for x in args))
         assert_rounds_like(model(*args), exact, dtype, 2 if dtype in HALVES else 30)

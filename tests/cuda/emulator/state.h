@@ -50,6 +50,7 @@
   X(copies, 0)                \
   X(memsets, 0)               \
   X(kernel_launches, 0)       \
+  X(early_launches, 0)        \
   X(kernels_run, 0)           \
   X(captures, 0)              \
   X(graph_instantiations, 0)  \

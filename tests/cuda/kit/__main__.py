@@ -195,6 +195,7 @@ def main():
             print(f"aotc is installed after {time.monotonic() - start:.0f} s")
             measure(plan, prepare(processes, plan, options.jobs), end)
     (results / "profile.md").write_text(losses.details(plan.records()))
+    (results / "notes.md").write_text(report.notes(plan.records()))
     summary, passed = report.summarize(plan.records())
     summary += f"\nThis took {time.monotonic() - start:.0f} s. Details are in {results}.\n"
     (results / "summary.md").write_text(summary)

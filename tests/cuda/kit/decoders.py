@@ -21,7 +21,7 @@ WEIGHTS = {"bfloat16": None, "int8": "int8-weights", "int4": "int4-weights"}
 
 
 def llama(device, weights, layers):
-    """With the widths of a 135M model, and weights that their narrow form holds exactly."""
+    """With the widths of a 135M model, and weights that their narrow form holds all but exactly."""
     torch.manual_seed(0)
     width, inner, heads, words = (64, 96, 2, 96) if device.is_emulated else (576, 1536, 9, 49152)
     config = transformers.LlamaConfig(
@@ -34,10 +34,12 @@ def llama(device, weights, layers):
         tie_word_embeddings=False,
     )
     model = transformers.LlamaForCausalLM(config).bfloat16().float().eval().requires_grad_(False)
-    least, most = (-127, 127) if weights == "int8" else (-8, 7)
+    least, most = (-127, 127) if weights == "int8" else (-7, 7)
     for layer in model.modules():
         if isinstance(layer, torch.nn.Linear):
             steps = torch.randint_like(layer.weight, least, most + 1)
+            if weights == "int4":  # Some layers get a fifth bit, and only the ends suit both.
+                steps = torch.where(torch.rand_like(steps) < 0.5, float(least), float(most))
             steps[:, 0::32], steps[:, 1::32] = least, most
             layer.weight.copy_(
                 steps * 2.0 ** -(steps.std() * layer.in_features**0.5).log2().round()

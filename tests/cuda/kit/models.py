@@ -14,7 +14,7 @@ import aotc
 import zoo
 
 from ...helpers import oracle
-from . import long_rows, narrow
+from . import long_rows, narrow, serving
 from .accuracy import assert_within_twice, error_of
 from .libraries import libraries_that_ran
 from .plan import TIMED_MODELS
@@ -162,6 +162,7 @@ def checks(device, plan):
     forms = ["plain", "masked", "causal", "grouped", "decoding"]
     for form, dtype in itertools.product(forms, ["float16", "bfloat16", "float32"]):
         yield f"attention-{form}-{dtype}", partial(attention, device, form, dtype)
+    yield from serving.checks(device)
     yield from long_rows.checks(device)
     for name in zoo.NAMES:
         yield name, partial(small, device, name, "preferred")

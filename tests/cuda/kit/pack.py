@@ -21,7 +21,7 @@ SOURCES = """
     python/aotc/**/*.py python/aotc/*.cpp python/aotc/*.h
     tests/helpers/oracle.py tests/e2e/opinfo/*.py tests/cuda/__init__.py tests/cuda/emulated.py
     tests/cuda/kit/*.py tests/e2e/__init__.py tests/helpers/small_models.py
-    samples/continuous_batching.py
+    tests/cuda/paging.py samples/continuous_batching.py
 """
 #: These come from the host, whose glibc must be at least as new as this machine's.
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so|ld-linux")

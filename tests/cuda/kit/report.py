@@ -105,6 +105,14 @@ def speed_text(cases):
     return text + speed_table(decoders, caption, lambda case, s: f"{case.batch / s:.0f}")
 
 
+def notes(records):
+    """What the checks that passed have measured: errors, and the times of single kernels."""
+    noted = [r for r in records if r.get("verdict") == PASSED and r["detail"]]
+    return table(
+        ["Check", "Note"], *sorted([r["name"], " ".join(r["detail"].split())] for r in noted)
+    )
+
+
 def summarize(records):
     """Returns the text, and whether something was checked and nothing failed."""
     cases = [Case(record, records) for record in records if "seconds" in record]

@@ -68,6 +68,11 @@ FAMILIES = {
     "convolution": lambda: (nn.Conv2d(5, 70, 3, padding=1), [randn(2, 5, 9, 7)]),
     "int8-inputs": lambda: (nn.Linear(96, 70), [randn(37, 96)], {"quantize": "int8"}),
     "int8-row": lambda: quantized(1, 8),
+    "int4-streamed": lambda: (
+        nn.Linear(384, 70).half(),
+        [randn(11, 384).half()],
+        {"quantize": "int4-weights"},
+    ),
     "int4-tile": lambda: quantized(70, 4),
 }
 
