@@ -45,6 +45,8 @@ struct Algorithm {
   /// Of A, B, C, D and the bias.
   uint32_t alignments[5];
   uint32_t strideAlignments[4];
+  /// So that all its bytes have a value.
+  uint32_t unused;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -244,7 +246,8 @@ void multiply(int device, const Problem& problem, T alpha, T beta) {
       if (!addend.empty()) x += beta * addend[column * rows + row];
       if (!bias.empty()) x += bias[row];
       // Nothing promises that NaN survives.
-      if (problem.has(CUBLASLT_EPILOGUE_RELU)) x = std::fmax(x, T{0});
+      if (problem.has(CUBLASLT_EPILOGUE_RELU))
+        x = x < 0 || (std::isnan(x) && settings.lossy_relus != 0) ? 0 : x;
       if (problem.has(CUBLASLT_EPILOGUE_GELU)) {
         x *= (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
       }
@@ -277,7 +280,7 @@ std::function<void(int)> prepare(const Problem& problem, const void* alpha, cons
 
 extern "C" {
 
-size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
+size_t cublasLtGetVersion() { return CUBLAS_VERSION + settings.library_patch; }
 
 const char* cublasLtGetStatusName(cublasStatus_t status) {
   switch (status) {
@@ -443,11 +446,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
             kInvalid, "the workspace is null, or not aligned to 256 bytes");
     if (algorithm) checkAlgorithm(problem, *algorithm, workspaceBytes);
     if (!algorithm && settings.cublaslt_declines) fail(kUnsupported);
-    enqueueWork(*handles[handle], stream, CUBLAS_STATUS_EXECUTION_FAILED, workspace, workspaceBytes,
-                problem.operation.scale == CUDA_R_64F ? prepare<double>(problem, alpha, beta)
-                : problem.operation.scale == CUDA_R_32I
-                    ? prepare<double, int32_t>(problem, alpha, beta)
-                    : prepare<float>(problem, alpha, beta));
+    enqueueWork(
+        *handles[handle], stream, CUBLAS_STATUS_EXECUTION_FAILED, workspace, workspaceBytes,
+        byAlgorithm(workspaceBytes != 0 ? 0 : 1,
+                    problem.operation.scale == CUDA_R_64F ? prepare<double>(problem, alpha, beta)
+                    : problem.operation.scale == CUDA_R_32I
+                        ? prepare<double, int32_t>(problem, alpha, beta)
+                        : prepare<float>(problem, alpha, beta)));
     ++counters.matmuls;
   });
 }
