@@ -1,5 +1,5 @@
-// The float8 dtypes, which only an imported graph has. Decomposition holds such a tensor as the u8
-// one of its bytes, so no kernel meets them, and `DType` does not list them.
+// The float8 dtypes, which only the tensors of an imported graph have, and the operands that a
+// library multiplies. Decomposition holds such a tensor as a u8 one, so `DType` does not list them.
 #pragma once
 
 #include "ir/dtype.h"

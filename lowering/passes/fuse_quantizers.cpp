@@ -31,8 +31,8 @@ class QuantizerFuser {
 
   void run() {
     for (size_t at = 0; at < nodes_.size(); ++at) {
-      if (!givesCodes(nodes_[at]) || !takeOne(at, &QuantizerFuser::scalesRows)) continue;
-      while (takeOne(at, &QuantizerFuser::makesRows)) continue;
+      bool hasGrown = givesCodes(nodes_[at]) && takeOne(at, &QuantizerFuser::scalesRows);
+      while (hasGrown) hasGrown = takeOne(at, &QuantizerFuser::makesRows);
     }
     std::erase_if(nodes_,
                   [&](const Node& node) -> bool { return isTaken_[&node - nodes_.data()]; });
