@@ -69,3 +69,11 @@ emulated_cuda = shared_library(
   link_depends: 'emulator/exports.map',
   dependencies: [cuda_headers_dep, threads_dep],
 )
+
+shared_library(
+  'deviceless_cudnn',
+  'deviceless_cudnn.cpp',
+  link_args: '-Wl,-Bsymbolic',
+  dependencies: cuda_headers_dep,
+  gnu_symbol_visibility: 'default',
+)
