@@ -20,6 +20,8 @@
   X(fastest_algorithm, 0)             \
   X(library_patch, 0)                 \
   X(seed, 1)                          \
+  X(metering, 0)                      \
+  X(sampled_blocks, 0)                \
   X(polls, 3)                         \
   X(free_waits, 1)                    \
   X(rejects_images, 0)                \
@@ -111,6 +113,9 @@ Status entry(const Body& body, const char* name) {
     return static_cast<Status>(failure.code);
   }
 }
+
+/// Keeps a JSON object for `emulated_cuda_take_launches`.
+void recordLaunch(const std::string& json);
 
 /// The same sequence follows each setting of the seed.
 uint64_t randomNumber();
