@@ -60,7 +60,10 @@ const aotc_abi_host Call::kServices = {
             checkStop(call.context_.options);
           });
         },
-    .end_launch = [](aotc_abi_call* /*base*/, const void* /*result*/, const int64_t* /*sizes*/) {},
+    .end_launch =
+        [](aotc_abi_call* base, const void* /*result*/, const int64_t* /*sizes*/) {
+          guarded(base, [](Call& call) { call.finishAttention(); });
+        },
     .call_operator =
         [](aotc_abi_call* base, int64_t index, int64_t* words) {
           return guarded(base, [&](Call& call) -> const void* {
@@ -102,7 +105,7 @@ const aotc_abi_cuda_host Call::kDeviceServices = {
         },
     .attend =
         [](aotc_abi_call* base, const aotc_abi_attention* attention) {
-          return guarded(base, [&](Call& call) { return call.useLibrary(*attention); });
+          return guarded(base, [&](Call& call) { return call.attend(*attention); });
         },
 };
 
@@ -164,6 +167,10 @@ std::optional<Failure> Call::run(aotc_abi_run function, const aotc_abi_call& arg
 }
 
 void Call::launch(int64_t kernel, int64_t blocks, const int64_t* parameters) {
+  if (held_) {
+    held_->kernels.push_back(kernel);
+    return held_->launches.addLaunch(context_.kernels.at(kernel), blocks, parameters);
+  }
   Recording& recording = context_.queue.recording();
   recording.addLaunch(context_.kernels.at(kernel), blocks, parameters);
   if (recording.size() >= kMostSteps) flush();
@@ -203,6 +210,27 @@ const void* Call::useLibrary(const Record& record) {
   recording.addPlan(*plan, operands);
   if (recording.size() >= kMostSteps) flush();
   return plan;
+}
+
+const void* Call::attend(const aotc_abi_attention& attention) {
+  if (!context_.trials.warms() || context_.observer != nullptr ||
+      context_.lane.planner->isSettled(attention)) {
+    return useLibrary(attention);
+  }
+  held_ = {attention};
+  return nullptr;
+}
+
+void Call::finishAttention() {
+  if (!held_) return;
+  const HeldAttention held = *std::exchange(held_, std::nullopt);
+  context_.trials.setOwnLaunches(&held.launches);
+  const void* isDone = useLibrary(held.record);
+  context_.trials.setOwnLaunches(nullptr);
+  for (size_t i = 0; isDone == nullptr && i < held.kernels.size(); ++i) {
+    const std::span<const int64_t> words = held.launches.argumentsOf(i);
+    launch(held.kernels[i], words[0], words.data() + 1);
+  }
 }
 
 Handle Call::recordEvent() {

@@ -52,6 +52,14 @@ class Call : aotc_abi_call, OperatorSite {
     const char* library = nullptr;
   };
 
+  /// In a warm-up, the code's own launches for an attention are held back, to be timed against
+  /// cuDNN's.
+  struct HeldAttention {
+    aotc_abi_attention record;
+    Recording launches;
+    std::vector<int64_t> kernels;
+  };
+
   static const aotc_abi_host kServices;
   static const aotc_abi_cuda_host kDeviceServices;
   static const aotc_abi_host& observedServices();
@@ -66,6 +74,8 @@ class Call : aotc_abi_call, OperatorSite {
   void read(void* to, const void* from, size_t bytes);
   template <typename Record>
   const void* useLibrary(const Record& record);
+  const void* attend(const aotc_abi_attention& attention);
+  void finishAttention();
   Handle recordEvent();
   LaunchObserver& observerWhenDone();
   void setFailure(const Failure& failure);
@@ -85,6 +95,7 @@ class Call : aotc_abi_call, OperatorSite {
   int64_t launch_ = -1;
   std::shared_ptr<Report> report_;
   std::vector<TimedLaunch> timed_;
+  std::optional<HeldAttention> held_;
   std::optional<Failure> failure_;
   std::exception_ptr exception_;
 };

@@ -13,8 +13,11 @@ using Work = Trials::Work;
 
 /// Timing alone makes no plan take more, since its memory is kept for good.
 constexpr size_t kMostTimedWorkspace = size_t{128} << 20;
-/// With fewer queries or keys, cuDNN's attention gains too little on the model's own kernel.
-constexpr int64_t kShortestAttention = 128;
+/// Of queries and of keys: from how many on cuDNN's attention is timed, and is taken untimed.
+constexpr int64_t kShortestTimedAttention = 128;
+constexpr int64_t kShortestUntimedAttention = 1024;
+/// The choice of the model's own kernel.
+constexpr std::string_view kOwnKernel = "own";
 
 template <typename... Types>
 void blur(Types*&... addresses) {
@@ -164,10 +167,11 @@ class Contest final : public Search {
   std::vector<std::string> algorithms_;
 };
 
-/// A plan that has done the work. `chosen` is what `choices` has for the key.
+/// Any plan has done the work. `chosen` is what `choices` has for the key.
 Assignment choose(const std::function<void(Search&)>& propose, Trials& trials, const Work& work,
                   Choices& choices, const Choices::Key& key,
                   const std::optional<std::string>& chosen) {
+  if (chosen == kOwnKernel) return {.isFinal = true};
   if (chosen) {
     FirstToRun search(trials, work, chosen);
     propose(search);
@@ -175,9 +179,13 @@ Assignment choose(const std::function<void(Search&)>& propose, Trials& trials, c
   }
   if (trials.warms() && !key.platform.empty()) {
     Contest contest(trials, work);
+    if (std::unique_ptr<Plan> own = trials.ownPlan()) {
+      contest.consider({std::string(kOwnKernel), [&] { return std::move(own); }});
+    }
     propose(contest);
     if (const std::optional<std::string> winner = contest.winner()) {
       const std::string agreed = choices.add(key, *winner, chosen);
+      if (agreed == kOwnKernel) return {.isFinal = true};
       FirstToRun search(trials, work, agreed);
       contest.passOn(search);
       if (search.hasPlan()) return {.plan = search.take(), .isFinal = true, .chosen = agreed};
@@ -214,6 +222,12 @@ template Planner::Found Planner::find(const aotc_abi_convolution&, Trials&);
 template Planner::Found Planner::find(const aotc_abi_fourier&, Trials&);
 template Planner::Found Planner::find(const aotc_abi_attention&, Trials&);
 
+bool Planner::isSettled(const aotc_abi_attention& attention) {
+  makeKey(attention, key_);
+  const auto known = assignments_.find(key_);
+  return known != assignments_.end() && known->second.isFinal;
+}
+
 Planner::Assigned Planner::assign(const aotc_abi_matmul& matmul, const Assignment* known,
                                   Trials& trials) {
   return assign(vendors_->cublasLt(), cublasLt_, matmul, known, trials);
@@ -233,15 +247,15 @@ Planner::Assigned Planner::assign(const aotc_abi_fourier& fourier, const Assignm
 // cuDNN compiles a kernel for each shape, which takes about half a second.
 Planner::Assigned Planner::assign(const aotc_abi_attention& attention, const Assignment* known,
                                   Trials& trials) {
-  if (std::min(attention.queries, attention.keys) < kShortestAttention) {
-    return Assignment{.isFinal = true};
-  }
+  const int64_t length = std::min(attention.queries, attention.keys);
+  if (length < kShortestTimedAttention) return Assignment{.isFinal = true};
+  const bool isRepaid = attention.has_fixed_sizes != 0 && length >= kShortestUntimedAttention;
   const Choices& choices = vendors_->choices();
   const auto isChosen = [&] {
     return choices.findPlatform("cuDNN ") &&
            choices.find({vendors_->cudnnIfPresent().platform, nameOf(bytesOf(key_))});
   };
-  if (trials.isCapturing() || !(trials.warms() || attention.has_fixed_sizes != 0 || isChosen())) {
+  if (trials.isCapturing() || !(trials.warms() || isRepaid || isChosen())) {
     return known != nullptr ? Assigned() : Assignment{};
   }
   return assign(vendors_->cudnnIfPresent(), cudnn_, attention, known, trials);

@@ -50,6 +50,9 @@ class Planner {
   template <typename Record>
   Found find(const Record& record, Trials& trials);
 
+  /// Whether even a warm-up would time nothing for it.
+  bool isSettled(const aotc_abi_attention& attention);
+
   /// Forgets all plans that are not pinned if there are too many, and says whether it did.
   bool trim();
 

@@ -61,6 +61,20 @@ class Stopwatch {
   Handle begin_, end_;
 };
 
+class Launches final : public Plan {
+ public:
+  Launches(const Device& device, const Recording& launches)
+      : Plan(0), device_(device), launches_(launches) {}
+
+  void run(const Operands& /*operands*/, void* stream) const override {
+    launches_.issue(device_, 0, launches_.size(), stream);
+  }
+
+ private:
+  const Device& device_;
+  const Recording& launches_;
+};
+
 struct Contestant {
   size_t position;
   Recording recording;
@@ -69,6 +83,11 @@ struct Contestant {
 };
 
 }  // namespace
+
+std::unique_ptr<Plan> Trials::ownPlan() const {
+  if (ownLaunches_ == nullptr) return nullptr;
+  return std::make_unique<Launches>(context_.device, *ownLaunches_);
+}
 
 void Trials::run(const Plan& plan, const Work& work) {
   Operands operands = work.operands;

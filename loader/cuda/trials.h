@@ -42,6 +42,11 @@ class Trials {
   bool isCapturing() const { return context_.isCapturing; }
   bool warms() const { return context_.warms; }
 
+  /// The model's own way to do the work that is next planned, or null.
+  void setOwnLaunches(const Recording* launches) { ownLaunches_ = launches; }
+  /// A plan that only serves to time those. Null if there are none.
+  std::unique_ptr<Plan> ownPlan() const;
+
   /// Does the work for the call.
   void run(const Plan& plan, const Work& work);
 
@@ -59,6 +64,7 @@ class Trials {
   std::byte* prepare(size_t bytes);
 
   Context context_;
+  const Recording* ownLaunches_ = nullptr;
   DeviceBlock spare_;
 };
 

@@ -308,7 +308,10 @@ class CompiledArtifact(Session):
         return artifact
 
     def save(self, path: StrPath, format: Format = "binary") -> None:
-        """Writes the artifact atomically, with its current weights unless they are external."""
+        """Writes the artifact atomically, with its current weights unless they are external.
+
+        It keeps the algorithms that warm-ups have chosen.
+        """
         _find("format", format, ["binary", "unpacked"])
         self._model.save(_encode(path), format == "unpacked")
 

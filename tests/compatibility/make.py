@@ -275,12 +275,30 @@ def make_extended_matmuls(folder):
     return {"x": x} | dict(zip(["float8", "int8", "gelu"], module(x), strict=True))
 
 
+def make_tuned(folder):
+    """It offers attention to cuDNN, and has the choices of a warm-up on the emulator."""
+    from ..cuda import emulated
+
+    class Attend(nn.Module):
+        def forward(self, x):
+            return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    emulated.install()["library_microseconds"] = 1
+    x = torch.randn(1, 2, 128, 8).half()
+    sizes = ({2: Dim.DYNAMIC},)
+    model = aotc.compile(Attend(), (x,), dynamic_shapes=sizes, device="cuda", target="sm_80")
+    model.warm_up(x)
+    model.save(path=folder / "tuned.so")
+    return {"x": x, "y": Attend()(x)}
+
+
 MAKERS = {
     "format1": [make_stateful, make_encoders, make_quantized, make_others],
     "format1-additions": [make_saved_parts, make_later_fields],
     "format1-thread-scratch": [make_staged],
     "format1-cpu-features": [make_dot_products],
     "format1-blocks": [make_paged],
+    "format1-cuda-attention": [make_tuned],
     "format1-cuda-fourier": [make_transforms],
     "format1-cuda-extended-matmul": [make_extended_matmuls],
 }

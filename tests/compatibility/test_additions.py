@@ -86,6 +86,16 @@ def test_state_that_is_sized_at_load():
 
 
 @pytest.mark.parametrize("declines", [0, 1])
+def test_attention_that_is_offered_to_cudnn_and_saved_choices(gpu, declines):  # noqa: F811
+    folder, gpu["cudnn_declines"] = FOLDER.with_name("format1-cuda-attention"), declines
+    gpu["library_microseconds"] = 1
+    model, values = aotc.CompiledArtifact.load(folder / "tuned.so"), np.load(folder / "values.npz")
+    assert model.metadata()["required_features"] == ["cuda", "cuda-attention"]
+    np.testing.assert_allclose(model.warm_up(values["x"]), values["y"], atol=4e-3)
+    assert len(model.info().products) == 1 - declines
+
+
+@pytest.mark.parametrize("declines", [0, 1])
 def test_transforms_that_are_offered_to_cufft(gpu, declines):  # noqa: F811
     folder, gpu["cufft_declines"] = FOLDER.with_name("format1-cuda-fourier"), declines
     model, values = aotc.CompiledArtifact.load(folder / "filter.so"), np.load(folder / "values.npz")

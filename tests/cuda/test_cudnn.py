@@ -99,10 +99,13 @@ def packed(length, heads=8, dtype=torch.half):
     return torch.randn(2, length, heads, 8).to(dtype)
 
 
-@pytest.mark.parametrize(("heads", "is_causal"), [(12, False), (8, True), (6, True)])
-def test_a_warm_up_gives_long_attention_to_cudnn(gpu, tmp_path, heads, is_causal):
+@pytest.mark.parametrize(
+    ("heads", "is_causal", "wins"), [(12, False, 1), (8, True, 1), (6, True, 1), (8, True, 0)]
+)
+def test_a_warm_up_gives_long_attention_to_the_faster(gpu, tmp_path, heads, is_causal, wins):
+    gpu["library_microseconds"] = 1 if wins else 10**6
     program = functools.partial(attend, heads=4, is_causal=is_causal)
-    short, long = packed(20, heads), packed(520, heads)
+    short, long = packed(20, heads), packed(130, heads)
     model = load(saved(tmp_path, program, (short,), [".n.."]))
     assert "cuda-attention" in model.metadata()["required_features"]
     with gpu.counting("attentions") as counts:
@@ -112,12 +115,26 @@ def test_a_warm_up_gives_long_attention_to_cudnn(gpu, tmp_path, heads, is_causal
     model.save(tmp_path / "tuned.so")
     with gpu.counting("attentions", "compilations") as counts:
         assert_near([load(tmp_path / "tuned.so")(long)], [program(long.double())])
-    assert counts == {"attentions": 1, "compilations": 1}
+    assert counts == {"attentions": wins, "compilations": wins}
 
 
-def test_attention_is_compiled_unasked_only_for_fixed_sizes(gpu, tmp_path):
-    program, x = functools.partial(attend, heads=1, is_causal=True), packed(520, 3)[:1]
-    for dynamic, compilations in ([".n.."], 0), (None, 1):
+@pytest.mark.parametrize("microseconds", [1, 10**6])
+def test_timing_attention_leaves_a_warmed_call_one_graph(gpu, tmp_path, microseconds):
+    def program(x):
+        return attend(attend(x.sin(), 1, True).transpose(1, 2).repeat(1, 1, 3, 1), 1, True).cos()
+
+    gpu["library_microseconds"], x = microseconds, packed(130, 3)
+    model = load(saved(tmp_path, program, (x,)))
+    model.warm_up(x)
+    with gpu.counting("kernel_launches", "graph_launches") as counts:
+        assert_near([model(x)], [program(x.double())])
+    assert counts == {"kernel_launches": 0, "graph_launches": 1}
+
+
+def test_attention_is_compiled_unasked_only_if_it_is_very_long_and_fixed(gpu, tmp_path):
+    program = functools.partial(attend, heads=1, is_causal=True)
+    for length, dynamic, compilations in (1030, [".n.."], 0), (1030, None, 1), (130, None, 0):
+        x = packed(length, 3)[:1]
         model = load(saved(tmp_path, program, (x,), dynamic))
         with gpu.counting("compilations") as counts:
             assert_near([model(x)], [program(x.double())])
@@ -126,7 +143,7 @@ def test_attention_is_compiled_unasked_only_for_fixed_sizes(gpu, tmp_path):
 
 @pytest.mark.parametrize("trouble", ["absent", 1, 2])
 def test_attention_does_without_cudnn_in_silence(gpu, tmp_path, monkeypatch, caplog, trouble):
-    program, x = functools.partial(attend, heads=1, is_causal=True), packed(520, 3)[:1]
+    program, x = functools.partial(attend, heads=1, is_causal=True), packed(130, 3)
     path = saved(tmp_path, program, (x,))
     if trouble == "absent":
         monkeypatch.setenv("AOTC_CUDNN", "")

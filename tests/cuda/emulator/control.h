@@ -12,7 +12,8 @@
 //   cudnn_declines    0      Likewise; with 3, only the fused convolution is refused.
 //   lossy_relus       1      How many of cuDNN's three exact algorithms spoil NaN or infinity.
 //                            Unless it is 0, cuBLASLt's ReLU loses NaN too.
-//   fastest_algorithm 0      Of a library's exact ones. It takes 1 ms, and the others 2 ms.
+//   fastest_algorithm 0      Of a library's exact ones. The others take twice as long.
+//   library_microseconds 1000 How long it takes. An instruction takes a nanosecond.
 //   library_patch     0      Is added to the versions of cuBLASLt and cuDNN.
 //   cufft_declines    0      With 1, no sizes can be planned; with 2, no plan can be created.
 //   seed              1      Of the order of blocks and warps. With 0, they run in order.

@@ -67,14 +67,17 @@ def fresh_outputs(device):
 
 
 def attention(device, is_causal):
-    length, depth, dtype = (520, 8, torch.half) if device.is_emulated else (1100, 64, torch.half)
-    dtype = torch.bfloat16 if is_causal else dtype
-    program = functools.partial(attend, heads=4, is_causal=is_causal)
-    x = torch.randn(2, length, 8 if is_causal else 12, depth).to(dtype)
-    x[1, 7, 0, 0] = torch.nan
-    model = device.compile(oracle.export(program, (x,), [".n.."]), libraries="required")
-    assert_near([model.warm_up(x)], [program(x.double())])
+    """So long that cuDNN has it from the start. A warm-up may then prefer aotc's own kernel."""
+    batch, heads, depth = (1, 2, 8) if device.is_emulated else (2, 4, 64)
+    program = functools.partial(attend, heads=heads, is_causal=is_causal)
+    x = torch.randn(batch, 1100, heads * (2 if is_causal else 3), depth)
+    x = x.to(torch.bfloat16 if is_causal else torch.half)
+    x[0, 7, 0, 0] = torch.nan
+    model = device.compile(oracle.export(program, (x,)), libraries="required")
+    exact = program(x.double())
+    assert_near([model(x)], [exact])
     assert libraries_that_ran(model) == {"cuDNN"}
+    assert_near([model.warm_up(x)], [exact])
 
 
 def checks(device):

@@ -119,7 +119,8 @@ template void addProduct(double*, const double*, const double*, int64_t, int64_t
 std::function<void(int)> byAlgorithm(int position, std::function<void(int)> work) {
   return [position, work = std::move(work)](int device) {
     counters.last_algorithm = position;
-    counters.library_nanoseconds += position == settings.fastest_algorithm ? 1'000'000 : 2'000'000;
+    counters.library_nanoseconds +=
+        settings.library_microseconds * (position == settings.fastest_algorithm ? 1000 : 2000);
     work(device);
   };
 }
