@@ -172,8 +172,8 @@ AOTC_API void aotc_model_free(aotc_model* model);
 
 typedef enum aotc_format { AOTC_FORMAT_BINARY = 0, AOTC_FORMAT_UNPACKED = 1 } aotc_format;
 
-/* Writes the artifact atomically, uncompressed, with its current weights unless they are external.
- */
+/* Writes the artifact atomically, uncompressed, with its current weights unless they are external,
+ * and with the algorithms that warm-ups have chosen. */
 AOTC_API aotc_error* aotc_model_save(const aotc_model* model, const char* path, aotc_format format);
 
 typedef struct aotc_model_info {
@@ -299,8 +299,8 @@ typedef struct aotc_run_options {
   void* stream;
   /* Gets what reports an enqueued call's failure, or NULL. Without one, that is only logged. */
   aotc_completion** completion;
-  /* Captures CUDA graphs for these shapes now. Until the weights change, no ordinary call of those
-   * shapes captures again. */
+  /* For these shapes: times the libraries' algorithms, unless some are chosen already, and captures
+   * CUDA graphs. Until the weights change, no ordinary call of those shapes captures again. */
   int32_t warm;
   int32_t reserved;
   /* These two stop a call before its next kernel, or while it waits for its session. The first is

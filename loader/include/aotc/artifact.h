@@ -91,7 +91,7 @@ struct RunOptions {
   /// A CUstream or cudaStream_t, where null is the default stream. With one, the call is only
   /// enqueued, and `Outputs::wait` reports how it went.
   std::optional<void*> stream;
-  /// Captures CUDA graphs for these shapes now, so that no later call of those shapes does.
+  /// Chooses algorithms by timing, and captures CUDA graphs, so that no later such call does.
   bool warm = false;
   /// Any thread may set it, to stop the call before its next kernel. It must outlast the call.
   const std::atomic<bool>* cancelled = nullptr;
