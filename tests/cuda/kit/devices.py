@@ -1,6 +1,7 @@
 """All that differs between a GPU and a rehearsal. Only the few lines of `Hardware` need a GPU."""
 
 import contextlib
+import math
 import platform
 import tempfile
 from unittest import mock
@@ -84,14 +85,18 @@ class Hardware(Device):
         return contextlib.nullcontext()
 
     def kernel_times(self, call):
-        """The name and the microseconds of each kernel that a call runs."""
+        """The name and the microseconds of each kernel that a call runs. One that is launched
+        early is charged from the end of the one before."""
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
             call()
             self.synchronize()
-        on_gpu = torch.autograd.DeviceType.CUDA
-        return [
-            (x.name, x.time_range.elapsed_us()) for x in trace.events() if x.device_type == on_gpu
-        ]
+        kernels = [x for x in trace.events() if x.device_type == torch.autograd.DeviceType.CUDA]
+        times, last = [], -math.inf
+        for kernel in sorted(kernels, key=lambda x: x.time_range.end):
+            span = kernel.time_range
+            times.append((kernel.name, span.end - max(span.start, last)))
+            last = span.end
+        return times
 
 
 class Emulated(Device):

@@ -38,9 +38,7 @@ def paged(device, name):
     for _ in range(1 if device.is_emulated else 20):
         assert torch.equal(device.download(model(*uploaded)), first), "a result has changed"
     time = microseconds(device, lambda: model.enqueue("forward", *uploaded))
-    return (
-        f"it takes {time:.1f} µs, and reads the cache at {2e-3 * inputs[1].nbytes / time:.0f} GB/s"
-    )
+    return f"it takes {time:.1f} µs, with {2e-6 * inputs[1].nbytes:.0f} MB of cache"
 
 
 def attention(device, shape, is_causal, libraries):
