@@ -37,8 +37,8 @@ namespace prim {
 struct Compute {
   static constexpr std::string_view kName = "prim.compute";
   Expr body;
-  /// One for each further result, of which it is the element at the same place in memory. Its
-  /// accumulator is the value of `body`.
+  /// One for each further result, of which it is the element at the same place in memory, or the
+  /// one of that row. It may have the reductions of `body`, whose value is its accumulator.
   std::vector<Expr> others;
 
   static void fields(auto& self, const auto& f) {
@@ -107,7 +107,7 @@ struct Argsort {
 };
 
 /// softmax(scale·query·key + bias) times `value`, in f32. A query that may see no key gives zeros.
-/// The result's shape is the first four extents, unless `row` or `splits` says otherwise.
+/// The result's shape is the first four extents, unless `row` says otherwise.
 struct Attention {
   static constexpr std::string_view kName = "prim.attention";
   // The axes of the domain.
@@ -145,9 +145,6 @@ struct Attention {
   bool isBatchInvariant = false;
   /// What a kernel may round the query, the key and the value to as it reads them.
   DType operands = DType::F32;
-  /// Unless it is 1, the keys are cut into so many runs. The result then has, for each run, the sum
-  /// of its values weighted by exp(score - peak), then the peak, and then the sum of those weights.
-  Sym splits = 1;
 
   static void fields(auto& self, const auto& f) {
     f("extents", self.extents);
@@ -165,7 +162,6 @@ struct Attention {
     f("row", self.row);
     f("batch_invariant", self.isBatchInvariant);
     f("operands", self.operands);
-    f("splits", self.splits);
   }
 };
 

@@ -56,7 +56,7 @@ struct Flat : Primitive {
 /// Its axis is the last.
 using ScanKernel = Flat<prim::Scan>;
 using ArgsortKernel = Flat<prim::Argsort>;
-/// Its row is a part of its target. If it splits the keys, that is the start of a query's results.
+/// Its row is a part of its target.
 using AttentionKernel = Flat<prim::Attention>;
 /// A packed one has the axes below, and one epilogue. A library's target is its first element.
 using ProductKernel = Flat<prim::Product>;

@@ -125,7 +125,7 @@ class Estimate:
 
 
 def estimate_call(gpu, program, inputs, libraries="preferred", **options):
-    """An `Estimate` for each launch of one call, leaving out those of libraries."""
+    """An `Estimate` for each launch of one call, leaving out the libraries' and the loader's."""
     with tempfile.TemporaryDirectory() as folder:
         path, dump = Path(folder, "model.so"), Path(folder, "dump")
         aotc.compile(program, output=path, device="cuda", target=TARGET, dump=dump, **options)
@@ -135,4 +135,4 @@ def estimate_call(gpu, program, inputs, libraries="preferred", **options):
     with gpu.metering(SAMPLED_BLOCKS) as launches:
         pending = model.enqueue("forward", *arguments)
     del pending
-    return [Estimate(x, resources[x.name]) for x in launches if not x.is_library]
+    return [Estimate(x, resources[x.name]) for x in launches if x.name in resources]

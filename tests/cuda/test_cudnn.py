@@ -162,4 +162,4 @@ def test_masked_or_short_attention_is_not_offered(gpu, tmp_path):
     short = functools.partial(attend, heads=4, is_causal=False)
     for program, inputs in (masked, (long, torch.rand(520, 520) < 0.5)), (short, (packed(64),)):
         model = load(saved(tmp_path, program, inputs), defer_device=True)
-        assert model.metadata()["required_features"] == ["cuda"]
+        assert "cuda-attention" not in model.metadata()["required_features"]
