@@ -5,7 +5,7 @@ from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop
 
 import aotc
-from oracle import assert_agrees, check, compiled, export, launches, schedule_of
+from oracle import assert_agrees, check, compiled, export, launches, loop_extents, schedule_of
 
 POSITIVE = torch.rand(4, 3) + 0.1
 
@@ -86,7 +86,7 @@ def test_a_loop_starts_without_a_copy_unless_the_first_value_is_read_again(is_re
     calls = [(tensor(n), randn(7)) for n in (3, 0)]
     model, schedule = schedule_of(export(f, calls[0]))
     assert_agrees(model, f, calls)
-    assert [extents for _, extents in launches(schedule)].count("[7]") == 3 + is_read_again
+    assert loop_extents(schedule).count("[7]") == 3 + is_read_again
 
 
 def test_loops_that_follow_and_hold_each_other_carry_a_value_in_one_place():
@@ -100,7 +100,7 @@ def test_loops_that_follow_and_hold_each_other_carry_a_value_in_one_place():
     calls = [(tensor(n), randn(7)) for n in (3, 0)]
     model, schedule = schedule_of(export(f, calls[0]))
     assert_agrees(model, f, calls)
-    assert [extents for _, extents in launches(schedule)].count("[7]") == 4
+    assert loop_extents(schedule).count("[7]") == 4
 
 
 @pytest.mark.parametrize("is_read_again", [False, True])

@@ -61,8 +61,21 @@ def schedule_of(exported, **options):
 def launches(schedule):
     """The kind and the extents of each kernel that the schedule launches, in order."""
     extents = dict(re.findall(r"^(\w+)\n  extents = (.*)$", schedule, re.MULTILINE))
-    names = re.findall(r"^step \d+: (\w+)\(b", schedule, re.MULTILINE)
-    return [(name.rpartition("_")[0], extents[name]) for name in names]
+    return [(name.rpartition("_")[0], extents[name]) for name in _launched(schedule)]
+
+
+def loop_extents(schedule):
+    """Those of each loop that the schedule runs, whether or not it shares its launch."""
+    kernels = dict(re.findall(r"^(\w+)\n(  extents = .*?)\n\n", schedule, re.MULTILINE | re.DOTALL))
+    return [
+        x
+        for name in _launched(schedule)
+        for x in re.findall(r"extents ?= ?(\[.*?\])", kernels[name])
+    ]
+
+
+def _launched(schedule):
+    return re.findall(r"^step \d+: (\w+)\(b", schedule, re.MULTILINE)
 
 
 def assert_close(actual, expected, **tolerances):
