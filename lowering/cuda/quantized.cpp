@@ -21,8 +21,9 @@ constexpr int64_t kFewRows = 8;
 Expr asFloat(const Expr& word, int64_t mask, const Sym& place) {
   const auto u32 = [](const Sym& x) { return cast(indexValue(x), DType::U32); };
   const Expr exponent = u32(127 + 23 - place) << 23;
-  return bitcast((word & (u32(mask) << u32(place))) | exponent, DType::F32) -
-         bitcast(exponent, DType::F32);
+  // A word's codes share the first step, so that each takes one instruction.
+  const Expr kept = (word | 0x7f800000) & ((u32(mask) << u32(place)) | exponent);
+  return bitcast(kept, DType::F32) - bitcast(exponent, DType::F32);
 }
 
 /// The weights as a GPU holds them: each column's side by side.
