@@ -1,4 +1,4 @@
-// cuDNN's flash attention is an engine for one pattern of nodes, which any version 9 knows.
+// cuDNN's flash attention is an engine for one pattern of nodes.
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -68,9 +68,12 @@ std::shared_ptr<Graph> graphOf(const Session& session, const aotc_abi_attention&
 
 }  // namespace
 
-void propose(const Api& /*api*/, void* handle, const aotc_abi_attention& attention,
-             Search& search) {
+void propose(const Api& api, void* handle, const aotc_abi_attention& attention, Search& search) {
   checkAligned(operandsOf(attention));
+  // Earlier versions have faults that NVIDIA's own front end works around.
+  if (api.cudnnGetVersion() < 91002) decline("it needs cuDNN 9.10.2");
+  if (attention.depth % 8 != 0 || attention.value_depth % 8 != 0)
+    decline("its depth is no multiple of 8");
   // A kernel may take the greatest score before it scales them.
   const float scale = scaleOf(attention);
   if (!std::isnormal(scale) || scale < 0) decline("its scale is not positive");

@@ -152,12 +152,18 @@ void offerEngines(Session& session, const aotc_abi_convolution& c, Fusion fusion
 
 }  // namespace
 
-void propose(const Api& /*api*/, void* handle, const aotc_abi_convolution& convolution,
-             Search& search) {
-  checkExpressible(convolution);
+void propose(const Api& api, void* handle, const aotc_abi_convolution& given, Search& search) {
+  checkExpressible(given);
+  aotc_abi_convolution convolution = given;
+  // These versions get TF32 wrong in three dimensions.
+  const size_t version = api.cudnnGetVersion();
+  if (version >= 91002 && version < 91600 && given.image[0] * given.window[0] != 1)
+    convolution.product.tf32 = 0;
   const size_t others = search.plansKept();
   const auto offer = [&](Fusion fusion, int heuristic) {
-    if (search.isOver() || search.plansKept() != others) return;
+    // A fast engine and a pass for ReLU may beat the only engines that keep NaN.
+    const bool competes = fusion == Fusion::Sums && search.isThorough();
+    if (search.isOver() || (search.plansKept() != others && !competes)) return;
     try {
       offerEngines(*static_cast<Session*>(handle), convolution, fusion, heuristic, search);
     } catch (const LibraryError& error) {

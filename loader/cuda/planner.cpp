@@ -1,6 +1,7 @@
 #include "loader/cuda/planner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <exception>
 
 #include "loader/cuda/trials.h"
@@ -41,29 +42,34 @@ void makeKey(Record record, std::string& key) {
   key.assign(reinterpret_cast<const char*>(&record), sizeof(record));
 }
 
-Work workOf(const auto& record, int64_t columns, int64_t rhsElements, int64_t mostElements = 0) {
+Work workOf(const auto& record, int64_t rows, int64_t columns, int64_t rhsElements,
+            int64_t mostElements = 0) {
   const DTypeInfo* dtype = findDType(&DTypeInfo::number, static_cast<int>(record.product.dtype));
   const size_t bytes = dtype != nullptr ? dtype->bytes : 0;
-  return {operandsOf(record), record.product.result_dtype, columns, rhsElements * bytes,
-          mostElements * bytes};
+  return {operandsOf(record),  record.product.result_dtype, rows, columns,
+          rhsElements * bytes, mostElements * bytes};
 }
 
 Work workOf(const aotc_abi_matmul& m) {
   const int64_t* strides = m.rhs_strides;
   return workOf(
-      m, m.columns,
+      m, m.batch * m.rows, m.columns,
       (m.batch - 1) * strides[0] + (m.depth - 1) * strides[1] + (m.columns - 1) * strides[2] + 1);
 }
 
 Work workOf(const aotc_abi_convolution& c) {
   const auto volume = [](const int64_t* sizes) { return sizes[0] * sizes[1] * sizes[2]; };
   const int64_t weights = c.outputs * volume(c.window) * (c.inputs / c.groups);
-  return workOf(c, c.outputs, weights,
+  return workOf(c, c.batch * volume(c.places), c.outputs, weights,
                 std::max({weights, c.batch * volume(c.image) * c.inputs,
                           c.batch * volume(c.places) * c.outputs}));
 }
 
-Work workOf(const auto& record) { return {operandsOf(record)}; }
+Work workOf(const aotc_abi_attention& a) {
+  return {operandsOf(a), a.dtype, a.batch * a.heads * a.queries, a.value_depth};
+}
+
+Work workOf(const aotc_abi_fourier& fourier) { return {operandsOf(fourier)}; }
 
 /// Keeps the first plan that does the call's work: of those that are safe, or of the given name.
 class FirstToRun final : public Search {
@@ -78,15 +84,10 @@ class FirstToRun final : public Search {
 
   void consider(const Offer& offer) override {
     if (isOver() || (algorithm_ && offer.algorithm != algorithm_)) return;
-    // One that was chosen has shown that it keeps NaN.
-    const bool needsProof = offer.mayLoseNan && !algorithm_;
-    if (needsProof && (trials_.isCapturing() || losses_ == kMostLosses)) return;
+    // One that was chosen has shown that it keeps NaN. Only a warm-up may wait for that proof.
+    if (offer.mayLoseNan && !algorithm_) return;
     try {
       std::unique_ptr<Plan> plan = offer.build();
-      if (needsProof && !trials_.keepsNan(*plan, work_)) {
-        ++losses_;
-        return;
-      }
       trials_.run(*plan, work_);
       plan_ = std::move(plan);
     } catch (const LibraryError& error) {
@@ -103,18 +104,25 @@ class FirstToRun final : public Search {
   }
 
  private:
-  /// Each costs a wait, and the later offers are slower anyway.
-  static constexpr int kMostLosses = 3;
-
   Trials& trials_;
   const Work& work_;
   std::optional<std::string> algorithm_;
-  int losses_ = 0;
   std::unique_ptr<Plan> plan_;
   std::exception_ptr error_;
 };
 
-/// Keeps all plans that work, to time them.
+/// Within far more than any rounding, wherever the reference is finite.
+bool agrees(const std::vector<double>& sample, const std::vector<double>& reference) {
+  double largest = 0;
+  for (const double x : reference)
+    largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;
+  return std::ranges::equal(sample, reference, [&](double x, double wanted) {
+    return !std::isfinite(wanted) || std::abs(x - wanted) <= largest / 32;
+  });
+}
+
+/// Keeps all plans that work, to time them. Those that a heuristic would not choose have had
+/// faults, so each has to give what the first does.
 class Contest final : public Search {
  public:
   Contest(Trials& trials, const Work& work) : trials_(trials), work_(work) {}
@@ -130,11 +138,10 @@ class Contest final : public Search {
           plan->workspaceBytes() > std::max(kMostTimedWorkspace, plans_[0]->workspaceBytes())) {
         return;
       }
-      if (!offer.mayLoseNan) {
-        trials_.rehearse(*plan, work_);
-      } else if (!trials_.keepsNan(*plan, work_)) {
-        return;
-      }
+      if (offer.mayLoseNan && !trials_.keepsNan(*plan, work_)) return;
+      const std::vector<double> sample = trials_.rehearse(*plan, work_);
+      if (plans_.empty()) reference_ = sample;
+      if (!agrees(sample, reference_)) return;
       plans_.push_back(std::move(plan));
       algorithms_.push_back(offer.algorithm);
     } catch (const LibraryError&) {  // NOLINT(bugprone-empty-catch): it just takes no part.
@@ -165,6 +172,7 @@ class Contest final : public Search {
   const Work& work_;
   std::vector<std::unique_ptr<Plan>> plans_;
   std::vector<std::string> algorithms_;
+  std::vector<double> reference_;
 };
 
 /// Any plan has done the work. `chosen` is what `choices` has for the key.
@@ -184,6 +192,8 @@ Assignment choose(const std::function<void(Search&)>& propose, Trials& trials, c
     }
     propose(contest);
     if (const std::optional<std::string> winner = contest.winner()) {
+      // A replica may be able to build what this host could not.
+      if (winner == kOwnKernel && contest.plansKept() == 1) return {.isFinal = true};
       const std::string agreed = choices.add(key, *winner, chosen);
       if (agreed == kOwnKernel) return {.isFinal = true};
       FirstToRun search(trials, work, agreed);
@@ -193,7 +203,7 @@ Assignment choose(const std::function<void(Search&)>& propose, Trials& trials, c
   }
   FirstToRun search(trials, work);
   propose(search);
-  return {.plan = search.take(), .isFinal = trials.warms() || key.platform.empty()};
+  return {.plan = search.take(), .isFinal = key.platform.empty()};
 }
 
 }  // namespace
@@ -318,7 +328,15 @@ void Planner::proposeMatmuls(const aotc_abi_convolution& convolution, Search& se
 bool Planner::trim() {
   constexpr size_t kMaxPlans = 8192;
   constexpr size_t kMaxTransformPlans = 1024;
-  if (assignments_.size() <= kMaxPlans && transformPlans_ <= kMaxTransformPlans) return false;
+  const auto fits = [&](size_t most) {
+    return assignments_.size() <= most && transformPlans_ <= kMaxTransformPlans;
+  };
+  if (fits(kMaxPlans)) return false;
+  // Attention that stays with the model's own kernel is in no graph, and is quickly found again.
+  std::erase_if(assignments_, [](const auto& known) {
+    return !known.second.plan && known.second.reason.empty();
+  });
+  if (fits(kMaxPlans - kMaxPlans / 8)) return false;
   std::erase_if(assignments_, [](const auto& known) { return !known.second.isPinned; });
   std::erase_if(replaced_, [](const Assignment& old) { return !old.isPinned; });
   transformPlans_ = 0;

@@ -1,6 +1,7 @@
 #include "loader/cuda/trials.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -22,6 +23,17 @@ struct FloatFormat {
   uint64_t magnitudeOf(uint64_t bits) const { return bits & ~(uint64_t{1} << (8 * bytes - 1)); }
   bool isNan(uint64_t bits) const { return magnitudeOf(bits) > infinity; }
   uint64_t nan() const { return magnitudeOf(infinity | infinity >> 1); }
+
+  double valueOf(uint64_t bits) const {
+    const int mantissa = std::countr_zero(infinity);
+    const uint64_t magnitude = magnitudeOf(bits);
+    if (magnitude >= infinity) return NAN;
+    const uint64_t exponent = std::max<uint64_t>(magnitude >> mantissa, 1);
+    const auto bias = static_cast<int>(infinity >> mantissa >> 1);
+    const double value = std::ldexp(static_cast<double>(magnitude - ((exponent - 1) << mantissa)),
+                                    static_cast<int>(exponent) - bias - mantissa);
+    return magnitude == bits ? value : -value;
+  }
 };
 
 FloatFormat formatOf(int64_t dtype) {
@@ -29,7 +41,8 @@ FloatFormat formatOf(int64_t dtype) {
     case AOTC__FORMAT__DTYPE__FLOAT16: return {2, 0x7c00};
     case AOTC__FORMAT__DTYPE__BFLOAT16: return {2, 0x7f80};
     case AOTC__FORMAT__DTYPE__FLOAT32: return {4, 0x7f800000};
-    default: return {8, 0x7ff0000000000000};
+    case AOTC__FORMAT__DTYPE__FLOAT64: return {8, 0x7ff0000000000000};
+    default: return {};
   }
 }
 
@@ -110,11 +123,37 @@ std::byte* Trials::prepare(size_t bytes) {
   return spare_.data();
 }
 
-void Trials::rehearse(const Plan& plan, const Work& work) {
+std::vector<double> Trials::rehearse(const Plan& plan, const Work& work) {
+  constexpr size_t kPieces = 8;
+  constexpr size_t kLongestPiece = 1024;
+  constexpr std::string_view kAction = "try an algorithm";
+  const Device& device = context_.device;
+  void* stream = context_.queue.stream();
+  const FloatFormat format = formatOf(work.resultDtype);
+  const size_t count = format.bytes != 0 ? work.rows * work.columns : 0;
   Operands operands = work.operands;
   operands.workspace = prepare(plan.workspaceBytes());
-  plan.run(operands, context_.queue.stream());
-  context_.device.wait(context_.queue.stream());
+  // What the plan leaves unwritten is then NaN.
+  if (count != 0)
+    device.check(device.cuMemsetD8Async(operands.result, 0xff, count * format.bytes, stream),
+                 kAction);
+  plan.run(operands, stream);
+  device.wait(stream);
+  const size_t length = std::min(count, kLongestPiece);
+  std::vector<std::byte> piece(length * format.bytes);
+  std::vector<double> sample;
+  for (size_t i = 0; i < kPieces && count != 0; ++i) {
+    const size_t first = (count - length) * i / (kPieces - 1);
+    const std::byte* source = static_cast<std::byte*>(operands.result) + first * format.bytes;
+    device.check(device.cuMemcpyDtoHAsync(piece.data(), source, piece.size(), stream), kAction);
+    device.wait(stream);
+    for (size_t at = 0; at < piece.size(); at += format.bytes) {
+      uint64_t bits = 0;
+      std::memcpy(&bits, &piece[at], format.bytes);
+      sample.push_back(format.valueOf(bits));
+    }
+  }
+  return sample;
 }
 
 bool Trials::keepsNan(const Plan& plan, const Work& work) {

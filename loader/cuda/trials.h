@@ -29,8 +29,9 @@ class Trials {
   /// What the plans are for.
   struct Work {
     Operands operands;
-    /// Of a product, and otherwise 0.
+    /// Of the result, which is dense. They are 0 for a transform.
     int64_t resultDtype;
+    int64_t rows;
     int64_t columns;
     size_t rhsBytes;
     /// Of the largest operand, if a plan may have to show that it keeps NaN.
@@ -52,8 +53,8 @@ class Trials {
 
   // The rest wait for the stream, and so cannot be captured. They leave the result spoilt.
 
-  /// Runs it once, to see that it does.
-  void rehearse(const Plan& plan, const Work& work);
+  /// Runs it once, and gives some elements from all over its result, if those are floats.
+  std::vector<double> rehearse(const Plan& plan, const Work& work);
   /// Whether NaN and infinity in the bias of a product reach its result, when all else is 0.
   bool keepsNan(const Plan& plan, const Work& work);
   /// The position of the fastest, or of the first among equals. All have been rehearsed.

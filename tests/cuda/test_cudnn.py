@@ -1,6 +1,7 @@
 """What cuDNN's graphs are given, and which of its engines are taken."""
 
 import functools
+import itertools
 
 import pytest
 import torch
@@ -40,10 +41,14 @@ def test_an_epilogue_is_in_the_convolutions_kernel_if_that_keeps_nan(gpu, tmp_pa
     conv = nn.Conv2d(8, 8, 3, padding=1, bias=bias).requires_grad_(False)
     x = torch.randn(2, 8, 5, 5).contiguous(memory_format=torch.channels_last)
     path = saved(tmp_path, lambda x: (conv(x) + x).relu(), (x,))
-    for lossy, passes in (2, 0), (3, 1):
-        gpu["lossy_relus"] = lossy
+    for lossy, fastest, passes in (2, 2, 0), (2, 1, 1), (3, 2, 1):
+        gpu["lossy_relus"], gpu["fastest_algorithm"] = lossy, fastest
         model = load(path, graphs=0)
-        model(x)
+        with gpu.counting("synchronizations") as counts:
+            pending = model.enqueue("forward", gpu.tensor(x))
+        assert counts["synchronizations"] <= (0 if bias else 1), "only a warm-up waits for trials"
+        pending.wait()
+        model.warm_up(x)
         with gpu.counting("convolutions", "kernels_run") as counts:
             assert_close(model(x), (conv(x) + x).relu())
         assert counts == {"convolutions": 1, "kernels_run": passes}
@@ -152,6 +157,26 @@ def test_attention_does_without_cudnn_in_silence(gpu, tmp_path, monkeypatch, cap
     model = load(path, vendor_libraries="required")
     assert_near([model.warm_up(x)], [program(x.double())])
     assert model.info().products == () and "cuDNN" not in caplog.text
+    model.save(tmp_path / "unpacked", "unpacked")
+    assert not (tmp_path / "unpacked/choices.txt").exists()
+
+
+@pytest.mark.slow
+def test_many_lengths_of_attention_leave_a_warmed_graph_alone(gpu, tmp_path):
+    def program(x, y):
+        return F.scaled_dot_product_attention(x.sin(), y, y).cos()
+
+    def inputs(n, m):
+        return [torch.zeros(1, 1, length, 8).half() for length in (n, m)]
+
+    model = load(saved(tmp_path, program, tuple(inputs(5, 6)), ["..n.", "..m."]))
+    model.warm_up(*inputs(95, 95))
+    gpu["sampled_blocks"] = 1
+    for n, m in itertools.product(range(2, 94), repeat=2):
+        model(*inputs(n, m))
+    with gpu.counting("graph_launches") as counts:
+        model(*inputs(95, 95))
+    assert counts == {"graph_launches": 1}
 
 
 def test_masked_or_short_attention_is_not_offered(gpu, tmp_path):

@@ -101,8 +101,19 @@ def test_damaged_choices_are_refused(gpu, tuned):
 def test_a_warm_up_with_no_memory_to_spare_still_runs(gpu, network):
     model, module = load(network), Network()
     assert_close(model(IMAGE), module(IMAGE), rtol=1e-4, atol=1e-4)
-    gpu["memory_limit"] = gpu["live_bytes"] + (1 << 20)
+    ample, gpu["memory_limit"] = gpu["memory_limit"], gpu["live_bytes"] + (1 << 20)
     assert_close(model.warm_up(IMAGE), module(IMAGE), rtol=1e-4, atol=1e-4)
+    gpu["memory_limit"], gpu["fastest_algorithm"] = ample, 1
+    model.warm_up(IMAGE)
+    assert cost_of(gpu, model) == 2
+
+
+def test_a_fast_algorithm_that_is_wrong_is_not_chosen(gpu, network):
+    gpu["fastest_algorithm"] = gpu["faulty_algorithm"] = 2
+    model, module = load(network), Network()
+    for call in model.warm_up, model:
+        assert_close(call(IMAGE), module(IMAGE), rtol=1e-4, atol=1e-4)
+    assert cost_of(gpu, model) == 4
 
 
 def test_the_command_adds_a_size_at_a_time(gpu, cli, network, tmp_path):

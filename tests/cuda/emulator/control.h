@@ -13,6 +13,7 @@
 //   lossy_relus       1      How many of cuDNN's three exact algorithms spoil NaN or infinity.
 //                            Unless it is 0, cuBLASLt's ReLU loses NaN too.
 //   fastest_algorithm 0      Of a library's exact ones. The others take twice as long.
+//   faulty_algorithm  -1     The one that writes nothing.
 //   library_microseconds 1000 How long it takes. An instruction takes a nanosecond.
 //   library_patch     0      Is added to the versions of cuBLASLt and cuDNN.
 //   cufft_declines    0      With 1, no sizes can be planned; with 2, no plan can be created.

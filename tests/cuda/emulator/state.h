@@ -18,6 +18,7 @@
   X(cudnn_declines, 0)                \
   X(lossy_relus, 1)                   \
   X(fastest_algorithm, 0)             \
+  X(faulty_algorithm, -1)             \
   X(library_microseconds, 1000)       \
   X(library_patch, 0)                 \
   X(seed, 1)                          \

@@ -121,7 +121,7 @@ std::function<void(int)> byAlgorithm(int position, std::function<void(int)> work
     counters.last_algorithm = position;
     counters.library_nanoseconds +=
         settings.library_microseconds * (position == settings.fastest_algorithm ? 1000 : 2000);
-    work(device);
+    if (position != settings.faulty_algorithm) work(device);
   };
 }
 
