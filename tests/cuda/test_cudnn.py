@@ -44,10 +44,6 @@ def test_an_epilogue_is_in_the_convolutions_kernel_if_that_keeps_nan(gpu, tmp_pa
     for lossy, fastest, passes in (2, 2, 0), (2, 1, 1), (3, 2, 1):
         gpu["lossy_relus"], gpu["fastest_algorithm"] = lossy, fastest
         model = load(path, graphs=0)
-        with gpu.counting("synchronizations") as counts:
-            pending = model.enqueue("forward", gpu.tensor(x))
-        assert counts["synchronizations"] <= (0 if bias else 1), "only a warm-up waits for trials"
-        pending.wait()
         model.warm_up(x)
         with gpu.counting("convolutions", "kernels_run") as counts:
             assert_close(model(x), (conv(x) + x).relu())

@@ -64,6 +64,15 @@ def test_a_warm_up_takes_the_fastest_and_is_an_ordinary_call(gpu, network, graph
     assert cost_of(gpu, model.warm_up) == cost
 
 
+def test_only_a_warm_up_waits_for_trials(gpu, network):
+    model, smaller = load(network), gpu.tensor(IMAGE[:1])
+    model(IMAGE)
+    with gpu.counting("synchronizations") as counts:
+        pending = model.enqueue("forward", smaller)
+    assert counts == {"synchronizations": 0}
+    pending.wait()
+
+
 def test_a_replica_starts_with_the_choices(gpu, tuned, tmp_path, caplog):
     assert cost_of(gpu, load(tuned)) == cost_of(gpu, load(tuned).warm_up) == 3
     load(tuned, defer_device=True).save(tmp_path / "unpacked", "unpacked")
