@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "ir/complex.h"
-#include "loader/format/abi_cuda.h"
 #include "loader/format/metadata.h"
 #include "loader/format/targets.h"
 #include "lowering/cuda/library.h"
@@ -216,11 +215,8 @@ void describeNeeds(const lowering::Schedule& schedule, const kernels::Device& de
       std::ranges::count(schedule.kernels, "attention", lowering::kindOf) != 0) {
     addOnce(features, std::string(loader::kCudaWorkspaceFeature));
   }
-  for (const int architecture : device.architectures) {
+  for (const int architecture : device.architectures)
     addOnce(metadata.mutable_cuda_targets(), loader::cudaTargetName(architecture));
-    if (architecture >= AOTC_ABI_DEPENDENT_ARCHITECTURE)
-      addOnce(features, std::string(loader::kCudaDependentLaunchFeature));
-  }
   for (const char* library : {"cublasLt", "cudnn", "cufft"}) {
     if (std::ranges::count(schedule.kernels, library, libraryOf) != 0)
       addOnce(metadata.mutable_cuda_libraries(), library);

@@ -2,14 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Program.h>
 #include <unistd.h>
 
 #include <fstream>
 #include <sstream>
 
-#include "loader/format/abi_cuda.h"
 #include "support/compiler_error.h"
 #include "support/file.h"
 #include "support/process.h"
@@ -71,22 +69,6 @@ std::string contentsOf(const std::string& path) {
   return std::move(text).str();
 }
 
-/// From sm_90 on, a kernel may be launched while the one before it runs. Each then waits for that
-/// before it touches memory, and lets the next be launched. ptxas could move a load that is marked
-/// as one of constant memory ahead of the wait.
-std::string withDependentLaunch(std::string ptx) {
-  for (const auto& [from, to] :
-       std::initializer_list<std::pair<std::string_view, std::string_view>>{
-           {"\n.version 7.0\n.target sm_80\n", "\n.version 7.8\n.target sm_90\n"},
-           {"\n{\n", "\n{\n\tgriddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;\n"},
-           {"ld.global.nc.", "ld.global."}}) {
-    llvm::SmallVector<llvm::StringRef> parts;
-    llvm::StringRef(ptx).split(parts, from);
-    ptx = llvm::join(parts, to);
-  }
-  return ptx;
-}
-
 }  // namespace
 
 Assembler::Assembler(std::vector<int> architectures)
@@ -102,9 +84,7 @@ Assembler::Output Assembler::assemble(const std::string& ptx, int architecture) 
   const std::string source = directory.file("kernels.ptx");
   const std::string cubin = directory.file("kernels.cubin");
   const std::string log = directory.file("log");
-  const std::string own =
-      architecture < AOTC_ABI_DEPENDENT_ARCHITECTURE ? ptx : withDependentLaunch(ptx);
-  if (!(std::ofstream(source) << own << std::flush)) throw UserError("cannot write {}", source);
+  if (!(std::ofstream(source) << ptx << std::flush)) throw UserError("cannot write {}", source);
   const std::string program = program_;
   const std::string target = fmt::format("-arch=sm_{}", architecture);
   const support::Descriptor report(open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));

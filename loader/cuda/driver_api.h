@@ -32,23 +32,6 @@ constexpr int kCaptureStatusActive = 1;
 constexpr unsigned kUserObjectNoDestructorSync = 1;
 constexpr unsigned kGraphUserObjectMove = 1;
 
-constexpr int kLaunchProgrammaticSerialization = 6;
-
-struct LaunchAttribute {
-  int name;
-  alignas(8) int value;
-  char rest[60];
-};
-
-struct LaunchConfig {
-  unsigned grid[3];
-  unsigned block[3];
-  unsigned sharedBytes;
-  void* stream;
-  const LaunchAttribute* attributes;
-  unsigned attributeCount;
-};
-
 struct GraphUpdateResult {
   int result;
   void* errorNode;
@@ -76,8 +59,6 @@ struct GraphUpdateResult {
   X(cuLaunchKernel, 4000, (void* function, unsigned gridX, unsigned gridY, unsigned gridZ, \
                            unsigned blockX, unsigned blockY, unsigned blockZ, \
                            unsigned sharedBytes, void* stream, void** parameters, void** extra)) \
-  X(cuLaunchKernelEx, 11060, (const LaunchConfig* config, void* function, void** parameters, \
-                              void** extra)) \
   X(cuMemAlloc, 3020, (void** address, size_t bytes)) \
   X(cuMemFree, 3020, (void* address)) \
   X(cuMemHostAlloc, 2020, (void** address, size_t bytes, unsigned flags)) \

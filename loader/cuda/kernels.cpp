@@ -33,16 +33,10 @@ std::string howToTarget(int architecture) {
 
 }  // namespace
 
-Kernels::Kernels(const Device& device, const aotc_abi_cuda_code& code, bool hasDependentLaunch,
-                 const Log& log) {
+Kernels::Kernels(const Device& device, const aotc_abi_cuda_code& code, const Log& log) {
   for (const auto& module : std::span(code.modules, code.module_count)) {
     modules_.push_back(load(device, module, log));
   }
-  // Older drivers cannot capture such launches.
-  constexpr int kDependentDriver = 12030;
-  const bool launchesEarly = hasDependentLaunch && target_ != kPtx && !getenv("AOTC_NO_PDL") &&
-                             device.architecture() >= AOTC_ABI_DEPENDENT_ARCHITECTURE &&
-                             device.driverVersion() >= kDependentDriver;
   for (const aotc_abi_cuda_kernel& kernel : std::span(code.kernels, code.kernel_count)) {
     if (static_cast<size_t>(kernel.module) >= modules_.size() ||
         static_cast<size_t>(kernel.parameter_count) > kMaxParameters || kernel.threads <= 0) {
@@ -52,7 +46,7 @@ Kernels::Kernels(const Device& device, const aotc_abi_cuda_code& code, bool hasD
     device.check(device.cuModuleGetFunction(&function, modules_[kernel.module].get(), kernel.name),
                  concat("load the kernel ", kernel.name));
     kernels_.push_back({kernel.name, function, static_cast<size_t>(kernel.parameter_count),
-                        static_cast<unsigned>(kernel.threads), launchesEarly});
+                        static_cast<unsigned>(kernel.threads)});
   }
 }
 

@@ -15,8 +15,6 @@ struct Kernel {
   void* function;
   size_t parameterCount;
   unsigned threads;
-  /// It waits for the kernel before it by itself, so its launch need not.
-  bool launchesEarly;
 };
 
 class Kernels {
@@ -26,8 +24,7 @@ class Kernels {
 
   /// Takes each module's best cubin, or with a warning its PTX, if there is none that the driver
   /// accepts. It keeps no reference to `code`. Throws Error.
-  Kernels(const Device& device, const aotc_abi_cuda_code& code, bool hasDependentLaunch,
-          const Log& log);
+  Kernels(const Device& device, const aotc_abi_cuda_code& code, const Log& log);
 
   /// Throws Error if there is no such kernel.
   const Kernel& at(int64_t index) const;

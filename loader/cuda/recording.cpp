@@ -91,14 +91,9 @@ void Recording::issue(const Device& device, size_t begin, size_t end, void* stre
     if (step.kind == Step::Launch) {
       const Kernel& kernel = *static_cast<const Kernel*>(step.subject);
       for (size_t i = 1; i < step.count; ++i) parameters[i - 1] = const_cast<int64_t*>(words + i);
-      const LaunchAttribute early{.name = kLaunchProgrammaticSerialization, .value = 1};
-      const LaunchConfig config{.grid = {static_cast<unsigned>(words[0]), 1, 1},
-                                .block = {kernel.threads, 1, 1},
-                                .stream = stream,
-                                .attributes = &early,
-                                .attributeCount = kernel.launchesEarly ? 1U : 0U};
       const int result =
-          device.cuLaunchKernelEx(&config, kernel.function, parameters.data(), nullptr);
+          device.cuLaunchKernel(kernel.function, static_cast<unsigned>(words[0]), 1, 1,
+                                kernel.threads, 1, 1, 0, stream, parameters.data(), nullptr);
       if (result != kSuccess) device.fail(result, concat("launch the kernel ", kernel.name));
     } else if (step.kind == Step::Library) {
       Operands operands;

@@ -1,7 +1,5 @@
 #include "loader/cuda/runtime.h"
 
-#include <algorithm>
-
 #include "loader/cuda/call.h"
 #include "loader/names.h"
 
@@ -250,9 +248,7 @@ Runtime::Runtime(const Metadata& metadata, const aotc_abi_cuda_code& code, const
       }) {
   const Device::Scope scope(*device_);
   releaseOrphans();
-  const std::span features(metadata->required_features, metadata->n_required_features);
-  kernels_ = std::make_shared<Kernels>(
-      *device_, code, std::ranges::count(features, kCudaDependentLaunchFeature) != 0, *log_);
+  kernels_ = std::make_shared<Kernels>(*device_, code, *log_);
   vendors_ = std::make_shared<Vendors>(
       device_, std::span(metadata->cuda_libraries, metadata->n_cuda_libraries), settings.vendors,
       *log_);

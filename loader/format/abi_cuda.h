@@ -12,10 +12,6 @@
 #define AOTC_ABI_COPY_RANK 6
 #define AOTC_ABI_CUDA_COUNTERS 256
 
-/// In an artifact that lists "cuda-dependent-launch", each kernel of a cubin for this architecture
-/// or a later one begins by waiting for the kernel before it, and so may be launched early.
-#define AOTC_ABI_DEPENDENT_ARCHITECTURE 90
-
 /// The number of a dtype that the metadata lacks.
 #define AOTC_ABI_FLOAT8_E4M3 0x41
 

@@ -41,12 +41,10 @@ constexpr std::string_view kCudaFourierFeature = "cuda-fourier";
 constexpr std::string_view kCudaAttentionFeature = "cuda-attention";
 constexpr std::string_view kCudaExtendedMatmulFeature = "cuda-extended-matmul";
 constexpr std::string_view kCudaWorkspaceFeature = "cuda-workspace";
-constexpr std::string_view kCudaDependentLaunchFeature = "cuda-dependent-launch";
 constexpr std::array kKnownFeatures = {
     kExternalWeightsFeature,    kCudaFeature,          kThreadScratchFeature,
     kCpuFeaturesFeature,        kBlocksFeature,        kCudaFourierFeature,
-    kCudaExtendedMatmulFeature, kCudaAttentionFeature, kCudaWorkspaceFeature,
-    kCudaDependentLaunchFeature};
+    kCudaExtendedMatmulFeature, kCudaAttentionFeature, kCudaWorkspaceFeature};
 
 /// Copies share the message.
 class Metadata {

@@ -90,13 +90,3 @@ def test_a_launch_is_not_shared_with_a_write_that_a_failed_check_bars(gpu):
     with pytest.raises(aotc.Error, match="index"):
         model(table, ids, on_device)
     assert not gpu.cpu(on_device).any()
-
-
-@pytest.mark.parametrize(("capability", "is_early"), [(80, False), (90, True)])
-def test_kernels_are_launched_early_only_if_they_wait(gpu, cli, tmp_path, capability, is_early):
-    torch.export.save(export(lambda x: x + 1, (torch.ones(3),)), tmp_path / "model.pt2")
-    cli("export", tmp_path / "model.pt2", "--device=cuda", "-o", tmp_path / "model.so")
-    gpu["capability"], gpu["run_cubins"] = capability, 1
-    with gpu.counting("early_launches") as counts:
-        aotc.CompiledArtifact.load(tmp_path / "model.so")(torch.ones(3))
-    assert counts == {"early_launches": is_early}

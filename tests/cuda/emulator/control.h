@@ -35,7 +35,7 @@
 //   allocations host_allocations modules_loaded cubins_loaded synchronizations copies memsets
 //   kernel_launches (calls of cuLaunchKernel, captured or not) kernels_run captures
 //   graph_instantiations graph_updates graph_launches matmuls convolutions heuristic_queries
-//   early_launches attentions compilations (by cuDNN) library_nanoseconds
+//   attentions compilations (by cuDNN) library_nanoseconds
 //   transforms transform_plans instructions (each for a warp)
 //   violations (of any rule; each is described on stderr)
 #pragma once

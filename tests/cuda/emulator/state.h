@@ -52,7 +52,6 @@
   X(copies, 0)                \
   X(memsets, 0)               \
   X(kernel_launches, 0)       \
-  X(early_launches, 0)        \
   X(kernels_run, 0)           \
   X(captures, 0)              \
   X(graph_instantiations, 0)  \

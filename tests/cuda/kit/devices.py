@@ -85,8 +85,8 @@ class Hardware(Device):
         return contextlib.nullcontext()
 
     def kernel_times(self, call):
-        """The name and the microseconds of each kernel that a call runs. One that is launched
-        early is charged from the end of the one before."""
+        """The name and the microseconds of each kernel that a call runs. One that a library
+        launches early is charged from the end of the one before."""
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
             call()
             self.synchronize()

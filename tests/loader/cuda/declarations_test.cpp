@@ -71,14 +71,6 @@ static_assert(
 static_assert(kSameSignature<decltype(lt::Api::cublasLtGetVersion), decltype(&cublasLtGetVersion)>);
 static_assert(kSameSignature<decltype(dnn::Api::cudnnGetVersion), decltype(&cudnnGetVersion)>);
 
-static_assert(kLaunchProgrammaticSerialization ==
-              CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
-static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));
-static_assert(offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
-static_assert(offsetof(LaunchConfig, block) == offsetof(CUlaunchConfig, blockDimX));
-static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
-static_assert(offsetof(LaunchConfig, attributeCount) == offsetof(CUlaunchConfig, numAttrs));
-
 #define AOTC_SAME_PLACE(Ours, Theirs, field) \
   static_assert(offsetof(Ours, field) == offsetof(Theirs, field))
 AOTC_SAME_PLACE(lt::HeuristicResult, cublasLtMatmulHeuristicResult_t, algo);

@@ -67,7 +67,6 @@ const Entry kEntries[] = {
     ENTRY(cuInit, 2000, kLatest),
     ENTRY(cuLaunchHostFunc, 10000, kLatest),
     ENTRY(cuLaunchKernel, 4000, kLatest),
-    ENTRY(cuLaunchKernelEx, 11060, kLatest),
     ENTRY(cuMemAlloc, 3020, kLatest),
     ENTRY(cuMemAllocAsync, 11020, kLatest),
     ENTRY(cuMemAllocHost, 3020, kLatest),

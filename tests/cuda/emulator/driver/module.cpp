@@ -2,7 +2,6 @@
 
 #include <cstdio>
 #include <cstring>
-#include <span>
 
 #include "tests/cuda/emulator/handles.h"
 
@@ -195,24 +194,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
                              *found.context));
     ++counters.kernel_launches;
   });
-}
-
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
-                          void** extra) {
-  const CUresult result = driverCall([&] {
-    for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
-      require(attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-              CUDA_ERROR_NOT_SUPPORTED, "the launch's attribute is not emulated");
-      // No PTX that is emulated can wait for the kernel before it.
-      require(functions[function].kernel == nullptr, CUDA_ERROR_INVALID_VALUE,
-              "a kernel that does not wait was launched early");
-      ++counters.early_launches;
-    }
-  });
-  if (result != CUDA_SUCCESS) return result;
-  return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ,
-                        config->blockDimX, config->blockDimY, config->blockDimZ,
-                        config->sharedMemBytes, config->hStream, parameters, extra);
 }
 
 }  // extern "C"
