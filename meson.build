@@ -54,6 +54,7 @@ endif
 subdir('support')
 subdir('loader')
 subdir('loader/torch')
+subdir('triton_backend')
 subdir('install')
 if not wheel
   subdir('samples')

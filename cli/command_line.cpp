@@ -366,11 +366,17 @@ void addConfig(CLI::App& app) {
   auto [command, arguments] = addCommand<ConfigCommand>(
       app, "config", "Print flags to build against the loader",
       {{"config --cflags --libs", "For a program that is compiled and linked in one step"},
-       {"config --cmake-dir", "For CMake, as the value of aotc_DIR"}});
+       {"config --cmake-dir", "For CMake, as the value of aotc_DIR"},
+       {"config --triton-backends", "For tritonserver, as its --backend-directory"}});
   CLI::Option* cflags = command.add_flag("--cflags", arguments.cflags, "For compiling");
   CLI::Option* libs = command.add_flag("--libs", arguments.libs, "For linking, rpath included");
-  command.add_flag("--cmake-dir", arguments.cmakeDir, "The folder of the CMake package")
-      ->excludes(cflags, libs);
+  CLI::Option* cmakeDir =
+      command.add_flag("--cmake-dir", arguments.cmakeDir, "The folder of the CMake package")
+          ->excludes(cflags, libs);
+  command
+      .add_flag("--triton-backends", arguments.tritonBackends,
+                "The folder of the backend for Triton Inference Server")
+      ->excludes(cflags, libs, cmakeDir);
 }
 
 void addOps(CLI::App& app) {

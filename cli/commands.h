@@ -77,6 +77,7 @@ struct ConfigCommand {
   bool cflags = false;
   bool libs = false;
   bool cmakeDir = false;
+  bool tritonBackends = false;
 };
 
 struct OpsCommand {};

@@ -28,9 +28,11 @@ void execute(const ConfigCommand& command) {
   const fs::path here = fs::read_symlink("/proc/self/exe").parent_path();
   std::string include = AOTC_BINDIR_TO_INCLUDEDIR;
   std::string library = AOTC_BINDIR_TO_LIBDIR;
+  std::string backends = library + "/triton-backends";
   if (std::ifstream uninstalled(here / "uninstalled-paths.txt"); uninstalled) {
     std::getline(uninstalled, include);
     std::getline(uninstalled, library);
+    std::getline(uninstalled, backends);
   }
   const auto directoryWith = [&here](const std::string& directory, const char* file) {
     const fs::path path = (here / directory).lexically_normal();
@@ -40,6 +42,9 @@ void execute(const ConfigCommand& command) {
 
   if (command.cmakeDir) {
     return fmt::print("{}\n", directoryWith(library + "/cmake/aotc", "aotcConfig.cmake"));
+  }
+  if (command.tritonBackends) {
+    return fmt::print("{}\n", directoryWith(backends, "aotc/libtriton_aotc.so"));
   }
   std::vector<std::string> flags;
   if (command.cflags) flags.push_back("-I" + escaped(directoryWith(include, "aotc/aotc.h")));

@@ -32,12 +32,13 @@ aotc_exe = executable(
   install_dir: bindir,
 )
 
-# Where `aotc config` finds the headers and the library while it runs from the build directory.
+# Where `aotc config` finds the headers and the libraries while it runs from the build directory.
 configure_file(
   input: 'uninstalled-paths.txt.in',
   output: 'uninstalled-paths.txt',
   configuration: {
     'include': meson.project_source_root() / 'loader/include',
     'library': meson.project_build_root() / 'loader',
+    'backends': meson.project_build_root() / 'triton_backend',
   },
 )

@@ -24,7 +24,7 @@ LAYERS = [
     "diagnostics/",
     "cli/",
 ]
-CLIENTS = ["python/", "samples/", "benchmarks/"]
+CLIENTS = ["python/", "triton_backend/", "samples/", "benchmarks/"]
 OURS = [*LAYERS, *CLIENTS, "tests/"]
 PUBLIC = ["loader/include/", "loader/torch/include/"]
 COMPILER_LIBRARIES = ["fmt/", "lld/", "llvm/", "llvm-c/", "spdlog/"]

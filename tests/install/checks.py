@@ -40,6 +40,16 @@ def assert_runs_on_the_oldest_system(loader):
         assert tuple(map(int, version.split("."))) <= oldest[library], symbol
 
 
+def assert_ships_the_triton_backend(program):
+    folder = Path(output_of(program, "config", "--triton-backends").removesuffix("\n"))
+    assert folder.is_relative_to(program.resolve().parents[1])
+    backend = folder / "aotc/libtriton_aotc.so"
+    assert_runs_on_the_oldest_system(backend)
+    exported = output_of("nm", "--dynamic", "--defined-only", "--just-symbols", backend).split()
+    assert "TRITONBACKEND_ModelInstanceExecute" in exported
+    assert all(name.startswith("TRITONBACKEND_") for name in exported)
+
+
 @functools.cache
 def _eager():
     return torch.export.load(ARCHIVE).module()(FEATURES)["probabilities"].detach()

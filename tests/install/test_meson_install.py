@@ -14,6 +14,7 @@ from .checks import (
     SYSTEM_LIBRARY,
     assert_matches_eager,
     assert_runs_on_the_oldest_system,
+    assert_ships_the_triton_backend,
     build_c_sample,
     output_of,
     pkg_config_flags,
@@ -79,6 +80,10 @@ def test_the_loader_exports_just_its_c_api(installed, flags, tmp_path):
 
 def test_the_loader_needs_no_newer_system_than_is_documented(installed):
     assert_runs_on_the_oldest_system(installed.parents[1] / "lib/libaotc.so")
+
+
+def test_the_backend_for_triton_stands_alone(installed):
+    assert_ships_the_triton_backend(installed)
 
 
 C_PROJECT = """

@@ -15,6 +15,7 @@ from .checks import (
     ROOT,
     assert_matches_eager,
     assert_runs_on_the_oldest_system,
+    assert_ships_the_triton_backend,
     build_c_sample,
     build_cmake_sample,
     needed_by,
@@ -97,6 +98,10 @@ def test_it_needs_only_the_libraries_of_c_and_cpp(package):
     assert not needed_by(next(package.glob("_native*.so")))
     assert not list(package.parent.glob("aotc.libs/*")), "auditwheel had to add a library"
     assert_runs_on_the_oldest_system(package / "lib/libaotc.so.1")
+
+
+def test_it_has_the_backend_for_triton(scripts):
+    assert_ships_the_triton_backend(scripts / "aotc")
 
 
 def test_python_compiles_and_runs_with_no_path_or_torch(scripts, artifact):
