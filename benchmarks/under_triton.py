@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from tritonclient.utils import InferenceServerException
@@ -104,7 +104,8 @@ def bench_rate(folder: Path, rows: int, seconds: float, under: Sequence[str]) ->
     """In rows a second."""
     sample = np.load(folder / "evaluation/00.npz")
     inputs = folder / "batch.npz"
-    np.savez(inputs, **{name: np.repeat(array, rows, 0) for name, array in sample.items()})
+    batch: dict[str, Any] = {name: np.repeat(array, rows, 0) for name, array in sample.items()}
+    np.savez(inputs, **batch)
     command = [*under, os.environ.get("AOTC_COMPILER", "aotc"), "bench", str(folder / "model.so")]
     command += ["--json", f"--inputs={inputs}", f"--seconds={seconds}"]
     return rows * json.loads(subprocess.check_output(command))["calls_per_second"]

@@ -55,10 +55,7 @@ void Instance::execute(std::span<TRITONBACKEND_Request* const> handles) {
     Request& request = requests.emplace_back(handle_, handle);
     try {
       if (signature_.hasState()) {
-        // First, so that a sequence starts or ends even with a request that is then refused.
-        const Session session = sequences_.sessionFor(request.sequence());
-        request.read(signature_);
-        serveAlone(request, session);
+        serveInSequence(request);
       } else {
         request.read(signature_);
         waiting.push_back(&request);
@@ -75,6 +72,15 @@ void Instance::execute(std::span<TRITONBACKEND_Request* const> handles) {
     serve({first, end});
     first = end;
   }
+}
+
+void Instance::serveInSequence(Request& request) {
+  // First, so that a sequence starts or ends even with a request that is then refused.
+  const Request::Sequence sequence = request.sequence();
+  const Session session = sequences_.sessionFor(sequence);
+  request.read(signature_);
+  const bool isPadding = sequence.key.empty() && request.wantedOutputs().empty();
+  isPadding ? request.succeed({}) : serveAlone(request, session);
 }
 
 void Instance::serve(Batch batch) noexcept {
@@ -105,7 +111,10 @@ void Instance::serveAlone(Request& request, const Session& session) {
       continue;
     }
     const Region memory = request.addOutput(port, *shape, device_);
-    if (memory.device == device_ || memory.device == Device::cpu()) {
+    // A client may name one piece of shared memory for both an input and an output.
+    const auto isUnder = [&](const Tensor& input) { return regionOf(input).overlaps(memory); };
+    if ((memory.device == device_ || memory.device == Device::cpu()) &&
+        std::ranges::none_of(inputs, isUnder)) {
       options.outputs.emplace_back(port.name, tensorIn(memory, port.dtype, *shape));
     } else {
       elsewhere.emplace_back(i, memory);

@@ -25,6 +25,7 @@ class Instance {
   /// Requests that share a call.
   using Batch = std::span<Request* const>;
 
+  void serveInSequence(Request& request);
   void serve(Batch batch) noexcept;
   void serveAlone(Request& request, const Session& session);
   void serveTogether(Batch batch);

@@ -4,6 +4,7 @@
 #include <aotc/artifact.h>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -16,6 +17,9 @@ struct Region {
   Device device;
 
   Region slice(size_t offset, size_t count) const { return {data + offset, count, device}; }
+  bool overlaps(Region other) const {
+    return std::less()(data, other.data + other.bytes) && std::less()(other.data, data + bytes);
+  }
 };
 
 /// The tensor must be dense.

@@ -86,7 +86,7 @@ Request::Sequence Request::sequence() const {
     const char* text = nullptr;
     check(TRITONBACKEND_RequestCorrelationIdString(handle_, &text));
     sequence.key = "'" + std::string(text) + "'";
-  } else {
+  } else if (number != 0) {
     sequence.key = std::to_string(number);
   }
   return sequence;

@@ -26,7 +26,8 @@ class Request {
   };
 
   struct Sequence {
-    /// Numbers and strings that are spelled alike have different keys.
+    /// Numbers and strings that are spelled alike have different keys. It is empty for the server's
+    /// own requests, which warm a model up or pad a batch.
     std::string key;
     bool starts;
     bool ends;

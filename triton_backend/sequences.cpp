@@ -5,6 +5,7 @@
 namespace aotc::triton {
 
 Session Sequences::sessionFor(const Request::Sequence& sequence) {
+  if (sequence.key.empty()) return artifact_.session();
   if (sequence.starts) {
     open_.insert_or_assign(sequence.key, Open{artifact_.session(), Clock::now()});
     dropAbandoned();

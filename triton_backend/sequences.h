@@ -17,7 +17,7 @@ class Sequences {
   Sequences(CompiledArtifact artifact, SequenceLimits limits)
       : artifact_(std::move(artifact)), limits_(limits) {}
 
-  /// A fresh session if the sequence starts. If it ends, the result is the last reference.
+  /// A fresh session if the sequence starts or has no key. If it ends, the session is not kept.
   Session sessionFor(const Request::Sequence& sequence);
 
  private:

@@ -6,7 +6,7 @@ import pytest
 @pytest.fixture(scope="session")
 def start(tmp_path_factory):
     """Makes a server that loads models when it is told to."""
-    triton_server = pytest.importorskip("triton_server", reason="`./dev triton` installs Triton")
+    import triton_server  # Only `./dev triton` has what it needs.
 
     def make(*flags, **variables):
         folder = tmp_path_factory.mktemp("triton")

@@ -194,11 +194,13 @@ def test_a_tensor_with_no_dimension_of_its_own_gets_one(server, artifact):
     assert_close([answer.result() for answer in answers], expected.split([1, 2]))
 
 
-def test_shared_memory_is_filled_and_never_written_by_the_model(server, artifact):
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_shared_memory_is_written_only_where_the_output_goes(server, artifact, is_in_place):
     from tritonclient.utils import shared_memory
 
     x = torch.randn(2, 4)
-    model = Served(server, artifact(lambda x: x.add_(1) * 2, (x.clone(),), ["b."]))
+    function = torch.fliplr if is_in_place else lambda x: x.add_(1) * 2
+    model = Served(server, artifact(function, (x.clone(),), ["b."]))
     key = f"/aotc-test-{server.process.pid}"
     region = shared_memory.create_shared_memory_region("both", key, 64)
     try:
@@ -208,19 +210,41 @@ def test_shared_memory_is_filled_and_never_written_by_the_model(server, artifact
             given = client.module.InferInput("args_0", [2, 4], "FP32")
             given.set_shared_memory("both", 32)
             wanted = client.module.InferRequestedOutput("output_0")
-            wanted.set_shared_memory("both", 32, offset=32)
+            wanted.set_shared_memory("both", 32, offset=0 if is_in_place else 32)
             client.raw.infer(model.name, [given], outputs=[wanted])
             client.raw.unregister_system_shared_memory("both")
         contents = torch.tensor(shared_memory.get_contents_as_numpy(region, np.float32, [2, 2, 4]))
     finally:
         shared_memory.destroy_shared_memory_region(region)
-    assert_close(contents.unbind(), [x, (x + 1) * 2])
+    assert_close(contents.unbind(), [x.fliplr(), 0 * x] if is_in_place else [x, (x + 1) * 2])
 
 
 def test_a_body_of_many_pieces_is_joined(server, artifact):
     x = torch.randn(3, 200_000)
     model = Served(server, artifact(torch.neg, (x,), ["b."]))
     assert_close(model(x, protocol="http"), -x)
+
+
+def test_an_ensemble_joins_two_models(server, artifact):
+    x = torch.randn(3, 4)
+    first, second = (Served(server, artifact(f, (x,), ["b."])) for f in (torch.neg, torch.exp))
+    steps = [
+        f"""{{ model_name: "{model.name}" model_version: -1
+        input_map {{ key: "args_0" value: "{source}" }}
+        output_map {{ key: "output_0" value: "{target}" }} }}"""
+        for model, source, target in [(first, "x", "between"), (second, "between", "y")]
+    ]
+    (server.repository / "both/1").mkdir(parents=True)
+    (server.repository / "both/config.pbtxt").write_text(
+        f"""platform: "ensemble" max_batch_size: 8
+        input {{ name: "x" data_type: TYPE_FP32 dims: 4 }}
+        output {{ name: "y" data_type: TYPE_FP32 dims: 4 }}
+        ensemble_scheduling {{ step: [{", ".join(steps)}] }}"""
+    )
+    with server.client() as client:
+        client.raw.load_model("both")
+        result = client.raw.infer("both", client.inputs({"x": x.numpy()}))
+    assert_close(torch.tensor(result.as_numpy("y")), (-x).exp())
 
 
 def test_a_new_version_replaces_the_old_under_load(server, artifact, encoder):

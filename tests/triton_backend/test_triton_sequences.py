@@ -60,6 +60,13 @@ def test_a_sequence_starts_afresh_even_with_a_bad_request(server, total):
         model(x)
 
 
+def test_a_warm_up_leaves_no_trace(server, total):
+    sample = 'key: "x" value { data_type: TYPE_FP32 dims: [2, 4] random_data: true }'
+    model = Served(server, total, f"model_warmup {{ batch_size: 1 inputs {{ {sample} }} }}")
+    x = torch.randn(1, 4)
+    assert_close(model(x, sequence_id=1, sequence_start=True, sequence_end=True), Total()(x))
+
+
 def test_state_needs_sequences(server, total):
     with pytest.raises(Exception, match="has state, so it needs sequence_batching"):
         Served(server, total, "max_batch_size: 4 dynamic_batching {}")
