@@ -290,10 +290,25 @@ void addVerify(CLI::App& app) {
       app, "verify", "Check an artifact, and find the node at fault",
       {{"verify model.so", "Check the checksums, and replay any embedded test"},
        {"verify model.so --against model.pt2", "Compare with eager PyTorch"},
+       {"verify model.so --against model.pt2 --samples samples --max-error 0.02",
+        "Fail if the error on your own data is above 2%"},
        {"verify model.so --check-finite --inputs in.npz", "Find where a NaN comes from"}});
   command.add_option("--against", arguments.against, "Run this archive in eager, and compare")
       ->type_name("MODEL.pt2");
   command.add_flag("--check-finite", arguments.checksFinite, "Find the first NaN; needs no torch");
+  command
+      .add_option("--samples", arguments.samples,
+                  "Inputs to check on: a tensor file, or a folder of them")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+  const auto setBound = [&limit = arguments.maxError](double bound) { limit = bound; };
+  command
+      .add_option_function<double>("--max-error", setBound,
+                                   "Fail if an output's relative error is above this")
+      ->type_name("E")
+      ->check(positiveNumber());
+  command.add_flag("--layers", arguments.ranksLayers,
+                   "Rank the layers by what they add to the error");
   addReportOptions(command, arguments, arguments.json);
 }
 

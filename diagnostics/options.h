@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -38,6 +39,12 @@ struct VerifyOptions : CallOptions {
   /// An archive. May be empty.
   std::filesystem::path against;
   bool checksFinite = false;
+  /// Tensor files and folders of them, in place of `inputs` and `sizes`.
+  std::vector<std::filesystem::path> samples;
+  /// For outputs and written inputs, it takes the place of the tolerances.
+  std::optional<double> maxError;
+  /// Even if `maxError` is met.
+  bool ranksLayers = false;
 };
 
 /// For what times a model.
@@ -47,7 +54,7 @@ struct BenchmarkOptions : CallOptions {
   int64_t calls = 0;
 };
 
-/// Told when a stage starts.
+/// Told when a stage starts, and as it goes on.
 using Progress = std::function<void(std::string_view stage)>;
 
 }  // namespace aotc::diagnostics

@@ -102,7 +102,13 @@ std::vector<Sample> splitRows(const Sample& sample, const Entry& entry) {
 }  // namespace
 
 std::vector<Call> callsOf(const Sample& sample, size_t entry, const CompiledArtifact& model) {
-  const Entry& signature = model.entries().at(entry);
+  const bool isDecoder = std::ranges::count(model.files(), kCacheSizes) > 0;
+  return callsOf(sample, entry, model.entries().at(entry),
+                 isDecoder ? blockSizeIn(model.file(kCacheSizes)) : 0);
+}
+
+std::vector<Call> callsOf(const Sample& sample, size_t entry, const Entry& signature,
+                          int64_t blockSize) {
   const auto checked = [&](std::vector<Argument> tensors, bool maySplit) {
     tensors = inOrderOfPorts(std::move(tensors), signature);
     for (size_t i = 0; i < tensors.size(); ++i)
@@ -110,10 +116,10 @@ std::vector<Call> callsOf(const Sample& sample, size_t entry, const CompiledArti
     return tensors;
   };
   std::vector<Call> calls;
-  if (isPromptFor(sample, signature, model)) {
+  if (isPromptFor(sample, signature, blockSize)) {
     for (const Sample& sequence : sequencesOf(sample)) {
       calls.push_back(
-          {sequence, entry, checked(decoderInputsFor(sequence, signature, model), false)});
+          {sequence, entry, checked(decoderInputsFor(sequence, signature, blockSize), false)});
     }
     return calls;
   }

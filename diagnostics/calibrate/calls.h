@@ -20,6 +20,9 @@ struct Call {
 /// Several if the sample has more rows than the entry point takes. Throws UserError, which does not
 /// name the sample, if the names, dtypes or sizes do not fit.
 std::vector<Call> callsOf(const Sample& sample, size_t entry, const CompiledArtifact& model);
+/// The same, given the entry point's signature, and what `blockSizeIn` finds.
+std::vector<Call> callsOf(const Sample& sample, size_t entry, const Entry& signature,
+                          int64_t blockSize);
 
 /// Those of every entry point that it fits. Throws UserError if there is none.
 std::vector<Call> callsOf(const Sample& sample, const CompiledArtifact& model);

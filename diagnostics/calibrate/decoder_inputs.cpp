@@ -13,7 +13,6 @@ namespace {
 
 constexpr const char* kIds = "input_ids";
 constexpr const char* kMask = "attention_mask";
-constexpr const char* kCacheSizes = "decoder.json";
 
 template <typename T>
 Tensor tensorOf(std::vector<T> elements, Shape shape) {
@@ -35,14 +34,6 @@ const Port* findInput(const Entry& entry, std::string_view name) {
   return found != entry.inputs.end() ? &*found : nullptr;
 }
 
-/// 0 if the model is not a decoder.
-int64_t blockSizeOf(const CompiledArtifact& model) {
-  if (std::ranges::count(model.files(), kCacheSizes) == 0) return 0;
-  const auto sizes = nlohmann::json::parse(model.file(kCacheSizes), nullptr, false);
-  const auto size = sizes.find("block_size");
-  return size != sizes.end() && size->is_number_unsigned() ? size->get<int64_t>() : 0;
-}
-
 bool isPaged(const Entry& entry) {
   const Port* table = findInput(entry, "block_table");
   return table != nullptr && table->maxShape.size() == 2 &&
@@ -51,11 +42,17 @@ bool isPaged(const Entry& entry) {
 
 }  // namespace
 
-bool isPromptFor(const Sample& sample, const Entry& entry, const CompiledArtifact& model) {
+int64_t blockSizeIn(std::string_view cacheSizes) {
+  const auto sizes = nlohmann::json::parse(cacheSizes, nullptr, false);
+  const auto size = sizes.find("block_size");
+  return size != sizes.end() && size->is_number_unsigned() ? size->get<int64_t>() : 0;
+}
+
+bool isPromptFor(const Sample& sample, const Entry& entry, int64_t blockSize) {
   const auto masks = std::ranges::count(sample.tensors, kMask, &Argument::name);
   return std::ssize(sample.tensors) == masks + 1 && std::ranges::any_of(sample.tensors, isIds) &&
          findInput(entry, kIds) != nullptr &&
-         (isPaged(entry) || findInput(entry, "position") != nullptr) && blockSizeOf(model) > 0;
+         (isPaged(entry) || findInput(entry, "position") != nullptr) && blockSize > 0;
 }
 
 std::vector<Sample> sequencesOf(const Sample& prompt) {
@@ -90,13 +87,12 @@ std::vector<Sample> sequencesOf(const Sample& prompt) {
 }
 
 std::vector<Argument> decoderInputsFor(const Sample& sequence, const Entry& entry,
-                                       const CompiledArtifact& model) {
+                                       int64_t blockSize) {
   const Tensor& ids = sequence.tensors.at(0).tensor;
   if (!isPaged(entry)) return {{kIds, ids}, {"position", tensorOf<int64_t>({0}, {1})}};
 
   // One request, which takes the cache's blocks in order.
   const int64_t count = ids.numel();
-  const int64_t blockSize = blockSizeOf(model);
   const int64_t width = findInput(entry, "block_table")->maxShape[1];
   std::vector<int32_t> blocks = countTo<int32_t>((count + blockSize - 1) / blockSize);
   blocks.resize(width);

@@ -8,6 +8,6 @@ namespace aotc::diagnostics::verify {
 
 /// Fills in the check. Throws UserError if no call could be compared.
 void compareWithEager(Check& check, Subject& subject, Eager& eager, const Archive& archive,
-                      const Inputs& inputs, const ModelOptions& options);
+                      const Inputs& inputs, const VerifyOptions& options, const Progress& progress);
 
 }  // namespace aotc::diagnostics::verify

@@ -162,10 +162,12 @@ std::optional<std::string> differenceOf(const Tensor& actual, const std::string&
                               sensitivityOf("slack/", key, expected, eager.numel()));
 }
 
+bool hasNoFixedElements(const std::string& key, const Tensors& expected) {
+  return expected.contains(keyOf("loose/", key)) || expected.contains(keyOf("spread/", key));
+}
+
 bool isInconclusive(const std::string& key, const Tensors& expected) {
-  if (expected.contains(keyOf("loose/", key)) || expected.contains(keyOf("spread/", key))) {
-    return true;
-  }
+  if (hasNoFixedElements(key, expected)) return true;
   const auto slack = expected.find(keyOf("slack/", key));
   if (slack == expected.end() || slack->second.numel() != 1) return false;
   const Numbers values(expected.at(key));

@@ -15,6 +15,9 @@ namespace aotc::diagnostics::verify {
 std::optional<std::string> differenceOf(const Tensor& actual, const std::string& key,
                                         const Tensors& expected);
 
+/// Whether only its distribution or its dtype can be compared.
+bool hasNoFixedElements(const std::string& key, const Tensors& expected);
+
 /// Whether agreement says little, as it does of what is random or hangs on a close call.
 bool isInconclusive(const std::string& key, const Tensors& expected);
 

@@ -39,18 +39,21 @@ Alignment align(const format::Provenance& artifact, const format::Provenance& ar
   return alignment;
 }
 
+Outcome watchValues(Subject& subject, const Archive& archive, const Tensors& inputs,
+                    const Tensors& state,
+                    const std::function<void(ir::Value, const ObservedTensor&)>& see) {
+  const Alignment alignment = align(subject.provenance(), archive.provenance());
+  std::set<const format::NodeResult*> seen;
+  subject.setState(state);
+  return subject.call(inputs, 0, [&](const ObservedTensor& observed) {
+    const std::optional<ir::Value> value = valueOf(observed.value, alignment, archive);
+    if (value && seen.insert(observed.value).second) see(*value, observed);
+  });
+}
+
 Divergence findDivergence(Subject& subject, Eager& eager, const Archive& archive,
                           const Tensors& inputs, const Tensors& state) {
-  const Alignment alignment = align(subject.provenance(), archive.provenance());
-  // Of a loop, only the first step is seen on either side.
-  const auto watch = [&](const std::function<void(ir::Value, const ObservedTensor&)>& see) {
-    std::set<const format::NodeResult*> seen;
-    subject.setState(state);
-    subject.call(inputs, 0, [&](const ObservedTensor& observed) {
-      const std::optional<ir::Value> value = valueOf(observed.value, alignment, archive);
-      if (value && seen.insert(observed.value).second) see(*value, observed);
-    });
-  };
+  const auto watch = [&](const auto& see) { watchValues(subject, archive, inputs, state, see); };
   std::vector<std::string> keys;
   watch([&](ir::Value value, const ObservedTensor&) { keys.push_back(archive.keyFor(value)); });
 

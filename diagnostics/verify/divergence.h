@@ -15,6 +15,12 @@ namespace aotc::diagnostics::verify {
 using Alignment = std::vector<std::optional<size_t>>;
 Alignment align(const format::Provenance& artifact, const format::Provenance& archive);
 
+/// Makes a call from `state`, and shows each of the archive's values that it stores. Of a loop,
+/// only the first step is seen.
+Outcome watchValues(Subject& subject, const Archive& archive, const Tensors& inputs,
+                    const Tensors& state,
+                    const std::function<void(ir::Value, const ObservedTensor&)>& see);
+
 /// Values are the archive's.
 struct Divergence {
   /// Those that were seen to be right before it.

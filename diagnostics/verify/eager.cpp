@@ -142,12 +142,13 @@ Tensors Eager::vary(const Tensors& sample, const Shapes& shapes, int seed, bool 
 Eager::Call Eager::call(const Tensors& inputs) {
   const Json reply = ask({{"do", "call"}, {"source", sent(inputs)}, {"to", answer()}});
   if (reply.contains("raised")) return {{.error = reply.at("raised")}};
-  return {{readFile(answer())}, reply.at("same").get<std::set<std::string>>()};
+  return {
+      {readFile(answer())}, reply.at("same").get<std::set<std::string>>(), reply.at("is_random")};
 }
 
-Eager::Sensitivity Eager::sensitivity() {
-  const Json reply = ask({{"do", "sensitivity"}, {"to", answer()}});
-  return {readFile(answer()), reply.at("is_random")};
+Tensors Eager::sensitivity() {
+  ask({{"do", "sensitivity"}, {"to", answer()}});
+  return readFile(answer());
 }
 
 Tensors Eager::trace(std::vector<std::string>& keys) {
@@ -159,6 +160,16 @@ Tensors Eager::trace(std::vector<std::string>& keys) {
 
 std::vector<std::string> Eager::nanMakers() {
   return ask({{"do", "find_nans"}}).at("makers").get<std::vector<std::string>>();
+}
+
+std::vector<std::string> Eager::setSubstitutes(const Tensors& values) {
+  const Json reply = ask({{"do", "set_substitutes"}, {"source", sent(values)}});
+  return reply.at("keys").get<std::vector<std::string>>();
+}
+
+Tensor Eager::substitute(size_t count, const std::string& result) {
+  ask({{"do", "substitute"}, {"to", answer()}, {"count", count}, {"result", result}});
+  return readFile(answer()).at(result);
 }
 
 Json Eager::ask(const Json& request) {

@@ -41,17 +41,14 @@ class Eager {
   struct Call : Outcome {
     /// The keys of the state that it left as it was.
     std::set<std::string> same;
+    bool isRandom = false;
   };
   Call call(const Tensors& inputs);
 
   // The rest are about the last call, which they make again.
 
-  struct Sensitivity {
-    /// What may excuse a difference from its results.
-    Tensors tensors;
-    bool isRandom;
-  };
-  Sensitivity sensitivity();
+  /// What may excuse a difference from its results.
+  Tensors sensitivity();
 
   /// Nodes' first values, with their sensitivity. Leaves in `keys` those that it had no room
   /// for, and leaves out those that it never met.
@@ -59,6 +56,12 @@ class Eager {
 
   /// The keys of the values in which a NaN arose. Those whose NaN reached a result come first.
   std::vector<std::string> nanMakers();
+
+  /// Keeps other first values for some nodes. Returns the keys of those that it can use, in the
+  /// order in which it meets them.
+  std::vector<std::string> setSubstitutes(const Tensors& values);
+  /// The result of this key, when the first `count` of those take the place of its own values.
+  Tensor substitute(size_t count, const std::string& result);
 
  private:
   nlohmann::json ask(const nlohmann::json& request);

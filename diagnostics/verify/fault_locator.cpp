@@ -21,6 +21,12 @@ std::string_view plainName(std::string_view op) {
   return op.substr(0, op.find('.'));
 }
 
+/// Such as "add", from the same.
+std::string_view functionalName(std::string_view op) {
+  const std::string_view name = plainName(op);
+  return name.ends_with('_') ? name.substr(0, name.size() - 1) : name;
+}
+
 /// Adds the makers of `pending` and all that they follow from, but stops at the values of `known`.
 void addOrigins(const Archive& archive, std::vector<ir::Value> pending,
                 const std::set<ir::Value>& known, Nodes& nodes) {
@@ -53,19 +59,6 @@ Nodes suspectsOf(const Archive& archive, const std::vector<ir::Value>& wrong,
     }
   }
   return suspects;
-}
-
-std::vector<ir::Value> wrongValues(const Archive& archive, const Divergence& divergence,
-                                   const std::string& result) {
-  if (divergence.first) return {*divergence.first};
-  const ir::Graph& graph = archive.graph();
-  for (size_t i = 0; i < graph.body.results.size(); ++i) {
-    if (result == keyOf(kOutput, i)) return {graph.body.results[i]};
-  }
-  std::vector<ir::Value> values;
-  if (result.empty()) values = graph.body.results;
-  for (const ir::Update& update : graph.updates) values.push_back(update.contents);
-  return values;
 }
 
 /// Each `by` function fills in the check if it can, and says whether it did.
@@ -154,6 +147,7 @@ class FaultLocator {
     for (const size_t node : among) {
       if (!nodes.contains(node)) check_.nodes.emplace_back(archive_.provenance(), node);
     }
+    putViewsLast(check_.nodes);
     return true;
   }
 
@@ -168,6 +162,7 @@ class FaultLocator {
   bool name(const Nodes& nodes, std::string reason) {
     if (nodes.empty()) return false;
     for (const size_t node : nodes) check_.nodes.emplace_back(archive_.provenance(), node);
+    putViewsLast(check_.nodes);
     check_.reason = std::move(reason);
     return true;
   }
@@ -216,8 +211,9 @@ class FaultLocator {
 void locateFault(Check& check, const Divergence& divergence, const std::string& result,
                  const Subject& subject, Eager& eager, const Archive& archive,
                  const ModelOptions& options) {
-  const Nodes suspects =
-      suspectsOf(archive, wrongValues(archive, divergence, result), divergence.agreeing);
+  const std::vector<ir::Value> wrong =
+      divergence.first ? std::vector{*divergence.first} : valuesOfResult(archive, result);
+  const Nodes suspects = suspectsOf(archive, wrong, divergence.agreeing);
   // An earlier fault may have been within the tolerance until now.
   Nodes earlier;
   const size_t end = divergence.first ? *suspects.rbegin() : archive.nodes().size();
@@ -234,18 +230,83 @@ void locateFault(Check& check, const Divergence& divergence, const std::string& 
   if (!locator.byConstant(suspects)) locator.byPlace(suspects);
 }
 
+std::vector<ir::Value> valuesOfResult(const Archive& archive, const std::string& result) {
+  const ir::Graph& graph = archive.graph();
+  for (size_t i = 0; i < graph.body.results.size(); ++i) {
+    if (result == keyOf(kOutput, i)) return {graph.body.results[i]};
+  }
+  std::vector<ir::Value> values;
+  if (result.empty()) values = graph.body.results;
+  for (const ir::Update& update : graph.updates) values.push_back(update.contents);
+  return values;
+}
+
+std::set<size_t> nodesBetween(const Archive& archive, const std::set<ir::Value>& known,
+                              const std::vector<ir::Value>& ends) {
+  Nodes nodes;
+  addOrigins(archive, ends, known, nodes);
+  return nodes;
+}
+
+size_t moveToFront(std::vector<Suspect>& nodes,
+                   const std::function<bool(const Suspect&)>& chooses) {
+  auto rest = nodes.begin();
+  for (auto node = nodes.begin(); node != nodes.end(); ++node) {
+    if (chooses(*node)) std::rotate(rest++, node, node + 1);
+  }
+  return rest - nodes.begin();
+}
+
+void putViewsLast(std::vector<Suspect>& nodes) {
+  static const std::set<std::string_view> kViews = {"_unsafe_view",
+                                                    "alias",
+                                                    "as_strided",
+                                                    "broadcast_to",
+                                                    "chunk",
+                                                    "clone",
+                                                    "contiguous",
+                                                    "detach",
+                                                    "diagonal",
+                                                    "expand",
+                                                    "expand_as",
+                                                    "flatten",
+                                                    "lift_fresh_copy",
+                                                    "mT",
+                                                    "moveaxis",
+                                                    "movedim",
+                                                    "narrow",
+                                                    "numpy_T",
+                                                    "permute",
+                                                    "ravel",
+                                                    "reshape",
+                                                    "reshape_as",
+                                                    "select",
+                                                    "slice",
+                                                    "split",
+                                                    "split_with_sizes",
+                                                    "squeeze",
+                                                    "swapaxes",
+                                                    "swapdims",
+                                                    "t",
+                                                    "tensor_split",
+                                                    "transpose",
+                                                    "unbind",
+                                                    "unflatten",
+                                                    "unfold",
+                                                    "unsqueeze",
+                                                    "view",
+                                                    "view_as"};
+  moveToFront(nodes, [](const Suspect& node) { return !kViews.contains(functionalName(node.op)); });
+}
+
 size_t rankForNan(std::vector<Suspect>& nodes) {
   static const std::set<std::string_view> kPartial = {
       "acos",      "acosh", "asin",  "atanh", "div",         "erfinv", "fmod",
       "log",       "log10", "log1p", "log2",  "logit",       "pow",    "rsqrt",
       "remainder", "sqrt",  "std",   "xlogy", "true_divide", "var"};
-  auto rest = nodes.begin();
-  for (auto node = nodes.begin(); node != nodes.end(); ++node) {
-    std::string_view name = plainName(node->op);
-    if (name.ends_with('_')) name.remove_suffix(1);
-    if (kPartial.contains(name)) std::rotate(rest++, node, node + 1);
-  }
-  return rest - nodes.begin();
+  putViewsLast(nodes);
+  return moveToFront(
+      nodes, [](const Suspect& node) { return kPartial.contains(functionalName(node.op)); });
 }
 
 }  // namespace aotc::diagnostics::verify

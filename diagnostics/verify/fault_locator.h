@@ -14,6 +14,19 @@ void locateFault(Check& check, const Divergence& divergence, const std::string& 
                  const Subject& subject, Eager& eager, const Archive& archive,
                  const ModelOptions& options);
 
+/// The archive's values that the result of this key may be. With no key, all of them.
+std::vector<ir::Value> valuesOfResult(const Archive& archive, const std::string& result);
+
+/// The positions of the nodes that make `ends` from the `known` values, the inputs and the weights.
+std::set<size_t> nodesBetween(const Archive& archive, const std::set<ir::Value>& known,
+                              const std::vector<ir::Value>& ends);
+
+/// Keeps the order within both parts, and returns how many it chose.
+size_t moveToFront(std::vector<Suspect>& nodes, const std::function<bool(const Suspect&)>& chooses);
+
+/// What only gives elements other indices is the least likely to be at fault.
+void putViewsLast(std::vector<Suspect>& nodes);
+
 /// Moves to the front those whose operators can make a NaN from finite numbers, and counts them.
 size_t rankForNan(std::vector<Suspect>& nodes);
 

@@ -5,6 +5,7 @@
 
 #include "diagnostics/verify/check.h"
 #include "diagnostics/verify/eager.h"
+#include "diagnostics/verify/inputs.h"
 #include "diagnostics/verify/subject.h"
 
 namespace aotc::diagnostics::verify {
@@ -13,5 +14,9 @@ namespace aotc::diagnostics::verify {
 /// takes none. `eager` and `archive` may both be null; they tell which node of a launch it was.
 void checkFinite(Check& check, Subject& subject, const std::vector<Tensors>& choices, Eager* eager,
                  const Archive* archive);
+
+/// Likewise on each of the samples, all of which the model must take.
+void checkFiniteOnSamples(Check& check, Subject& subject, const std::vector<SampleCall>& samples,
+                          Eager* eager, const Archive* archive, const Progress& progress);
 
 }  // namespace aotc::diagnostics::verify

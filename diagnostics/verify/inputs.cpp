@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "diagnostics/calibrate/calls.h"
+#include "diagnostics/calibrate/decoder_inputs.h"
 #include "diagnostics/call_inputs.h"
 #include "ir/text.h"
+#include "support/compiler_error.h"
 
 namespace aotc::diagnostics::verify {
 namespace {
@@ -33,10 +36,36 @@ Shapes shapesWith(const Subject& subject, int64_t (*size)(int64_t, int64_t)) {
   return shapes;
 }
 
+/// As calibration reads them, so that one folder serves both.
+std::vector<SampleCall> readSamples(const std::vector<std::filesystem::path>& paths,
+                                    const Subject& subject) {
+  const Entry signature = detail::entryOf(subject.loaded());
+  int64_t blockSize = 0;
+  for (const aotc_file& file : subject.model().files()) {
+    if (file.name == calibrate::kCacheSizes)
+      blockSize = calibrate::blockSizeIn({static_cast<const char*>(file.data), file.size});
+  }
+  std::vector<SampleCall> calls;
+  for (const std::filesystem::path& file : calibrate::listSampleFiles(paths)) {
+    const calibrate::Sample sample = calibrate::readSample(file);
+    const auto split = [&] { return calibrate::callsOf(sample, 0, signature, blockSize); };
+    for (const calibrate::Call& call : withErrorContext(sample.origin, split)) {
+      Tensors inputs;
+      for (const auto& [name, tensor] : call.inputs)
+        inputs.emplace(keyOf(kInput, inputs.size()),
+                       tensor.contiguous() ? tensor : copyOf(tensor.raw()));
+      calls.push_back({call.sample.origin, std::move(inputs)});
+    }
+  }
+  return calls;
+}
+
 }  // namespace
 
-Inputs chooseInputs(const CallOptions& options, const Subject& subject,
+Inputs chooseInputs(const VerifyOptions& options, const Subject& subject,
                     const std::optional<Tensors>& sample, bool zeros) {
+  if (!options.samples.empty())
+    return {.areChosen = true, .areMadeUp = false, .calls = readSamples(options.samples, subject)};
   std::vector<CallInput> gathered = gatherInputs(options, subject.model(), subject.loaded());
   if (zeros) tryZeros(gathered, subject.loaded());
   Inputs inputs{.areChosen = !options.inputs.empty() || !options.sizes.empty(),

@@ -10,6 +10,13 @@
 
 namespace aotc::diagnostics::verify {
 
+/// One call that `--samples` asks for.
+struct SampleCall {
+  /// Such as "data/a.npz, rows 8 to 15".
+  std::string origin;
+  Tensors inputs;
+};
+
 struct Inputs {
   /// For each input: the user's tensor, or else the sample's, or else one that is made up.
   Tensors sample;
@@ -18,10 +25,12 @@ struct Inputs {
   /// Whether the user gave any tensors or sizes.
   bool areChosen;
   bool areMadeUp;
+  /// If there are any, they take the place of all the above.
+  std::vector<SampleCall> calls;
 };
 
 /// `zeros` is as for `Eager::vary`, but only for what is made up.
-Inputs chooseInputs(const CallOptions& options, const Subject& subject,
+Inputs chooseInputs(const VerifyOptions& options, const Subject& subject,
                     const std::optional<Tensors>& sample, bool zeros = false);
 
 /// Sizes to try beside the example's: smaller ones, larger ones, and each that has code of its own.

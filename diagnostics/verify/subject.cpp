@@ -32,12 +32,14 @@ Outcome Subject::call(const Tensors& inputs, uint64_t seed, const Observe& obser
     arguments.push_back({nullptr, tensor, port.written != 0 ? uint32_t{AOTC_WRITABLE} : 0U});
   }
 
+  const format::Entry* routine = &entry();
   std::optional<format::Provenance> special;
   if (const loader::Entry& chosen = loaded().specializedFor(arguments); &chosen != &loaded()) {
     const auto position = static_cast<int>(&chosen - loaded().specializations.data());
-    special = packager::provenanceOf(entry().specializations(position), build_, &provenance_);
+    routine = &entry().specializations(position);
+    special = packager::provenanceOf(*routine, build_, &provenance_);
   }
-  TensorObserver observer(*model_, build_, special ? *special : provenance_, observe);
+  TensorObserver observer(*model_, build_, *routine, special ? *special : provenance_, observe);
   std::vector<aotc_buffer*> outputs(loaded().output_count);
   try {
     session_.run({arguments,

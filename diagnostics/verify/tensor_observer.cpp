@@ -71,8 +71,10 @@ void TensorObserver::endLaunch(const void* result, const int64_t* sizes) noexcep
     for (const int64_t size : work.shape()) shape.push_back(size >= 0 ? size : *sizes++);
     Shape strides(shape.size());
     loader::denseStrides(shape.data(), {work.order().data(), shape.size()}, strides.data());
+    const auto kernel = static_cast<int>(entry_.launches().at(launch_).kernel());
     observe_({work.nodes(), work.has_equals() ? &work.equals() : nullptr,
-              [&] { return read(result, work.dtype(), shape, strides); }});
+              [&] { return read(result, work.dtype(), shape, strides); },
+              entry_.kernels().at(kernel).name().starts_with("joined_")});
   });
 }
 

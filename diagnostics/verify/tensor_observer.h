@@ -21,6 +21,9 @@ struct ObservedTensor {
   const format::NodeResult* value;
   /// Makes a copy.
   std::function<Tensor()> read;
+  /// Whether independent loops shared the launch. This is then the result of the first, the others'
+  /// are not seen, and `nodes` are those of all.
+  bool isOneOfSeveral = false;
 };
 
 using Observe = std::function<void(const ObservedTensor&)>;
@@ -28,9 +31,9 @@ using Observe = std::function<void(const ObservedTensor&)>;
 /// Its arguments must outlive it.
 class TensorObserver final : public loader::LaunchObserver {
  public:
-  TensorObserver(loader::Model& model, const format::Metadata& build,
+  TensorObserver(loader::Model& model, const format::Metadata& build, const format::Entry& entry,
                  const format::Provenance& provenance, const Observe& observe)
-      : model_(model), build_(build), provenance_(provenance), observe_(observe) {}
+      : model_(model), build_(build), entry_(entry), provenance_(provenance), observe_(observe) {}
 
   /// Throws what `observe` threw during the call.
   void finish() const;
@@ -49,6 +52,7 @@ class TensorObserver final : public loader::LaunchObserver {
 
   loader::Model& model_;
   const format::Metadata& build_;
+  const format::Entry& entry_;
   const format::Provenance& provenance_;
   const Observe& observe_;
   int launch_ = 0;

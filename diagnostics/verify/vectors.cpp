@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "diagnostics/verify/accuracy.h"
 #include "diagnostics/verify/eager.h"
 #include "diagnostics/verify/weights.h"
 #include "loader/format/container_writer.h"
@@ -75,7 +76,7 @@ Tensors record(const fs::path& path, const format::Metadata& build, const format
   if (!call.error.empty()) {
     throw UserError("on the sample inputs of {}, eager raises {}", path.string(), call.error);
   }
-  call.results.merge(eager.sensitivity().tensors);
+  call.results.merge(eager.sensitivity());
   dropState(call.results, call.same);
   test.merge(call.results);
   for (const auto& [name, tensor] : archive.parameters()) {
@@ -163,6 +164,7 @@ void replay(Check& check, Subject& subject, const Tensors& test) {
   subject.setState(noiseForBlankState(subject.state(), noisy));
   const Tensors state = subject.state();
   const Outcome first = subject.call(test, 0);
+  check.results = measureCall(subject, first.results, test, isRandom, "the embedded call");
   std::optional<Difference> difference;
   if (!first.error.empty() || firstDifference(first.results, test)) {
     difference = subject.differenceFrom(test, test, state, isRandom);

@@ -188,6 +188,7 @@ class Verifier {
       spdlog::debug("{}", error.what());
     }
     inputs_ = chooseInputs(options_, subject, sample);
+    progress_("loading the archive in torch");
     eager_.emplace(archive, *build_, subject.entry(), options_.opLibraries, options_.threads);
     if (!options_.weights.empty()) {
       Tensors weights = readWeights(options_.weights, *build_, subject.entry());
@@ -199,13 +200,19 @@ class Verifier {
       });
       eager_->setWeights(weights);
     }
-    compareWithEager(check, subject, *eager_, archive, *inputs_, options_);
+    compareWithEager(check, subject, *eager_, archive, *inputs_, options_, progress_);
   }
 
   void findNans(Check& check) {
     Subject subject = subjectFor(entry_, check);
     // The comparison is the check before this one.
     const bool hasEager = eager_ && checks_.end()[-2].status != Check::Status::NotRun;
+    Eager* eager = hasEager ? &*eager_ : nullptr;
+    const Archive* archive = hasEager ? &*archive_ : nullptr;
+    if (!options_.samples.empty()) {
+      if (!hasEager) inputs_ = chooseInputs(options_, subject, std::nullopt);
+      return checkFiniteOnSamples(check, subject, inputs_->calls, eager, archive, progress_);
+    }
     const bool areChosen = !options_.inputs.empty() || !options_.sizes.empty();
     const auto test = areChosen ? std::nullopt : testOf(container_, *build_, entry_);
     std::vector<Tensors> choices;
@@ -214,8 +221,7 @@ class Verifier {
       choices.push_back(hasEager ? eager_->vary(inputs_->sample, inputs_->shapes, 0, zeros)
                                  : inputs_->sample);
     }
-    checkFinite(check, subject, choices, hasEager ? &*eager_ : nullptr,
-                hasEager ? &*archive_ : nullptr);
+    checkFinite(check, subject, choices, eager, archive);
     if (inputs_->areMadeUp) check.message += "; the inputs were made up";
   }
 

@@ -13,6 +13,7 @@ from aotc._eager.inputs import varied
 from aotc._eager.perturbations import Perturbation, Rounding
 from aotc._eager.program import Observe, Program, Tensors, as_real, summary_of
 from aotc._eager.sensitivity import sensitivity_of
+from aotc._error import Error
 
 
 def _has_nan(value: Any) -> bool:
@@ -81,6 +82,28 @@ class _Recorder:
             self._room -= value.nbytes
 
 
+class _Substituter:
+    """Overwrites the first value of each key. That is done in place, so that views of it follow."""
+
+    def __init__(self, values: Tensors, weights: Tensors) -> None:
+        self.done: list[str] = []
+        self._left = dict(values)
+        self._kept = {weight.untyped_storage().data_ptr() for weight in weights.values()}
+
+    def observe(self, key: str, node: torch.fx.Node, value: Any) -> None:
+        other = self._left.pop(key, None)
+        if other is None or not torch.is_tensor(value):
+            return
+        if torch._C._functorch.is_batchedtensor(value):
+            return
+        own = as_real(value)
+        if own.numel() != other.numel() or own.untyped_storage().data_ptr() in self._kept:
+            return
+        with contextlib.suppress(RuntimeError):  # An expanded tensor cannot be written to.
+            own.copy_(other.view(own.shape))
+            self.done.append(key)
+
+
 class Oracle:
     """Keys of results are "output/N", "written/N" and "state/NAME", and of inputs "input/N"."""
 
@@ -111,6 +134,7 @@ class Oracle:
         self._inputs: list[torch.Tensor] = []
         self._results: Tensors = {}
         self._is_random = False
+        self._substitutes: Tensors = {}
         self.reset()
 
     def reset(self) -> None:
@@ -158,20 +182,18 @@ class Oracle:
         self._is_random = not torch.equal(torch.get_rng_state(), unused)
         files.write(to, self._results)
         changed = {name for name, new in self._state.items() if _differ(self._before[name], new)}
-        return {
-            "same": [f"state/{key}" for key, name in self._names.items() if name not in changed]
-        }
+        same = [f"state/{key}" for key, name in self._names.items() if name not in changed]
+        return {"same": same, "is_random": self._is_random}
 
     # The rest are about the last call.
 
-    def sensitivity(self, to: str) -> dict[str, Any]:
+    def sensitivity(self, to: str) -> None:
         """Writes what may excuse a difference from its results."""
 
         def rerun(perturbation: Perturbation, seed: int) -> Tensors:
             return self._run(perturbation, seed)[0]
 
         files.write(to, sensitivity_of(self._results, rerun, self._is_random, self._rounding))
-        return {"is_random": self._is_random}
 
     def trace(self, to: str, keys: Sequence[str], room: int) -> dict[str, Any]:
         """Writes nodes' values and their sensitivity, and lists those that had no room."""
@@ -193,6 +215,26 @@ class Oracle:
         with contextlib.suppress(Exception):  # A NaN may be why it raised.
             self._run(Perturbation(), observe=finder.observe)
         return {"makers": sorted(finder.makers, key=lambda key: key not in finder.reaching)}
+
+    def set_substitutes(self, source: str) -> dict[str, Any]:
+        """Keeps other values for some nodes, and lists those that it can use, as it meets them."""
+        values = files.read(source)
+        keys, _ = self._run_with(values)
+        self._substitutes = {key: values[key] for key in keys}
+        return {"keys": keys}
+
+    def substitute(self, to: str, count: int, result: str) -> None:
+        """Writes a result, as it is with the first `count` of those values in place of its own."""
+        _, results = self._run_with(dict(list(self._substitutes.items())[:count]))
+        files.write(to, {result: results[result]})
+
+    def _run_with(self, values: Tensors) -> tuple[list[str], Tensors]:
+        substituter = _Substituter(values, self._program.weights)
+        try:
+            results, _ = self._run(Perturbation(), observe=substituter.observe)
+        except Exception as error:
+            raise Error(f"given the artifact's values, eager raises {summary_of(error)}") from error
+        return substituter.done, results
 
     def _run(
         self, perturbation: Perturbation, seed: int = 0, observe: Observe | None = None
