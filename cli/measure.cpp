@@ -9,6 +9,7 @@
 #include "cli/output.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
+#include "diagnostics/lines.h"
 #include "diagnostics/units.h"
 
 namespace aotc::cli {
@@ -70,8 +71,10 @@ void printTable(const Json& rows, const char* key, double totalTime, bool isOnGp
   const auto printLine = [&](const std::string& kernel, const std::string& detail,
                              const std::string& figures, const std::string& module,
                              const std::string& source) {
-    fmt::print("{:<{}}  {:<{}} {}  {:<{}}  {}\n", kernel, kernelWidth, detail, keyWidth, figures,
-               module, moduleWidth, source);
+    const std::string start =
+        fmt::format("{:<{}}  {:<{}} {}  ", kernel, kernelWidth, detail, keyWidth, figures);
+    fmt::print("{}", diagnostics::withPlace(fmt::format("{}{:<{}}  ", start, module, moduleWidth),
+                                            source, start.size() + 2));
   };
   fmt::print("\n");
   const auto runner = [&](const std::string& name) {
@@ -97,7 +100,7 @@ void printProfile(const Json& report) {
   const bool isOnGpu = report.at("device") != "cpu";
   printDescription(report);
   printTable(report.at("launches"), "launch", total.at("ms"), isOnGpu);
-  printTable(report.at("kernels"), "extents", total.at("ms"), isOnGpu);
+  printTable(report.at("kernels"), "sizes", total.at("ms"), isOnGpu);
   fmt::print("\n");
   printRow("call",
            fmt::format("{}, the median of {}", formatTime(callTime), report.at("calls").dump()));

@@ -125,4 +125,27 @@ std::vector<Sizes> completeShapes(std::span<const loader::Port> ports,
   return shapes;
 }
 
+std::vector<std::string> evaluateSizes(std::vector<std::string> expressions,
+                                       std::span<const loader::Port> ports,
+                                       const std::vector<Sizes>& shapes) {
+  std::vector<Equation> equations;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    for (int d = 0; d < ports[i].ndim; ++d) {
+      if (!ports[i].expression(d).empty())
+        equations.push_back({parseSize(ports[i].expression(d)), shapes.at(i).at(d)});
+    }
+  }
+  Symbols symbols;
+  symbols.solve(equations);
+  for (std::string& expression : expressions) {
+    try {
+      if (const auto size = symbols.substituted(parseSize(expression)).constant())
+        expression = std::to_string(*size);
+    } catch (const UserError&) {
+      continue;  // A later release may have written it.
+    }
+  }
+  return expressions;
+}
+
 }  // namespace aotc::diagnostics

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "loader/runtime/signature.h"
@@ -17,5 +18,11 @@ using Sizes = std::vector<int64_t>;
 /// chosen ones contradict each other.
 std::vector<Sizes> completeShapes(std::span<const loader::Port> ports,
                                   const std::vector<std::optional<Sizes>>& chosen);
+
+/// The value of each expression, such as "2*s0", in a call with inputs of these shapes. One that
+/// they leave open, as they do a size that depends on data, stays as it is.
+std::vector<std::string> evaluateSizes(std::vector<std::string> expressions,
+                                       std::span<const loader::Port> ports,
+                                       const std::vector<Sizes>& shapes);
 
 }  // namespace aotc::diagnostics

@@ -95,6 +95,8 @@ Sizes::Sizes(const Routine& routine) : routine_(routine) {
   }
 }
 
+Sym Sizes::of(std::string_view expression) const { return ir::parseSize(expression, symbols_); }
+
 Sym Sizes::of(const format::Dimension& dimension) const {
   if (dimension.expression().empty()) return dimension.min();
   return ir::parseSize(dimension.expression(), symbols_);

@@ -25,6 +25,7 @@ class Sizes {
  public:
   explicit Sizes(const Routine& routine);
 
+  ir::Sym of(std::string_view expression) const;
   ir::Sym of(const format::Dimension& dimension) const;
   /// Null unless that input is a Python scalar.
   std::optional<ir::Sym> ofScalar(int input) const;

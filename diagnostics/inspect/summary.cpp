@@ -3,15 +3,20 @@
 #include <algorithm>
 #include <map>
 
+#include "diagnostics/inspect/accepted_sizes.h"
 #include "diagnostics/inspect/layers.h"
 #include "diagnostics/inspect/views.h"
 #include "diagnostics/inspect/wording.h"
+#include "diagnostics/lines.h"
 #include "diagnostics/units.h"
 
 namespace aotc::diagnostics::inspect {
 namespace {
 
 using Cells = std::vector<std::string>;
+
+constexpr size_t kLabelWidth = 12;
+constexpr size_t kCellWidth = 36;
 
 /// Its source line, or failing that its module. The metadata may name a node for which it only
 /// converts an operand.
@@ -25,19 +30,21 @@ std::string placeOf(const Routine& routine, int position) {
   return routine.text(routine.text(first.source()).empty() ? first.module() : first.source());
 }
 
-/// One line or more, broken after commas if it can be, and otherwise at spaces.
-Cells wrapped(std::string_view text) {
-  constexpr size_t kWidth = 36;
-  Cells lines;
-  while (text.size() > kWidth) {
-    const size_t comma = text.rfind(", ", kWidth - 1);
-    const size_t space = comma != std::string_view::npos ? comma + 1 : text.rfind(' ', kWidth);
-    if (space == std::string_view::npos) break;
-    lines.emplace_back(text.substr(0, space));
-    text.remove_prefix(space + 1);
+/// Where they would not fit in a cell, a formula gives way to its value for the example: "~80".
+std::string extentsOf(const Routine& routine, const format::Kernel& kernel) {
+  if (kernel.extents().size() <= kCellWidth) return kernel.extents();
+  std::vector<std::string> factors = splitExtents(kernel.extents());
+  for (std::string& factor : factors) {
+    if (factor.find('(') == std::string::npos) continue;
+    try {
+      const Sizes sizes(routine);
+      const ir::Sym size = sizes.of(factor);
+      if (!sizes.dependsOnData(size)) factor = fmt::format("~{}", size.hint());
+    } catch (const UserError&) {
+      continue;  // Only the symbols of inputs and outputs are on record.
+    }
   }
-  lines.emplace_back(text);
-  return lines;
+  return fmt::format("{}", fmt::join(factors, " x "));
 }
 
 class Summary {
@@ -72,10 +79,14 @@ class Summary {
 
  private:
   void add(const Rows& rows) {
-    for (const Row& row : rows) text_ += fmt::format("{:<12}{}\n", row.label, printable(row.text));
+    for (const Row& row : rows) {
+      std::string_view label = row.label;
+      for (const std::string& line : wrapped(printable(row.text), kLineWidth - kLabelWidth))
+        text_ += fmt::format("{:<{}}{}\n", std::exchange(label, ""), kLabelWidth, line);
+    }
   }
 
-  /// The first row has the titles.
+  /// The first row has the titles, and a last cell that does not fit goes below its row.
   void addTable(const std::vector<Cells>& rows) {
     if (rows.size() == 1) return;
     std::vector<size_t> widths(rows[0].size());
@@ -85,9 +96,13 @@ class Summary {
     text_ += '\n';
     for (const Cells& row : rows) {
       std::string line;
-      for (size_t i = 0; i < row.size(); ++i)
+      for (size_t i = 0; i + 1 < row.size(); ++i)
         line += fmt::format("  {:<{}}", printable(row[i]), widths[i]);
+      const std::string last = printable(row.back());
+      const bool fits = line.size() + 2 + last.size() <= kLineWidth;
+      if (fits) line += "  " + last;
       text_ += line.erase(line.find_last_not_of(' ') + 1) + '\n';
+      if (!fits && !last.empty()) add({{"", row.back()}});
     }
   }
 
@@ -103,9 +118,12 @@ class Summary {
 
   void addKernels(const Routine& routine, bool showsRunners) {
     std::vector<Cells> rows = {{"kernel", "run by", "launches", "extents", "fused", "first at"}};
+    bool hasExamples = false;
     for (const auto& [kernel, operators, launches] : kernelUsesOf(routine)) {
-      const Cells extents = wrapped(kernel->extents());
-      const Cells fused = wrapped(operators.empty() ? "-" : operators);
+      const std::string shown = extentsOf(routine, *kernel);
+      hasExamples |= shown != kernel->extents();
+      const Cells extents = wrapped(shown, kCellWidth);
+      const Cells fused = wrapped(operators.empty() ? "-" : operators, kCellWidth);
       rows.push_back({kernel->name(), runnerOf(*kernel), fmt::format("{:>8}", launches.size()),
                       extents[0], fused[0], placeOf(routine, launches[0])});
       for (size_t i = 1; i < std::max(extents.size(), fused.size()); ++i)
@@ -116,6 +134,7 @@ class Summary {
       if (!showsRunners) row.erase(row.begin() + 1);
     }
     addTable(rows);
+    if (hasExamples) text_ += "  ~ marks a size of the example, whose formula --json has\n";
   }
 
   /// The largest first.

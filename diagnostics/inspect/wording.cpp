@@ -8,6 +8,7 @@
 #include <set>
 
 #include "diagnostics/inspect/accepted_sizes.h"
+#include "diagnostics/inspect/guards.h"
 #include "diagnostics/units.h"
 #include "loader/format/container.h"
 #include "loader/format/dtypes.h"
@@ -52,16 +53,21 @@ std::string describeRange(const std::string& expression, int64_t min, int64_t ma
 /// A guard's message is worded as a failure, so it is the second choice.
 std::vector<std::string> describeGuards(const Routine& routine) {
   const auto& guards = routine.provenance.guards();
-  std::vector<std::string> texts;
-  for (const format::Guard& guard : guards) texts.push_back(guard.message());
+  std::vector<std::string> messages;
+  for (const format::Guard& guard : guards) messages.push_back(guard.message());
   try {
     const Sizes sizes(routine);
-    for (int i = 0; i < guards.size(); ++i)
-      texts[i] = asComparison(sizes.of(guards[i])).value_or(texts[i]);
+    std::vector<ir::Sym> conditions;
+    for (const format::Guard& guard : guards) conditions.push_back(sizes.of(guard));
+    const auto [minimums, kept] = shortenGuards(conditions, sizes.inputSymbols());
+    std::vector<std::string> texts;
+    for (const ir::Sym& minimum : minimums)
+      texts.push_back(asComparison(minimum).value_or(minimum.str()));
+    for (const size_t i : kept) texts.push_back(asComparison(conditions[i]).value_or(messages[i]));
+    return texts;
   } catch (const UserError&) {
-    return texts;  // A later release may have written them.
+    return messages;  // A later release may have written them.
   }
-  return texts;
 }
 
 std::string describeWeights(const Artifact& artifact) {

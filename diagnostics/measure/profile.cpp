@@ -1,5 +1,8 @@
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include "diagnostics/input_shapes.h"
+#include "diagnostics/lines.h"
 #include "diagnostics/measure/benchmark.h"
 #include "diagnostics/measure/measure.h"
 #include "support/compiler_error.h"
@@ -193,19 +196,24 @@ Json reportOn(const Benchmark& benchmark, const Recorder& recorder) {
     std::optional<size_t>& chosen = slowest[kernel];
     if (!chosen || recorder.launches[*chosen].total().time < tally.time) chosen = i;
   }
+  Json report = benchmark.describe();
+  std::vector<Sizes> shapes;
+  for (const Json& input : report.at("inputs")) shapes.push_back(input.at("shape").get<Sizes>());
   std::vector<Json> kernels;
   for (size_t k = 0; k < entry.n_kernels; ++k) {
     const std::optional<size_t>& chosen = slowest[k];
     if (!chosen) continue;
     Json row = originOf(entry, recorder, *chosen);
     row["extents"] = entry.kernels[k]->extents;
+    const std::vector<std::string> sizes = evaluateSizes(splitExtents(entry.kernels[k]->extents),
+                                                         benchmark.entry().inputPorts(), shapes);
+    row["sizes"] = fmt::format("{}", fmt::join(sizes, " x "));
     kernels.push_back(withFigures(row, tallies[k], calls));
   }
   std::ranges::sort(kernels, {}, [](const Json& row) {
     return std::pair(-row.at("ms").get<double>(), row.at("launch").get<size_t>());
   });
 
-  Json report = benchmark.describe();
   report["calls"] = recorder.calls.count();
   report["call_ms"] = millisecondsOf(recorder.calls.total().time) / calls;
   report["total"] = withFigures(Json::object(), total, calls);
