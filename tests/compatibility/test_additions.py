@@ -114,3 +114,11 @@ def test_matmuls_with_bytes_or_an_activation(libraries):  # noqa: F811
     np.testing.assert_array_equal(int8, values["int8"])
     np.testing.assert_allclose(gelu, values["gelu"], rtol=2e-3, atol=2e-3)
     assert [product.library_runs for product in model.info().products] == [libraries] * 3
+
+
+def test_attention_whose_blocks_share_a_workspace(gpu):  # noqa: F811
+    folder = FOLDER.with_name("format1-cuda-workspace")
+    model, values = aotc.CompiledArtifact.load(folder / "split.so"), np.load(folder / "values.npz")
+    assert model.metadata()["required_features"] == ["cuda", "cuda-workspace"]
+    for _ in range(2):
+        assert_close(model(values["q"], values["k"]), values["y"])
