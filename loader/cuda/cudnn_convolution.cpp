@@ -170,7 +170,8 @@ void propose(const Api& api, void* handle, const aotc_abi_convolution& given, Se
       if (error.kind != LibraryError::Refusal || heuristic == kHeuristicFallback) throw;
     }
   };
-  if (convolution.relu != 0) offer(Fusion::Relu, kHeuristicFast);
+  // Only a warm-up can show that a fused ReLU keeps NaN.
+  if (convolution.relu != 0 && search.isThorough()) offer(Fusion::Relu, kHeuristicFast);
   if (hasSums(convolution)) offer(Fusion::Sums, kHeuristicFast);
   offer(Fusion::None, kHeuristicFast);
   offer(Fusion::None, kHeuristicFallback);

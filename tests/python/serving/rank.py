@@ -68,6 +68,7 @@ def main(folder, rank):
     torch.save(results, folder / f"results{rank}.pt")
     if rank == 1:
         os.kill(os.getpid(), signal.SIGKILL)
+    dist.destroy_process_group()  # Its threads must not outlive the interpreter.
 
 
 if __name__ == "__main__":
