@@ -21,7 +21,7 @@ struct Grid {
 
 /// Each keeps references to its arguments.
 Grid planGrid(const Kernel& kernel, const lowering::LoopKernel& loop);
-Grid planGrid(const Kernel& kernel, const lowering::ScanKernel& scan);
+Grid planGrid(const Kernel& kernel, const lowering::ScanKernel& whole);
 Grid planGrid(const Kernel& kernel, const lowering::ArgsortKernel& sort);
 Grid planGrid(const Kernel& kernel, const lowering::AttentionKernel& attention);
 Grid planGrid(const Kernel& kernel, const lowering::ProductKernel& tiled);

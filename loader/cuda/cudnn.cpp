@@ -172,9 +172,9 @@ Graph::Tensor Graph::scalar(float value, size_t rank) {
   return describe(lastId_, kFloat32, Sizes(rank, 1), Sizes(rank, 1), false, true);
 }
 
-const Graph::Tensor& Graph::convolve(const Tensor& result, const Tensor& image,
-                                     const Tensor& filter, int sums, const Sizes& stride,
-                                     const Sizes& padding, const Sizes& dilation) {
+Graph::Tensor Graph::convolve(const Tensor& result, const Tensor& image, const Tensor& filter,
+                              int sums, const Sizes& stride, const Sizes& padding,
+                              const Sizes& dilation) {
   void* kind = keep(Draft(session_.api, kConvolution)
                         .set(kConvolutionDtype, sums)
                         .set(kConvolutionMode, kCrossCorrelation)
@@ -198,8 +198,8 @@ const Graph::Tensor& Graph::convolve(const Tensor& result, const Tensor& image,
   return result;
 }
 
-const Graph::Tensor& Graph::map(const Tensor& result, int mode, const std::vector<Tensor>& operands,
-                                int arithmetic, std::optional<int64_t> axis) {
+Graph::Tensor Graph::map(const Tensor& result, int mode, const std::vector<Tensor>& operands,
+                         int arithmetic, std::optional<int64_t> axis) {
   Draft kind(session_.api, kPointwise);
   kind.set(kPointwiseMode, mode).set(kPointwiseDtype, arithmetic);
   if (mode == kRelu) kind.set(kPointwiseNan, kPropagateNan);
@@ -212,7 +212,7 @@ const Graph::Tensor& Graph::map(const Tensor& result, int mode, const std::vecto
   return result;
 }
 
-const Graph::Tensor& Graph::multiply(const Tensor& result, const Tensor& lhs, const Tensor& rhs) {
+Graph::Tensor Graph::multiply(const Tensor& result, const Tensor& lhs, const Tensor& rhs) {
   void* kind = keep(Draft(session_.api, kMatmul).set(kMatmulDtype, kFloat32).finish());
   nodes_.push_back(keep(Draft(session_.api, kMatmulNode)
                             .set(kMatmulKind, kind)
@@ -223,7 +223,7 @@ const Graph::Tensor& Graph::multiply(const Tensor& result, const Tensor& lhs, co
   return result;
 }
 
-const Graph::Tensor& Graph::reduce(const Tensor& result, int mode, const Tensor& operand) {
+Graph::Tensor Graph::reduce(const Tensor& result, int mode, const Tensor& operand) {
   void* kind = keep(Draft(session_.api, kReduction)
                         .set(kReductionMode, mode)
                         .set(kReductionDtype, kFloat32)

@@ -56,13 +56,13 @@ class Graph : public std::enable_shared_from_this<Graph> {
 
   // These add a node, and return its result.
 
-  const Tensor& convolve(const Tensor& result, const Tensor& image, const Tensor& filter, int sums,
-                         const Sizes& stride, const Sizes& padding, const Sizes& dilation);
+  Tensor convolve(const Tensor& result, const Tensor& image, const Tensor& filter, int sums,
+                  const Sizes& stride, const Sizes& padding, const Sizes& dilation);
   /// Of one to three operands. The last of a `kSelect` says where the first is taken.
-  const Tensor& map(const Tensor& result, int mode, const std::vector<Tensor>& operands,
-                    int arithmetic = kFloat32, std::optional<int64_t> axis = {});
-  const Tensor& multiply(const Tensor& result, const Tensor& lhs, const Tensor& rhs);
-  const Tensor& reduce(const Tensor& result, int mode, const Tensor& operand);
+  Tensor map(const Tensor& result, int mode, const std::vector<Tensor>& operands,
+             int arithmetic = kFloat32, std::optional<int64_t> axis = {});
+  Tensor multiply(const Tensor& result, const Tensor& lhs, const Tensor& rhs);
+  Tensor reduce(const Tensor& result, int mode, const Tensor& operand);
 
   /// Best first, by one of cuDNN's heuristics. No node may be added afterwards. It gives only those
   /// that sum the products as they are, in full precision and in a fixed order: FFT and Winograd

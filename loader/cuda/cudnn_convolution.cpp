@@ -152,27 +152,28 @@ void offerEngines(Session& session, const aotc_abi_convolution& c, Fusion fusion
 
 }  // namespace
 
-void propose(const Api& api, void* handle, const aotc_abi_convolution& given, Search& search) {
-  checkExpressible(given);
-  aotc_abi_convolution convolution = given;
+void propose(const Api& api, void* handle, const aotc_abi_convolution& convolution,
+             Search& search) {
+  checkExpressible(convolution);
+  aotc_abi_convolution allowed = convolution;
   // These versions get TF32 wrong in three dimensions.
   const size_t version = api.cudnnGetVersion();
-  if (version >= 91002 && version < 91600 && given.image[0] * given.window[0] != 1)
-    convolution.product.tf32 = 0;
+  if (version >= 91002 && version < 91600 && convolution.image[0] * convolution.window[0] != 1)
+    allowed.product.tf32 = 0;
   const size_t others = search.plansKept();
   const auto offer = [&](Fusion fusion, int heuristic) {
     // A fast engine and a pass for ReLU may beat the only engines that keep NaN.
     const bool competes = fusion == Fusion::Sums && search.isThorough();
     if (search.isOver() || (search.plansKept() != others && !competes)) return;
     try {
-      offerEngines(*static_cast<Session*>(handle), convolution, fusion, heuristic, search);
+      offerEngines(*static_cast<Session*>(handle), allowed, fusion, heuristic, search);
     } catch (const LibraryError& error) {
       if (error.kind != LibraryError::Refusal || heuristic == kHeuristicFallback) throw;
     }
   };
   // Only a warm-up can show that a fused ReLU keeps NaN.
-  if (convolution.relu != 0 && search.isThorough()) offer(Fusion::Relu, kHeuristicFast);
-  if (hasSums(convolution)) offer(Fusion::Sums, kHeuristicFast);
+  if (allowed.relu != 0 && search.isThorough()) offer(Fusion::Relu, kHeuristicFast);
+  if (hasSums(allowed)) offer(Fusion::Sums, kHeuristicFast);
   offer(Fusion::None, kHeuristicFast);
   offer(Fusion::None, kHeuristicFallback);
 }

@@ -57,9 +57,10 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t /*handle*/, void* /*plan*/, void
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t kind, void** descriptor) {
-  const cudnnStatus_t status = REAL(cudnnBackendCreateDescriptor)(kind, descriptor);
-  kinds[*descriptor] = kind;
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t descriptorType,
+                                           void** descriptor) {
+  const cudnnStatus_t status = REAL(cudnnBackendCreateDescriptor)(descriptorType, descriptor);
+  kinds[*descriptor] = descriptorType;
   return status;
 }
 
@@ -69,16 +70,17 @@ cudnnStatus_t cudnnBackendDestroyDescriptor(void* descriptor) {
 
 cudnnStatus_t cudnnBackendSetAttribute(void* descriptor, cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, int64_t count,
-                                       const void* items) {
+                                       const void* arrayOfElements) {
   if (type == CUDNN_TYPE_HANDLE) return CUDNN_STATUS_SUCCESS;
-  return REAL(cudnnBackendSetAttribute)(descriptor, name, type, count, items);
+  return REAL(cudnnBackendSetAttribute)(descriptor, name, type, count, arrayOfElements);
 }
 
 cudnnStatus_t cudnnBackendGetAttribute(void* const descriptor, cudnnBackendAttributeName_t name,
-                                       cudnnBackendAttributeType_t type, int64_t room,
-                                       int64_t* count, void* items) {
-  const cudnnStatus_t status =
-      REAL(cudnnBackendGetAttribute)(descriptor, name, type, room, count, items);
+                                       cudnnBackendAttributeType_t type,
+                                       int64_t requestedElementCount, int64_t* count,
+                                       void* arrayOfElements) {
+  const cudnnStatus_t status = REAL(cudnnBackendGetAttribute)(
+      descriptor, name, type, requestedElementCount, count, arrayOfElements);
   if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
     std::fprintf(stderr, "engines: %d\n", static_cast<int>(*count));
   }
