@@ -83,7 +83,7 @@ void selectAttention(Builder& builder, Node node, const Dataflow& flow) {
     return builder.append(std::move(node));
   }
   const Shape leading = sliceOf(attention.extents, 0, Attention::kValueDepth);
-  const Tensor rows = builder.emit(*grouped, DType::F32,
+  const Tensor rows = builder.emit(*grouped, builder.graph()[node.results[0]].dtype,
                                    {product(leading), attention.extents[Attention::kValueDepth]});
   define(builder, node, [&](const Index& i) {
     return rows({flatten(sliceOf(i, 0, leading.size()), leading), i.back()});

@@ -201,6 +201,20 @@ def test_decoding_splits_the_keys(dtype):
         assert_rounds_like(model(*args), exact, dtype, 2 if dtype in HALVES else 30)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("keys", [40, 400])
+def test_decoding_heads_share_their_keys(gpu, dtype, keys):
+    def f(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    args = tuple(randn(9, *sizes, 16).to(dtype) for sizes in [(6, 1), (2, keys), (2, keys)])
+    model = aotc.compile(export(f, args))
+    with gpu.metering() as made:
+        result = model(*args)
+    assert_rounds_like(result, f(*(x.double() for x in args)), dtype, 2 if dtype in HALVES else 30)
+    assert made[0].busy_blocks == made[0].blocks == 9 * 2 * (1 if keys == 40 else 7)
+
+
 class Block(nn.Module):
     """Every epilogue that a library is given, and some that it must not be."""
 
