@@ -122,10 +122,7 @@ class Dealer {
                                           minimum(own, sequences - 1));
       // It is negative after a failed check.
       const Val tiles = select(own < sequences, divideUp(maximum(queries, 0), tiling_.queries), 0);
-      Val end = tiles;
-      for (int step = 1; step < kWarp; step *= 2)
-        end = end + select(lane < step, 0, fromBelow(end, step));
-      end = end + total.get();
+      const Val end = scanWarp(tiles, std::plus()) + total.get();
       const Val isOwn = (end - tiles <= number) & (number < end);
       sequence.set(select(isOwn, own, sequence.get()));
       tile.set(select(isOwn, end - 1 - number, tile.get()));

@@ -54,6 +54,13 @@ Val fromBelow(const Val& x, int distance) {
 
 Val fromLast(const Val& x) { return shuffle(x, "shfl.sync.idx.b32 $0, $1, 31, 31, -1;"); }
 
+Val scanWarp(Val x, const std::function<Val(const Val&, const Val&)>& combine, int count) {
+  const Val lane = threadIndex(*x.code) % kWarp;
+  for (int distance = 1; distance < count; distance *= 2)
+    x = select(distance <= lane, combine(fromBelow(x, distance), x), x);
+  return x;
+}
+
 Val acrossWarp(Val x, const std::function<Val(const Val&, const Val&)>& combine) {
   for (int bit = 1; bit < kWarp; bit *= 2) x = combine(x, exchange(x, bit));
   return x;

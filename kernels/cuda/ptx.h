@@ -27,6 +27,8 @@ Val fromBelow(const Val& x, int distance);
 
 /// The `x` of the last lane.
 Val fromLast(const Val& x);
+/// `combine` of the `x`s up to the lane's own, in order. It holds for the first `count` lanes.
+Val scanWarp(Val x, const std::function<Val(const Val&, const Val&)>& combine, int count = kWarp);
 /// `combine` of every lane's `x`.
 Val acrossWarp(Val x, const std::function<Val(const Val&, const Val&)>& combine);
 

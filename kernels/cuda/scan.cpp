@@ -34,12 +34,6 @@ void emitBlockScan(Emitter& emitter, const lowering::ScanKernel& scan, const Exp
   const Val lane = threadIndex(code) % kWarp;
   const Val warp = threadIndex(code) / kWarp;
   const Val totals = code.sharedArray(term.dtype(), threads / kWarp);
-  const auto scanWarp = [&](Val x, int count) {
-    for (int distance = 1; distance < count; distance *= 2) {
-      x = select(distance <= lane, combine(fromBelow(x, distance), x), x);
-    }
-    return x;
-  };
   Var carried(emitter.value(scan.initial));
   code.loop(begin, end, threads, [&](const Val& first) {
     emitter.scoped([&] {
@@ -47,14 +41,14 @@ void emitBlockScan(Emitter& emitter, const lowering::ScanKernel& scan, const Exp
       const Val position = first + code.cast(threadIndex(code), DType::I64);
       emitter.bind(vector, minimum(position, end - 1));
       const Val own = scanLanes(scan.step->op, code.splat(emitter.value(term), width));
-      const Val inWarp = scanWarp(code.lane(own, code.integer(width - 1)), kWarp);
+      const Val inWarp = scanWarp(code.lane(own, code.integer(width - 1)), combine);
       code.when(eq(lane, kWarp - 1), [&] { code.store(totals + warp, inWarp); });
       barrier(code);
       code.when(eq(warp, 0), [&] {
         const Val isTotal = lane < threads / kWarp;
         Var total(inWarp);
         code.when(isTotal, [&] { total.set(code.load(totals + lane)); });
-        const Val running = scanWarp(total.get(), threads / kWarp);
+        const Val running = scanWarp(total.get(), combine, threads / kWarp);
         code.when(isTotal, [&] { code.store(totals + lane, running); });
       });
       barrier(code);
